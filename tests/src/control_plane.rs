@@ -21,12 +21,17 @@ pub struct ControlPlane {
 impl ControlPlane {
     /// Starts an empty cluster that has these CRDs and the classes of [`Priority`].
     pub fn start(crds: &Crds) -> Self {
+        Self::start_without(crds, NEED_CONTROLLERS)
+    }
+
+    /// The same, without these admission plugins in place of the usual ones.
+    pub(crate) fn start_without(crds: &Crds, admission: &str) -> Self {
         let ports = [(); 3].map(|()| Port::reserve());
         let [etcd_url, peer_url] = [0, 1].map(|index| format!("http://127.0.0.1:{}", ports[index].number));
         let url = format!("https://127.0.0.1:{}", ports[2].number);
         let token = random_token();
         let etcd = start_etcd(&etcd_url, &peer_url);
-        let api_server = start_api_server(&etcd_url, ports[2].number, &token);
+        let api_server = start_api_server(&etcd_url, ports[2].number, &token, admission);
 
         let certificate = api_server.home().join(CERTIFICATE);
         let client = wait_for("kube-apiserver to be ready", || {
@@ -78,6 +83,12 @@ impl ControlPlane {
         for priority in [Priority::Low, Priority::High] {
             self.client().send("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", &priority.class());
         }
+        let account = json!({"metadata": {"name": "default"}});
+        wait_for("the default namespace to take its account", || {
+            let response =
+                self.client().try_send("POST", "/api/v1/namespaces/default/serviceaccounts", &account)?;
+            require(response.is_success(), response)
+        });
         // Admission reads the classes, in order, from a cache that lags.
         let probe = pod("probe").priority(Priority::High).namespace("default").manifest(0);
         wait_for("admission to know the priority classes", || {
@@ -95,6 +106,9 @@ impl Deref for ControlPlane {
         &self.cluster
     }
 }
+
+/// Each of these admission plugins adds something that only a controller would complete or remove.
+const NEED_CONTROLLERS: &str = "ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection";
 
 /// kube-apiserver generates this pair in `--cert-dir`.
 const CERTIFICATE: &str = "apiserver.crt";
@@ -114,7 +128,7 @@ fn start_etcd(url: &str, peer_url: &str) -> Daemon {
         .start()
 }
 
-fn start_api_server(etcd_url: &str, port: u16, token: &str) -> Daemon {
+fn start_api_server(etcd_url: &str, port: u16, token: &str, disabled_admission: &str) -> Daemon {
     Launch::kubernetes("kube-apiserver")
         .quiet()
         .flag("etcd-servers", etcd_url)
@@ -130,11 +144,7 @@ fn start_api_server(etcd_url: &str, port: u16, token: &str) -> Daemon {
         .flag("service-account-key-file", KEY)
         .flag("service-account-signing-key-file", KEY)
         .flag("service-account-issuer", "https://kubernetes.default.svc")
-        // Each of these adds something that only a controller would complete or remove.
-        .flag(
-            "disable-admission-plugins",
-            "ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
-        )
+        .flag("disable-admission-plugins", disabled_admission)
         .start()
 }
 

@@ -81,6 +81,12 @@ impl Launch {
         self.flag("address", Ipv4Addr::LOCALHOST).flag("port", number)
     }
 
+    /// The same for a program that takes both in one flag.
+    pub fn serving_at(mut self, flag: &str) -> Self {
+        let number = self.port.insert(Port::reserve()).number;
+        self.flag(flag, format!("{}:{number}", Ipv4Addr::LOCALHOST))
+    }
+
     /// Has [`Daemon::get`] talk to the port that the program uses in a network of its own.
     #[cfg(target_os = "linux")]
     pub(crate) fn serving_on(mut self, number: u16) -> Self {

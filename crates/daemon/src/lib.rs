@@ -51,6 +51,7 @@ pub mod http;
 pub mod logging;
 pub mod metrics;
 pub mod rate;
+pub mod rights;
 pub mod shutdown;
 pub mod watch;
 

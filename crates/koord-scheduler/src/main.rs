@@ -9,6 +9,7 @@
 mod engine;
 mod metrics;
 mod rest;
+mod rights;
 mod run;
 mod watches;
 mod writer;

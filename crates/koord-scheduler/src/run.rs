@@ -4,7 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use lockstep_coscheduling::{Scheduler, unknown_plugins};
-use lockstep_daemon::{config, election::Election, flags::Flags, http, logging, shutdown};
+use lockstep_daemon::{
+    config, election::Election, flags::Flags, http, logging, metrics, rights::Rights, shutdown,
+};
 use tokio::{
     sync::mpsc,
     task::JoinSet,
@@ -15,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     engine::Engine,
     metrics::Metrics,
-    rest, watches,
+    rest, rights, watches,
     writer::{Outbox, Writer},
 };
 
@@ -44,11 +46,12 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         );
     }
 
-    let registry = prometheus::Registry::new();
+    let registry = metrics::registry("koord-scheduler")?;
     let metrics = Arc::new(Metrics::new(&registry, &config)?);
     let client = config::connect(&flags, &config, USER_AGENT)?;
-    let election =
-        Election::new(client.clone(), config::election(&flags, &mut config.leader_election), &registry)?;
+    let election = config::election(&flags, &mut config.leader_election);
+    let (rights, client) = Rights::new(client, rights::needs(&election), &registry)?;
+    let election = Election::new(client.clone(), election, &registry)?;
     let leadership = election.leadership();
 
     let readiness = http::Readiness::default();
@@ -59,6 +62,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
             .context("cannot start the scheduling thread")?;
 
     let mut tasks = JoinSet::new();
+    tasks.spawn(rights.guard(readiness.clone()));
     if let Some(address) = flags.listen_address(DEFAULT_PORT) {
         let routes = rest::routes(&config, engine.clone(), leadership.clone(), readiness, registry, metrics)?;
         // Probes and metrics are served until the process ends.

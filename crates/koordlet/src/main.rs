@@ -14,6 +14,7 @@ mod host;
 mod observe;
 mod reconciler;
 mod resources;
+mod rights;
 mod run;
 mod state;
 mod transport;

@@ -11,10 +11,10 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use axum::routing::get;
-use lockstep_daemon::{client, http, logging, shutdown};
+use lockstep_daemon::{client, http, logging, metrics, rights::Rights, shutdown};
 use lockstep_nri::Link;
 use lockstep_runtime_hook_api::{FailurePolicy, HookServerConfig};
-use prometheus::{Registry, TextEncoder};
+use prometheus::TextEncoder;
 use tokio::{
     sync::{oneshot, watch},
     task::JoinSet,
@@ -30,6 +30,7 @@ use crate::{
     host::Host,
     observe::{Events, Metrics},
     reconciler::Reconciler,
+    rights,
     state::{State, watches},
     transport::{announce, grpc, listener::Listener, nri::NriPlugin},
 };
@@ -49,9 +50,13 @@ pub(crate) async fn run(cli: Cli) -> Result<()> {
     cli.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     explain_policies(options);
 
-    let registry = Registry::new();
+    let registry = metrics::registry("koordlet")?;
     let metrics = Arc::new(Metrics::new(&registry, &node_name)?);
+    if options.upstream_metric_names {
+        metrics.register_upstream_names(&registry)?;
+    }
     let client = client::connect(&cli.shared, None, USER_AGENT)?;
+    let (rights, client) = Rights::new(client, rights::needs(), &registry)?;
     let (events, send_events) = Events::new(client.clone(), metrics.clone());
     let agent = Arc::new(agent(&cli, metrics, events)?);
     let reconciler =
@@ -74,6 +79,7 @@ pub(crate) async fn run(cli: Cli) -> Result<()> {
             get(async move || TextEncoder::new().encode_to_string(&registry.gather()).unwrap_or_default()),
         )
         .route("/external-metrics", get(async || ""));
+    tasks.spawn(rights.guard(readiness.clone()));
     tasks.spawn(server.serve(routes, CancellationToken::new()));
     tasks.spawn(report_readiness(readiness, agent.state.clone(), link_state.clone()));
     tasks.spawn(send_events);

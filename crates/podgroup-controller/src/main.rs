@@ -8,6 +8,7 @@ mod cache;
 mod group;
 mod metrics;
 mod reconcile;
+mod rights;
 mod run;
 mod status;
 mod watches;

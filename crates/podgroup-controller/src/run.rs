@@ -5,11 +5,13 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use futures::future::join_all;
 use lockstep_apis::podgroup::Dialect;
-use lockstep_daemon::{config, election::Election, flags::Flags, http, logging, shutdown};
+use lockstep_daemon::{
+    config, election::Election, flags::Flags, http, logging, metrics, rights::Rights, shutdown,
+};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::{cache::Cache, metrics::Metrics, reconcile::Reconciler, watches, writer::Writer};
+use crate::{cache::Cache, metrics::Metrics, reconcile::Reconciler, rights, watches, writer::Writer};
 
 const DEFAULT_PORT: u16 = 10252;
 pub(crate) const NAME: &str = "podgroup-controller";
@@ -22,15 +24,17 @@ pub(crate) async fn run(flags: &Flags, dialects: &[Dialect]) -> Result<()> {
     // The file is the scheduler's too, and the Lease that it names is the scheduler's own.
     NAME.clone_into(&mut config.leader_election.resource_name);
 
-    let registry = prometheus::Registry::new();
+    let registry = metrics::registry(NAME)?;
     let metrics = Arc::new(Metrics::new(&registry, dialects)?);
     let client = config::connect(flags, &config, USER_AGENT)?;
-    let election =
-        Election::new(client.clone(), config::election(flags, &mut config.leader_election), &registry)?;
+    let election = config::election(flags, &mut config.leader_election);
+    let (rights, client) = Rights::new(client, rights::needs(dialects, &election), &registry)?;
+    let election = Election::new(client.clone(), election, &registry)?;
     let leadership = election.leadership();
 
     let readiness = http::Readiness::default();
     let mut tasks = JoinSet::new();
+    tasks.spawn(rights.guard(readiness.clone()));
     if let Some(address) = flags.listen_address(DEFAULT_PORT) {
         let routes = http::routes(registry, readiness.clone(), || Ok(()));
         tasks.spawn(http::Server::bind(address).await?.serve(routes, CancellationToken::new()));

@@ -1,35 +1,58 @@
 //! The routes that the kubelet and Prometheus call.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::Router;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
-use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
+use prometheus::{PullingGauge, Registry, TEXT_FORMAT, TextEncoder};
 
-/// What `/readyz` reports. It starts as not ready, and clones share the flag.
+use crate::metrics::register;
+
+/// What `/readyz` reports. It starts as not ready, and clones share the state.
 #[derive(Debug, Clone, Default)]
-pub struct Readiness(Arc<AtomicBool>);
+pub struct Readiness(Arc<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    ready: AtomicBool,
+    obstacle: Mutex<Option<String>>,
+}
 
 impl Readiness {
-    /// Says whether the daemon is ready.
+    /// Says whether the daemon is ready, as far as it can tell itself.
     pub fn set(&self, ready: bool) {
-        self.0.store(ready, Ordering::Release);
+        self.0.ready.store(ready, Ordering::Release);
     }
 
-    /// Whether the daemon is ready.
+    /// What was last [set](Self::set). A [missing right](crate::rights) fails the probe but does not show here, so
+    /// that it stops no work.
     pub fn is_ready(&self) -> bool {
-        self.0.load(Ordering::Acquire)
+        self.0.ready.load(Ordering::Acquire)
+    }
+
+    /// Fails the probe for this reason, or no longer.
+    pub(crate) fn obstruct(&self, obstacle: Option<String>) {
+        *self.0.obstacle.lock().unwrap_or_else(PoisonError::into_inner) = obstacle;
+    }
+
+    /// The probe's answer.
+    pub(crate) fn verdict(&self) -> Result<(), String> {
+        match &*self.0.obstacle.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(obstacle) => Err(obstacle.clone()),
+            None if self.is_ready() => Ok(()),
+            None => Err("not ready".to_owned()),
+        }
     }
 }
 
 /// Routes for `/healthz`, `/livez`, `/readyz` and `/metrics`, to merge with the binary's own.
 ///
 /// The first two answer 500 with the reason when `liveness`, which must not block, fails. `/metrics` shows
-/// `registry` and, on Linux, the `process_*` metrics.
+/// `registry`, `lockstep_ready` and, on Linux, the `process_*` metrics.
 pub fn routes(
     registry: Registry,
     readiness: Readiness,
@@ -44,12 +67,11 @@ pub fn routes(
     let live = get(move || async move {
         liveness().map(|()| "ok").map_err(|reason| (StatusCode::INTERNAL_SERVER_ERROR, reason))
     });
+    let probe = readiness.clone();
+    let value = Box::new(move || f64::from(probe.verdict().is_ok()));
+    let _ = register(&registry, PullingGauge::new("lockstep_ready", "1 while /readyz answers 200.", value));
     let ready = get(move || async move {
-        if readiness.is_ready() {
-            (StatusCode::OK, "ok")
-        } else {
-            (StatusCode::SERVICE_UNAVAILABLE, "not ready")
-        }
+        readiness.verdict().map(|()| "ok").map_err(|reason| (StatusCode::SERVICE_UNAVAILABLE, reason))
     });
     Router::new()
         .route("/healthz", live.clone())
@@ -98,7 +120,7 @@ mod tests {
         let routes = routes(registry.clone(), Readiness::default(), || Ok(()));
         registry.register(Box::new(prometheus::IntGauge::new("late", "Registered late.").unwrap())).unwrap();
         let (_, text) = fetch(&routes, "/metrics").await;
-        assert!(text.contains("\nlate 0\n"), "{text}");
+        assert!(text.contains("\nlate 0\n") && text.contains("\nlockstep_ready 0\n"), "{text}");
         assert_eq!(text.contains("process_cpu_seconds_total"), cfg!(target_os = "linux"));
     }
 }

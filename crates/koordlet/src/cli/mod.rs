@@ -73,6 +73,11 @@ pub(crate) struct Options {
     #[arg(long, value_name = "[IP]:PORT", default_value = ":9316", value_parser = socket_address)]
     pub addr: SocketAddr,
 
+    /// Also serve the three histograms whose upstream names say milliseconds
+    #[arg(long, value_name = "BOOL", value_parser = go_bool, action = clap::ArgAction::Set, default_value = "true")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub upstream_metric_names: bool,
+
     /// Kind of socket for the CRI proxy
     #[arg(long = "runtime-hooks-network", value_name = "KIND", default_value = "unix", value_parser = ["unix", "tcp"])]
     pub grpc_network: String,

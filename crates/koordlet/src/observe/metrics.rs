@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use lockstep_apis::{koordlet::CpuSet, meta::ObjectRef};
+use lockstep_daemon::metrics::register;
 use prometheus::{
     HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result,
-    core::Collector, exponential_buckets,
+    exponential_buckets,
 };
 
 pub(crate) struct Metrics {
-    hook_duration: HistogramVec,
-    reconcile_duration: HistogramVec,
-    write_duration: HistogramVec,
+    hook_duration: Durations,
+    reconcile_duration: Durations,
+    write_duration: Durations,
     hook_failures: IntCounterVec,
     hook_skips: IntCounterVec,
     dropped_events: IntCounter,
@@ -23,6 +24,31 @@ pub(crate) struct Metrics {
     oom_score_adj: IntGaugeVec,
 }
 
+/// Upstream's histograms count seconds under names that say milliseconds, which promtool refuses.
+struct Durations {
+    seconds: HistogramVec,
+    upstream: HistogramVec,
+}
+
+impl Durations {
+    fn new(registry: &Registry, stem: Opts, labels: &[&str]) -> Result<Self> {
+        let histogram = |unit, buckets| {
+            let common_opts = Opts { name: format!("{}_{unit}", stem.name), ..stem.clone() };
+            HistogramVec::new(HistogramOpts { common_opts, buckets }, labels)
+        };
+        Ok(Self {
+            seconds: register(registry, histogram("seconds", exponential_buckets(0.0001, 4.0, 8)?))?,
+            upstream: histogram("milliseconds", exponential_buckets(0.01, 4.0, 8)?)?,
+        })
+    }
+
+    fn observe(&self, labels: &[&str], time: Duration) {
+        for histogram in [&self.seconds, &self.upstream] {
+            histogram.with_label_values(labels).observe(time.as_secs_f64());
+        }
+    }
+}
+
 struct PoolMetrics {
     /// A vector without labels, so that it is absent until the pool is known.
     cores: IntGaugeVec,
@@ -31,18 +57,13 @@ struct PoolMetrics {
 
 impl Metrics {
     pub(crate) fn new(registry: &Registry, node: &str) -> Result<Self> {
-        fn add<C: Collector + Clone + 'static>(registry: &Registry, metric: Result<C>) -> Result<C> {
-            metric.and_then(|metric| registry.register(Box::new(metric.clone())).map(|()| metric))
-        }
         let nodeless = |name: &str, help: &str| Opts::new(format!("koordlet_{name}"), help);
         let opts = |name: &str, help: &str| nodeless(name, help).const_label("node", node);
-        let histogram = |common_opts, labels| {
-            let opts = HistogramOpts { common_opts, buckets: exponential_buckets(0.01, 4.0, 8)? };
-            add(registry, HistogramVec::new(opts, labels))
-        };
-        let counter = |name, help| add(registry, IntCounter::with_opts(opts(name, help)));
-        let counters = |name, help, labels| add(registry, IntCounterVec::new(opts(name, help), labels));
-        let gauges = |name: &str, help, labels| add(registry, IntGaugeVec::new(opts(name, help), labels));
+        let histogram = |stem, labels| Durations::new(registry, stem, labels);
+        let counter = |name, help| register(registry, IntCounter::with_opts(opts(name, help)));
+        let counters = |name, help, labels| register(registry, IntCounterVec::new(opts(name, help), labels));
+        let gauges =
+            |name: &str, help, labels| register(registry, IntGaugeVec::new(opts(name, help), labels));
         let pool = |name| -> Result<_> {
             Ok(PoolMetrics {
                 cores: gauges(&format!("{name}_cpu_cores"), "CPUs in the pool.", &[])?,
@@ -51,21 +72,18 @@ impl Metrics {
         };
         Ok(Self {
             hook_duration: histogram(
-                opts(
-                    "runtime_hook_invoked_duration_milliseconds",
-                    "Seconds that a hook took for the runtime.",
-                ),
+                opts("runtime_hook_invoked_duration", "Seconds that a hook took for the runtime."),
                 &["hook", "stage", "status"],
             )?,
             reconcile_duration: histogram(
                 opts(
-                    "runtime_hook_reconciler_invoked_duration_milliseconds",
+                    "runtime_hook_reconciler_invoked_duration",
                     "Seconds to check and repair a cgroup file.",
                 ),
                 &["level", "resource_type", "status"],
             )?,
             write_duration: histogram(
-                nodeless("resource_update_duration_milliseconds", "Seconds to write a cgroup file."),
+                nodeless("resource_update_duration", "Seconds to write a cgroup file."),
                 &["type", "status"],
             )?,
             hook_failures: counters(
@@ -79,7 +97,7 @@ impl Metrics {
                 &["hook", "stage", "waiting_for"],
             )?,
             dropped_events: counter("events_dropped_total", "Events that did not reach the API server.")?,
-            nri_connected: add(
+            nri_connected: register(
                 registry,
                 IntGauge::with_opts(opts("nri_connected", "1 while the runtime consults the NRI plugin.")),
             )?,
@@ -94,8 +112,14 @@ impl Metrics {
         })
     }
 
+    pub(crate) fn register_upstream_names(&self, registry: &Registry) -> Result<()> {
+        [&self.hook_duration, &self.reconcile_duration, &self.write_duration]
+            .into_iter()
+            .try_for_each(|durations| registry.register(Box::new(durations.upstream.clone())))
+    }
+
     pub(crate) fn ran_hook(&self, hook: &str, stage: &str, succeeded: bool, time: Duration) {
-        self.hook_duration.with_label_values(&[hook, stage, status(succeeded)]).observe(time.as_secs_f64());
+        self.hook_duration.observe(&[hook, stage, status(succeeded)], time);
     }
 
     /// Asking for the counter makes it appear, so that its first increase shows.
@@ -108,14 +132,12 @@ impl Metrics {
     }
 
     pub(crate) fn reconciled(&self, level: &str, file: &str, succeeded: bool, time: Duration) {
-        self.reconcile_duration
-            .with_label_values(&[level, file, status(succeeded)])
-            .observe(time.as_secs_f64());
+        self.reconcile_duration.observe(&[level, file, status(succeeded)], time);
     }
 
     pub(crate) fn wrote(&self, file: &str, succeeded: bool, time: Duration) {
         let status = if succeeded { "success" } else { "failed" };
-        self.write_duration.with_label_values(&[file, status]).observe(time.as_secs_f64());
+        self.write_duration.observe(&[file, status], time);
     }
 
     pub(super) fn dropped_event(&self) {

@@ -1,0 +1,32 @@
+//! What the daemon needs of the API server. The chart grants exactly this.
+
+use lockstep_apis::podgroup::Dialect;
+use lockstep_daemon::{election::ElectionConfig, rights::Need};
+
+const ONLY_READ: [&str; 11] = [
+    "nodes",
+    "namespaces",
+    "services",
+    "replicationcontrollers",
+    "replicasets.apps",
+    "statefulsets.apps",
+    "storageclasses.storage.k8s.io",
+    "csinodes.storage.k8s.io",
+    "csidrivers.storage.k8s.io",
+    "csistoragecapacities.storage.k8s.io",
+    "volumeattachments.storage.k8s.io",
+];
+
+pub(crate) fn needs(election: &ElectionConfig) -> Vec<Need> {
+    let mut needs = vec![
+        Need::reading("pods").and_on("create", "binding").and_on("patch", "status"),
+        Need::reading("persistentvolumes").and("patch"),
+        Need::reading("persistentvolumeclaims").and("patch"),
+        Need::reading("priorityclasses.scheduling.k8s.io").optional(),
+        Need::events(),
+    ];
+    needs.extend(ONLY_READ.map(Need::reading));
+    needs.extend(Dialect::ALL.iter().copied().map(Need::pod_groups));
+    needs.extend(Need::lease(election));
+    needs
+}
