@@ -134,7 +134,7 @@ impl Cluster {
     }
 
     /// Deletes all that was created here, along with events and Leases.
-    pub(crate) fn reset(&self) {
+    pub fn reset(&self) {
         for path in self.litter.take() {
             let response =
                 self.client.try_send("DELETE", &format!("{path}?gracePeriodSeconds=0"), &Value::Null);

@@ -62,15 +62,26 @@ impl ControlPlane {
             .start()
     }
 
+    /// Starts the controllers that bind claims to volumes, and that create the claims of ephemeral volumes.
+    pub fn volume_controllers(&self) -> Daemon {
+        self.component("kube-controller-manager")
+            .flag("controllers", "persistentvolume-binder,ephemeral-volume")
+            // A claim that the controller saw before its volume or class waits for the next round.
+            .args(["--pvclaimbinder-sync-period=1s", "--kube-api-qps=1000", "--kube-api-burst=1000"])
+            // It would create this folder under /usr.
+            .flag("flex-volume-plugin-dir", "flex")
+            .start()
+    }
+
     /// Starts kube-scheduler with its rate limit lifted, serving the pods that ask for `scheduler_name`.
     pub fn kube_scheduler(&self, scheduler_name: &str) -> Daemon {
-        let config = json!({
-            "apiVersion": "kubescheduler.config.k8s.io/v1",
-            "kind": "KubeSchedulerConfiguration",
-            "clientConnection": {"kubeconfig": self.kubeconfig(), "qps": 10_000, "burst": 10_000},
-            "profiles": [{"schedulerName": scheduler_name}],
-        });
-        self.component("kube-scheduler").file("config", config.to_string()).start()
+        self.kube_scheduler_with(json!({"profiles": [{"schedulerName": scheduler_name}]})).start()
+    }
+
+    /// kube-scheduler with its rate limit lifted and these fields in its config, yet to be started.
+    pub fn kube_scheduler_with(&self, mut fields: Value) -> Launch {
+        fields["clientConnection"] = json!({"kubeconfig": self.kubeconfig(), "qps": 10_000, "burst": 10_000});
+        self.component("kube-scheduler").file("config", crate::scheduler_config(fields))
     }
 
     fn component(&self, name: &str) -> Launch {

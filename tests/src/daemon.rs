@@ -136,6 +136,11 @@ impl Daemon {
         String::from_utf8_lossy(&fs::read(self.home().join(LOG)).unwrap_or_default()).into_owned()
     }
 
+    /// The file that [`Daemon::log`] reads, for following a long log.
+    pub fn log_file(&self) -> PathBuf {
+        self.home().join(LOG)
+    }
+
     /// Its CPU time and peak memory so far.
     pub fn usage(&self) -> Usage {
         self.assert_running();

@@ -4,6 +4,7 @@
 mod gangs;
 mod nodes;
 mod pods;
+mod volumes;
 
 use std::path::Path;
 
@@ -12,9 +13,31 @@ use serde_json::Value;
 pub use gangs::{Dialect, GANG, gang};
 pub use nodes::{Nodes, nodes};
 pub use pods::{NAMESPACE, Pods, Priority, SCHEDULER_NAME, pod, pods};
+pub use volumes::{
+    DRIVER, claim, csi_driver, csi_node, local_class, only_on, storage_capacity, storage_class, volume,
+};
 
 /// The extended resource that `gpus` offers and requests.
 pub const GPU: &str = "nvidia.com/gpu";
+
+/// The label that has a node's name.
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+/// The label that has a node's zone.
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+
+/// Changes a manifest in passing.
+pub trait With {
+    /// Merges maps key by key, and replaces anything else.
+    #[must_use]
+    fn with(self, fields: Value) -> Self;
+}
+
+impl With for Value {
+    fn with(mut self, fields: Value) -> Self {
+        merge(&mut self, fields);
+        self
+    }
+}
 
 /// Anything that stands for Kubernetes objects.
 pub trait Objects {

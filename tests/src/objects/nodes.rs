@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{GPU, Objects, merge};
+use super::{GPU, HOSTNAME, Objects, merge};
 
 /// Equal nodes called `PREFIX-0`, `PREFIX-1` and so on.
 #[derive(Clone, Debug)]
@@ -63,7 +63,7 @@ impl Objects for Nodes {
         let node = |index| {
             let name = format!("{}-{index}", self.prefix);
             let mut node = self.template.clone();
-            merge(&mut node["metadata"], json!({"name": name, "labels": {"kubernetes.io/hostname": name}}));
+            merge(&mut node["metadata"], json!({"name": name, "labels": {HOSTNAME: name}}));
             node
         };
         (0..self.count).map(node).collect()

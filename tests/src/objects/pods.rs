@@ -128,9 +128,46 @@ impl Pods {
         self.spec(json!({"affinity": {"nodeAffinity": required}}))
     }
 
+    /// Requires a domain of `topology` that has a pod whose label `app` is this.
+    pub fn beside(self, app: &str, topology: &str) -> Self {
+        self.required_term("podAffinity", app, topology)
+    }
+
+    /// Requires a domain of `topology` that has no pod whose label `app` is this.
+    pub fn avoiding(self, app: &str, topology: &str) -> Self {
+        self.required_term("podAntiAffinity", app, topology)
+    }
+
+    fn required_term(self, kind: &str, app: &str, topology: &str) -> Self {
+        let term = json!({"topologyKey": topology, "labelSelector": {"matchLabels": {"app": app}}});
+        self.spec(json!({"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}))
+    }
+
+    /// Requires the domains of `topology` to differ by at most one pod whose label `app` is this.
+    pub fn spreading(self, app: &str, topology: &str) -> Self {
+        self.spec(json!({"topologySpreadConstraints": [{
+            "maxSkew": 1,
+            "topologyKey": topology,
+            "whenUnsatisfiable": "DoNotSchedule",
+            "labelSelector": {"matchLabels": {"app": app}},
+        }]}))
+    }
+
     /// Mounts a PersistentVolumeClaim.
     pub fn claim(self, name: &str) -> Self {
-        self.spec(json!({"volumes": [{"name": "volume", "persistentVolumeClaim": {"claimName": name}}]}))
+        self.mount(json!({"name": name, "persistentVolumeClaim": {"claimName": name}}))
+    }
+
+    /// Mounts a generic ephemeral volume of 1 GiB, whose claim is called `POD-scratch`.
+    pub fn scratch(self, class: &str) -> Self {
+        let template = json!({"spec": super::claim("", class)["spec"]});
+        self.mount(json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": template}}))
+    }
+
+    fn mount(self, volume: Value) -> Self {
+        let mut volumes = self.template["spec"]["volumes"].as_array().cloned().unwrap_or_default();
+        volumes.push(volume);
+        self.spec(json!({"volumes": volumes}))
     }
 
     /// Merges fields into the spec.
