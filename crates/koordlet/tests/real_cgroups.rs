@@ -10,6 +10,7 @@ use std::{
     fs,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use serde_json::json;
@@ -174,6 +175,26 @@ async fn limits_move_up_down_and_away_without_a_refused_write() {
         kernel.wait(&pod, File::Quota, quota).await;
         kernel.wait(&pod, File::Memory, bytes).await;
     }
+    koordlet.assert_settled().await;
+}
+
+/// As in the chart's pod. With `nsdelegate`, v2 keeps it from writing to its own container's cgroup.
+#[tokio::test]
+#[ignore = "needs root"]
+async fn an_agent_in_a_cgroup_namespace_sets_other_pods_and_settles() {
+    let (kernel, [own, other]) = (Kernel::new().await, ["a", "b"].map(|name| Pod::sensitive(name, 1)));
+    [&own, &other, &Pod::pinned("c", "1")].into_iter().for_each(|pod| kernel.run(pod));
+    let beside = |name| kernel.path(&own.container_cgroup(), File::CpuSet).with_file_name(name);
+    if kernel.v2 {
+        fs::write(beside("cgroup.subtree_control"), "-cpu -cpuset -memory").unwrap();
+    }
+    let (plain, mut confined) = (kernel.node.command(&[]), Command::new("sh"));
+    confined.args(["-c", r#"echo $$ >"$0" && exec /usr/bin/unshare --cgroup "$@""#]);
+    confined.arg(beside("cgroup.procs")).arg(plain.get_program()).args(plain.get_args());
+    confined.env("NODE_NAME", "n1").current_dir(kernel.node.path(""));
+    let koordlet = kernel.node.spawn_command(confined).await;
+
+    eventually(async || kernel.get(&other.container_cgroup(), File::CpuSet), "0").await;
     koordlet.assert_settled().await;
 }
 

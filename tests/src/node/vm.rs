@@ -14,7 +14,7 @@ const SET_UP: &str = "#!/bin/busybox sh
 /bin/busybox --install -s /bin
 export PATH=/bin LOCKSTEP_CGROUP_ROOT=/sys/fs/cgroup
 mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev
-mount -t cgroup2 cgroup2 /sys/fs/cgroup
+mount -t cgroup2 -o nsdelegate cgroup2 /sys/fs/cgroup
 echo +cpu +cpuset +memory >/sys/fs/cgroup/cgroup.subtree_control
 ip link set lo up
 ";

@@ -1,5 +1,7 @@
 //! koordlet's own tests of real cgroups, on a kernel that has version 2.
 
+use std::path::Path;
+
 use lockstep_tests::node::run_on_cgroup_v2;
 use lockstep_tests::workspace_test;
 
@@ -12,8 +14,8 @@ fn run_them() {
     // They start the one that Cargo built beside their own folder.
     let koordlet = tests.parent().unwrap().with_file_name("koordlet");
     let command = format!("'{}' --ignored --test-threads=1 --color=never", tests.display());
-    let console =
-        run_on_cgroup_v2(&[&koordlet, &tests], &command).unwrap_or_else(|console| panic!("{console}"));
+    let console = run_on_cgroup_v2(&[&koordlet, &tests, Path::new("/usr/bin/unshare")], &command)
+        .unwrap_or_else(|console| panic!("{console}"));
     assert!(console.contains("test result: ok.") && !console.contains(" 0 passed"), "{console}");
     println!("{console}");
 }

@@ -151,6 +151,12 @@ impl Visit<'_> {
             .truncate(true)
             .open(path)
             .and_then(|mut file| file.write_all(text.as_bytes()));
+        // In an unprivileged pod, v2 with `nsdelegate` keeps us from our own container's files. That is no fault.
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+            && self.cgroups.processes(self.cgroup).contains(&std::process::id())
+        {
+            return Ok(());
+        }
         let fine = outcome.as_ref().err().is_none_or(is_gone);
         self.cgroups.metrics.wrote(file.label(), fine, started.elapsed());
         outcome

@@ -124,8 +124,12 @@ impl Node {
 
     /// Starts the agent, and waits only until it serves.
     pub(crate) async fn spawn(&self, args: &[&str]) -> Koordlet {
+        self.spawn_command(self.command(args)).await
+    }
+
+    pub(crate) async fn spawn_command(&self, mut command: Command) -> Koordlet {
         let log = self.path("log");
-        let child = self.command(args).stderr(File::create(&log).unwrap()).spawn().unwrap();
+        let child = command.stderr(File::create(&log).unwrap()).spawn().unwrap();
         let mut koordlet =
             Koordlet { child, log, address: String::new(), socket: self.path("koordlet.sock") };
         let address =
