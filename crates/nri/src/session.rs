@@ -5,6 +5,7 @@
 
 use std::{convert::Infallible, mem, time::Duration};
 
+use bytes::Bytes;
 use prost::Message as _;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -37,6 +38,15 @@ impl From<prost::DecodeError> for Ended {
     fn from(error: prost::DecodeError) -> Self {
         Self::Wire(error.into())
     }
+}
+
+/// A `SynchronizeRequest` that takes no memory. Two bytes on the wire are a whole object once decoded.
+#[derive(prost::Message)]
+struct ObjectCount {
+    #[prost(message, repeated, tag = "1")]
+    pods: Vec<()>,
+    #[prost(message, repeated, tag = "2")]
+    containers: Vec<()>,
 }
 
 pub(crate) struct Session<'a, P: Plugin> {
@@ -100,7 +110,7 @@ impl<'a, P: Plugin> Session<'a, P> {
         let Request { service, method, payload } = request;
         let outcome = match if service == api::PLUGIN_SERVICE { method.as_str() } else { "" } {
             "Configure" => Ok(self.configure(&api::ConfigureRequest::decode(payload)?).encode_to_vec()),
-            "Synchronize" => Ok(self.synchronize(api::SynchronizeRequest::decode(payload)?)?.encode_to_vec()),
+            "Synchronize" => Ok(self.synchronize(payload)?.encode_to_vec()),
             "StateChange" => match api::StateChangeEvent::decode(payload)? {
                 api::StateChangeEvent { event: RUN_POD_SANDBOX_EVENT, pod } => self.run_pod_sandbox(pod),
                 _ => Ok(Vec::new()),
@@ -119,11 +129,13 @@ impl<'a, P: Plugin> Session<'a, P> {
         api::ConfigureResponse { events: (self.plugin.configure(runtime) | Events::REMOVE_POD_SANDBOX).0 }
     }
 
-    fn synchronize(&mut self, part: api::SynchronizeRequest) -> Result<api::SynchronizeResponse, Ended> {
-        self.objects += part.pods.len() + part.containers.len();
+    fn synchronize(&mut self, payload: Bytes) -> Result<api::SynchronizeResponse, Ended> {
+        let count = ObjectCount::decode(payload.clone())?;
+        self.objects += count.pods.len() + count.containers.len();
         if self.objects > MAX_SYNCHRONIZED_OBJECTS {
             return Err(Ended::TooManyObjects);
         }
+        let part = api::SynchronizeRequest::decode(payload)?;
         self.plugin.take_stock(&mut self.inventory, part.pods, part.containers);
         if part.more {
             return Ok(api::SynchronizeResponse { update: Vec::new(), more: true });

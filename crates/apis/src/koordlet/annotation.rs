@@ -8,6 +8,9 @@ use crate::{
     text::{clip, quoted},
 };
 
+/// All that the API server lets an object's annotations hold. A Binding or a runtime can bring more.
+const MAX_BYTES: usize = 256 << 10;
+
 /// An annotation's meaning, or `None` if it is absent or empty.
 pub type Annotation<T> = Result<Option<T>, InvalidAnnotation>;
 
@@ -26,7 +29,11 @@ pub(super) fn text<T>(
 ) -> Annotation<T> {
     let value = annotations.get(key).filter(|value| !value.is_empty());
     let invalid = |problem: String| InvalidAnnotation { key, problem: clip(&problem, 256).into() };
-    value.map(|value| read(value).map_err(invalid)).transpose()
+    let read_bounded = |value: &String| match value.len() {
+        0..=MAX_BYTES => read(value),
+        length => Err(format!("it has {length} bytes, but the limit is {MAX_BYTES}")),
+    };
+    value.map(read_bounded).transpose().map_err(invalid)
 }
 
 /// Reads a JSON object as `Wire`, then checks it.

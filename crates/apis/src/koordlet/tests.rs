@@ -33,6 +33,20 @@ fn an_error_names_the_annotation_and_stays_short() {
 }
 
 #[test]
+fn size_is_limited_and_nesting_costs_no_stack() {
+    let key = "node.koordinator.sh/extended-resource-spec";
+    let padded = |bytes: usize| format!("{{{}}}", " ".repeat(bytes - 2));
+    assert!(read(&[(key, &padded(256 << 10))]).batch.is_ok());
+    let error = read(&[(key, &padded((256 << 10) + 1))]).batch.unwrap_err().to_string();
+    assert!(error.contains(key) && error.contains("262145 bytes, but the limit is 262144"), "{error}");
+
+    let nest = "[".repeat(100_000) + &"]".repeat(100_000);
+    assert!(read(&[(key, &format!(r#"{{"unknown":{nest}}}"#))]).batch.is_ok());
+    let amount = format!(r#"{{"containers":{{"a":{{"limits":{{"cpu":{nest}}}}}}}}}"#);
+    assert!(read(&[(key, &amount)]).batch.unwrap_err().to_string().contains("recursion limit"));
+}
+
+#[test]
 fn a_bad_device_concerns_only_its_own_kind() {
     let devices = |value: serde_json::Value| {
         read(&[("scheduling.koordinator.sh/device-allocated", &value.to_string())]).devices

@@ -108,6 +108,25 @@ async fn a_synchronization_of_more_than_four_mebibytes_arrives_in_parts() {
     assert_eq!((last.more, last.update.len()), (false, 150));
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_synchronization_of_millions_of_pods_is_refused_in_little_memory() {
+    let node = Node::new().await;
+    let koordlet = node.start(&[]).await;
+    let cap = rustix::process::Rlimit { current: Some(128 << 20), maximum: Some(128 << 20) };
+    let pid = rustix::process::Pid::from_child(&koordlet.child);
+    rustix::process::prlimit(Some(pid), rustix::process::Resource::Data, cap).unwrap();
+
+    #[derive(prost::Message)]
+    struct EmptyPods(#[prost(message, repeated, tag = "1")] Vec<()>);
+    let listener = node.listen();
+    let mut runtime = Runtime::accept(&listener).await;
+    runtime.send("Synchronize", &EmptyPods(vec![(); 2_000_000])).await;
+    assert!(matches!(runtime.connection.receive().await, Err(WireError::Closed)));
+    assert_eq!(Runtime::accept(&listener).await.synchronize(&[]).await, []);
+    assert!(koordlet.log().contains("more than 50000 pods and containers"));
+}
+
 /// containerd/nri#114
 #[tokio::test]
 async fn a_container_that_started_after_a_late_reply_is_repaired() {
