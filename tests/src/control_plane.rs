@@ -54,6 +54,15 @@ impl ControlPlane {
         &self.api_server
     }
 
+    /// Kills kube-apiserver, and waits until a new one serves the same data.
+    pub fn restart_api_server(&self) {
+        self.api_server.restart();
+        wait_for("kube-apiserver to be ready again", || {
+            let response = self.client().try_send("GET", "/readyz", &Value::Null)?;
+            require(response.is_success(), response)
+        });
+    }
+
     /// Starts kube-controller-manager with the controllers that leave simulated nodes alone.
     pub fn controllers(&self) -> Daemon {
         self.mark_spent();

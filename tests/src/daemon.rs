@@ -107,13 +107,14 @@ impl Launch {
         command.stdin(Stdio::null()).stdout(log.try_clone().expect("share a log")).stderr(log);
         reaper::adopt(&mut command);
         let child = command.spawn().unwrap_or_else(|error| panic!("start {}: {error}", program.display()));
-        Daemon { program, child: RefCell::new(child), home, port, quiet }
+        Daemon { program, command: RefCell::new(command), child: RefCell::new(child), home, port, quiet }
     }
 }
 
 /// A child process. Dropping it kills the process, and during a panic shows the end of its log.
 pub struct Daemon {
     program: PathBuf,
+    command: RefCell<Command>,
     child: RefCell<Child>,
     home: TempDir,
     port: Option<Port>,
@@ -152,6 +153,22 @@ impl Daemon {
     pub fn signal(&self, signal: Signal) {
         self.assert_running();
         kill_process(Pid::from_child(&self.child.borrow()), signal).expect("signal a child");
+    }
+
+    /// Kills it if it still runs, and starts it again with the same flags, port and log.
+    pub fn restart(&self) {
+        let mut child = self.child.borrow_mut();
+        let _ = child.kill();
+        child.wait().expect("wait for a child");
+        *child = self.command.borrow_mut().spawn().expect("start a child again");
+    }
+
+    /// Makes its allocations fail beyond this many bytes, which ends it.
+    #[cfg(target_os = "linux")]
+    pub fn cap_memory(&self, bytes: u64) {
+        use rustix::process::{Resource, Rlimit, prlimit};
+        let cap = Rlimit { current: Some(bytes), maximum: Some(bytes) };
+        prlimit(Some(Pid::from_child(&self.child.borrow())), Resource::Data, cap).expect("limit a child");
     }
 
     /// How it ended, if it has.

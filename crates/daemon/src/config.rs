@@ -48,7 +48,7 @@ pub fn connect(flags: &Flags, config: &SchedulerConfig, user_agent: &str) -> Res
 /// Lays the flags over the file's election settings, in place, and returns the result.
 pub fn election(flags: &Flags, file: &mut LeaderElection) -> ElectionConfig {
     let mut base = ElectionConfig::new(&file.resource_namespace, &file.resource_name);
-    base.enabled = file.leader_elect;
+    (base.enabled, base.resumes) = (file.leader_elect, true);
     (base.lease_duration, base.renew_deadline, base.retry_period) =
         (file.lease_duration, file.renew_deadline, file.retry_period);
 

@@ -3,6 +3,8 @@
 //! kube-runtime's watcher decodes a page at a time, so one unreadable object stops it. It also has no deadline on
 //! lists, and never notices that a CRD is gone. This one hands over each object's JSON by itself.
 
+mod pace;
+
 use std::{fmt::Display, pin::pin, sync::Arc, time::Duration};
 
 use futures::AsyncBufReadExt;
@@ -14,18 +16,25 @@ use kube::{
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::{
-    sync::mpsc,
-    time::{Instant, sleep, timeout},
+    sync::{mpsc, watch},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
-use crate::backoff::Backoff;
+use self::pace::Pace;
 
 const PAGE_SIZE: u32 = 500;
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(70);
-/// The API server sends a bookmark every minute, so a longer silence means a dead connection.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(150);
+/// The API server gives a list up after a minute.
+const LIST_TIMEOUT: Duration = Duration::from_secs(70);
+/// A long list would never finish if each failed page began it anew.
+const PAGE_ATTEMPTS: usize = 6;
 /// A watch that lasted this long was healthy, and is resumed at once.
 const HEALTHY_AFTER: Duration = Duration::from_secs(5);
+/// A busy API server ends any watch that falls a little behind, which must not make us spin.
+const SHORTEST_WATCH: Duration = Duration::from_millis(250);
+/// What the API server asks for in `Retry-After`.
+const OVERLOAD_PAUSE: Duration = Duration::from_secs(1);
+/// How long a watch may take to reach a checkpoint before a list is the surer way.
+const CHECKPOINT_PATIENCE: Duration = Duration::from_secs(1);
 const ABSENT_POLL: Duration = Duration::from_secs(2);
 /// An API server that is starting forbids everything until it has read its roles.
 const FORBIDDEN_GRACE: Duration = Duration::from_secs(3);
@@ -68,6 +77,9 @@ pub struct Watch {
     kind: String,
     optional: bool,
     fields: Option<String>,
+    pace: Pace,
+    /// The version up to which every change has been passed on, if it is a number.
+    reached: watch::Sender<Option<u64>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -83,6 +95,25 @@ enum Fault {
 impl Fault {
     fn code(&self) -> Option<u16> {
         if let Self::Refused(status) = self { Some(status.code) } else { None }
+    }
+
+    /// Whether the version asked for has expired, is newer than the server knows, or is of a kind that has gone. A
+    /// gateway's 504 is none of these, and a list from every client is the last thing that its server needs.
+    fn needs_list(&self) -> bool {
+        match self {
+            Self::Refused(status) if status.code == 504 => {
+                status.message.contains("Too large resource version")
+            }
+            other => matches!(other.code(), Some(403 | 404 | 410)),
+        }
+    }
+
+    fn may_pass(&self) -> bool {
+        matches!(self.code(), None | Some(429 | 500..))
+    }
+
+    fn least_delay(&self) -> Duration {
+        if self.code() == Some(429) { OVERLOAD_PAUSE } else { Duration::ZERO }
     }
 
     fn broken(error: impl std::error::Error) -> Self {
@@ -109,6 +140,8 @@ impl Watch {
             kind: format!("{} ({})", resource.plural, resource.api_version),
             optional: false,
             fields: None,
+            pace: Pace::CLUSTER,
+            reached: watch::Sender::new(None),
         }
     }
 
@@ -120,9 +153,9 @@ impl Watch {
     /// Follows only the objects that a field selector matches, such as `spec.nodeName=a`.
     ///
     /// They are listed in one piece from the API server's cache, as kubelet lists its pods. Pages would make etcd
-    /// scan the whole kind for every node.
+    /// scan the whole kind for every node. Since every node has such a watch, it also asks less often.
     pub fn fields(self, selector: String) -> Self {
-        Self { fields: Some(selector), ..self }
+        Self { fields: Some(selector), pace: Pace::NODE, ..self }
     }
 
     /// Sends what `translate` makes of each change, until the receiver is dropped. An object that it cannot
@@ -143,12 +176,37 @@ impl Watch {
         translate: impl Fn(Change) -> Result<Option<T>, E>,
         barrier: impl Future<Output = T>,
     ) {
+        self.run_with_checkpoint(sender, translate, async { (barrier.await, None) }).await;
+    }
+
+    /// Like [`run_with_barrier`](Self::run_with_barrier), but the barrier may name the `resourceVersion` of the last
+    /// change that matters. If the watch gets there promptly, the value is sent without a list.
+    pub async fn run_with_checkpoint<T, E: Display>(
+        self,
+        sender: mpsc::Sender<T>,
+        translate: impl Fn(Change) -> Result<Option<T>, E>,
+        barrier: impl Future<Output = (T, Option<u64>)>,
+    ) {
         let output = Output { sender, translate, kind: &self.kind };
+        let marker_needs_list = async {
+            let (marker, checkpoint) = barrier.await;
+            if !self.reaches(checkpoint).await {
+                return marker;
+            }
+            _ = output.sender.send(marker).await;
+            std::future::pending().await
+        };
         tokio::select! {
             biased;
-            marker = barrier => self.follow(&output, Some(marker)).await,
+            marker = marker_needs_list => self.follow(&output, Some(marker)).await,
             () = self.follow(&output, None) => {}
         }
+    }
+
+    async fn reaches(&self, checkpoint: Option<u64>) -> bool {
+        let mut reached = self.reached.subscribe();
+        checkpoint.is_some()
+            && timeout(CHECKPOINT_PATIENCE, reached.wait_for(|version| *version >= checkpoint)).await.is_ok()
     }
 
     async fn follow<T, E: Display>(
@@ -156,16 +214,20 @@ impl Watch {
         output: &Output<'_, T, impl Fn(Change) -> Result<Option<T>, E>>,
         mut after_list: Option<T>,
     ) {
-        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
+        let mut backoff = self.pace.backoff();
         let (mut version, mut complaint) = (None, None);
         let (mut has_listed, mut forbidden_since) = (false, None);
         loop {
-            let started = Instant::now();
+            let (started, before) = (Instant::now(), version.clone());
             let outcome = match &mut version {
                 None => self.list(output).await.map(|listed| version = Some(listed)),
                 Some(version) => self.watch(version, output).await,
             };
-            if started.elapsed() > HEALTHY_AFTER {
+            // A request that fails slowly is no sign of health.
+            let was_healthy = before.is_some()
+                && started.elapsed() > HEALTHY_AFTER
+                && (outcome.is_ok() || version != before);
+            if was_healthy {
                 backoff.reset();
             }
             let fault = match outcome {
@@ -177,21 +239,25 @@ impl Watch {
                         _ = output.sender.send(marker).await;
                     }
                     complaint.take().inspect(|_| tracing::info!("reading {} works now", self.kind));
+                    if before.is_some() && !was_healthy {
+                        let pause = if version == before { backoff.next_delay() } else { Duration::ZERO };
+                        sleep_until(started + pause.max(SHORTEST_WATCH)).await;
+                    }
                     continue;
                 }
             };
-            // Expired, newer than the server knows, or of a kind that has gone.
-            if matches!(fault.code(), Some(403 | 404 | 410 | 504)) {
+            if fault.needs_list() {
                 version = None;
             }
+            let delay = backoff.next_delay().max(fault.least_delay());
             let (unavailable, delay) = match fault.code().filter(|_| self.optional) {
-                Some(404) => (Some("the API server does not serve that API"), ABSENT_POLL),
+                Some(404) => (Some("the API server does not serve that API"), delay.max(ABSENT_POLL)),
                 Some(403)
                     if !has_listed && forbidden_since.get_or_insert(started).elapsed() >= FORBIDDEN_GRACE =>
                 {
-                    (Some("Lockstep lacks the right to list and watch that API"), backoff.next_delay())
+                    (Some("Lockstep lacks the right to list and watch that API"), delay)
                 }
-                _ => (None, backoff.next_delay()),
+                _ => (None, delay),
             };
             let text = fault.to_string();
             if complaint.as_ref() != Some(&text) {
@@ -230,10 +296,7 @@ impl Watch {
             None => ListParams::default().limit(PAGE_SIZE),
         };
         loop {
-            let request = self.request.list(&params).map_err(Fault::broken)?;
-            let text = timeout(REQUEST_TIMEOUT, self.client.request_text(request))
-                .await
-                .map_err(Fault::broken)??;
+            let text = self.page(&params).await?;
             let page: Page = serde_json::from_str(&text).map_err(Fault::broken)?;
             if params.continue_token.is_none() {
                 output.send(Change::Listing).await?;
@@ -244,8 +307,28 @@ impl Watch {
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 output.send(Change::Listed).await?;
-                return Ok(page.metadata.resource_version.unwrap_or_default());
+                let version = page.metadata.resource_version.unwrap_or_default();
+                self.reached.send_replace(version.parse().ok());
+                return Ok(version);
             }
+        }
+    }
+
+    async fn page(&self, params: &ListParams) -> Result<String, Fault> {
+        let mut backoff = self.pace.backoff();
+        let mut attempts = if params.continue_token.is_some() { PAGE_ATTEMPTS } else { 1 };
+        loop {
+            let request = self.request.list(params).map_err(Fault::broken)?;
+            let fault = match timeout(LIST_TIMEOUT, self.client.request_text(request)).await {
+                Ok(Ok(text)) => return Ok(text),
+                Ok(Err(error)) => Fault::from(error),
+                Err(elapsed) => Fault::broken(elapsed),
+            };
+            attempts -= 1;
+            if attempts == 0 || !fault.may_pass() {
+                return Err(fault);
+            }
+            sleep(backoff.next_delay().max(fault.least_delay())).await;
         }
     }
 
@@ -262,19 +345,22 @@ impl Watch {
             object: &'a RawValue,
         }
 
-        let earliest_end = Instant::now() + Duration::from_millis(250);
-        let params = WatchParams { field_selector: self.fields.clone(), ..WatchParams::default() };
+        let Pace { lifetime, silence, .. } = self.pace;
+        let params =
+            WatchParams { field_selector: self.fields.clone(), ..WatchParams::default().timeout(lifetime) };
         let request = self.request.watch(&params, version).map_err(Fault::broken)?;
         let mut stream = pin!(
-            timeout(REQUEST_TIMEOUT, self.client.request_stream(request)).await.map_err(Fault::broken)??
+            timeout(silence.min(LIST_TIMEOUT), self.client.request_stream(request))
+                .await
+                .map_err(Fault::broken)??
         );
         let mut text = String::new();
         loop {
             text.clear();
-            match timeout(IDLE_TIMEOUT, stream.read_line(&mut text)).await {
+            match timeout(silence, stream.read_line(&mut text)).await {
                 Ok(Ok(_)) if text.ends_with('\n') => {}
                 Ok(Err(error)) => return Err(Fault::broken(error)),
-                _ => break,
+                _ => return Ok(()),
             }
             let line: Line = serde_json::from_str(&text).map_err(Fault::broken)?;
             let json = line.object.get();
@@ -288,10 +374,8 @@ impl Watch {
                 _ => {}
             }
             *version = identity.resource_version;
+            self.reached.send_replace(version.parse().ok());
         }
-        // A server that closes every watch at once must not make us spin.
-        tokio::time::sleep_until(earliest_end).await;
-        Ok(())
     }
 }
 

@@ -15,7 +15,11 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use crate::{metrics::Metrics, writer::Outbox};
+use crate::{
+    handover::{Checkpoint, Handover},
+    metrics::Metrics,
+    writer::Outbox,
+};
 
 const MAX_INTAKE: usize = 1024;
 const QUERY_QUEUE: usize = 64;
@@ -30,6 +34,8 @@ type BusySince = Arc<Mutex<Option<Instant>>>;
 #[derive(Clone)]
 pub(crate) struct Engine {
     queries: mpsc::Sender<Query>,
+    /// The daemon's own, which never wait behind those of HTTP clients.
+    orders: mpsc::Sender<Query>,
     busy_since: BusySince,
 }
 
@@ -42,12 +48,15 @@ impl Engine {
         readiness: Readiness,
     ) -> io::Result<Self> {
         let (sender, queries) = mpsc::channel(QUERY_QUEUE);
-        let engine = Self { queries: sender, busy_since: BusySince::default() };
+        let (order_sender, orders) = mpsc::channel(1);
+        let engine = Self { queries: sender, orders: order_sender, busy_since: BusySince::default() };
         let (clock, busy_since) = (Clock::start(), engine.busy_since.clone());
         let core = Core {
             scheduler,
             events,
             queries,
+            orders,
+            handover: Handover::default(),
             outbox,
             metrics,
             readiness,
@@ -65,17 +74,21 @@ impl Engine {
         &self,
         read: impl FnOnce(&Scheduler) -> T + Send + 'static,
     ) -> Result<T> {
-        self.call(|core| read(&core.scheduler)).await
+        call(&self.queries, |core| read(&core.scheduler)).await
     }
 
     /// Stops the core from planning for good, and returns how many of its binds are unconfirmed.
     pub(crate) async fn step_down(&self) -> Result<usize> {
-        self.call(|core| {
+        call(&self.orders, |core| {
             core.stepped_down = true;
             core.scheduler.handle(Event::Leading(false), core.clock.now());
             core.scheduler.unconfirmed_binds()
         })
         .await
+    }
+
+    pub(crate) async fn checkpoint(&self) -> Result<Checkpoint> {
+        call(&self.orders, |core| core.handover.checkpoint()).await
     }
 
     pub(crate) async fn stopped(&self) {
@@ -90,23 +103,28 @@ impl Engine {
             _ => Ok(()),
         }
     }
+}
 
-    async fn call<T: Send + 'static>(&self, call: impl FnOnce(&mut Core) -> T + Send + 'static) -> Result<T> {
-        let (reply, answer) = oneshot::channel();
-        let query: Query = Box::new(move |core| {
-            if !reply.is_closed() {
-                _ = reply.send(call(core));
-            }
-        });
-        _ = self.queries.send(query).await;
-        answer.await.map_err(|_| anyhow!("the scheduling thread has stopped"))
-    }
+async fn call<T: Send + 'static>(
+    queue: &mpsc::Sender<Query>,
+    call: impl FnOnce(&mut Core) -> T + Send + 'static,
+) -> Result<T> {
+    let (reply, answer) = oneshot::channel();
+    let query: Query = Box::new(move |core| {
+        if !reply.is_closed() {
+            _ = reply.send(call(core));
+        }
+    });
+    _ = queue.send(query).await;
+    answer.await.map_err(|_| anyhow!("the scheduling thread has stopped"))
 }
 
 struct Core {
     scheduler: Scheduler,
     events: mpsc::Receiver<Event>,
     queries: mpsc::Receiver<Query>,
+    orders: mpsc::Receiver<Query>,
+    handover: Handover,
     outbox: Arc<Outbox>,
     metrics: Arc<Metrics>,
     readiness: Readiness,
@@ -121,12 +139,13 @@ impl Core {
         let mut next_query = Instant::now();
         loop {
             let deadline = self.scheduler.next_deadline().map(|deadline| self.clock.instant(deadline));
-            let mut query = None;
+            let (mut query, mut order) = (None, None);
             if deadline.is_none_or(|deadline| deadline > Instant::now()) {
                 self.set_busy(None);
                 tokio::select! {
                     biased;
                     received = self.events.recv_many(&mut batch, MAX_INTAKE) => if received == 0 { return },
+                    Some(received) = self.orders.recv() => order = Some(received),
                     received = async { wait_for(Some(next_query)).await; self.queries.recv().await } => match received {
                         None => return,
                         received => query = received,
@@ -139,8 +158,14 @@ impl Core {
             let now = self.clock.now();
             batch.extend(std::iter::from_fn(|| self.events.try_recv().ok()).take(MAX_INTAKE - batch.len()));
             batch.retain(|event| !(self.stepped_down && matches!(event, Event::Leading(_))));
-            batch.drain(..).for_each(|event| self.scheduler.handle(event, now));
+            for event in batch.drain(..) {
+                self.handover.observe(&event);
+                self.scheduler.handle(event, now);
+            }
             self.step(now);
+            if let Some(order) = order.or_else(|| self.orders.try_recv().ok()) {
+                order(&mut self);
+            }
 
             let started = Instant::now();
             if let Some(query) =
@@ -157,7 +182,9 @@ impl Core {
         if let Some(attempt) = self.scheduler.step(now) {
             self.metrics.attempted(&attempt, started.elapsed());
         }
-        self.outbox.submit(self.scheduler.take_effects());
+        let effects = self.scheduler.take_effects();
+        effects.iter().for_each(|effect| self.handover.follow(effect));
+        self.outbox.submit(effects);
         if !self.readiness.is_ready() && self.scheduler.is_synced() {
             let stats = self.scheduler.stats();
             tracing::info!(
@@ -203,5 +230,55 @@ impl Clock {
     fn instant(&self, time: Timestamp) -> Instant {
         let since_start = Duration::try_from(time.duration_since(self.wall)).unwrap_or_default();
         self.monotonic + since_start.min(self.monotonic.elapsed() + Self::HORIZON)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use lockstep_apis::config::SchedulerConfig;
+
+    use super::*;
+
+    fn start() -> (Engine, mpsc::Sender<Event>) {
+        let config = SchedulerConfig::default();
+        let metrics = Arc::new(Metrics::new(&prometheus::Registry::new(), &config).unwrap());
+        let ((events, inbox), outbox) = (mpsc::channel(1), Arc::new(Outbox::new(metrics.clone())));
+        (
+            Engine::start(Scheduler::new(&config), inbox, outbox, metrics, Readiness::default()).unwrap(),
+            events,
+        )
+    }
+
+    /// Keeps the core's thread busy until the sender that it returns is dropped.
+    async fn block(engine: &Engine) -> std::sync::mpsc::Sender<()> {
+        let ((entered, has_entered), (release, released)) = (oneshot::channel(), std::sync::mpsc::channel());
+        let query: Query = Box::new(move |_| _ = (entered.send(()), released.recv()));
+        engine.queries.send(query).await.unwrap();
+        has_entered.await.unwrap();
+        release
+    }
+
+    #[tokio::test]
+    async fn a_core_that_is_stuck_is_not_alive() {
+        let (engine, _events) = start();
+        let _stuck = block(&engine).await;
+        assert_eq!(engine.check_alive(), Ok(()));
+        tokio::time::pause();
+        tokio::time::advance(STUCK_AFTER * 2).await;
+        assert!(engine.check_alive().unwrap_err().contains("has been on one step for"));
+    }
+
+    #[tokio::test]
+    async fn stepping_down_does_not_wait_behind_queries() {
+        let (engine, _events) = start();
+        let busy = block(&engine).await;
+        let (answer, mut answers) = mpsc::unbounded_channel();
+        let report = || -> Query {
+            let answer = answer.clone();
+            Box::new(move |core| _ = answer.send(core.stepped_down))
+        };
+        while engine.queries.try_send(report()).is_ok() {}
+        let (unconfirmed, ()) = tokio::join!(biased; engine.step_down(), async { drop(busy) });
+        assert_eq!((unconfirmed.unwrap(), answers.recv().await), (0, Some(true)));
     }
 }

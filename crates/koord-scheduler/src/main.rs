@@ -7,6 +7,7 @@
 //! ```
 
 mod engine;
+mod handover;
 mod metrics;
 mod rest;
 mod rights;

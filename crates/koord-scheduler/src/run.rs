@@ -5,7 +5,12 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result, anyhow};
 use lockstep_coscheduling::{Scheduler, unknown_plugins};
 use lockstep_daemon::{
-    config, election::Election, flags::Flags, http, logging, metrics, rights::Rights, shutdown,
+    config,
+    election::{Election, Leadership},
+    flags::Flags,
+    http, logging, metrics,
+    rights::Rights,
+    shutdown,
 };
 use tokio::{
     sync::mpsc,
@@ -16,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     engine::Engine,
+    handover::Checkpoint,
     metrics::Metrics,
     rest, rights, watches,
     writer::{Outbox, Writer},
@@ -27,7 +33,7 @@ const USER_AGENT: &str = concat!("koord-scheduler/", env!("CARGO_PKG_VERSION"), 
 const EVENT_QUEUE: usize = 1024;
 /// How long to finish commits after a signal. A pod's default grace period is 30 s.
 const COMMIT_GRACE: Duration = Duration::from_secs(20);
-/// How long to then write what is left of conditions and events.
+/// How long to then write what is left of conditions and events, and for the watch to show the last binds.
 const REPORT_GRACE: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(10);
 
@@ -66,11 +72,17 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     if let Some(address) = flags.listen_address(DEFAULT_PORT) {
         let routes = rest::routes(&config, engine.clone(), leadership.clone(), readiness, registry, metrics)?;
         // Probes and metrics are served until the process ends.
-        tasks.spawn(http::Server::bind(address).await?.serve(routes, CancellationToken::new()));
+        tasks.spawn(http::Server::bind(address).await?.serve_apart(routes)?);
     }
     watches::spawn(&mut tasks, &client, &events, &leadership);
-    Writer::new(client, leadership.clone(), outbox.clone(), events, &config.client_connection)
-        .spawn(&mut tasks);
+    Writer::new(
+        leadership.guard(client),
+        leadership.clone(),
+        outbox.clone(),
+        events,
+        &config.client_connection,
+    )
+    .spawn(&mut tasks);
 
     let release = CancellationToken::new();
     let schedule = async {
@@ -78,7 +90,10 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         timeout(COMMIT_GRACE, finish_commits(&engine)).await.context(
             "stopping with binds unconfirmed; the Lease is left to expire, so that a successor outwaits them",
         )??;
-        _ = timeout(REPORT_GRACE, outbox.drained()).await;
+        _ = timeout(REPORT_GRACE, async {
+            tokio::join!(outbox.drained(), leave_checkpoint(&engine, &leadership))
+        })
+        .await;
         release.cancel();
         Ok(())
     };
@@ -95,4 +110,15 @@ async fn finish_commits(engine: &Engine) -> Result<()> {
         sleep(POLL).await;
     }
     Ok(())
+}
+
+/// Without one, the successor lists all pods before it plans.
+async fn leave_checkpoint(engine: &Engine, leadership: &Leadership) {
+    loop {
+        match engine.checkpoint().await {
+            Ok(Checkpoint::At(version)) => return leadership.leave_note(version.to_string()),
+            Ok(Checkpoint::NotYet) => sleep(POLL).await,
+            Ok(Checkpoint::Unknown) | Err(_) => return,
+        }
+    }
 }

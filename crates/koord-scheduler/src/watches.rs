@@ -12,8 +12,8 @@ use lockstep_daemon::{
 };
 use tokio::{sync::mpsc, task::JoinSet};
 
-/// The core hears that it leads only after a fresh list of pods. A standby's watch may lag behind its predecessor's
-/// last binds, and room would look free that is not.
+/// The core hears that it leads only once the pod watch has reached the predecessor's checkpoint, or else after a fresh
+/// list. A standby's watch may lag behind the last binds, and room would look free that is not.
 pub(crate) fn spawn(
     tasks: &mut JoinSet<()>,
     client: &Client,
@@ -32,10 +32,10 @@ pub(crate) fn spawn(
         let leadership = leadership.clone();
         let barrier = async move {
             leadership.acquired().await;
-            Event::Leading(true)
+            (Event::Leading(true), leadership.inherited_note().and_then(|version| version.parse().ok()))
         };
         match source {
-            Source::Pods => tasks.spawn(watch.run_with_barrier(
+            Source::Pods => tasks.spawn(watch.run_with_checkpoint(
                 events.clone(),
                 |change| translate(Source::Pods, change),
                 barrier,

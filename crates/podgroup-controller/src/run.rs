@@ -37,7 +37,7 @@ pub(crate) async fn run(flags: &Flags, dialects: &[Dialect]) -> Result<()> {
     tasks.spawn(rights.guard(readiness.clone()));
     if let Some(address) = flags.listen_address(DEFAULT_PORT) {
         let routes = http::routes(registry, readiness.clone(), || Ok(()));
-        tasks.spawn(http::Server::bind(address).await?.serve(routes, CancellationToken::new()));
+        tasks.spawn(http::Server::bind(address).await?.serve_apart(routes)?);
     }
     let cache = Arc::new(Cache::new(dialects, metrics.clone()));
     let profiles = config.profiles.iter().map(|profile| profile.scheduler_name.clone()).collect();

@@ -15,12 +15,13 @@ use lockstep_apis::{
     config::ClientConnection,
     podgroup::{Dialect, PodGroup},
 };
-use lockstep_daemon::{election::Leadership, error_chain, events::Event, rate::RateLimit};
+use lockstep_daemon::{backoff::Backoff, election::Leadership, error_chain, events::Event, rate::RateLimit};
 use serde_json::{Value, json};
 
 use crate::{group::Group, metrics::Metrics, run::NAME, status::Announcement};
 
 const DEADLINE: Duration = Duration::from_secs(35);
+const OVERLOAD_PAUSES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum WriteError {
@@ -36,6 +37,8 @@ pub(crate) struct Writer {
     client: Client,
     leadership: Leadership,
     rate: Option<RateLimit>,
+    /// Each group backs off by itself, but thousands of them would still make a storm.
+    overload: Mutex<Backoff>,
     /// The dialects whose CRD last turned out to have no status subresource.
     without_subresource: Mutex<BTreeSet<Dialect>>,
     metrics: Arc<Metrics>,
@@ -52,6 +55,7 @@ impl Writer {
             client,
             leadership,
             rate: RateLimit::new(connection),
+            overload: Mutex::new(OVERLOAD_PAUSES),
             without_subresource: Mutex::default(),
             metrics,
         }
@@ -131,11 +135,30 @@ impl Writer {
         if !self.leadership.is_valid() {
             return Err(WriteError::Failed("this replica no longer leads".to_owned()));
         }
-        match tokio::time::timeout(DEADLINE, request).await {
+        let outcome = match tokio::time::timeout(DEADLINE, request).await {
             Ok(Ok(reply)) => Ok(reply),
             Ok(Err(kube::Error::Api(status))) => Err(WriteError::Refused(status.code, status.message)),
             Ok(Err(error)) => Err(WriteError::Failed(error_chain(&error))),
             Err(_) => Err(WriteError::Failed(format!("no reply within {} s", DEADLINE.as_secs()))),
+        };
+        if let Some(pause) = self.pause_after(outcome.as_ref().err()) {
+            tokio::time::sleep(pause).await;
+        }
+        outcome
+    }
+
+    fn pause_after(&self, error: Option<&WriteError>) -> Option<Duration> {
+        let mut overload = self.overload.lock().unwrap_or_else(PoisonError::into_inner);
+        match error {
+            // A webhook that fails for some groups must not slow the others.
+            Some(WriteError::Refused(_, message)) if message.contains("webhook") => None,
+            Some(WriteError::Refused(401 | 408 | 429 | 500.., _) | WriteError::Failed(_)) => {
+                Some(overload.next_delay())
+            }
+            _ => {
+                overload.reset();
+                None
+            }
         }
     }
 

@@ -21,6 +21,9 @@ pub struct ElectionConfig {
     pub renew_deadline: Duration,
     /// The time between renewals.
     pub retry_period: Duration,
+    /// Whether a leader that misses its renewal deadline pauses rather than loses. It leads again if it can renew
+    /// before anybody else has taken the Lease, so that an outage of the API server restarts nothing.
+    pub resumes: bool,
 }
 
 impl ElectionConfig {
@@ -33,6 +36,7 @@ impl ElectionConfig {
             lease_duration: Duration::from_secs(15),
             renew_deadline: Duration::from_secs(10),
             retry_period: Duration::from_secs(2),
+            resumes: false,
         }
     }
 

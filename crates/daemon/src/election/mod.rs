@@ -5,6 +5,7 @@
 //! over a whole lease duration after *receiving* the last change, or at once if the Lease was released.
 
 mod config;
+mod guard;
 mod leadership;
 mod lock;
 mod record;
@@ -26,7 +27,7 @@ use self::record::Observer;
 use crate::backoff::Backoff;
 
 /// A standby reads at least this often, so that it takes a released Lease promptly.
-const MAX_POLL_PERIOD: Duration = Duration::from_secs(1);
+const MAX_POLL_PERIOD: Duration = Duration::from_millis(500);
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 /// Releasing is a courtesy that must not hold up an exit.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -82,7 +83,7 @@ impl Election {
         let election = Self {
             identity: identity(),
             lock: Lock::new(client, &config),
-            leadership: Leadership::new(),
+            leadership: Leadership::new(config.lease_duration.saturating_sub(config.renew_deadline)),
             config,
             status,
             has_written: false,
@@ -107,7 +108,8 @@ impl Election {
     ///
     /// # Errors
     ///
-    /// [`ElectionError::Lost`], once the renewal deadline passes or the Lease names another holder.
+    /// [`ElectionError::Lost`], once the Lease names another holder. Unless the election
+    /// [resumes](ElectionConfig::resumes), also once the renewal deadline passes.
     pub async fn run(mut self, release: CancellationToken) -> Result<(), ElectionError> {
         if !self.config.enabled {
             release.cancelled().await;
@@ -139,8 +141,9 @@ impl Election {
         let mut observer = Observer::default();
         let mut last_holder = String::new();
         let mut backoff = Backoff::new(FIRST_RETRY, self.config.retry_period);
+        let mut read_due = Instant::now();
         loop {
-            let delay = match self.try_acquire(&mut observer).await {
+            let delay = match self.try_acquire(&mut observer, read_due).await {
                 Ok(Attempt::Won(lease, sent)) => {
                     self.failure = None;
                     return (*lease, sent);
@@ -151,7 +154,9 @@ impl Election {
                         last_holder = holder;
                     }
                     backoff.reset();
-                    self.config.retry_period.min(MAX_POLL_PERIOD)
+                    let period = self.config.retry_period.min(MAX_POLL_PERIOD);
+                    read_due = Instant::now() + period;
+                    period
                 }
                 Err(failure) => {
                     self.report("acquire", failure);
@@ -162,14 +167,21 @@ impl Election {
         }
     }
 
-    async fn try_acquire(&mut self, observer: &mut Observer) -> Result<Attempt, Failure> {
-        let current = self.lock.read().await?;
+    async fn try_acquire(&mut self, observer: &mut Observer, read_due: Instant) -> Result<Attempt, Failure> {
+        let mut current = self.lock.read().await?;
         let spec = current.as_ref().and_then(|lease| lease.spec.as_ref());
         let now = Instant::now();
-        match observer.observe(spec, &self.identity, self.config.lease_duration, now) {
-            Some(holder) => Ok(Attempt::HeldBy(holder.to_owned())),
-            None => Ok(Attempt::Won(Box::new(self.claim(current).await?), now)),
+        // What kept us from reading may have kept the leader from renewing, and its last writes from landing.
+        if now > read_due + self.config.lease_duration / 2 {
+            observer.restart_wait(now);
         }
+        if let Some(holder) = observer.observe(spec, &self.identity, self.config.lease_duration, now) {
+            return Ok(Attempt::HeldBy(holder.to_owned()));
+        }
+        let note = current.as_mut().and_then(record::take_note);
+        let lease = self.claim(current).await?;
+        note.into_iter().for_each(|note| self.leadership.inherit(note));
+        Ok(Attempt::Won(Box::new(lease), now))
     }
 
     /// Leads for as long as renewals succeed, and returns why they no longer do.
@@ -179,11 +191,15 @@ impl Election {
         loop {
             let deadline = sent + self.config.renew_deadline;
             sleep_until(sent + self.config.retry_period).await;
-            (lease, sent) = match timeout_at(deadline, self.renew(lease)).await {
-                Ok(Err(reason)) => return reason,
-                // A timeout prefers a ready reply to its deadline, but a lapsed term must not resume.
-                Ok(Ok(renewed)) if self.leadership.is_valid() => renewed,
-                _ => return self.why_lapsed(),
+            let renewal = match timeout_at(deadline, self.renew(Some(lease))).await {
+                // A timeout prefers a ready reply to its deadline, so a term can have lapsed either way.
+                Ok(outcome) if self.leadership.is_valid() => outcome,
+                _ if self.config.resumes => self.resume().await,
+                _ => Err(self.why_lapsed()),
+            };
+            (lease, sent) = match renewal {
+                Ok(renewed) => renewed,
+                Err(reason) => return reason,
             };
             self.lead_until(Some(sent + self.config.renew_deadline));
             if self.failure.take().is_some() {
@@ -192,13 +208,28 @@ impl Election {
         }
     }
 
-    /// Tries until a renewal succeeds or the Lease is no longer ours. The caller sets the deadline.
-    async fn renew(&mut self, lease: Lease) -> Result<(Lease, Instant), String> {
+    /// Our identity is unique, so a Lease that still names it proves that nobody else has led.
+    async fn resume(&mut self) -> Result<(Lease, Instant), String> {
+        self.status.set(0);
+        tracing::warn!(
+            "writing nothing until the Lease {} is ours again: {}",
+            self.config.lease(),
+            self.why_lapsed()
+        );
+        let renewed = self.renew(None).await?;
+        tracing::info!("nobody took the Lease {}, so leading again", self.config.lease());
+        Ok(renewed)
+    }
+
+    /// Tries until a renewal succeeds or the Lease is no longer ours. Within a term, the caller passes our copy of it
+    /// and sets the deadline.
+    async fn renew(&mut self, copy: Option<Lease>) -> Result<(Lease, Instant), String> {
+        let has_lapsed = copy.is_none();
         let mut backoff = Backoff::new(FIRST_RETRY, self.config.retry_period);
         // Usually nobody else has written, and our copy saves a read.
-        let mut reading = Ok(Some(lease));
+        let mut reading = if copy.is_some() { Ok(copy) } else { self.lock.read().await };
         loop {
-            if !self.leadership.is_valid() {
+            if !has_lapsed && !self.leadership.is_valid() {
                 return Err(self.why_lapsed());
             }
             let sent = Instant::now();
@@ -206,6 +237,7 @@ impl Election {
                 Ok(Some(lease)) if holder(&lease) != Some(&self.identity) => {
                     return Err(format!("it is now held by {}", holder(&lease).unwrap_or("nobody")));
                 }
+                Ok(None) if has_lapsed => return Err("it was deleted after our term had lapsed".to_owned()),
                 Ok(current) => self.claim(current).await,
                 Err(failure) => Err(failure),
             };
@@ -235,9 +267,12 @@ impl Election {
     async fn release(&self) -> Result<(), Failure> {
         // A renewal that was abandoned in flight can land between the read and the write.
         for _ in 0..RELEASE_ATTEMPTS {
-            let ours = self.lock.read().await?.filter(|lease| holder(lease) == Some(&self.identity));
+            let mut ours = self.lock.read().await?.filter(|lease| holder(lease) == Some(&self.identity));
             let Some(spec) = ours.as_ref().and_then(|lease| lease.spec.as_ref()) else { return Ok(()) };
             let spec = record::released(spec, Timestamp::now());
+            if let Some((lease, note)) = ours.as_mut().zip(self.leadership.parting_note()) {
+                record::put_note(lease, note);
+            }
             match self.lock.write(ours, spec).await {
                 Err(Failure::Conflict) => {}
                 outcome => {

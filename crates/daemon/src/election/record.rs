@@ -5,9 +5,13 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::coordination::v1::LeaseSpec;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use tokio::time::Instant;
+
+/// The count of transitions at a release, a colon, and the leader's note. Other programs keep annotations when they
+/// take the Lease, so the count tells whether the note is from the last leader.
+const NOTE: &str = "scheduling.lockstep/handover";
 
 /// Who holds the Lease; an empty name means that it was released.
 pub(super) fn holder(spec: &LeaseSpec) -> Option<&str> {
@@ -45,6 +49,11 @@ impl Observer {
         let (holder, since, duration) = self.claim.as_ref()?;
         (now.saturating_duration_since(*since) < *duration).then_some(holder)
     }
+
+    /// Gives the holder a whole lease duration again.
+    pub(super) fn restart_wait(&mut self, now: Instant) {
+        self.claim.iter_mut().for_each(|(_, since, _)| *since = now);
+    }
 }
 
 fn duration(spec: &LeaseSpec) -> Option<Duration> {
@@ -81,6 +90,22 @@ pub(super) fn released(previous: &LeaseSpec, now: Timestamp) -> LeaseSpec {
         renew_time: Some(MicroTime(now)),
         ..previous.clone()
     }
+}
+
+pub(super) fn put_note(lease: &mut Lease, note: &str) {
+    let text = format!("{}:{note}", transitions(lease));
+    lease.metadata.annotations.get_or_insert_default().insert(NOTE.to_owned(), text);
+}
+
+/// Removes any note, and returns it if the last holder left it.
+pub(super) fn take_note(lease: &mut Lease) -> Option<String> {
+    let text = lease.metadata.annotations.as_mut()?.remove(NOTE)?;
+    let note = text.strip_prefix(&format!("{}:", transitions(lease)))?;
+    holder(lease.spec.as_ref()?).is_none().then(|| note.to_owned())
+}
+
+fn transitions(lease: &Lease) -> i32 {
+    lease.spec.as_ref().and_then(|spec| spec.lease_transitions).unwrap_or(0)
 }
 
 #[cfg(test)]
@@ -128,6 +153,21 @@ mod tests {
         for next in [Some(&held_by("other", 1)), None] {
             let readings = [(0, Some(&held_by("other", 0))), (20, next), (49, next), (50, next)];
             assert_eq!(free(readings), [false, false, false, true]);
+        }
+    }
+
+    #[test]
+    fn a_note_counts_only_if_nobody_has_led_since() {
+        let first = held_by("a", 0);
+        let second = claimed(Some(&released(&first, at(1))), "b", OWN, at(2));
+        for (spec, expected) in
+            [(released(&first, at(1)), Some("7")), (released(&second, at(3)), None), (first.clone(), None)]
+        {
+            let mut lease = Lease { spec: Some(first.clone()), ..Lease::default() };
+            put_note(&mut lease, "7");
+            lease.spec = Some(spec);
+            assert_eq!(take_note(&mut lease).as_deref(), expected);
+            assert_eq!(take_note(&mut lease), None);
         }
     }
 

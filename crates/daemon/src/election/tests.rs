@@ -134,11 +134,13 @@ impl Replica {
 async fn a_released_lease_passes_on_within_a_second() {
     let (leader, standby) = Cluster::default().leader_and_standby().await;
     assert_eq!((leader.status.get(), standby.status.get()), (1, 0));
+    leader.leadership.leave_note("42".to_owned());
     leader.release.cancel();
     leader.task.await.unwrap().unwrap();
     assert!(!leader.leadership.is_valid());
     assert!(standby.leads_within(Duration::from_secs(1)).await);
     assert_eq!((leader.status.get(), standby.status.get()), (0, 1));
+    assert_eq!(standby.leadership.inherited_note(), Some("42"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -171,7 +173,7 @@ async fn a_leader_that_is_cut_off_stops_at_its_deadline() {
 
 #[tokio::test(start_paused = true)]
 async fn a_frozen_leader_knows_before_its_task_runs() {
-    let leadership = Leadership::new();
+    let leadership = Leadership::new(Duration::from_secs(5));
     leadership.grant(Some(Instant::now() + Duration::from_secs(10)));
     assert!(leadership.is_valid());
     tokio::time::advance(Duration::from_secs(10)).await;
@@ -244,4 +246,39 @@ async fn a_disabled_election_leads_at_once_and_writes_nothing() {
     replica.release.cancel();
     replica.task.await.unwrap().unwrap();
     assert!(cluster.0.lock().unwrap().lease.is_none());
+}
+
+fn resuming() -> ElectionConfig {
+    ElectionConfig { resumes: true, ..ElectionConfig::new("ns", "lease") }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_pauses_a_leader_that_resumes_and_its_standby_stays_one() {
+    let cluster = Cluster::default();
+    let leader = cluster.start_with(resuming());
+    assert!(leader.leads_within(MINUTE).await);
+    let standby = cluster.start_with(resuming());
+    assert!(!standby.leads_within(MINUTE).await);
+
+    cluster.fail(Fault::Hang);
+    sleep(MINUTE).await;
+    assert_eq!((leader.leadership.is_valid(), leader.status.get()), (false, 0));
+    cluster.fail(Fault::None);
+    assert!(!standby.leads_within(MINUTE).await);
+    assert_eq!((leader.leadership.is_valid(), leader.status.get()), (true, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_paused_leader_does_not_resume_if_another_may_have_led() {
+    let held_by = |holder| Some(json!({"metadata": {"name": "lease"}, "spec": {"holderIdentity": holder}}));
+    for (lease, reason) in [(held_by("other"), "by other"), (held_by(""), "by nobody"), (None, "deleted")] {
+        let cluster = Cluster::default();
+        let leader = cluster.start_with(resuming());
+        assert!(leader.leads_within(MINUTE).await);
+        cluster.fail(Fault::Hang);
+        sleep(MINUTE).await;
+        cluster.0.lock().unwrap().lease = lease;
+        cluster.fail(Fault::None);
+        assert!(leader.lost_within(MINUTE).await.contains(reason));
+    }
 }

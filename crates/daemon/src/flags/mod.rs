@@ -101,6 +101,7 @@ impl Flags {
     /// Lays the `--leader-elect*` flags that were given over `base`: a file's values, or the defaults.
     pub fn election(&self, base: ElectionConfig) -> ElectionConfig {
         ElectionConfig {
+            resumes: base.resumes,
             enabled: self.leader_elect.unwrap_or(base.enabled),
             namespace: self.leader_elect_resource_namespace.clone().unwrap_or(base.namespace),
             name: self.leader_elect_resource_name.clone().unwrap_or(base.name),

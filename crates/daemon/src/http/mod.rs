@@ -1,5 +1,6 @@
 //! The daemon's plain HTTP port: probes, metrics, and whatever routes the binary adds.
 
+mod limits;
 mod probes;
 mod server;
 

@@ -12,25 +12,25 @@ use std::time::Duration;
 use axum::Router;
 use axum::extract::Request;
 use axum::middleware::{Next, from_fn};
-use axum::response::{IntoResponse, Response};
-use http::StatusCode;
+use futures::future::OptionFuture;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::oneshot;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::limits::{self, REQUEST_TIMEOUT};
 use crate::backoff::Backoff;
 
 const MAX_CONNECTIONS: usize = 256;
 const MAX_BUFFER_BYTES: usize = 64 << 10;
 /// For a request's head to arrive, which also bounds how long a connection may idle.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(20);
-/// For a handler to answer.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// After this a connection takes no more requests, which bounds a client that never reads its replies.
 const MAX_CONNECTION_AGE: Duration = Duration::from_secs(300);
 /// For the requests in progress at shutdown.
@@ -64,10 +64,39 @@ impl Server {
         self.address
     }
 
+    /// Serves `routes` for good on a thread of their own, so that no number of clients takes time from the caller's
+    /// tasks. The future that it returns completes if that thread ends.
+    ///
+    /// Each liveness probe passes through the caller's runtime, and so gets no answer while that is stuck.
+    pub fn serve_apart(self, routes: Router) -> io::Result<impl Future<Output = ()> + use<>> {
+        let main = Handle::current();
+        let routes = routes.layer(from_fn(move |request: Request, next: Next| {
+            let turn = matches!(request.uri().path(), "/healthz" | "/livez").then(|| main.spawn(async {}));
+            async move {
+                OptionFuture::from(turn).await;
+                next.run(request).await
+            }
+        }));
+        let (address, listener) = (self.address, self.listener.into_std()?);
+        let (running, ended) = oneshot::channel::<()>();
+        std::thread::Builder::new().name("http".to_owned()).spawn(move || {
+            let _running = running;
+            let served = Builder::new_current_thread().enable_all().build().and_then(|runtime| {
+                runtime.block_on(async {
+                    let server = Self { listener: TcpListener::from_std(listener)?, address };
+                    server.serve(routes, CancellationToken::new()).await;
+                    Ok(())
+                })
+            });
+            served.unwrap_or_else(|error| tracing::error!(%error, "cannot serve HTTP"));
+        })?;
+        Ok(async { _ = ended.await })
+    }
+
     /// Serves `routes` until `stop` is cancelled, then gives requests in progress two seconds to finish.
     pub async fn serve(self, routes: Router, stop: CancellationToken) {
         tracing::info!(address = %self.address, "serving HTTP");
-        let routes = routes.layer(from_fn(limit_request_time));
+        let routes = limits::apply(routes);
         let mut tasks = JoinSet::new();
         let mut oldest_first: VecDeque<AbortHandle> = VecDeque::new();
         let mut backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(2));
@@ -124,11 +153,6 @@ async fn serve_connection(
     let _ = timeout(REQUEST_TIMEOUT, connection).await;
 }
 
-async fn limit_request_time(request: Request, next: Next) -> Response {
-    let timed_out = |_| (StatusCode::GATEWAY_TIMEOUT, "the request timed out").into_response();
-    timeout(REQUEST_TIMEOUT, next.run(request)).await.unwrap_or_else(timed_out)
-}
-
 #[cfg(test)]
 mod tests {
     use axum::routing::get;
@@ -179,6 +203,30 @@ mod tests {
         timeout(HEAD_TIMEOUT / 2, scenario).await.unwrap();
     }
 
+    #[tokio::test]
+    async fn apart_from_a_stuck_runtime_everything_but_liveness_is_served() {
+        use std::io::{Read, Write};
+
+        let server = loopback().await;
+        let address = server.address();
+        let _serving = server.serve_apart(routes().route("/healthz", get("ok"))).unwrap();
+        let ask = |path: &str| {
+            let mut stream = std::net::TcpStream::connect(address).unwrap();
+            write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+            stream
+        };
+        // Until the next await, this test's runtime is stuck.
+        let (mut probe, mut reply) = (ask("/healthz"), String::new());
+        ask("/").read_to_string(&mut reply).unwrap();
+        assert!(reply.ends_with("ok"), "{reply}");
+        probe.set_nonblocking(true).unwrap();
+        assert_eq!(probe.read(&mut [0]).unwrap_err().kind(), io::ErrorKind::WouldBlock);
+
+        reply.clear();
+        TcpStream::from_std(probe).unwrap().read_to_string(&mut reply).await.unwrap();
+        assert!(reply.ends_with("ok"), "{reply}");
+    }
+
     #[tokio::test(start_paused = true)]
     async fn every_kind_of_stall_ends() {
         for (request, lasts, reply) in [
@@ -191,8 +239,7 @@ mod tests {
             let (mut client, server) = duplex(1024);
             client.write_all(request.as_bytes()).await.unwrap();
             let start = Instant::now();
-            serve_connection(server, routes().layer(from_fn(limit_request_time)), CancellationToken::new())
-                .await;
+            serve_connection(server, limits::apply(routes()), CancellationToken::new()).await;
             assert_eq!(start.elapsed().as_secs(), lasts.as_secs(), "{request:?}");
             let mut received = String::new();
             client.read_to_string(&mut received).await.unwrap();

@@ -19,9 +19,17 @@ fn refusal(code: u16) -> Reply {
     (code, "refused".to_owned())
 }
 
+fn added(name: &str, version: u64) -> Reply {
+    let object = json!({"metadata": {"name": name, "resourceVersion": version.to_string()}});
+    (200, json!({"type": "ADDED", "object": object}).to_string() + "\n")
+}
+
 /// Answers requests in order, and then never.
 fn watch(script: impl IntoIterator<Item = Reply>) -> Watch {
-    let script = Arc::new(Mutex::new(VecDeque::from_iter(script)));
+    watch_shared(Arc::new(Mutex::new(VecDeque::from_iter(script))))
+}
+
+fn watch_shared(script: Arc<Mutex<VecDeque<Reply>>>) -> Watch {
     let serve = tower::service_fn(move |_: http::Request<Body>| {
         let reply = script.lock().unwrap().pop_front();
         async move {
@@ -87,4 +95,57 @@ async fn a_barrier_is_passed_on_only_after_what_a_lagging_watch_had_not_shown() 
     };
     let seen = seen(|sender| watch(script).run_with_barrier(sender, describe, barrier)).await;
     assert_eq!(seen, ["Listing", "old", "Listed", "Listing", "new", "Listed", "barrier"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_checkpoint_spares_the_list_only_if_the_watch_reaches_it() {
+    let run = async |checkpoint, rest: Vec<Reply>| {
+        let script = [list(&[]), added("a", 5), added("b", 9)].into_iter().chain(rest);
+        let barrier = async { ("barrier".to_owned(), Some(checkpoint)) };
+        seen(|sender| watch(script).run_with_checkpoint(sender, describe, barrier)).await[2..].to_vec()
+    };
+    assert_eq!(run(9, vec![]).await, ["a", "b", "barrier"]);
+    // The watch is pausing after the refusal when patience runs out.
+    let lagging = run(10, vec![refusal(429), list(&["c"])]).await;
+    assert_eq!(lagging, ["a", "b", "Listing", "c", "Listed", "barrier"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn neither_a_failed_page_nor_a_gateways_timeout_begins_the_list_again() {
+    let first = json!({"metadata": {"continue": "x"}, "items": [{"metadata": {"name": "a"}}]}).to_string();
+    let script = [(200, first), refusal(500), refusal(429), list(&["b"]), refusal(504), added("c", 2)];
+    let too_new = (504, "Timeout: Too large resource version: 2, current: 1".to_owned());
+    let script = script.into_iter().chain([too_new, list(&[])]);
+    assert_eq!(
+        seen(|sender| watch(script).run(sender, describe)).await,
+        ["Listing", "a", "b", "Listed", "c", "Listing", "Listed"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_lasting_fault_makes_a_storm_least_of_all_from_a_node() {
+    let closed_at_once = (200, String::new());
+    for reply in [401, 403, 404, 410, 429, 500, 504].map(refusal).into_iter().chain([closed_at_once]) {
+        for (selector, most) in [(None, 30), (Some("spec.nodeName=n"), 12)] {
+            let script = [list(&[])].into_iter().chain(vec![reply.clone(); 1000]);
+            let script = Arc::new(Mutex::new(VecDeque::from_iter(script)));
+            let watch = selector.into_iter().fold(watch_shared(script.clone()), |it, s| it.fields(s.into()));
+            seen(|sender| watch.run(sender, describe)).await;
+            let requests = 1000 - script.lock().unwrap().len();
+            assert!((5..=most).contains(&requests), "{requests} requests in a minute of {reply:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_is_never_answered_is_made_again() {
+    let script = Arc::new(Mutex::new(VecDeque::from([list(&[])])));
+    let seen = seen(async |sender| {
+        let heal = async {
+            sleep(Duration::from_secs(1)).await;
+            script.lock().unwrap().push_back(added("a", 2));
+        };
+        tokio::join!(watch_shared(script.clone()).run(sender, describe), heal);
+    });
+    assert_eq!(seen.await, ["Listing", "Listed", "a"]);
 }

@@ -3,7 +3,11 @@
 //! The client never retries and puts no deadline on a reply, since watches share it: each caller sets its
 //! own timeout and decides what is safe to repeat. Every request in flight takes one connection.
 
+mod perishable;
+mod token;
+
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::Uri;
@@ -11,17 +15,25 @@ use http::header::{HeaderValue, USER_AGENT};
 use hyper_timeout::TimeoutConnector;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::{Body, ConfigExt};
+use kube::client::{Body, ClientBuilder, ConfigExt};
 use kube::config::{InClusterError, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
+use tower::util::MapRequestLayer;
 use tower::{BoxError, ServiceBuilder};
 
+use self::perishable::Perishable;
+pub(crate) use self::perishable::SendBy;
+use self::token::TokenFile;
 use crate::flags::Flags;
 
-/// With these, a watch on a server that vanished fails after a minute of silence.
+/// With these, a watch on a server that vanished fails within a minute.
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(30);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
 const KEEPALIVE_PROBES: u32 = 3;
+/// The kernel drops what the server has not acknowledged after this long, even if we are frozen or dead. Otherwise a
+/// bind that was sent into a partition would arrive when that heals, minutes into a successor's term.
+#[cfg(target_os = "linux")]
+const RETRANSMIT_FOR: Duration = Duration::from_secs(5);
 
 /// Why there is no client.
 #[derive(Debug, thiserror::Error)]
@@ -78,8 +90,16 @@ pub fn connect(flags: &Flags, from_file: Option<&Path>, user_agent: &str) -> Res
     config.headers.push((USER_AGENT, HeaderValue::from_str(user_agent)?));
     tracing::info!(server = %without_credentials(&config.cluster_url), "using the API server");
 
+    let token = Arc::new(TokenFile::take_from(&mut config.auth_info));
+    let authorize = MapRequestLayer::new(move |mut request: http::Request<Body>| {
+        token.iter().for_each(|token| token.authorize(&mut request));
+        request
+    });
     // kube's tunnels come only with its own stack, which leaves the socket options at their defaults.
-    Ok(if config.proxy_url.is_some() { Client::try_from(config)? } else { direct(config)? })
+    Ok(match config.proxy_url {
+        Some(_) => ClientBuilder::try_from(config)?.with_layer(&authorize).build(),
+        None => direct(config, authorize)?,
+    })
 }
 
 #[derive(Debug, PartialEq)]
@@ -148,13 +168,20 @@ fn without_credentials(url: &Uri) -> &str {
 }
 
 /// kube's layers for TLS, credentials and their refresh, over tuned sockets and without a span per request.
-fn direct(config: Config) -> Result<Client, kube::Error> {
+fn direct(
+    config: Config,
+    authorize: MapRequestLayer<
+        impl FnMut(http::Request<Body>) -> http::Request<Body> + Clone + Send + 'static,
+    >,
+) -> Result<Client, kube::Error> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_keepalive(Some(KEEPALIVE_IDLE));
     tcp.set_keepalive_interval(Some(KEEPALIVE_INTERVAL));
     tcp.set_keepalive_retries(Some(KEEPALIVE_PROBES));
+    #[cfg(target_os = "linux")]
+    tcp.set_tcp_user_timeout(Some(RETRANSMIT_FOR));
 
     // Outside TLS, so that the connect timeout covers the handshake.
     let mut connector = TimeoutConnector::new(config.rustls_https_connector_with_connector(tcp)?);
@@ -162,23 +189,25 @@ fn direct(config: Config) -> Result<Client, kube::Error> {
     connector.set_write_timeout(config.write_timeout);
     let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
-        .build::<_, Body>(connector);
+        .build::<_, Perishable>(connector);
 
     let service = ServiceBuilder::new()
+        .layer(authorize)
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
+        .map_request(Perishable::wrap)
         .service(pool);
     Ok(Client::new(service, config.default_namespace))
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
     use std::sync::atomic::{AtomicUsize, Ordering};
 
     use http::{HeaderMap, StatusCode};
+    use tokio::io::AsyncReadExt;
     use tokio_util::sync::CancellationToken;
 
     use super::*;
@@ -210,6 +239,20 @@ mod tests {
         let file = kubeconfig("users:\n- name: u\n  user:\n    token: hunter2\n   oops: [\n");
         let message = Source::File(file.path().to_owned()).load(None).unwrap_err().to_string();
         assert!(message.contains(file.path().to_str().unwrap()) && !message.contains("hunter2"), "{message}");
+    }
+
+    #[tokio::test]
+    async fn a_write_that_is_held_up_past_its_time_is_never_sent() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let flags = parse(&format!("--master=http://{}", listener.local_addr().unwrap())).unwrap();
+        let request = http::Request::post("/").extension(SendBy(tokio::time::Instant::now()));
+        let client = connect(&flags, None, "daemon/1").unwrap();
+        let error = client.request_text(request.body(b"binding".into()).unwrap()).await.unwrap_err();
+        assert!(crate::error_chain(&error).contains("held up"), "{error}");
+
+        let mut received = String::new();
+        listener.accept().await.unwrap().0.read_to_string(&mut received).await.unwrap();
+        assert!(!received.contains("binding"), "{received}");
     }
 
     #[tokio::test]
