@@ -4,9 +4,11 @@
 //! reads. A pod's environment, arguments and other contents never get past this crate.
 
 pub mod config;
+pub mod context;
 pub mod duration;
 pub mod gang;
 pub mod koordlet;
+pub mod labels;
 pub mod meta;
 pub mod node;
 pub mod pod;
@@ -16,5 +18,6 @@ pub mod quantity;
 pub mod resources;
 pub mod rest;
 pub mod selector;
+pub mod storage;
 pub mod taint;
 pub mod text;

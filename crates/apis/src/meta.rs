@@ -25,11 +25,30 @@ impl fmt::Display for ObjectRef {
     }
 }
 
+/// An object's namespace, which may be empty, and its name. It shows as `namespace/name`, or as the name alone.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    /// `metadata.namespace`.
+    pub namespace: Arc<str>,
+    /// `metadata.name`.
+    pub name: Arc<str>,
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let slash = if self.namespace.is_empty() { "" } else { "/" };
+        write!(f, "{}{slash}{}", self.namespace, self.name)
+    }
+}
+
 /// An entry of `metadata.ownerReferences`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Owner {
+    /// The owner's API group and version.
+    #[serde(rename = "apiVersion")]
+    pub api_version: Arc<str>,
     /// The owner's kind.
     pub kind: Arc<str>,
     /// The owner's name.
@@ -45,6 +64,19 @@ pub struct Owner {
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub struct Unreadable(#[from] serde_json::Error);
+
+/// The usual three parts of an object. Those that a reader has no use for are skipped.
+#[derive(Deserialize)]
+pub(crate) struct Parts<Spec: Default, Status: Default = Skipped> {
+    #[serde(default)]
+    pub metadata: Metadata,
+    #[serde(default)]
+    pub spec: Spec,
+    #[serde(default)]
+    pub status: Status,
+}
+
+pub(crate) type Skipped = serde::de::IgnoredAny;
 
 pub(crate) type StringMap = BTreeMap<String, String>;
 
@@ -69,6 +101,10 @@ pub(crate) struct Metadata {
 impl Metadata {
     pub(crate) fn object_ref(&self) -> ObjectRef {
         ObjectRef { namespace: self.namespace.clone(), name: self.name.clone(), uid: self.uid.clone() }
+    }
+
+    pub(crate) fn key(&self) -> Key {
+        Key { namespace: self.namespace.clone(), name: self.name.clone() }
     }
 
     /// A label's value. An empty one counts as absent, as it does upstream.

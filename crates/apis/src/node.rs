@@ -5,12 +5,12 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::Deserialize;
 
 use crate::{
-    meta::{Metadata, StringMap, Unreadable, null_as_default},
+    meta::{Parts, StringMap, Unreadable, null_as_default},
     resources::Resources,
     taint::Taint,
 };
 
-/// A node's labels, taints and capacity. A heartbeat changes none of them.
+/// A node's labels, taints, capacity and images. A heartbeat changes none of them.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Node {
@@ -26,14 +26,8 @@ pub struct Node {
     pub unschedulable: bool,
     /// `status.allocatable`. The node offers nothing of a resource whose amount is unreadable.
     pub allocatable: Resources,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct WireNode {
-    metadata: Metadata,
-    spec: Spec,
-    status: Status,
+    /// The size in bytes of each image that it has, under each of the image's names.
+    pub images: BTreeMap<String, i64>,
 }
 
 #[derive(Default, Deserialize)]
@@ -49,12 +43,23 @@ struct Spec {
 struct Status {
     #[serde(deserialize_with = "null_as_default")]
     allocatable: StringMap,
+    #[serde(deserialize_with = "null_as_default")]
+    images: Vec<Image>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Image {
+    #[serde(deserialize_with = "null_as_default")]
+    names: Vec<String>,
+    size_bytes: i64,
 }
 
 impl Node {
     /// Reads a Node as the API server sends it.
     pub fn from_json(json: &str) -> Result<Self, Unreadable> {
-        let WireNode { metadata, spec, status } = serde_json::from_str(json)?;
+        let Parts::<Spec, Status> { metadata, spec, status } = serde_json::from_str(json)?;
+        let sizes = |image: Image| image.names.into_iter().map(move |name| (name, image.size_bytes));
         let amounts =
             status.allocatable.iter().filter_map(|(name, text)| Some((name.as_str(), text.parse().ok()?)));
         Ok(Self {
@@ -64,6 +69,7 @@ impl Node {
             taints: spec.taints,
             unschedulable: spec.unschedulable,
             allocatable: Resources::from_quantities(amounts),
+            images: status.images.into_iter().flat_map(sizes).collect(),
         })
     }
 }

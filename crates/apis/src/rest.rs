@@ -112,12 +112,33 @@ impl Default for ScheduleCycle {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct GangExtension {
+    /// How far its start has come.
+    pub phase: Phase,
     /// The reason that the first of its waiting pods, by name, shows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The room that is kept for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
+}
+
+/// How far a gang's start has come.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub enum Phase {
+    /// It has no plan.
+    #[default]
+    Waiting,
+    /// Its members have nodes, and wait for their volumes.
+    Preparing,
+    /// Its members are being bound.
+    Binding,
+    /// Some members are bound, and the rest of its minimum cannot be for now.
+    Interrupted,
+    /// It has been so for longer than its waiting time.
+    Stalled,
+    /// It has started whole.
+    Started,
 }
 
 /// Room that is kept for members that do not exist yet.

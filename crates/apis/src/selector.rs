@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::meta::null_as_default;
+use crate::{labels::Anchor, meta::null_as_default};
 
 const NAME_FIELD: &str = "metadata.name";
 
@@ -31,9 +31,10 @@ pub struct NodeAffinity {
     preferred: Vec<Preference>,
 }
 
+/// Terms, of which a node must meet one.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-struct NodeSelector {
+pub struct NodeSelector {
     #[serde(deserialize_with = "null_as_default")]
     node_selector_terms: Vec<Term>,
 }
@@ -54,16 +55,16 @@ struct Term {
     match_fields: Vec<Requirement>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 #[serde(default)]
-struct Requirement {
+pub(crate) struct Requirement {
     key: String,
     operator: Operator,
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
     values: Vec<String>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 enum Operator {
     In,
     NotIn,
@@ -80,9 +81,12 @@ enum Operator {
 impl NodeAffinity {
     /// Whether the node meets the required part.
     pub fn admits(&self, node: &impl Selectable) -> bool {
-        self.required
-            .as_ref()
-            .is_none_or(|selector| selector.node_selector_terms.iter().any(|t| t.matches(node)))
+        self.required.as_ref().is_none_or(|selector| selector.matches(node))
+    }
+
+    /// Whether it has a required part.
+    pub fn is_required(&self) -> bool {
+        self.required.is_some()
     }
 
     /// The summed weights of the preferences that the node meets.
@@ -110,6 +114,26 @@ impl NodeAffinity {
             preferred.preference.validate().map_err(|fault| format!("{path}.preference.{fault}"))?;
         }
         Ok(())
+    }
+}
+
+impl NodeSelector {
+    /// Whether the node meets one of the terms.
+    pub fn matches(&self, node: &impl Selectable) -> bool {
+        self.node_selector_terms.iter().any(|term| term.matches(node))
+    }
+
+    /// A label that every matching node has, if it names one.
+    pub fn anchor(&self) -> Option<Anchor<'_>> {
+        match self.node_selector_terms.as_slice() {
+            [only] => only.match_expressions.iter().find_map(Requirement::anchor),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn any_of(terms: impl Iterator<Item = Vec<Requirement>>) -> Self {
+        let term = |match_expressions| Term { match_expressions, match_fields: Vec::new() };
+        Self { node_selector_terms: terms.map(term).collect() }
     }
 }
 
@@ -142,7 +166,19 @@ impl Term {
 }
 
 impl Requirement {
-    fn matches(&self, value: Option<&str>) -> bool {
+    pub(crate) fn one_of(key: String, values: Vec<String>) -> Self {
+        Self { key, operator: Operator::In, values }
+    }
+
+    pub(crate) fn key(&self) -> &str {
+        &self.key
+    }
+
+    pub(crate) fn anchor(&self) -> Option<Anchor<'_>> {
+        (self.operator == Operator::In).then_some((&self.key, &self.values))
+    }
+
+    pub(crate) fn matches(&self, value: Option<&str>) -> bool {
         let listed = || value.is_some_and(|value| self.values.iter().any(|own| own == value));
         let numbers = || value.and_then(|value| value.parse::<i64>().ok()).zip(self.bound());
         match self.operator {

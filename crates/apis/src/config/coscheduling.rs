@@ -22,6 +22,7 @@ const FIELDS: &[&str] = &[
     "skipCheckScheduleCycle",
     "SkipCheckScheduleCycle",
     "maxHoldTime",
+    "evictStalledGangs",
     // The rest are scheduler-plugins'.
     "permitWaitingTimeSeconds",
     "podGroupBackoffSeconds",
@@ -41,6 +42,8 @@ pub struct CoschedulingArgs {
     pub default_timeout: Duration,
     /// The longest that room is held for a gang, whatever its waiting time. Zero switches holds off.
     pub max_hold_time: Duration,
+    /// Whether the bound members of a gang that is stalled are deleted, so that its controller can start again.
+    pub evict_stalled_gangs: bool,
     /// How many PodGroups the controller reconciles at once; at least 1.
     pub controller_workers: usize,
     /// Whether a gang may evict pods of lower priority.
@@ -58,6 +61,7 @@ impl Default for CoschedulingArgs {
         Self {
             default_timeout: Duration::from_secs(600),
             max_hold_time: Duration::from_secs(900),
+            evict_stalled_gangs: false,
             controller_workers: 1,
             enable_preemption: false,
             aware_network_topology: false,
@@ -93,6 +97,7 @@ impl CoschedulingArgs {
         Ok(Self {
             default_timeout: timeout.unwrap_or(default.default_timeout),
             max_hold_time: args.get("maxHoldTime").duration()?.unwrap_or(default.max_hold_time),
+            evict_stalled_gangs: args.get("evictStalledGangs").boolean()?.unwrap_or(false),
             controller_workers: workers.unwrap_or(default.controller_workers),
             enable_preemption: args.get("enablePreemption").boolean()?.unwrap_or(false),
             aware_network_topology: args.get("awareNetworkTopology").boolean()?.unwrap_or(false),
@@ -105,6 +110,7 @@ impl CoschedulingArgs {
         json!({
             "defaultTimeout": duration::format(self.default_timeout),
             "maxHoldTime": duration::format(self.max_hold_time),
+            "evictStalledGangs": self.evict_stalled_gangs,
             "controllerWorkers": self.controller_workers,
             "enablePreemption": self.enable_preemption,
             "awareNetworkTopology": self.aware_network_topology,

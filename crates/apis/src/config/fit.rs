@@ -132,7 +132,7 @@ impl ScoringStrategy {
     }
 }
 
-fn resource_weight(entry: &Field) -> Result<ResourceWeight, ConfigError> {
+pub(super) fn resource_weight(entry: &Field) -> Result<ResourceWeight, ConfigError> {
     entry.expect_fields(&["name", "weight"])?;
     Ok(ResourceWeight {
         name: resource_name(&entry.get("name"))?,

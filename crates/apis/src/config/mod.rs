@@ -10,6 +10,7 @@ mod coscheduling;
 pub(crate) mod document;
 mod field;
 mod fit;
+mod placement;
 mod plugins;
 mod profile;
 #[cfg(test)]
@@ -23,6 +24,9 @@ pub use self::coscheduling::CoschedulingArgs;
 pub use self::document::DocumentError;
 use self::field::Field;
 pub use self::fit::{NodeResourcesFitArgs, ResourceWeight, ScoringStrategy, ScoringStrategyType, ShapePoint};
+pub use self::placement::{
+    BalancedAllocationArgs, InterPodAffinityArgs, PodTopologySpreadArgs, VolumeBindingArgs,
+};
 pub use self::profile::Profile;
 
 const KIND: &str = "KubeSchedulerConfiguration";

@@ -6,7 +6,10 @@ use serde_json::{Value, json};
 
 use super::field::Field;
 use super::plugins::Plugins;
-use super::{API_VERSIONS, ConfigError, CoschedulingArgs, NodeResourcesFitArgs, affinity};
+use super::{
+    API_VERSIONS, BalancedAllocationArgs, ConfigError, CoschedulingArgs, InterPodAffinityArgs,
+    NodeResourcesFitArgs, PodTopologySpreadArgs, VolumeBindingArgs, affinity,
+};
 use crate::selector::NodeAffinity;
 
 const DEFAULT_NAME: &str = "koord-scheduler";
@@ -22,6 +25,14 @@ pub struct Profile {
     pub node_resources_fit: NodeResourcesFitArgs,
     /// Affinity that applies to every pod, beside its own: the argument of `NodeAffinity`.
     pub added_affinity: Option<NodeAffinity>,
+    /// The arguments of `NodeResourcesBalancedAllocation`.
+    pub balanced_allocation: BalancedAllocationArgs,
+    /// The arguments of `InterPodAffinity`.
+    pub inter_pod_affinity: InterPodAffinityArgs,
+    /// The arguments of `PodTopologySpread`.
+    pub pod_topology_spread: PodTopologySpreadArgs,
+    /// The arguments of `VolumeBinding`.
+    pub volume_binding: VolumeBindingArgs,
     plugins: Plugins,
     /// The names under `pluginConfig`.
     configured: BTreeSet<String>,
@@ -34,6 +45,10 @@ impl Default for Profile {
             coscheduling: CoschedulingArgs::default(),
             node_resources_fit: NodeResourcesFitArgs::default(),
             added_affinity: None,
+            balanced_allocation: BalancedAllocationArgs::default(),
+            inter_pod_affinity: InterPodAffinityArgs::default(),
+            pod_topology_spread: PodTopologySpreadArgs::default(),
+            volume_binding: VolumeBindingArgs::default(),
             plugins: Plugins::new(),
             configured: BTreeSet::new(),
         }
@@ -85,6 +100,14 @@ impl Profile {
                 self.node_resources_fit = NodeResourcesFitArgs::read(typed(&args, name)?, warnings)?;
             }
             "NodeAffinity" => self.added_affinity = affinity::read(typed(&args, name)?)?,
+            "NodeResourcesBalancedAllocation" => {
+                self.balanced_allocation = BalancedAllocationArgs::read(typed(&args, name)?)?
+            }
+            "InterPodAffinity" => self.inter_pod_affinity = InterPodAffinityArgs::read(typed(&args, name)?)?,
+            "PodTopologySpread" => {
+                self.pod_topology_spread = PodTopologySpreadArgs::read(typed(&args, name)?, warnings)?
+            }
+            "VolumeBinding" => self.volume_binding = VolumeBindingArgs::read(typed(&args, name)?, warnings)?,
             _ => {}
         }
         Ok(())
@@ -96,6 +119,10 @@ impl Profile {
             ("Coscheduling", self.coscheduling.to_json()),
             ("NodeAffinity", affinity),
             ("NodeResourcesFit", self.node_resources_fit.to_json()),
+            ("NodeResourcesBalancedAllocation", self.balanced_allocation.to_json()),
+            ("InterPodAffinity", self.inter_pod_affinity.to_json()),
+            ("PodTopologySpread", self.pod_topology_spread.to_json()),
+            ("VolumeBinding", self.volume_binding.to_json()),
         ]
         .map(|(name, mut args)| {
             args["apiVersion"] = API_VERSIONS[0].into();

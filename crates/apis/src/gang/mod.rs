@@ -67,7 +67,7 @@ pub enum GangPriority {
 #[error("{0}")]
 pub struct SettingError(pub(crate) String);
 
-/// A remark on a setting that does not stop the gang. It becomes a Warning event.
+/// A remark on a gang, such as on a setting that does not stop it. It becomes a Warning event.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Notice {
@@ -79,6 +79,11 @@ pub struct Notice {
 
 impl Notice {
     const INVALID: &str = "InvalidGangSetting";
+
+    /// A remark with any reason.
+    pub fn new(reason: &'static str, message: String) -> Self {
+        Self { reason, message }
+    }
 
     /// The setting is illegal, and a default applies.
     pub fn invalid(message: String) -> Self {

@@ -1,15 +1,19 @@
 //! A Pod, cut down to what scheduling reads.
 
+mod relations;
 mod requests;
 #[cfg(test)]
 mod tests;
 mod unsupported;
+mod volumes;
 mod wire;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
+pub use relations::{AffinityTerm, PodSelector, SpreadConstraint};
 use serde::Deserialize;
+pub use volumes::Mount;
 
 use crate::{
     gang::{CommitMark, Membership, Notice},
@@ -34,12 +38,16 @@ pub struct Pod {
     pub created: Timestamp,
     /// `metadata.ownerReferences`.
     pub owners: Vec<Owner>,
+    /// `metadata.labels`.
+    pub labels: BTreeMap<String, String>,
     /// The scheduler that it asks for.
     pub scheduler_name: String,
     /// `spec.priority`.
     pub priority: i32,
     /// The node that it is bound to.
     pub node_name: Option<Arc<str>>,
+    /// The node on which a scheduler is making room for it.
+    pub nominated_node: Option<Arc<str>>,
     /// `status.phase`.
     pub phase: Phase,
     /// Whether it is being deleted.
@@ -54,6 +62,8 @@ pub struct Pod {
     pub commit: Option<CommitMark>,
     /// What it needs from a node.
     pub needs: Needs,
+    /// Its volumes that bear on its node.
+    pub mounts: Vec<Mount>,
     /// Why it cannot be placed anywhere: it asks for something that we cannot read or evaluate.
     pub obstacle: Option<String>,
     /// Remarks on its gang settings.
@@ -108,12 +118,18 @@ pub struct Needs {
     pub scored_memory: i64,
     /// The node's ports that it takes.
     pub host_ports: Vec<HostPort>,
-    /// `spec.nodeSelector`. Like the next two, it is empty for a bound pod without a gang.
+    /// Its terms of `podAffinity` and `podAntiAffinity`.
+    pub pod_affinity: Vec<AffinityTerm>,
+    /// `spec.nodeSelector`. Like the fields below, it is empty for a bound pod without a gang.
     pub node_selector: BTreeMap<String, String>,
     /// `spec.affinity.nodeAffinity`.
     pub node_affinity: NodeAffinity,
     /// `spec.tolerations`.
     pub tolerations: Vec<Toleration>,
+    /// `spec.topologySpreadConstraints`.
+    pub spread: Vec<SpreadConstraint>,
+    /// The image of each container, with its tag.
+    pub images: Vec<String>,
 }
 
 /// A port on the node.
@@ -161,12 +177,28 @@ impl Pod {
             needs.node_selector = spec.node_selector;
             needs.node_affinity = spec.affinity.node_affinity;
             needs.tolerations = spec.tolerations;
+            needs.spread =
+                spec.topology_spread_constraints.into_iter().map(|one| one.constraint(&metadata)).collect();
+            needs.images = spec
+                .init_containers
+                .iter()
+                .chain(&spec.containers)
+                .map(wire::Container::tagged_image)
+                .collect();
         }
+        needs.pod_affinity.extend(spec.affinity.pod_affinity.terms(false, &metadata));
+        needs.pod_affinity.extend(spec.affinity.pod_anti_affinity.terms(true, &metadata));
 
         Ok(Self {
             object: metadata.object_ref(),
             scheduler_name: metadata.label(SCHEDULER_NAME_LABEL).map_or(spec.scheduler_name, str::to_owned),
             commit: node_name.as_ref().and_then(|_| CommitMark::read(&metadata)),
+            mounts: spec.volumes.into_iter().filter_map(|volume| volume.mount(&metadata)).collect(),
+            nominated_node: status
+                .nominated_node_name
+                .clone()
+                .filter(|name| !name.is_empty() && node_name.is_none()),
+            labels: metadata.labels,
             resource_version: metadata.resource_version,
             created: metadata.creation_timestamp,
             owners: metadata.owner_references,

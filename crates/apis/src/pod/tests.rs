@@ -74,20 +74,8 @@ fn host_ports_come_from_containers_that_keep_running() {
 
 #[test]
 fn a_constraint_that_we_cannot_evaluate_is_named() {
-    let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": [{}]});
     let requesting = |name: &str, amount: &str| json!({"spec": {"containers": [{"resources": {"requests": {name: amount}}}]}});
     for (pod, named) in [
-        (json!({"spec": {"affinity": {"podAffinity": required}}}), "podAffinity"),
-        (json!({"spec": {"affinity": {"podAntiAffinity": required}}}), "podAntiAffinity"),
-        (
-            json!({"spec": {"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]}}),
-            "topologySpread",
-        ),
-        (json!({"spec": {"volumes": [{"persistentVolumeClaim": {"claimName": "data"}}]}}), r#"Claim "data""#),
-        (
-            json!({"spec": {"volumes": [{"name": "scratch", "ephemeral": {}}]}}),
-            r#"ephemeral volume "scratch""#,
-        ),
         (json!({"spec": {"resourceClaims": [{}]}}), "resourceClaims"),
         (json!({"spec": {"workloadRef": {"name": "w"}}}), "workloadRef"),
         (json!({"metadata": {"labels": {"quota.scheduling.koordinator.sh/name": "q"}}}), "quotas"),
@@ -105,13 +93,40 @@ fn a_constraint_that_we_cannot_evaluate_is_named() {
 }
 
 #[test]
-fn preferences_and_node_independent_volumes_are_no_obstacle() {
-    let pod = read(json!({"spec": {
-        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{}]}},
-        "topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}],
-        "volumes": [{"name": "a", "emptyDir": {}}, {"name": "b", "projected": {"sources": []}}],
-    }}));
-    assert_eq!(pod.obstacle, None);
+fn only_volumes_that_bear_on_the_node_are_kept() {
+    let pod = read(json!({"metadata": {"namespace": "ml", "name": "p"}, "spec": {"volumes": [
+        {"name": "a", "emptyDir": {}},
+        {"name": "b", "projected": {"sources": []}},
+        {"name": "c", "image": {"reference": "r"}},
+        {"name": "d", "persistentVolumeClaim": {"claimName": "data"}},
+        {"name": "scratch", "ephemeral": {}},
+    ]}}));
+    let claims: Vec<_> = pod.mounts.iter().map(|mount| mount.claim().unwrap().to_string()).collect();
+    assert_eq!(claims, ["ml/data", "ml/p-scratch"]);
+}
+
+#[test]
+fn disks_conflict_unless_their_kind_allows_sharing() {
+    for (source, expected) in [
+        (json!({"awsElasticBlockStore": {"volumeID": "v", "readOnly": true}}), true),
+        (json!({"gcePersistentDisk": {"pdName": "v"}}), true),
+        (json!({"gcePersistentDisk": {"pdName": "v", "readOnly": true}}), false),
+        (json!({"rbd": {"image": "v", "pool": "p", "monitors": ["m"]}}), true),
+        (json!({"cinder": {"volumeID": "v"}}), false),
+    ] {
+        let pod = read(json!({"spec": {"volumes": [source]}}));
+        assert!(
+            matches!(&pod.mounts[..], [Mount::Disk(disk)] if disk.conflicts_with(disk) == expected),
+            "{source}"
+        );
+    }
+}
+
+#[test]
+fn an_image_without_a_tag_is_the_latest() {
+    let containers = ["a", "host:5000/a", "a:1", "a@sha256:00"].map(|image| json!({"image": image}));
+    let images = read(json!({"spec": {"containers": containers}})).needs.images;
+    assert_eq!(images, ["a:latest", "host:5000/a:latest", "a:1", "a@sha256:00"]);
 }
 
 #[test]

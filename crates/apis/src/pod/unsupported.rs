@@ -1,7 +1,7 @@
 //! Hard constraints that no plugin evaluates yet. A pod that has one waits rather than be placed in spite of it.
 
 use super::{Needs, wire::Spec};
-use crate::{meta::Metadata, text::quoted};
+use crate::meta::Metadata;
 
 const QUOTAS: &str = "Koordinator's elastic quotas";
 const RESERVATIONS: &str = "Koordinator's reservations";
@@ -24,50 +24,22 @@ const ANNOTATIONS: [(&str, &str); 6] = [
 const DEVICE_RESOURCE_PREFIXES: [&str; 4] =
     ["koordinator.sh/gpu", "koordinator.sh/npu", "koordinator.sh/rdma", "koordinator.sh/fpga"];
 
-/// Volume sources that depend on a node's zone, its attach limits, or the pods beside it.
-const CONSTRAINING_VOLUMES: [&str; 9] = [
-    "ephemeral",
-    "awsElasticBlockStore",
-    "azureDisk",
-    "cinder",
-    "gcePersistentDisk",
-    "iscsi",
-    "portworxVolume",
-    "rbd",
-    "vsphereVolume",
-];
-
 /// Describes the first such constraint of a pod.
 pub(super) fn find(metadata: &Metadata, spec: &Spec, needs: &Needs) -> Option<String> {
-    let constraint = field(spec).or_else(|| volume(spec)).or_else(|| koordinator_feature(metadata, needs))?;
+    let constraint = field(spec).or_else(|| koordinator_feature(metadata, needs))?;
     Some(format!(
         "the pod uses {constraint}, which Lockstep cannot evaluate yet; remove it or use another scheduler"
     ))
 }
 
 fn field(spec: &Spec) -> Option<String> {
-    let hard_spread =
-        spec.topology_spread_constraints.iter().any(|rule| rule.when_unsatisfiable != "ScheduleAnyway");
     let nameless_group = spec.scheduling_group.as_ref().is_some_and(|group| group.pod_group_name.is_none());
     let fields = [
-        (!spec.affinity.pod_affinity.required.is_empty(), "a required spec.affinity.podAffinity"),
-        (!spec.affinity.pod_anti_affinity.required.is_empty(), "a required spec.affinity.podAntiAffinity"),
-        (hard_spread, "spec.topologySpreadConstraints with DoNotSchedule"),
         (!spec.resource_claims.is_empty(), "spec.resourceClaims"),
         (spec.workload_ref.is_some(), "spec.workloadRef (a group of scheduling.k8s.io/v1alpha1)"),
         (nameless_group, "a spec.schedulingGroup without podGroupName"),
     ];
     fields.into_iter().find(|(used, _)| *used).map(|(_, name)| name.to_owned())
-}
-
-fn volume(spec: &Spec) -> Option<String> {
-    spec.volumes.iter().find_map(|volume| match &volume.persistent_volume_claim {
-        Some(claim) => Some(format!("persistentVolumeClaim {}", quoted(&claim.claim_name))),
-        None => {
-            let source = CONSTRAINING_VOLUMES.iter().find(|source| volume.source.contains_key(**source))?;
-            Some(format!("{source} volume {}", quoted(&volume.name)))
-        }
-    })
 }
 
 fn koordinator_feature(metadata: &Metadata, needs: &Needs) -> Option<String> {

@@ -1,11 +1,15 @@
 //! The fields of a Pod's JSON that we decode. The decoder skips the rest.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{Phase, Scheduled};
+use super::{
+    Phase, Scheduled,
+    relations::{WireAffinity, WireSpread},
+    volumes::WireVolume,
+};
 use crate::{
     meta::{Metadata, StringMap, null_as_default},
     selector::NodeAffinity,
@@ -35,8 +39,8 @@ pub(super) struct Spec {
     pub affinity: Affinity,
     pub tolerations: Vec<Toleration>,
     pub scheduling_gates: Vec<IgnoredAny>,
-    pub topology_spread_constraints: Vec<SpreadConstraint>,
-    pub volumes: Vec<Volume>,
+    pub topology_spread_constraints: Vec<WireSpread>,
+    pub volumes: Vec<WireVolume>,
     pub resource_claims: Vec<IgnoredAny>,
     pub scheduling_group: Option<SchedulingGroup>,
     pub workload_ref: Option<IgnoredAny>,
@@ -46,12 +50,19 @@ pub(super) struct Spec {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Container {
     pub name: String,
+    pub image: String,
     pub resources: Requirements,
     pub ports: Vec<Port>,
     pub restart_policy: String,
 }
 
 impl Container {
+    /// Its image as a node lists it: with a tag.
+    pub(super) fn tagged_image(&self) -> String {
+        let has_tag = self.image.rfind(':') > self.image.rfind('/');
+        format!("{}{}", self.image, if has_tag { "" } else { ":latest" })
+    }
+
     /// For an init container: whether it keeps running beside the main ones.
     pub(super) fn is_sidecar(&self) -> bool {
         self.restart_policy == "Always"
@@ -77,37 +88,8 @@ pub(super) struct Port {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Affinity {
     pub node_affinity: NodeAffinity,
-    pub pod_affinity: PodAffinity,
-    pub pod_anti_affinity: PodAffinity,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct PodAffinity {
-    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
-    pub required: Vec<IgnoredAny>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct SpreadConstraint {
-    pub when_unsatisfiable: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Volume {
-    pub name: String,
-    pub persistent_volume_claim: Option<Claim>,
-    /// The volume's source, by its field name.
-    #[serde(flatten)]
-    pub source: BTreeMap<String, IgnoredAny>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Claim {
-    pub claim_name: String,
+    pub pod_affinity: WireAffinity,
+    pub pod_anti_affinity: WireAffinity,
 }
 
 #[derive(Default, Deserialize)]
@@ -120,6 +102,7 @@ pub(super) struct SchedulingGroup {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Status {
     pub phase: Phase,
+    pub nominated_node_name: Option<Arc<str>>,
     conditions: Vec<Condition>,
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,
