@@ -20,8 +20,15 @@ pub enum Effect {
     Withdraw(Uid),
     /// Announce that a pod is bound.
     Scheduled(Scheduled),
-    /// Warn about a gang setting.
+    /// Warn about a gang.
     Warning(Warning),
+    /// Drop the [`Bind`] of the pod with this UID if it is not sent yet, and give it the outcome
+    /// [`Recalled`](crate::BindOutcome::Recalled).
+    Recall(Uid),
+    /// Get a claim its volume.
+    Volume(VolumeWrite),
+    /// Delete a pod.
+    Evict(Evict),
 }
 
 /// A Binding.
@@ -30,6 +37,8 @@ pub enum Effect {
 pub struct Bind {
     /// The pod. The Binding must carry its UID.
     pub pod: ObjectRef,
+    /// The Binding must carry this too. A request that got no answer then cannot land once the pod has changed.
+    pub resource_version: Arc<str>,
     /// The node.
     pub node: Arc<str>,
     /// Annotations that the API server stores on the pod with the bind.
@@ -50,7 +59,57 @@ pub struct Report {
     pub message: Arc<str>,
     /// Whether the condition is new, rather than a new message on an old one.
     pub is_transition: bool,
+    /// Whether its purpose is to change the pod, and so void a bind of unknown outcome. Room waits on it.
+    pub is_fence: bool,
     /// The name of the pod's profile.
+    pub scheduler_name: Arc<str>,
+}
+
+/// A write for a claim that waits for its first consumer. It must be conditional on the version given.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum VolumeWrite {
+    /// Set a PersistentVolume's `claimRef`.
+    Bind {
+        /// The volume.
+        volume: Arc<str>,
+        /// The volume's version.
+        resource_version: Arc<str>,
+        /// The claim.
+        claim: ObjectRef,
+    },
+    /// Annotate a claim with the node for which its volume is to be made.
+    Provision {
+        /// The claim.
+        claim: ObjectRef,
+        /// The claim's version.
+        resource_version: Arc<str>,
+        /// The node.
+        node: Arc<str>,
+    },
+}
+
+impl VolumeWrite {
+    /// The claim that it is for.
+    pub fn claim(&self) -> &ObjectRef {
+        let (Self::Bind { claim, .. } | Self::Provision { claim, .. }) = self;
+        claim
+    }
+}
+
+/// The condition `DisruptionTarget`, a deletion with the pod's own grace period, and an event.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Evict {
+    /// The pod. The writes must be conditional on its UID.
+    pub pod: ObjectRef,
+    /// The condition's reason.
+    pub reason: &'static str,
+    /// The event's reason.
+    pub event_reason: &'static str,
+    /// The message of both.
+    pub message: Arc<str>,
+    /// The name of the profile that decided it.
     pub scheduler_name: Arc<str>,
 }
 
@@ -70,7 +129,7 @@ pub struct Scheduled {
     pub attempts: u32,
 }
 
-/// A Warning event about a gang setting.
+/// A Warning event about a gang.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Warning {

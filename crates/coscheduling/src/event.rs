@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use lockstep_apis::{
+    context::{Kind, Object},
     gang::GangId,
-    meta::Uid,
+    meta::{Key, ObjectRef, Uid},
     node::Node,
     pod::Pod,
     podgroup::{Dialect, PodGroup},
@@ -31,6 +32,10 @@ pub enum Event {
     PriorityClass(PriorityClass),
     /// The PriorityClass with this name was deleted.
     PriorityClassDeleted(Arc<str>),
+    /// An object of another kind was created or changed.
+    Object(Box<Object>),
+    /// The object of this kind and name was deleted.
+    ObjectDeleted(Kind, Key),
     /// A full list of a source begins.
     Listing(Source),
     /// The list is complete. Objects that it did not include are gone.
@@ -46,6 +51,10 @@ pub enum Event {
     /// The [`Report`](crate::Report) with this UID and message was not written. One that was withdrawn or
     /// replaced needs no outcome.
     ReportFailed(Uid, Arc<str>),
+    /// The [`VolumeWrite`](crate::VolumeWrite) for this claim failed, in these words. Success shows in the watches.
+    VolumeWriteFailed(ObjectRef, String),
+    /// The outcome of an [`Evict`](crate::Evict) of the pod with this UID. Each must get exactly one.
+    EvictFinished(Uid, EvictOutcome),
 }
 
 /// A kind of object that the core must have listed before it plans.
@@ -60,14 +69,21 @@ pub enum Source {
     PriorityClasses,
     /// PodGroups of one dialect.
     PodGroups(Dialect),
+    /// Objects of another kind. The core waits for these only if told [`Listing`](Event::Listing) before it has synced.
+    Objects(Kind),
 }
 
 impl Source {
-    /// Every source.
+    /// Every source that the core cannot do without.
     pub fn all() -> impl Iterator<Item = Self> {
         [Self::Nodes, Self::Pods, Self::PriorityClasses]
             .into_iter()
             .chain(Dialect::ALL.iter().copied().map(Self::PodGroups))
+    }
+
+    /// The other sources. The core takes one that it never hears of to be empty.
+    pub fn further() -> impl Iterator<Item = Self> {
+        Kind::ALL.iter().copied().map(Self::Objects)
     }
 }
 
@@ -81,4 +97,18 @@ pub enum BindOutcome {
     Refused(String),
     /// Anything else. The pod may be bound, or become so, so its room stays taken and the bind is repeated.
     Unsettled(String),
+    /// It was [recalled](crate::Effect::Recall) before it was sent.
+    Recalled,
+}
+
+/// What became of an eviction.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EvictOutcome {
+    /// The pod is being deleted, or is gone.
+    Done,
+    /// The API server refused it, in these words.
+    Refused(String),
+    /// Anything else. It is repeated.
+    Unsettled,
 }

@@ -24,8 +24,10 @@
 
 mod arena;
 mod commit;
+mod decision;
 mod effect;
 mod event;
+mod eviction;
 mod gang;
 mod hold;
 mod model;
@@ -36,9 +38,11 @@ mod reason;
 mod scheduler;
 #[cfg(test)]
 mod sim;
+mod storage;
 mod time;
 
-pub use effect::{Bind, Effect, Report, Scheduled, Subject, Warning};
-pub use event::{BindOutcome, Event, Source};
+pub use decision::{Decision, Outcome};
+pub use effect::{Bind, Effect, Evict, Report, Scheduled, Subject, VolumeWrite, Warning};
+pub use event::{BindOutcome, Event, EvictOutcome, Source};
 pub use plugins::unknown_plugins;
-pub use scheduler::{Attempt, Scheduler, Stats};
+pub use scheduler::{Attempt, Scheduler, Stats, WaitReason, Waiting};

@@ -15,7 +15,8 @@ use lockstep_apis::{
 
 use crate::{
     gang::{Census, Gang, GangRef},
-    plan::Quota,
+    hold::Shortage,
+    plan::{MAX_COUNTERS, Quota},
     plugins::Rejection,
 };
 
@@ -23,7 +24,7 @@ use crate::{
 const MAX_MESSAGE_BYTES: usize = 1024;
 const MAX_CAUSES: usize = 6;
 
-pub(crate) const GAVE_UP: &str = "; the pods differ, and the search for another placement was cut short";
+pub(crate) const GAVE_UP: &str = "; the search for another placement was cut short";
 pub(crate) const BIND_UNSETTLED: &str = "the scheduler is repeating the bind to";
 
 /// Why a whole group waits.
@@ -150,16 +151,24 @@ pub(crate) fn too_little_room(gang: &Gang, quota: &Quota, fit: u32, causes: &str
     Reason { kind: Kind::NoRoom, gang: quota.gang, text }
 }
 
-pub(crate) fn too_little_for_min_resources(
-    id: GangRef,
-    gang: &Gang,
-    resource: &str,
-    needed: i64,
-    free: i64,
-) -> Reason {
+pub(crate) fn too_little_for_min_resources(gang: &Gang, shortage: &Shortage) -> Reason {
+    let Shortage { gang: id, ref resource, needed, free } = *shortage;
     let (needed, free) = (resources::display(resource, needed), resources::display(resource, free));
     let text = format!("gang {} needs {needed} {resource} for its minResources, {free} free", gang.name());
     Reason { kind: Kind::NoRoom, gang: id, text }
+}
+
+pub(crate) fn over_limit(gang: GangRef, count: usize, limit: usize, what: &str) -> Reason {
+    let text = format!("the group has {count} {what}, and Lockstep plans at most {limit} together; split it");
+    Reason { kind: Kind::Settings, gang, text }
+}
+
+pub(crate) fn too_many_rules(gang: GangRef) -> Reason {
+    let text = format!(
+        "pod affinity and topology spread would need more than {MAX_COUNTERS} different counts of pods; use fewer \
+         terms, or selectors that the pods share"
+    );
+    Reason { kind: Kind::Settings, gang, text }
 }
 
 /// For a pod that needs no quorum.
@@ -194,6 +203,49 @@ pub(crate) fn bind_refused(node: &str, cause: &str) -> String {
 
 pub(crate) fn bind_unsettled(node: &str, cause: &str) -> String {
     format!("{BIND_UNSETTLED} node {node}, as it has not gone through: {}", clip(cause, 500))
+}
+
+/// It differs from what is `shown`, since a write that changes nothing fences nothing.
+pub(crate) fn fence(node: &str, cause: &str, shown: Option<&str>) -> String {
+    let text = |again| {
+        fit_for_a_condition(&format!("the scheduler is {again}giving up the bind to node {node}: {cause}"))
+    };
+    Some(text("")).filter(|text| Some(&**text) != shown).unwrap_or_else(|| text("again "))
+}
+
+pub(crate) fn member_lost(pod: &ObjectRef) -> String {
+    format!("pod {pod} was lost before its siblings were bound")
+}
+
+pub(crate) fn node_changed(node: &str, trouble: &str) -> String {
+    format!("after the plan, node {node} {trouble}")
+}
+
+pub(crate) fn awaits_volume(cause: &str) -> String {
+    format!("nodes are chosen, and wait for volumes: {cause}")
+}
+
+pub(crate) fn volume_failed(cause: &str) -> String {
+    format!("a volume failed, and will be tried again: {cause}")
+}
+
+pub(crate) fn volume_timed_out(cause: &str) -> String {
+    format!("a volume timed out, and will be tried again: {cause}")
+}
+
+pub(crate) fn unreadable(what: &str, cause: &str) -> String {
+    format!("{what} cannot be evaluated: {cause}")
+}
+
+pub(crate) fn stalled(subject: &str, bound: usize, evicts: bool) -> String {
+    let next = if evicts {
+        "the bound ones are deleted, so that it can start again"
+    } else {
+        "see why its other pods wait, or delete the job"
+    };
+    format!(
+        "{subject} is stalled: {bound} of its pods have been bound without the rest for over its waiting time; {next}"
+    )
 }
 
 /// "12 nodes lack nvidia.com/gpu, 1 node is cordoned", the commonest first.

@@ -9,6 +9,9 @@ pub(crate) fn after(time: Timestamp, delay: Duration) -> Timestamp {
     time.checked_add(delay).unwrap_or(Timestamp::MAX)
 }
 
+pub(crate) const FIRST_REPEAT: Duration = Duration::from_millis(250);
+pub(crate) const MAX_DELAY: Duration = Duration::from_secs(16);
+
 /// `first`, doubled after each failure but the first, up to `cap`.
 pub(crate) fn backoff(first: Duration, cap: Duration, failures: u32) -> Duration {
     first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(cap)

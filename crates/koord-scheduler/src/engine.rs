@@ -182,6 +182,13 @@ impl Core {
         if let Some(attempt) = self.scheduler.step(now) {
             self.metrics.attempted(&attempt, started.elapsed());
         }
+        for decision in self.scheduler.take_decisions() {
+            tracing::info!(
+                "{}",
+                format!("{} {}", decision.subject, decision.outcome).replace(char::is_control, " ")
+            );
+            self.metrics.decided(&decision);
+        }
         let effects = self.scheduler.take_effects();
         effects.iter().for_each(|effect| self.handover.follow(effect));
         self.outbox.submit(effects);

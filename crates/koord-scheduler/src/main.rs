@@ -12,6 +12,7 @@ mod metrics;
 mod rest;
 mod rights;
 mod run;
+mod sources;
 mod watches;
 mod writer;
 

@@ -3,12 +3,13 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use lockstep_apis::config::SchedulerConfig;
-use lockstep_coscheduling::{Attempt, Scheduled, Stats};
+use lockstep_coscheduling::{Attempt, Decision, Outcome, Scheduled, Stats, WaitReason};
 use lockstep_daemon::metrics::register;
 use prometheus::{
-    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
-    Result, exponential_buckets,
+    GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
+    Registry, Result, exponential_buckets,
 };
 
 /// Upstream's last value of the `attempts` label is `15+`.
@@ -26,7 +27,13 @@ pub(crate) struct Metrics {
     pending_pods: IntGaugeVec,
     cache_size: IntGaugeVec,
     waiting_groups: IntGauge,
+    waiting_by_reason: IntGaugeVec,
+    longest_wait: GaugeVec,
+    start_duration: Histogram,
+    partly_bound: IntGauge,
+    stalled: IntGauge,
     holds: IntGauge,
+    held: GaugeVec,
     missed_wakeups: IntCounter,
     writes: IntCounterVec,
     queued_writes: IntGaugeVec,
@@ -41,6 +48,8 @@ impl Metrics {
             register(registry, IntGaugeVec::new(Opts::new(name, help), labels))
         };
         let gauge = |name: &str, help: &str| register(registry, IntGauge::new(name, help));
+        let amounts =
+            |name: &str, help: &str, labels| register(registry, GaugeVec::new(Opts::new(name, help), labels));
         let options = |name: &str, help: &str, buckets| HistogramOpts::new(name, help).buckets(buckets);
         let histogram =
             |name, help, buckets| register(registry, Histogram::with_opts(options(name, help, buckets)));
@@ -86,6 +95,34 @@ impl Metrics {
             pending_pods: gauges("scheduler_pending_pods", "Pods that wait, by queue.", &["queue"])?,
             cache_size: gauges("scheduler_cache_size", "Objects in the model, by type.", &["type"])?,
             waiting_groups: gauge("scheduler_waiting_gang_group_number", "Gang groups with a waiting pod.")?,
+            waiting_by_reason: gauges(
+                "lockstep_scheduler_waiting_gangs",
+                "Gang groups that wait, by reason.",
+                &["reason"],
+            )?,
+            longest_wait: amounts(
+                "lockstep_scheduler_longest_wait_seconds",
+                "Age of the oldest waiting pod of those groups.",
+                &["reason"],
+            )?,
+            start_duration: histogram(
+                "lockstep_scheduler_gang_start_duration_seconds",
+                "Time from a gang group having all its required pods to its last bind.",
+                exponential_buckets(0.01, 2.0, 24)?,
+            )?,
+            partly_bound: gauge(
+                "lockstep_scheduler_partly_bound_gangs",
+                "Gang groups with only part of their minimum bound.",
+            )?,
+            stalled: gauge(
+                "lockstep_scheduler_stalled_gangs",
+                "Gang groups partly bound for longer than their waiting time.",
+            )?,
+            held: amounts(
+                "lockstep_scheduler_held_resources",
+                "Cores, bytes and GPUs that holds keep idle.",
+                &["resource"],
+            )?,
             holds: gauge("lockstep_scheduler_holds", "Gangs for which room is held.")?,
             missed_wakeups: register(
                 registry,
@@ -126,6 +163,12 @@ impl Metrics {
         self.algorithm_duration.observe(seconds);
         if attempt.is_gang {
             self.gang_cycle_duration.with_label_values(&[&job_size(attempt.pods), reason]).observe(seconds);
+        }
+    }
+
+    pub(crate) fn decided(&self, decision: &Decision) {
+        if let Outcome::Started(waited) = decision.outcome {
+            self.start_duration.observe(waited.as_secs_f64());
         }
     }
 
@@ -173,6 +216,20 @@ impl Metrics {
         set(&self.cache_size, "assumed_pods", stats.assumed_pods);
         set(&self.cache_size, "shapes", stats.shapes);
         self.waiting_groups.set(stats.waiting_groups as i64);
+        for (reason, label) in WaitReason::LABELS {
+            let waiting = stats.waiting.get(reason);
+            set(&self.waiting_by_reason, label, waiting.map_or(0, |waiting| waiting.groups));
+            let seconds =
+                waiting.map_or(0.0, |waiting| Timestamp::now().duration_since(waiting.since).as_secs_f64());
+            self.longest_wait.with_label_values(&[label]).set(seconds.max(0.0));
+        }
+        self.partly_bound.set(stats.partly_bound_groups as i64);
+        self.stalled.set(stats.stalled_groups as i64);
+        let held = [stats.held_cpu as f64 / 1000.0, stats.held_memory as f64, stats.held_gpus as f64];
+        ["cpu", "memory", "gpu"]
+            .into_iter()
+            .zip(held)
+            .for_each(|(name, amount)| self.held.with_label_values(&[name]).set(amount));
         self.holds.set(stats.holds as i64);
         self.missed_wakeups.inc_by(stats.missed_wakeups.saturating_sub(self.missed_wakeups.get()));
     }

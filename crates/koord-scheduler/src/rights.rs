@@ -1,6 +1,6 @@
 //! What the daemon needs of the API server. The chart grants exactly this.
 
-use lockstep_apis::podgroup::Dialect;
+use lockstep_apis::{config::SchedulerConfig, podgroup::Dialect};
 use lockstep_daemon::{election::ElectionConfig, rights::Need};
 
 const ONLY_READ: [&str; 11] = [
@@ -17,9 +17,11 @@ const ONLY_READ: [&str; 11] = [
     "volumeattachments.storage.k8s.io",
 ];
 
-pub(crate) fn needs(election: &ElectionConfig) -> Vec<Need> {
+pub(crate) fn needs(config: &SchedulerConfig, election: &ElectionConfig) -> Vec<Need> {
+    let pods = Need::reading("pods").and_on("create", "binding").and_on("patch", "status");
+    let evicts = config.profiles.iter().any(|profile| profile.coscheduling.evict_stalled_gangs);
     let mut needs = vec![
-        Need::reading("pods").and_on("create", "binding").and_on("patch", "status"),
+        if evicts { pods.and("delete") } else { pods },
         Need::reading("persistentvolumes").and("patch"),
         Need::reading("persistentvolumeclaims").and("patch"),
         Need::reading("priorityclasses.scheduling.k8s.io").optional(),

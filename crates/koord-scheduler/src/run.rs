@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
-use lockstep_coscheduling::{Scheduler, unknown_plugins};
+use jiff::Timestamp;
+use lockstep_coscheduling::{Event, Scheduler, Source, unknown_plugins};
 use lockstep_daemon::{
     config,
     election::{Election, Leadership},
@@ -56,16 +57,17 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let metrics = Arc::new(Metrics::new(&registry, &config)?);
     let client = config::connect(&flags, &config, USER_AGENT)?;
     let election = config::election(&flags, &mut config.leader_election);
-    let (rights, client) = Rights::new(client, rights::needs(&election), &registry)?;
+    let (rights, client) = Rights::new(client, rights::needs(&config, &election), &registry)?;
     let election = Election::new(client.clone(), election, &registry)?;
     let leadership = election.leadership();
 
     let readiness = http::Readiness::default();
     let outbox = Arc::new(Outbox::new(metrics.clone()));
     let (events, inbox) = mpsc::channel(EVENT_QUEUE);
-    let engine =
-        Engine::start(Scheduler::new(&config), inbox, outbox.clone(), metrics.clone(), readiness.clone())
-            .context("cannot start the scheduling thread")?;
+    let mut scheduler = Scheduler::new(&config);
+    Source::further().for_each(|source| scheduler.handle(Event::Listing(source), Timestamp::now()));
+    let engine = Engine::start(scheduler, inbox, outbox.clone(), metrics.clone(), readiness.clone())
+        .context("cannot start the scheduling thread")?;
 
     let mut tasks = JoinSet::new();
     tasks.spawn(rights.guard(readiness.clone()));

@@ -7,7 +7,7 @@ use lockstep_apis::{
     podgroup::Dialect,
 };
 
-use super::{Census, Definition, Gang, GangRef, Gangs, Settings, census::count_roles, own_obstacle};
+use super::{Census, Definition, Gang, GangRef, Gangs, Settings, census::count_roles, limits, own_obstacle};
 use crate::{
     hold::Reserve,
     model::{Model, PodId, Pods},
@@ -62,6 +62,9 @@ pub(crate) fn admit(
         return Admission::Parked;
     }
 
+    if let Err(reason) = limits::check(group, censuses, model) {
+        return Admission::Blocked(reason);
+    }
     let mut draft = Draft::default();
     for (&id, census) in group.iter().zip(censuses) {
         // A sibling that has ended, or lost its PodGroup, does not hold up a group that has started.
@@ -87,7 +90,7 @@ pub(crate) fn admit(
     Admission::Ready(rank, Arc::new(draft.demand))
 }
 
-fn needs_no_quorum(gang: &Gang) -> bool {
+pub(crate) fn needs_no_quorum(gang: &Gang) -> bool {
     gang.satisfied && gang.settings().is_some_and(|settings| settings.policy == MatchPolicy::OnceSatisfied)
 }
 

@@ -28,6 +28,8 @@ pub(crate) struct Census {
     pub has_whole: bool,
     /// Whether one of them is from a start of ours that did not complete.
     pub has_interrupted: bool,
+    /// Those from such a start that still take room.
+    pub stranded: Vec<PodId>,
 }
 
 impl Census {
@@ -62,6 +64,7 @@ impl Census {
                     }
                     census.has_whole |= is_whole;
                     census.has_interrupted |= is_starting;
+                    census.stranded.extend((is_starting && is_running).then_some(id));
                 }
             }
         }
@@ -113,7 +116,8 @@ pub(crate) fn own_obstacle(gang: &Gang, pod: &Pod) -> Option<String> {
     let refused =
         || pod.refusal().filter(|refusal| refusal.backing_off).map(|refusal| refusal.message.clone());
     let replaced = || pod.controller().filter(|_| gang.is_replaced(pod)).map(reason::controller_replaced);
-    pod.wait.as_ref()?.obstacle.clone().or_else(replaced).or_else(illegal).or_else(refused)
+    let wait = pod.wait.as_ref()?;
+    wait.obstacle.clone().or_else(replaced).or_else(illegal).or_else(|| wait.lack.clone()).or_else(refused)
 }
 
 fn is_held_back(gang: &Gang, pod: &Pod) -> bool {

@@ -7,6 +7,7 @@ mod admission;
 mod census;
 mod definition;
 mod groups;
+mod limits;
 mod runs;
 mod start;
 
@@ -15,7 +16,7 @@ use std::{
     ops::{Bound, Index, IndexMut},
 };
 
-pub(crate) use admission::{Admission, Surroundings, admit};
+pub(crate) use admission::{Admission, Surroundings, admit, needs_no_quorum};
 pub(crate) use census::{Census, own_obstacle};
 pub(crate) use definition::{Definition, Settings};
 use foldhash::HashMap;

@@ -1,12 +1,18 @@
 //! The nodes, and the room that is taken on each.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use foldhash::HashMap;
 use lockstep_apis::{node::Node, pod::HostPort};
 
-use super::{ColumnId, Columns, NodeChange, NodeId, NodeSpec, columns::row, node::Interner};
+use super::{ColumnId, Columns, Images, Interner, NodeChange, NodeId, NodeSpec, columns::row, tally};
 use crate::arena::{Arena, Id};
+
+/// A cache that is further behind than this looks at every node.
+const JOURNAL_LENGTH: usize = 512;
 
 /// The room that a pod or a hold takes on one node.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -29,12 +35,21 @@ pub(crate) struct Cluster {
     pub columns: Columns,
     slots: Arena<NodeId, Slot>,
     by_name: HashMap<Arc<str>, NodeId>,
-    labels: Interner,
+    pub images: Images,
+    pub interner: Interner,
+    node_count: usize,
+    /// How many nodes have each label.
+    label_keys: HashMap<Arc<str>, u32>,
     scored: Vec<[i128; 2]>,
     /// Ticks with every change, those of trials included, so that caches can tell what to redo.
     version: u64,
     changed_at: Vec<u64>,
     spec_changed_at: Vec<u64>,
+    /// The node of each of the latest changes.
+    journal: VecDeque<NodeId>,
+    labels_changed_at: u64,
+    /// An image's score depends on the share of all nodes that have it.
+    all_changed_at: u64,
 }
 
 /// A node's id stays taken while the node exists or anything claims room on it.
@@ -58,6 +73,30 @@ impl Cluster {
 
     pub(crate) fn changed_at(&self) -> &[u64] {
         &self.changed_at
+    }
+
+    /// The nodes that have changed since a version, some perhaps twice.
+    pub(crate) fn changed_since(&self, since: u64) -> impl Iterator<Item = NodeId> {
+        let behind = usize::try_from(self.version - since).unwrap_or(usize::MAX);
+        let all = self.all_changed_at > since;
+        let first = self.journal.len().checked_sub(behind).filter(|_| !all && behind < self.width());
+        let recent = first.into_iter().flat_map(|first| self.journal.range(first..).copied());
+        let scanned = if first.is_some() { &[][..] } else { &self.changed_at };
+        let scanned = scanned.iter().enumerate().filter(move |(_, changed)| all || **changed > since);
+        recent.chain(scanned.map(|(index, _)| NodeId::new(index)))
+    }
+
+    /// When a node last came, went or changed its labels.
+    pub(crate) fn labels_changed_at(&self) -> u64 {
+        self.labels_changed_at
+    }
+
+    pub(crate) fn has_label(&self, key: &str) -> bool {
+        self.label_keys.contains_key(key)
+    }
+
+    pub(crate) fn node_count(&self) -> usize {
+        self.node_count
     }
 
     pub(crate) fn spec_changed_at(&self, node: NodeId) -> u64 {
@@ -110,7 +149,12 @@ impl Cluster {
 
     pub(crate) fn apply_node(&mut self, node: Node) -> (NodeId, NodeChange) {
         let id = self.id_for(&node.name);
-        let spec = NodeSpec::new(node, &mut self.labels);
+        if self.images.set(id, &node.images) {
+            self.touch(id);
+            self.all_changed_at = self.version;
+        }
+        let labels = self.interner.labels(&node.labels, self.slots[id].spec.as_ref().map(|old| &old.labels));
+        let spec = NodeSpec::new(node, labels);
         let change = self.spec(id).map_or(NodeChange::ADDED, |old| spec.change_from(old));
         if change != NodeChange::NONE {
             self.set_spec(id, Some(spec));
@@ -120,6 +164,7 @@ impl Cluster {
 
     pub(crate) fn remove_node(&mut self, node: NodeId) {
         self.set_spec(node, None);
+        self.images.set(node, &BTreeMap::new());
         self.free_if_unused(node);
     }
 
@@ -148,6 +193,15 @@ impl Cluster {
         self.free_if_unused(node);
     }
 
+    /// Keeps room for a nominated pod, or gives it back. Filters count it, and scores do not.
+    pub(crate) fn set_aside(&mut self, node: NodeId, footprint: &Footprint, aside: bool) {
+        for (column, amount) in &footprint.amounts {
+            self.columns.add_nominated(*column, node, i128::from(if aside { *amount } else { -amount }));
+        }
+        let unscored = Footprint { scored: [0; 2], ..footprint.clone() };
+        if aside { self.claim(node, &unscored) } else { self.release(node, &unscored) }
+    }
+
     fn add(&mut self, node: NodeId, footprint: &Footprint, sign: i128) {
         for (column, amount) in &footprint.amounts {
             self.columns.add_requested(*column, node, sign * i128::from(*amount));
@@ -169,14 +223,33 @@ impl Cluster {
             let column = self.columns.acquire(name);
             self.columns.set_allocatable(column, node, amount);
         }
-        self.slots[node].spec = spec;
         self.touch(node);
+        let old = std::mem::replace(&mut self.slots[node].spec, spec);
+        let (old, new) =
+            (old.as_ref().map(|old| &old.labels), self.slots[node].spec.as_ref().map(|new| &new.labels));
+        if old != new {
+            for (labels, added) in [(old, false), (new, true)] {
+                let keys = labels.into_iter().flat_map(|labels| labels.keys());
+                keys.for_each(|key| tally(&mut self.label_keys, key.clone(), added));
+            }
+            self.labels_changed_at = self.version;
+        }
+        if old.is_some() != new.is_some() {
+            self.node_count = self.node_count + usize::from(new.is_some()) - usize::from(old.is_some());
+            if !self.images.is_empty() {
+                self.all_changed_at = self.version;
+            }
+        }
         self.spec_changed_at[node.index()] = self.version;
     }
 
     fn touch(&mut self, node: NodeId) {
         self.version += 1;
         self.changed_at[node.index()] = self.version;
+        if self.journal.len() == JOURNAL_LENGTH {
+            self.journal.pop_front();
+        }
+        self.journal.push_back(node);
     }
 
     fn free_if_unused(&mut self, node: NodeId) {

@@ -26,6 +26,8 @@ struct Column {
     allocatable: Vec<i64>,
     /// Wide enough for any number of pods that each request the largest quantity.
     requested: Vec<i128>,
+    /// The part of that which is for nominated pods. Scores leave it out.
+    nominated: Vec<i128>,
 }
 
 impl Default for Columns {
@@ -50,8 +52,13 @@ impl Columns {
     pub(crate) fn acquire(&mut self, name: &str) -> ColumnId {
         let id = self.find(name).unwrap_or_else(|| {
             let name: Arc<str> = name.into();
-            let column =
-                Column { name: name.clone(), users: 0, allocatable: Vec::new(), requested: Vec::new() };
+            let column = Column {
+                name: name.clone(),
+                users: 0,
+                allocatable: Vec::new(),
+                requested: Vec::new(),
+                nominated: Vec::new(),
+            };
             let id = self.columns.insert(column);
             self.by_name.insert(name, id);
             id
@@ -87,6 +94,13 @@ impl Columns {
         self.columns[id].requested.get(node.index()).map_or(0, |sum| i64::try_from(*sum).unwrap_or(i64::MAX))
     }
 
+    /// What is requested by all but nominated pods.
+    pub(crate) fn used(&self, id: ColumnId, node: NodeId) -> i64 {
+        let Column { requested, nominated, .. } = &self.columns[id];
+        let [requested, nominated] = [requested, nominated].map(|sums| sums.get(node.index()).unwrap_or(&0));
+        i64::try_from(requested - nominated).unwrap_or(i64::MAX)
+    }
+
     /// What is left on a node, which is 0 if it is overfull.
     pub(crate) fn free(&self, id: ColumnId, node: NodeId) -> i64 {
         (self.allocatable(id, node) - self.requested(id, node)).max(0)
@@ -94,6 +108,10 @@ impl Columns {
 
     pub(super) fn set_allocatable(&mut self, id: ColumnId, node: NodeId, amount: i64) {
         *row(&mut self.columns[id].allocatable, node) = amount;
+    }
+
+    pub(super) fn add_nominated(&mut self, id: ColumnId, node: NodeId, amount: i128) {
+        *row(&mut self.columns[id].nominated, node) += amount;
     }
 
     pub(super) fn add_requested(&mut self, id: ColumnId, node: NodeId, amount: i128) {

@@ -3,17 +3,40 @@
 
 mod cluster;
 mod columns;
+mod images;
+mod labels;
 mod node;
+mod peers;
 mod pod;
 mod shape;
+mod workloads;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, hash_map::Entry},
+    hash::Hash,
+};
 
 pub(crate) use cluster::{Cluster, Footprint};
 pub(crate) use columns::{ColumnId, Columns};
+use foldhash::HashMap;
+use images::Images;
+use labels::Interner;
+pub(crate) use labels::{ByLabel, Labels, set_member};
+use lockstep_apis::{
+    context::{Content, Kind},
+    meta::Key,
+};
 pub(crate) use node::{NodeChange, NodeId, NodeSpec};
+pub(crate) use peers::{Peers, Query, QueryId, TermId};
 pub(crate) use pod::{Member, Place, Pod, PodId, Pods, Refusal, Start, Wait};
 pub(crate) use shape::{Shape, ShapeId, Shapes};
+pub(crate) use workloads::Workloads;
 
-use crate::plugins::{Profile, Profiles};
+use crate::{
+    arena::Id,
+    plugins::{Profile, Profiles},
+    storage::Storage,
+};
 
 /// Everything that a trial reads.
 #[derive(Clone)]
@@ -22,16 +45,146 @@ pub(crate) struct Model {
     pub shapes: Shapes,
     pub pods: Pods,
     pub profiles: Profiles,
+    pub peers: Peers,
+    pub workloads: Workloads,
+    pub storage: Storage,
+    /// The unbound pods for which a scheduler is making room.
+    pub nominees: BTreeSet<PodId>,
+    /// Why a kind of object cannot be read.
+    pub unreadable: BTreeMap<Kind, String>,
+    /// What has changed since sleepers were last woken, beside the room on nodes.
+    pub changed: BTreeSet<Topic>,
+    residents: Vec<BTreeSet<PodId>>,
+}
+
+/// Something on which cross-node filters depend, and for which a group can wait.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Topic {
+    /// The pods that match a query.
+    Matches(QueryId),
+    /// The pods that have a term.
+    Carriers(TermId),
+    /// Claims, volumes, drivers, and the pods that use them.
+    Storage,
+    /// Nodes' labels and taints, namespaces, the selectors of Services and controllers, and nominations.
+    Layout,
 }
 
 impl Model {
     pub(crate) fn new(config: &lockstep_apis::config::SchedulerConfig) -> Self {
         let mut cluster = Cluster::default();
-        let profiles = Profiles::new(config, &mut cluster.columns);
-        Self { cluster, shapes: Shapes::default(), pods: Pods::default(), profiles }
+        Self {
+            profiles: Profiles::new(config, &mut cluster.columns),
+            cluster,
+            shapes: Shapes::default(),
+            pods: Pods::default(),
+            peers: Peers::default(),
+            workloads: Workloads::default(),
+            storage: Storage::default(),
+            nominees: BTreeSet::new(),
+            unreadable: BTreeMap::new(),
+            changed: BTreeSet::new(),
+            residents: Vec::new(),
+        }
     }
 
     pub(crate) fn profile_of(&self, pod: PodId) -> &Profile {
         &self.profiles[self.shapes[self.pods[pod].shape].profile]
+    }
+
+    /// The pods that are seated on a node.
+    pub(crate) fn residents(&self, node: NodeId) -> impl Iterator<Item = PodId> {
+        self.residents.get(node.index()).into_iter().flatten().copied()
+    }
+
+    /// Makes a pod take its room on a node, and count there for other pods and for volumes.
+    pub(crate) fn seat(&mut self, id: PodId, node: NodeId) {
+        self.pods[id].seat = Some(node);
+        self.cluster.claim(node, &self.shapes[self.pods[id].shape].footprint);
+        self.count(id, node, true);
+    }
+
+    /// Undoes [`seat`](Self::seat), and returns the node.
+    pub(crate) fn unseat(&mut self, id: PodId) -> Option<NodeId> {
+        let node = self.pods[id].seat.take()?;
+        self.count(id, node, false);
+        self.cluster.release(node, &self.shapes[self.pods[id].shape].footprint);
+        Some(node)
+    }
+
+    /// Changes a pod's record, and seats it where that then says.
+    pub(crate) fn reseat<T>(&mut self, id: PodId, change: impl FnOnce(&mut Pod) -> T) -> T {
+        // The empty claim keeps the id of a node that only this pod refers to.
+        let old = self.pods[id].seat.inspect(|node| self.cluster.claim(*node, &Footprint::default()));
+        self.unseat(id);
+        let outcome = change(&mut self.pods[id]);
+        self.pods[id].place.node().inspect(|node| self.seat(id, *node));
+        old.inspect(|node| self.cluster.release(*node, &Footprint::default()));
+        outcome
+    }
+
+    /// Promises volumes to the unbound claims of a pod that is about to get this node, and returns those claims.
+    pub(crate) fn promise_volumes(&mut self, id: PodId, node: NodeId) -> Vec<Key> {
+        let mounts = &self.pods[id].mounts;
+        match self.cluster.spec(node) {
+            Some(node) if !mounts.is_empty() && self.profile_of(id).volume_timeout.is_some() => {
+                self.storage.promise(mounts, node)
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The node that a nominee is headed for, if that exists.
+    pub(crate) fn nominated_node(&self, id: PodId) -> Option<NodeId> {
+        let node = self.cluster.find(self.pods[id].nomination()?)?;
+        self.cluster.spec(node).map(|_| node)
+    }
+
+    /// Takes in an object, or takes it out again.
+    pub(crate) fn set_object(&mut self, kind: Kind, key: &Key, content: &Content, present: bool) {
+        let topic = match content {
+            Content::Namespace(labels) => {
+                let labels = present.then(|| self.cluster.interner.labels(labels, None));
+                self.peers.set_namespace(&key.name, labels);
+                Topic::Layout
+            }
+            Content::Selector(selector) => {
+                self.workloads.set(kind, key, selector, present);
+                Topic::Layout
+            }
+            _ => {
+                self.storage.set(key, content, present);
+                Topic::Storage
+            }
+        };
+        self.changed.insert(topic);
+    }
+
+    fn count(&mut self, id: PodId, node: NodeId, seated: bool) {
+        let pod = &self.pods[id];
+        set_member(columns::row(&mut self.residents, node), id, seated);
+        self.peers.count(pod, &self.shapes[pod.shape].terms, node, seated, &mut self.changed);
+        if !pod.mounts.is_empty() {
+            self.storage.mount(&pod.mounts, node, seated);
+            self.changed.insert(Topic::Storage);
+        }
+    }
+}
+
+/// Counts one more or one less of a key. A key whose count is 0 is not kept.
+pub(crate) fn tally<K: Eq + Hash>(counts: &mut HashMap<K, u32>, key: K, more: bool) {
+    match counts.entry(key) {
+        entry if more => *entry.or_default() += 1,
+        Entry::Occupied(mut entry) if *entry.get() > 1 => *entry.get_mut() -= 1,
+        Entry::Occupied(entry) => _ = entry.remove(),
+        Entry::Vacant(_) => {}
+    }
+}
+
+pub(crate) fn set_entry<K: Eq + Hash, V: Clone>(map: &mut HashMap<K, V>, key: K, value: &V, present: bool) {
+    if present {
+        map.insert(key, value.clone());
+    } else {
+        map.remove(&key);
     }
 }

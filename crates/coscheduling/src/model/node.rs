@@ -2,9 +2,9 @@
 
 use std::{ops::BitOr, sync::Arc};
 
-use foldhash::HashSet;
 use lockstep_apis::{node::Node, resources::Resources, selector::Selectable, taint::Taint};
 
+use super::Labels;
 use crate::arena::id;
 
 id!(NodeId);
@@ -12,22 +12,17 @@ id!(NodeId);
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct NodeSpec {
     pub name: Arc<str>,
-    /// Sorted by key.
-    labels: Box<[(Arc<str>, Arc<str>)]>,
+    pub labels: Labels,
     pub taints: Vec<Taint>,
     pub unschedulable: bool,
     pub allocatable: Resources,
 }
 
 impl NodeSpec {
-    pub(super) fn new(node: Node, labels: &mut Interner) -> Self {
+    pub(super) fn new(node: Node, labels: Labels) -> Self {
         Self {
             name: node.name,
-            labels: node
-                .labels
-                .iter()
-                .map(|(key, value)| (labels.intern(key), labels.intern(value)))
-                .collect(),
+            labels,
             taints: node.taints,
             unschedulable: node.unschedulable,
             allocatable: node.allocatable,
@@ -54,8 +49,7 @@ impl Selectable for NodeSpec {
     }
 
     fn label(&self, key: &str) -> Option<&str> {
-        let index = self.labels.binary_search_by(|(own, _)| (**own).cmp(key)).ok()?;
-        Some(&self.labels[index].1)
+        self.labels.get(key)
     }
 }
 
@@ -82,27 +76,5 @@ impl BitOr for NodeChange {
 
     fn bitor(self, other: Self) -> Self {
         Self(self.0 | other.0)
-    }
-}
-
-/// Keeps one copy of each label key and value.
-#[derive(Debug, Clone, Default)]
-pub(super) struct Interner {
-    texts: HashSet<Arc<str>>,
-    purge_at: usize,
-}
-
-impl Interner {
-    fn intern(&mut self, text: &str) -> Arc<str> {
-        if let Some(known) = self.texts.get(text) {
-            return known.clone();
-        }
-        if self.texts.len() >= self.purge_at {
-            self.texts.retain(|text| Arc::strong_count(text) > 1);
-            self.purge_at = 2 * self.texts.len() + 64;
-        }
-        let text: Arc<str> = text.into();
-        self.texts.insert(text.clone());
-        text
     }
 }

@@ -1,4 +1,4 @@
-//! The pods that matter: those that take room, wait for us, or belong to a gang.
+//! The pods that matter: those that take room or are about to, wait for us, or belong to a gang.
 
 use std::{
     ops::{Index, IndexMut},
@@ -8,11 +8,13 @@ use std::{
 use foldhash::HashMap;
 use jiff::Timestamp;
 use lockstep_apis::{
+    context::Kind,
     gang::{CommitMark, Membership, Notice},
     meta::{ObjectRef, Owner, Uid},
+    pod::Mount,
 };
 
-use super::{NodeId, ShapeId};
+use super::{Labels, NodeId, ShapeId};
 use crate::{
     arena::{Arena, id},
     gang::GangRef,
@@ -30,7 +32,12 @@ pub(crate) struct Pod {
     /// `None` for another scheduler's pod.
     pub profile: Option<ProfileId>,
     pub shape: ShapeId,
+    pub labels: Labels,
+    pub mounts: Arc<[Mount]>,
     pub place: Place,
+    /// The node on which it is counted: that of its place, unless a trial pretends that it is gone.
+    pub seat: Option<NodeId>,
+    /// Whether it is being deleted, or we are about to delete it.
     pub terminating: bool,
     pub gated: bool,
     pub member: Option<Box<Member>>,
@@ -77,7 +84,12 @@ pub(crate) enum Start {
 pub(crate) struct Wait {
     pub since: Timestamp,
     pub obstacle: Option<String>,
+    /// What it lacks of the objects that it refers to, such as its claims.
+    pub lack: Option<String>,
     pub refusal: Option<Refusal>,
+    pub nominated: Option<Arc<str>>,
+    /// Its controller, if that can have a selector.
+    pub workload: Option<(Kind, Arc<str>)>,
     /// The message of its `PodScheduled=False` condition.
     pub shown: Option<Arc<str>>,
     /// A message on its way to that condition.
@@ -92,6 +104,8 @@ pub(crate) struct Refusal {
     pub message: String,
     pub count: u32,
     pub backing_off: bool,
+    /// The last nodes on which it failed. Others are tried first.
+    pub nodes: Vec<Arc<str>>,
 }
 
 impl Place {
@@ -131,6 +145,10 @@ impl Pod {
 
     pub(crate) fn controller(&self) -> Option<&Owner> {
         self.member.as_ref()?.controller.as_ref()
+    }
+
+    pub(crate) fn nomination(&self) -> Option<&Arc<str>> {
+        self.wait.as_ref()?.nominated.as_ref().filter(|_| self.place == Place::Unplaced && !self.terminating)
     }
 
     pub(crate) fn refusal(&self) -> Option<&Refusal> {

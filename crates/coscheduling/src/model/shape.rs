@@ -5,7 +5,7 @@ use std::{ops::Index, sync::Arc};
 use foldhash::HashMap;
 use lockstep_apis::pod::Needs;
 
-use super::{Columns, Footprint};
+use super::{Columns, Footprint, Peers, TermId};
 use crate::{
     arena::{Arena, id},
     plugins::ProfileId,
@@ -20,6 +20,8 @@ pub(crate) struct Shape {
     pub profile: ProfileId,
     pub needs: Arc<Needs>,
     pub footprint: Footprint,
+    /// The ids of its needs' `pod_affinity`.
+    pub terms: Vec<TermId>,
     users: usize,
 }
 
@@ -31,7 +33,13 @@ pub(crate) struct Shapes {
 }
 
 impl Shapes {
-    pub(crate) fn acquire(&mut self, profile: ProfileId, needs: Needs, columns: &mut Columns) -> ShapeId {
+    pub(crate) fn acquire(
+        &mut self,
+        profile: ProfileId,
+        needs: Needs,
+        columns: &mut Columns,
+        peers: &mut Peers,
+    ) -> ShapeId {
         let id = *self.by_content.entry((profile, Arc::new(needs))).or_insert_with_key(|(_, needs)| {
             let mut amounts: Vec<_> =
                 needs.requests.iter().map(|(name, amount)| (columns.acquire(name), amount)).collect();
@@ -48,6 +56,7 @@ impl Shapes {
                 profile,
                 needs: needs.clone(),
                 footprint,
+                terms: needs.pod_affinity.iter().map(|term| peers.acquire_term(term)).collect(),
                 users: 0,
             })
         });
@@ -56,11 +65,12 @@ impl Shapes {
     }
 
     /// Returns the shape's serial if this was its last user.
-    pub(crate) fn release(&mut self, id: ShapeId, columns: &mut Columns) -> Option<u64> {
+    pub(crate) fn release(&mut self, id: ShapeId, columns: &mut Columns, peers: &mut Peers) -> Option<u64> {
         self.shapes[id].users -= 1;
         (self.shapes[id].users == 0).then(|| {
             let shape = self.shapes.remove(id);
             shape.footprint.amounts.iter().for_each(|(column, _)| columns.release(*column));
+            shape.needs.pod_affinity.iter().for_each(|term| peers.release_term(term));
             self.by_content.remove(&(shape.profile, shape.needs));
             shape.serial
         })

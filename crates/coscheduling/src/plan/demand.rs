@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     gang::GangRef,
     hold::Reserve,
-    model::{PodId, ShapeId},
+    model::{Model, NodeId, PodId, ShapeId},
 };
 
 /// A group's waiting members. Any of them may make up the minimum.
@@ -43,12 +43,23 @@ pub(crate) struct Quota {
 }
 
 impl Demand {
-    pub(super) fn missing(&self) -> u64 {
+    pub(crate) fn pod_count(&self) -> usize {
+        self.classes.iter().map(|class| class.pods.len()).sum()
+    }
+
+    /// Other schedulers' nominated pods that the group does not outrank, with their nodes.
+    pub(super) fn nominees_to_respect(&self, model: &Model) -> impl Iterator<Item = (PodId, NodeId)> {
+        let counts =
+            |id: &PodId| model.pods[*id].profile.is_none() && model.pods[*id].priority >= self.priority;
+        model.nominees.iter().copied().filter(counts).filter_map(|id| Some((id, model.nominated_node(id)?)))
+    }
+
+    pub(crate) fn missing(&self) -> u64 {
         self.quotas.iter().map(|quota| u64::from(quota.missing)).sum()
     }
 
     pub(super) fn has_surplus(&self) -> bool {
-        self.classes.iter().map(|class| class.pods.len() as u64).sum::<u64>() > self.missing()
+        self.pod_count() as u64 > self.missing()
     }
 }
 

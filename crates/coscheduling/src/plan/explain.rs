@@ -2,8 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Demand, Miss, STRATEGIES, Views, WORK_BUDGET, greedy, trial::Trial};
+use super::{
+    Class, Demand, Gap, STRATEGIES, Ties, Views, WORK_BUDGET, beside_nominees, greedy, huddle, trial::Trial,
+};
 use crate::{
+    arena::Id,
     gang::Gangs,
     hold::Holds,
     model::Model,
@@ -13,36 +16,32 @@ use crate::{
 
 const HELD: Rejection =
     Rejection { one: "keeps", many: "keep", object: "room for another gang's later pods" };
+const NOMINATED: Rejection = Rejection { one: "keeps", many: "keep", object: "room for a nominated pod" };
 
 pub(crate) enum Explanation {
     /// The minimum does not fit.
     Group(Reason),
-    /// Nothing is required, and no member fits. These are the causes for each class.
-    Classes(Vec<Arc<str>>),
+    /// Nothing is required, and no member fits. These are the members of each kind, with their causes.
+    Members(Vec<(Class, Arc<str>)>),
 }
 
 pub(crate) fn explain(
-    demand: &Demand,
-    miss: Miss,
+    demand: &Arc<Demand>,
+    gap: Gap,
     model: &mut Model,
     views: &mut Views,
     gangs: &Gangs,
     holds: &Holds,
 ) -> Explanation {
-    let mut trial = Trial::new(demand, model, views);
-    let mut closest = (i64::MAX, STRATEGIES[0]);
-    let worth_trying = if demand.classes.len() > 1 { &STRATEGIES[..] } else { &[] };
-    for strategy in worth_trying {
-        greedy::place_minimum(&mut trial, *strategy);
-        if trial.tally.total() < closest.0 {
-            closest = (trial.tally.total(), *strategy);
-        }
-        trial.rewind(0);
-        if trial.work > WORK_BUDGET {
-            break;
-        }
-    }
-    greedy::place_minimum(&mut trial, closest.1);
+    beside_nominees(demand, model, |model| match Ties::of(demand, model, views) {
+        Ok(ties) => explain_trial(&mut Trial::new(ties, model, views), gap, gangs, holds),
+        Err(_) => Explanation::Group(reason::too_many_rules(demand.classes[0].gang)),
+    })
+}
+
+fn explain_trial(trial: &mut Trial, gap: Gap, gangs: &Gangs, holds: &Holds) -> Explanation {
+    come_closest(trial);
+    let demand = trial.demand.clone();
 
     // A role says more than its gang does, so roles come first.
     let unmet = (0..demand.quotas.len()).filter(|quota| trial.tally.lacks(*quota) > 0);
@@ -54,47 +53,72 @@ pub(crate) fn explain(
         let classes = || (0..demand.classes.len()).filter(serves);
         let fit = classes().map(|class| trial.placed_of(class)).sum();
         let stuck = classes().find(|class| trial.unplaced_of(*class) > 0);
-        let causes = stuck.map(|class| causes(&mut trial, class, holds)).unwrap_or_default();
-        let causes = format!("{causes}{}", if miss == Miss::Unsure { reason::GAVE_UP } else { "" });
+        let causes = stuck.map(|class| causes(trial, class, holds)).unwrap_or_default();
+        let causes = format!("{causes}{}", if gap == Gap::Unsure { reason::GAVE_UP } else { "" });
         return Explanation::Group(reason::too_little_room(&gangs[quota.gang], quota, fit, &causes));
     }
     match trial.reserve_shortage() {
-        Some(short) => {
-            let gang = &gangs[short.gang];
-            Explanation::Group(reason::too_little_for_min_resources(
-                short.gang,
-                gang,
-                &short.resource,
-                short.needed,
-                short.free,
-            ))
+        Some(short) => Explanation::Group(reason::too_little_for_min_resources(&gangs[short.gang], &short)),
+        None => {
+            let classes = demand.classes.iter().enumerate();
+            Explanation::Members(
+                classes.map(|(index, class)| (class.clone(), causes(trial, index, holds))).collect(),
+            )
         }
-        None => Explanation::Classes(
-            (0..demand.classes.len()).map(|class| causes(&mut trial, class, holds)).collect(),
-        ),
+    }
+}
+
+/// Leaves the trial where the most successful attempt stops.
+fn come_closest(trial: &mut Trial) {
+    let roomiest = huddle::huddles(trial).into_iter().next().map(|(huddle, _)| (Some(huddle), STRATEGIES[0]));
+    let strategies = &STRATEGIES[..if trial.ties.leave_no_choice() { 1 } else { STRATEGIES.len() }];
+    let mut closest = (i64::MAX, Vec::new());
+    for (huddle, strategy) in roomiest.into_iter().chain(strategies.iter().map(|strategy| (None, *strategy)))
+    {
+        trial.rewind(0);
+        trial.within(huddle, |trial| greedy::place_minimum(trial, strategy));
+        if trial.tally.total() < closest.0 {
+            closest = (trial.tally.total(), trial.moves());
+        }
+        if trial.work > WORK_BUDGET {
+            break;
+        }
+    }
+    if trial.tally.total() > closest.0 || trial.moves() != closest.1 {
+        trial.replay(&closest.1);
     }
 }
 
 /// Counts, for each filter, the nodes that it rules out for one more member of a class.
 fn causes(trial: &mut Trial, class: usize, holds: &Holds) -> Arc<str> {
-    if let Some(known) = trial.view(class).causes.clone() {
+    let is_shared = trial.ties.rules(class).sieves.is_empty();
+    if let Some(known) = trial.view(class).causes.clone().filter(|_| is_shared) {
         return known;
     }
     let Model { cluster, shapes, profiles, .. } = &*trial.model;
     let shape = &shapes[trial.demand.classes[class].shape];
     let profile = &profiles[shape.profile];
-    let mut counts = BTreeMap::new();
-    let mut count = |rejection| *counts.entry(rejection).or_insert(0) += 1;
+    let nominated: Vec<_> = trial.demand.nominees_to_respect(trial.model).map(|(_, node)| node).collect();
+    let (mut counts, mut with_room) = (BTreeMap::new(), Vec::new());
+    let mut count = |rejection, nodes| *counts.entry(rejection).or_insert(0) += nodes;
     for (node, spec) in cluster.nodes() {
-        match profile.admits(&shape.needs, spec) {
-            Err(rejection) => count(rejection),
-            Ok(()) => {
-                let held = holds.in_force_on(node).then_some(HELD);
-                profile.local_rejections(shape, cluster, node).into_iter().chain(held).for_each(&mut count);
-            }
+        if let Err(rejection) = profile.admits(&shape.needs, spec) {
+            count(rejection, 1);
+            continue;
         }
+        let local = profile.local_rejections(shape, cluster, node);
+        if local.is_empty() {
+            with_room.push(node.index());
+            continue;
+        }
+        let kept =
+            if holds.in_force_on(node) { Some(HELD) } else { nominated.contains(&node).then_some(NOMINATED) };
+        local.into_iter().chain(kept).for_each(|rejection| count(rejection, 1));
     }
+    trial.sift(class, with_room).rejected.into_iter().for_each(|(rejection, nodes)| count(rejection, nodes));
     let causes: Arc<str> = reason::causes(counts).into();
-    trial.view(class).causes = Some(causes.clone());
+    if is_shared {
+        trial.view(class).causes = Some(causes.clone());
+    }
     causes
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use fixedbitset::FixedBitSet;
 
-use super::trial::{Choice, Trial};
+use super::{choose::Choice, trial::Trial};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Strategy {
@@ -27,22 +27,36 @@ const FULL_CONTENTION: u64 = 1 << 16;
 /// Places only members that count toward a minimum.
 pub(super) fn place_minimum(trial: &mut Trial, strategy: Strategy) {
     let order = order(trial, strategy);
-    if matches!(strategy, Strategy::Scored | Strategy::Spread) {
-        let choice = if strategy == Strategy::Scored { Choice::Scored } else { Choice::Roomiest };
-        return order.into_iter().for_each(|class| trial.place_best(class, trial.wanted_of(class), choice));
-    }
-    let mut contention = vec![0u32; trial.model.cluster.width()];
-    let claims: Vec<_> = order.iter().map(|class| contend(trial, *class, &mut contention)).collect();
-    for (class, (weight, nodes)) in order.into_iter().zip(claims) {
-        nodes.ones().for_each(|node| contention[node] = contention[node].saturating_sub(weight));
-        trial.place_best(class, trial.wanted_of(class), Choice::Considerate(&contention));
-    }
+    until_stuck(trial, |trial| {
+        if matches!(strategy, Strategy::Scored | Strategy::Spread) {
+            let choice = if strategy == Strategy::Scored { Choice::Scored } else { Choice::Roomiest };
+            return order.iter().for_each(|class| trial.place_best(*class, trial.wanted_of(*class), choice));
+        }
+        let mut contention = vec![0u32; trial.model.cluster.width()];
+        let claims: Vec<_> = order.iter().map(|class| contend(trial, *class, &mut contention)).collect();
+        for (&class, (weight, nodes)) in order.iter().zip(claims) {
+            nodes.ones().for_each(|node| contention[node] = contention[node].saturating_sub(weight));
+            trial.place_best(class, trial.wanted_of(class), Choice::Considerate(&contention));
+        }
+    });
 }
 
 /// Places every remaining member that fits.
 pub(super) fn place_surplus(trial: &mut Trial) {
-    for class in order(trial, Strategy::Scored) {
-        trial.place_best(class, trial.unplaced_of(class), Choice::Scored);
+    let order = order(trial, Strategy::Scored);
+    until_stuck(trial, |trial| {
+        order.iter().for_each(|class| trial.place_best(*class, trial.unplaced_of(*class), Choice::Scored));
+    });
+}
+
+/// A class that must be near another, or spread evenly with it, may fit only once that has had its turn.
+fn until_stuck(trial: &mut Trial, mut round: impl FnMut(&mut Trial)) {
+    loop {
+        let before = trial.len();
+        round(trial);
+        if trial.len() == before || trial.demand.classes.len() == 1 || !trial.ties.depend_on_order() {
+            return;
+        }
     }
 }
 
@@ -61,7 +75,7 @@ pub(super) fn order(trial: &Trial, strategy: Strategy) -> Vec<usize> {
 fn contend(trial: &mut Trial, class: usize, contention: &mut [u32]) -> (u32, FixedBitSet) {
     let share = FULL_CONTENTION * u64::from(trial.wanted_of(class)) / trial.slots_before[class].max(1);
     let weight = share.min(FULL_CONTENTION) as u32;
-    let nodes: FixedBitSet = trial.view(class).candidates().collect();
+    let nodes: FixedBitSet = trial.candidates(class).into_iter().collect();
     nodes.ones().for_each(|node| contention[node] = contention[node].saturating_add(weight));
     (weight, nodes)
 }

@@ -1,114 +1,199 @@
 //! The planner: finds nodes for a whole group, or says that it cannot. It leaves the model as it found it.
 //!
-//! Counting slots settles most cases, and all with one shape. Otherwise it tries a few greedy strategies and then
-//! an exhaustive search, within a budget of operations, so one hard group stalls nothing.
+//! Counting slots settles most cases, and all with one shape and no ties to other pods. Otherwise it tries a few
+//! greedy strategies and then an exhaustive search, within a budget of operations, so one hard group stalls nothing.
 
+mod choose;
 mod demand;
 mod explain;
 mod greedy;
+mod huddle;
 mod search;
 #[cfg(test)]
 mod tests;
+mod ties;
 mod trial;
 mod views;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use demand::Tally;
 pub(crate) use demand::{Class, Demand, Quota};
 pub(crate) use explain::{Explanation, explain};
 use greedy::STRATEGIES;
 use search::Searched;
-use trial::Trial;
+pub(crate) use ties::MAX_COUNTERS;
+use ties::Ties;
+use trial::{Huddle, Trial};
 pub(crate) use views::Views;
 
 use crate::{
     hold,
-    model::{Model, NodeId, PodId},
+    model::{Model, NodeId, PodId, Topic},
 };
 
-/// Roughly how many nodes a plan may look at before it starts no further strategy.
+/// Roughly how many nodes a plan may look at after its first strategy, before it starts no further one.
 const WORK_BUDGET: usize = 2_000_000;
 
-/// Pods and their nodes, in the order in which they were placed.
-pub(crate) type Plan = Vec<(PodId, NodeId)>;
+/// In the order in which the pods were placed.
+pub(crate) type Plan = Vec<Placement>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Placement {
+    pub pod: PodId,
+    pub node: NodeId,
+    /// Whether a minimum would be missed without it.
+    pub is_required: bool,
+}
 
 /// Why there is no plan, as far as that decides when to try again.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Miss {
+    pub gap: Gap,
+    /// A change in one of these may help too.
+    pub topics: BTreeSet<Topic>,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Miss {
-    /// There is none until at least this many more slots appear for the group's shapes.
+pub(crate) enum Gap {
+    /// At least this many more slots must appear for the group's shapes.
     Slots(u64),
-    /// The budget ran out, or `minResources` is not covered. Any change might help.
+    /// The budget ran out, or `minResources` is not covered. Any change of a node might help.
     Unsure,
 }
 
-pub(crate) fn plan(demand: &Demand, model: &mut Model, views: &mut Views) -> Result<Plan, Miss> {
-    let mut trial = Trial::new(demand, model, views);
-    place(&mut trial)?;
-    if trial.reserve_shortage().is_some() {
-        // Members beyond the minimum never fail a group, not even by taking a sibling's reserve.
-        trial.rewind(0);
-        if place_minimum(&mut trial).is_err() || trial.is_empty() || trial.reserve_shortage().is_some() {
-            return Err(Miss::Unsure);
-        }
+impl From<Gap> for Miss {
+    fn from(gap: Gap) -> Self {
+        Self { gap, topics: BTreeSet::new() }
     }
-    Ok(trial.plan())
 }
 
-fn place(trial: &mut Trial) -> Result<(), Miss> {
-    check_slots(trial)?;
-    // Placing everyone in one order keeps a small required member from a surplus worker's only node.
-    if trial.demand.classes.len() > 1 && trial.demand.has_surplus() {
-        greedy::place_surplus(trial);
-        if trial.tally.is_met() {
-            return Ok(());
+pub(crate) fn plan(demand: &Arc<Demand>, model: &mut Model, views: &mut Views) -> Result<Plan, Miss> {
+    beside_nominees(demand, model, |model| {
+        check_slots(demand, |class| views.of(class.shape, model).total_slots)?;
+        let ties = Ties::of(demand, model, views).map_err(|_| Gap::Unsure)?;
+        let mut trial = Trial::new(ties, model, views);
+        match place(&mut trial).and_then(|()| make_room_for_reserves(&mut trial)) {
+            Ok(()) => Ok(trial.plan()),
+            Err(gap) => Err(Miss { gap, topics: trial.ties.topics() }),
         }
+    })
+}
+
+/// Keeps the room of the nominated pods that the group must respect while `look` runs.
+fn beside_nominees<T>(demand: &Demand, model: &mut Model, look: impl FnOnce(&mut Model) -> T) -> T {
+    let nominees = demand.nominees_to_respect(model).filter(|(id, _)| model.pods[*id].profile.is_none());
+    let nominees: Vec<_> = nominees.collect();
+    let set_aside = |model: &mut Model, aside| {
+        for (id, node) in &nominees {
+            model.cluster.set_aside(*node, &model.shapes[model.pods[*id].shape].footprint, aside);
+        }
+    };
+    set_aside(model, true);
+    let seen = look(model);
+    set_aside(model, false);
+    seen
+}
+
+/// Members beyond the minimum never fail a group, not even by taking a sibling's reserve.
+fn make_room_for_reserves(trial: &mut Trial) -> Result<(), Gap> {
+    if trial.reserve_shortage().is_some() {
         trial.rewind(0);
+        if place_minimum(trial, &[]).is_err() || trial.is_empty() || trial.reserve_shortage().is_some() {
+            return Err(Gap::Unsure);
+        }
     }
-    place_minimum(trial)?;
-    greedy::place_surplus(trial);
     Ok(())
 }
 
-fn place_minimum(trial: &mut Trial) -> Result<(), Miss> {
-    for strategy in STRATEGIES {
-        greedy::place_minimum(trial, strategy);
-        if trial.tally.is_met() {
-            return Ok(());
-        }
-        trial.rewind(0);
-        if trial.work > WORK_BUDGET {
-            return Err(Miss::Unsure);
+fn place(trial: &mut Trial) -> Result<(), Gap> {
+    let huddles = huddle::huddles(trial);
+    // Placing everyone in one order keeps a small required member from a surplus worker's only node.
+    if trial.demand.has_surplus()
+        && (trial.demand.classes.len() > 1 || !huddles.is_empty())
+        && place_most(trial, &huddles)
+    {
+        return Ok(());
+    }
+    place_minimum(trial, &huddles)?;
+    greedy::place_surplus(trial);
+    if trial.is_empty() { Err(Gap::Slots(1)) } else { Ok(()) }
+}
+
+/// Places as many members as fit, in the huddle that takes most, if that meets the minimum.
+fn place_most(trial: &mut Trial, huddles: &[(Huddle, usize)]) -> bool {
+    let (mut best, everyone) = (Vec::new(), trial.demand.pod_count());
+    let mut budget = None;
+    for (huddle, most) in with_anywhere(huddles, everyone) {
+        if most > best.len() && budget.is_none_or(|budget| trial.work <= budget) {
+            trial.rewind(0);
+            trial.within(huddle, greedy::place_surplus);
+            if trial.suffices() && trial.len() > best.len() {
+                best = trial.moves();
+            }
+            budget.get_or_insert(2 * trial.work + WORK_BUDGET);
         }
     }
-    match search::search(trial) {
+    if trial.moves() != best {
+        trial.replay(&best);
+    }
+    trial.suffices()
+}
+
+fn place_minimum(trial: &mut Trial, huddles: &[(Huddle, usize)]) -> Result<(), Gap> {
+    let missing = trial.demand.missing() as usize;
+    let has_no_choice = trial.ties.leave_no_choice() || (missing == 1 && trial.demand.classes.len() == 1);
+    let mut budget = None;
+    for strategy in &STRATEGIES[..if has_no_choice { 1 } else { STRATEGIES.len() }] {
+        for (huddle, _) in with_anywhere(huddles, missing).filter(|(_, most)| *most >= missing) {
+            // A large gang is allowed a few more tries like its first, whatever those cost.
+            if budget.is_some_and(|budget| trial.work > budget) {
+                return Err(Gap::Unsure);
+            }
+            trial.within(huddle, |trial| greedy::place_minimum(trial, *strategy));
+            if trial.tally.is_met() {
+                return Ok(());
+            }
+            trial.rewind(0);
+            budget.get_or_insert(if huddles.is_empty() { WORK_BUDGET } else { 3 * trial.work + WORK_BUDGET });
+        }
+    }
+    match if has_no_choice { Searched::Impossible } else { search::search(trial) } {
         Searched::Found => Ok(()),
-        Searched::Impossible => Err(Miss::Slots(1)),
-        Searched::GaveUp => Err(Miss::Unsure),
+        Searched::Impossible => Err(Gap::Slots(1)),
+        Searched::GaveUp => Err(Gap::Unsure),
     }
 }
 
-/// Fails if the slots would not suffice even if shapes did not compete for nodes.
-fn check_slots(trial: &mut Trial) -> Result<(), Miss> {
-    let demand = trial.demand;
-    let mut by_shape = std::collections::BTreeMap::new();
+/// No confinement, which is kube-scheduler's way, and then each huddle.
+fn with_anywhere(huddles: &[(Huddle, usize)], most: usize) -> impl Iterator<Item = (Option<Huddle>, usize)> {
+    [(None, most)].into_iter().chain(huddles.iter().map(|(huddle, most)| (Some(huddle.clone()), *most)))
+}
+
+/// Fails if each class's slots would not suffice even if shapes did not compete for nodes.
+fn check_slots(demand: &Demand, mut slots_of: impl FnMut(&Class) -> u64) -> Result<(), Gap> {
+    let mut by_shape = BTreeMap::new();
     let mut tally = Tally::new(demand);
-    for (index, class) in demand.classes.iter().enumerate() {
-        let (slots, pods) = (trial.slots_before[index], class.pods.len() as u64);
+    for class in &demand.classes {
+        let (slots, pods) = (slots_of(class), class.pods.len() as u64);
         by_shape.entry(class.shape).or_insert((slots, 0)).1 += pods;
         tally.add(class, slots.min(pods) as u32);
     }
     let usable: u64 = by_shape.values().map(|(slots, pods)| *slots.min(pods)).sum();
     match demand.missing().max(1).saturating_sub(usable) {
         0 if tally.is_met() => Ok(()),
-        gap => Err(Miss::Slots(gap.max(1))),
+        gap => Err(Gap::Slots(gap.max(1))),
     }
 }
 
 impl Trial<'_> {
     /// The first resource of which too little is left for the rest of a gang's `minResources`.
     fn reserve_shortage(&mut self) -> Option<hold::Shortage> {
-        let demand = self.demand;
-        let placed: Vec<_> =
-            demand.classes.iter().enumerate().map(|(index, class)| (class, self.placed_of(index))).collect();
-        hold::shortage(&demand.reserves, &placed, self.model, self.views)
+        let classes = self.demand.classes.iter().enumerate();
+        let placed: Vec<_> = classes.map(|(index, class)| (class, self.placed_of(index))).collect();
+        hold::shortage(&self.demand.reserves, &placed, self.model, self.views)
     }
 }

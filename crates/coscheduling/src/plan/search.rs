@@ -1,5 +1,9 @@
 //! The last resort for a mixed group: try every placement of its minimum, until the steps run out.
 
+use std::hash::BuildHasher;
+
+use foldhash::{HashSet, quality::FixedState};
+
 use super::{
     greedy::{self, Strategy},
     trial::Trial,
@@ -24,13 +28,21 @@ pub(super) fn search(trial: &mut Trial) -> Searched {
         return Searched::GaveUp;
     }
     let order = greedy::order(trial, Strategy::HardestFirst).into_iter();
-    let levels: Vec<_> =
-        order.map(|class| (class, trial.view(class).candidates().map(NodeId::new).collect())).collect();
-    Search { trial, steps_left: MAX_STEPS }.descend(&levels, 0)
+    let levels: Vec<_> = order.map(|class| (class, trial.candidates(class))).collect();
+    let mut search = Search { trial, steps_left: MAX_STEPS };
+    let searched = if search.trial.ties.depend_on_order() {
+        search.try_every_order(&levels, 0, &mut HashSet::default())
+    } else {
+        search.descend(&levels, 0)
+    };
+    if searched != Searched::Found {
+        trial.rewind(0);
+    }
+    searched
 }
 
 /// A class, and the nodes that had room for it at the start.
-type Level = (usize, Vec<NodeId>);
+type Level = (usize, Vec<usize>);
 
 struct Search<'a, 'b> {
     trial: &'a mut Trial<'b>,
@@ -55,9 +67,9 @@ impl Search<'_, '_> {
             if !self.spend(1) {
                 return Searched::GaveUp;
             }
-            if self.trial.has_room(*class, *node) {
+            if self.trial.fits(*class, *node) {
                 let before = self.trial.len();
-                self.trial.place_on(*class, *node);
+                self.trial.place_on(*class, NodeId::new(*node));
                 match self.descend(levels, position) {
                     Searched::Impossible => self.trial.rewind(before),
                     settled => return settled,
@@ -65,6 +77,34 @@ impl Search<'_, '_> {
             }
         }
         self.descend(later, 0)
+    }
+
+    /// Where one placement can enable another, members go in any order, and those beyond the minimum too. Different
+    /// orders lead to the same state, which the sum of its placements' hashes stands for.
+    fn try_every_order(&mut self, levels: &[Level], state: u64, seen: &mut HashSet<u64>) -> Searched {
+        if self.trial.tally.is_met() {
+            return Searched::Found;
+        }
+        for (class, nodes) in levels {
+            if self.trial.unplaced_of(*class) == 0 {
+                continue;
+            }
+            if !self.spend(nodes.len().max(1)) || self.trial.len() as u64 > MAX_DEPTH {
+                return Searched::GaveUp;
+            }
+            for node in self.trial.feasible(*class) {
+                let next = state.wrapping_add(FixedState::default().hash_one((class, node)));
+                if seen.insert(next) {
+                    let before = self.trial.len();
+                    self.trial.place_on(*class, NodeId::new(node));
+                    match self.try_every_order(levels, next, seen) {
+                        Searched::Impossible => self.trial.rewind(before),
+                        settled => return settled,
+                    }
+                }
+            }
+        }
+        Searched::Impossible
     }
 
     fn enough_members_in(&self, levels: &[Level]) -> bool {

@@ -2,10 +2,7 @@
 
 use fastrand::Rng;
 
-use super::{
-    Views,
-    trial::{Choice, Trial},
-};
+use super::{Ties, Views, choose::Choice, trial::Trial};
 use crate::{
     Event,
     sim::{NodeDef, PodDef, Sim, gang, node, pod, random_node, random_pod},
@@ -33,7 +30,8 @@ fn the_heap_chooses_what_one_pass_per_pod_would() {
         sim.decide();
         let (_, demand) = sim.core.queue.head().unwrap();
 
-        let mut trial = Trial::new(&demand, &mut sim.core.model, &mut sim.core.views);
+        let Ok(ties) = Ties::of(&demand, &mut sim.core.model, &mut sim.core.views) else { panic!() };
+        let mut trial = Trial::new(ties, &mut sim.core.model, &mut sim.core.views);
         trial.place_best(0, 30, Choice::Scored);
         let at_once = trial.plan();
         trial.rewind(0);

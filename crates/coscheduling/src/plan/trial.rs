@@ -1,51 +1,62 @@
 //! Placements that change the model for as long as the trial lives.
 
-use std::{cmp::Reverse, collections::BinaryHeap};
+use std::sync::Arc;
 
-use super::{Demand, Plan, Tally, Views, views::View};
+use lockstep_apis::meta::Key;
+
+use super::{Demand, Placement, Plan, Tally, Views, ties::Ties, views::View};
 use crate::{
-    arena::Id,
-    model::{Model, NodeId},
-    plugins::Profile,
+    model::{Model, NodeId, PodId},
+    plugins::cross::{Moment, Sifted},
 };
-
-/// How to choose among the nodes that fit. Ties go to the lowest node id.
-#[derive(Clone, Copy)]
-pub(super) enum Choice<'a> {
-    /// The profile's highest score.
-    Scored,
-    /// The node with the most slots.
-    Roomiest,
-    /// The node that other classes want least by these figures, and then the one with the fewest slots.
-    Considerate(&'a [u32]),
-}
 
 /// Everything is undone on drop.
 pub(super) struct Trial<'a> {
-    pub demand: &'a Demand,
+    pub demand: Arc<Demand>,
     pub model: &'a mut Model,
     pub views: &'a mut Views,
+    pub ties: Ties,
     pub tally: Tally,
     /// Each class's slots in the cluster before any placement.
     pub slots_before: Vec<u64>,
     /// Roughly how many nodes have been looked at.
     pub work: usize,
-    placed: Vec<(usize, NodeId)>,
+    /// One domain, to which the classes that must join each other are confined for now.
+    pub huddle: Option<Huddle>,
+    placed: Vec<Placed>,
     placed_by_class: Vec<u32>,
 }
 
+#[derive(Clone)]
+pub(super) struct Huddle {
+    pub nodes: Arc<[usize]>,
+    pub classes: Arc<[bool]>,
+}
+
+struct Placed {
+    class: usize,
+    placement: Placement,
+    promised: Vec<Key>,
+}
+
 impl<'a> Trial<'a> {
-    pub(super) fn new(demand: &'a Demand, model: &'a mut Model, views: &'a mut Views) -> Self {
+    pub(super) fn new(
+        (ties, demand): (Ties, Arc<Demand>),
+        model: &'a mut Model,
+        views: &'a mut Views,
+    ) -> Self {
         Self {
             slots_before: demand
                 .classes
                 .iter()
                 .map(|class| views.of(class.shape, model).total_slots)
                 .collect(),
-            tally: Tally::new(demand),
+            tally: Tally::new(&demand),
             work: 0,
+            huddle: None,
             placed: Vec::new(),
             placed_by_class: vec![0; demand.classes.len()],
+            ties,
             demand,
             model,
             views,
@@ -58,6 +69,11 @@ impl<'a> Trial<'a> {
 
     pub(super) fn is_empty(&self) -> bool {
         self.placed.is_empty()
+    }
+
+    /// Whether the placements so far are a plan.
+    pub(super) fn suffices(&self) -> bool {
+        self.tally.is_met() && !self.is_empty()
     }
 
     pub(super) fn placed_of(&self, class: usize) -> u32 {
@@ -74,122 +90,112 @@ impl<'a> Trial<'a> {
     }
 
     pub(super) fn view(&mut self, class: usize) -> &mut View {
-        self.work += self.model.cluster.width();
         self.views.of(self.demand.classes[class].shape, self.model)
     }
 
-    /// Whether a node that admits a class has room for one more member.
-    pub(super) fn has_room(&self, class: usize, node: NodeId) -> bool {
-        let shape = &self.model.shapes[self.demand.classes[class].shape];
-        self.model.profiles[shape.profile].slots(shape, &self.model.cluster, node) > 0
+    /// The nodes to which a class is confined for now. `None` is all.
+    pub(super) fn scope(&self, class: usize) -> Option<Arc<[usize]>> {
+        self.huddle.as_ref().filter(|huddle| huddle.classes[class]).map(|huddle| huddle.nodes.clone())
     }
 
+    /// The nodes in a class's scope that pass its static and local filters.
+    pub(super) fn candidates(&mut self, class: usize) -> Vec<usize> {
+        let scope = self.scope(class);
+        self.work += scope.as_ref().map_or(self.model.cluster.width(), |nodes| nodes.len());
+        let view = self.view(class);
+        match scope {
+            Some(nodes) => nodes.iter().copied().filter(|node| view.slots[*node] > 0).collect(),
+            None => view.candidates().collect(),
+        }
+    }
+
+    /// Runs the cross-node filters for the next member of a class.
+    pub(super) fn sift(&self, class: usize, nodes: Vec<usize>) -> Sifted {
+        let mut sifted = Sifted { nodes, rejected: Vec::new() };
+        self.ties.rules(class).sieves.iter().for_each(|sieve| sieve.sift(&self.moment(class), &mut sifted));
+        sifted
+    }
+
+    /// The nodes that pass every filter for the next member of a class.
+    pub(super) fn feasible(&mut self, class: usize) -> Vec<usize> {
+        let candidates = self.candidates(class);
+        self.sift(class, candidates).nodes
+    }
+
+    /// Whether one node passes every filter for the next member of a class.
+    pub(super) fn fits(&mut self, class: usize, node: usize) -> bool {
+        self.view(class).slots[node] > 0
+            && (self.ties.rules(class).sieves.is_empty() || !self.sift(class, vec![node]).nodes.is_empty())
+    }
+
+    pub(super) fn moment(&self, class: usize) -> Moment<'_> {
+        let (model, feeds) = (&*self.model, &self.ties.of_class(class).feeds);
+        Moment { model, ledger: &self.ties.ledger, pod: &model.pods[self.next_of(class)], feeds }
+    }
+
+    /// Places the next member of a class on a node that fits.
     pub(super) fn place_on(&mut self, class: usize, node: NodeId) {
-        self.model.cluster.claim(node, &self.model.shapes[self.demand.classes[class].shape].footprint);
-        self.record(class, node);
-    }
-
-    /// Places up to `count` members of a class, each on the node that one pass over all nodes would choose.
-    pub(super) fn place_best(&mut self, class: usize, count: u32, choice: Choice) {
-        if count == 0 {
-            return;
-        }
-        self.work += self.model.cluster.width();
-        let shape_id = self.demand.classes[class].shape;
-        let view = self.views.of(shape_id, self.model);
-        let Model { cluster, shapes, profiles, .. } = &mut *self.model;
-        let (shape, profile) = (&shapes[shape_id], &profiles[shapes[shape_id].profile]);
-
-        let mut chosen = Vec::new();
-        while chosen.len() < count as usize && view.total_slots > 0 {
-            let mut peaks = Peaks::of(view);
-            let entry =
-                |node, view: &View, peaks: &Peaks| (merit(node, view, profile, peaks, choice), Reverse(node));
-            let entries = view.candidates().map(|node| entry(node, view, &peaks));
-            let mut heap: BinaryHeap<_> =
-                if count == 1 { entries.max().into_iter().collect() } else { entries.collect() };
-            while chosen.len() < count as usize
-                && let Some((_, Reverse(index))) = heap.pop()
-            {
-                let node = NodeId::new(index);
-                cluster.claim(node, &shape.footprint);
-                view.follow(node, shape, profile, cluster);
-                chosen.push(node);
-                if view.slots[index] > 0 {
-                    heap.push(entry(index, view, &peaks));
-                } else if peaks.falls_without(index, view) {
-                    break;
-                }
-            }
-        }
-        chosen.into_iter().for_each(|node| self.record(class, node));
+        let pod = self.next_of(class);
+        let promised = self.model.promise_volumes(pod, node);
+        self.count(class, pod, node, true);
+        let lacking = self.tally.total();
+        self.tally.add(&self.demand.classes[class], 1);
+        let placement = Placement { pod, node, is_required: self.tally.total() < lacking };
+        self.placed.push(Placed { class, placement, promised });
+        self.placed_by_class[class] += 1;
+        self.work += 1;
     }
 
     /// Undoes all but the first `length` placements.
     pub(super) fn rewind(&mut self, length: usize) {
-        for (index, node) in self.placed.drain(length..) {
-            let class = &self.demand.classes[index];
-            self.model.cluster.release(node, &self.model.shapes[class.shape].footprint);
-            self.tally.take_back(class);
-            self.placed_by_class[index] -= 1;
+        while self.placed.len() > length
+            && let Some(Placed { class, placement, promised }) = self.placed.pop()
+        {
+            self.count(class, placement.pod, placement.node, false);
+            self.model.storage.retract(&promised);
+            self.tally.take_back(&self.demand.classes[class]);
+            self.placed_by_class[class] -= 1;
         }
     }
 
-    pub(super) fn plan(&self) -> Plan {
-        let mut pods: Vec<_> = self.demand.classes.iter().map(|class| class.pods.iter()).collect();
-        self.placed.iter().filter_map(|(class, node)| Some((*pods[*class].next()?, *node))).collect()
+    /// The class and node of each placement, for [`replay`](Self::replay).
+    pub(super) fn moves(&self) -> Vec<(usize, NodeId)> {
+        self.placed.iter().map(|placed| (placed.class, placed.placement.node)).collect()
     }
 
-    fn record(&mut self, class: usize, node: NodeId) {
-        self.placed.push((class, node));
-        self.placed_by_class[class] += 1;
-        self.tally.add(&self.demand.classes[class], 1);
-        self.work += 1;
+    /// Goes back to an earlier state.
+    pub(super) fn replay(&mut self, moves: &[(usize, NodeId)]) {
+        self.rewind(0);
+        moves.iter().for_each(|(class, node)| self.place_on(*class, *node));
+    }
+
+    pub(super) fn plan(&self) -> Plan {
+        self.placed.iter().map(|placed| placed.placement).collect()
+    }
+
+    /// When all are placed, the last stands for one more.
+    fn next_of(&self, class: usize) -> PodId {
+        let pods = &self.demand.classes[class].pods;
+        pods[(self.placed_by_class[class] as usize).min(pods.len() - 1)]
+    }
+
+    fn count(&mut self, class: usize, pod: PodId, node: NodeId, placed: bool) {
+        let Model { cluster, shapes, pods, storage, .. } = &mut *self.model;
+        let footprint = &shapes[self.demand.classes[class].shape].footprint;
+        if placed {
+            cluster.claim(node, footprint)
+        } else {
+            cluster.release(node, footprint)
+        }
+        if !pods[pod].mounts.is_empty() {
+            storage.mount(&pods[pod].mounts, node, placed);
+        }
+        self.ties.count(class, node, if placed { 1 } else { -1 });
     }
 }
 
 impl Drop for Trial<'_> {
     fn drop(&mut self) {
         self.rewind(0);
-    }
-}
-
-/// For each static score that differs between the nodes that fit: its highest raw value, which scales the others.
-struct Peaks(Vec<Peak>);
-
-struct Peak {
-    plugin: usize,
-    highest: u32,
-    nodes: usize,
-}
-
-impl Peaks {
-    fn of(view: &View) -> Self {
-        let scored = (0..view.raw_scores.len()).filter(|plugin| !view.raw_scores[*plugin].is_empty());
-        let peak = |plugin| {
-            let raws = || view.candidates().map(move |node| view.raw_score(plugin, node));
-            let highest = raws().max().filter(|highest| *highest > 0)?;
-            Some(Peak { plugin, highest, nodes: raws().filter(|raw| *raw == highest).count() })
-        };
-        Self(scored.filter_map(peak).collect())
-    }
-
-    /// Notes that a node is full, and says whether all scores must now be scaled anew.
-    fn falls_without(&mut self, node: usize, view: &View) -> bool {
-        for peak in self.0.iter_mut().filter(|peak| view.raw_score(peak.plugin, node) == peak.highest) {
-            peak.nodes -= 1;
-        }
-        self.0.iter().any(|peak| peak.nodes == 0)
-    }
-}
-
-fn merit(node: usize, view: &View, profile: &Profile, peaks: &Peaks, choice: Choice) -> u64 {
-    match choice {
-        Choice::Scored => peaks.0.iter().fold(view.local_scores[node], |sum, peak| {
-            let (plugin, weight) = &profile.static_scores[peak.plugin];
-            sum + u64::from(plugin.normalize(view.raw_score(peak.plugin, node), peak.highest)) * weight
-        }),
-        Choice::Roomiest => view.slots[node].into(),
-        Choice::Considerate(contention) => !(u64::from(contention[node]) << 32 | u64::from(view.slots[node])),
     }
 }

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use crate::{
     arena::Id,
     model::{Cluster, Model, NodeId, Shape, ShapeId},
-    plugins::Profile,
+    plugins::{Profile, cross::Layouts},
 };
 
 /// The cache keeps this many shape-and-node pairs, of 12 to 20 bytes each.
@@ -49,8 +49,7 @@ impl View {
         self.slots.resize(cluster.width(), 0);
         self.local_scores.resize(cluster.width(), 0);
         let since = self.synced_at;
-        for (index, _) in cluster.changed_at().iter().enumerate().filter(|(_, changed)| **changed > since) {
-            let node = NodeId::new(index);
+        for node in cluster.changed_since(since) {
             if cluster.spec_changed_at(node) > since {
                 self.redo_static(node, shape, profile, cluster);
             }
@@ -71,12 +70,6 @@ impl View {
         }
     }
 
-    /// Catches up with a change of one node's load, which must be the only change since the last sync.
-    pub(super) fn follow(&mut self, node: NodeId, shape: &Shape, profile: &Profile, cluster: &Cluster) {
-        self.redo_local(node, shape, profile, cluster);
-        self.synced_at = cluster.version();
-    }
-
     fn redo_local(&mut self, node: NodeId, shape: &Shape, profile: &Profile, cluster: &Cluster) {
         let index = node.index();
         let slots = if self.admitted[index] { profile.slots(shape, cluster, node) } else { 0 };
@@ -92,6 +85,7 @@ impl View {
 pub(crate) struct Views {
     by_serial: HashMap<u64, View>,
     uses: u64,
+    pub layouts: Layouts,
 }
 
 impl Views {

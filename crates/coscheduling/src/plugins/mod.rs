@@ -1,17 +1,27 @@
 //! Filters and scores, under kube-scheduler's names. A new plugin is one file and one line in [`REGISTRY`].
 //!
 //! A *static* plugin depends on the pod and the node alone, so its answers are kept until the node changes.
-//! A *local* one also depends on what the node holds.
+//! A *local* one also depends on what the node holds. A [*cross-node*](cross) one depends on other nodes too.
 
+mod balanced_allocation;
+pub(crate) mod cross;
+mod image_locality;
+mod inter_pod_affinity;
 mod node_affinity;
 mod node_ports;
 mod node_resources_fit;
 mod node_unschedulable;
+mod node_volume_limits;
+mod pod_topology_spread;
 mod profile;
 mod taint_toleration;
+mod volume_binding;
+mod volume_restrictions;
+mod volume_zone;
 
 use std::sync::Arc;
 
+use cross::{CrossFilter, CrossScore};
 use lockstep_apis::{config, pod::Needs};
 pub(crate) use profile::{Profile, ProfileId, Profiles};
 
@@ -20,16 +30,26 @@ use crate::model::{Cluster, Columns, NodeChange, NodeId, NodeSpec, Shape};
 type Build = fn(&config::Profile, &mut Columns) -> Plugin;
 
 /// In the order in which filters run.
-const REGISTRY: [(&str, Build); 5] = [
+const REGISTRY: [(&str, Build); 13] = [
     ("NodeUnschedulable", node_unschedulable::build),
     ("TaintToleration", taint_toleration::build),
     ("NodeAffinity", node_affinity::build),
     ("NodePorts", node_ports::build),
     ("NodeResourcesFit", node_resources_fit::build),
+    ("VolumeRestrictions", volume_restrictions::build),
+    ("NodeVolumeLimits", node_volume_limits::build),
+    (VOLUME_BINDING, volume_binding::build),
+    ("VolumeZone", volume_zone::build),
+    ("PodTopologySpread", pod_topology_spread::build),
+    ("InterPodAffinity", inter_pod_affinity::build),
+    ("NodeResourcesBalancedAllocation", balanced_allocation::build),
+    ("ImageLocality", image_locality::build),
 ];
 
+const VOLUME_BINDING: &str = "VolumeBinding";
+
 /// Plugins whose work the core always does.
-const BUILT_IN: [&str; 4] = ["Coscheduling", "DefaultBinder", "PrioritySort", "SchedulingGates"];
+const BUILT_IN: [&str; 5] = ["Coscheduling", "DefaultBinder", "NodeName", "PrioritySort", "SchedulingGates"];
 
 /// The best score that a plugin gives, before its weight.
 const MAX_SCORE: u32 = 100;
@@ -47,6 +67,7 @@ pub fn unknown_plugins(config: &config::SchedulerConfig) -> Vec<&str> {
 enum Plugin {
     Static(Option<Arc<dyn StaticFilter>>, Option<Arc<dyn StaticScore>>),
     Local(Option<Arc<dyn LocalFilter>>, Option<Arc<dyn LocalScore>>),
+    Cross(Option<Arc<dyn CrossFilter>>, Option<Arc<dyn CrossScore>>),
 }
 
 trait StaticFilter: Send + Sync {
@@ -85,6 +106,13 @@ pub(crate) struct Rejection<'a> {
     pub one: &'static str,
     pub many: &'static str,
     pub object: &'a str,
+}
+
+impl<'a> Rejection<'a> {
+    /// For a sentence that is the same for one node and for several.
+    const fn would(object: &'a str) -> Self {
+        Self { one: "would", many: "would", object }
+    }
 }
 
 /// `part / whole` of [`MAX_SCORE`], rounded down. It is 0 if `whole` is.

@@ -20,6 +20,10 @@ struct NodeAffinity {
     added: selector::NodeAffinity,
 }
 
+pub(super) fn meets_node_selector(needs: &Needs, node: &NodeSpec) -> bool {
+    needs.node_selector.iter().all(|(key, value)| node.label(key) == Some(value))
+}
+
 impl StaticFilter for NodeAffinity {
     fn wakes_on(&self) -> NodeChange {
         NodeChange::LABELS
@@ -28,7 +32,7 @@ impl StaticFilter for NodeAffinity {
     fn check<'a>(&self, needs: &Needs, node: &'a NodeSpec) -> Result<(), Rejection<'a>> {
         let object = if !self.added.admits(node) {
             "the scheduler profile's node affinity"
-        } else if !needs.node_selector.iter().all(|(key, value)| node.label(key) == Some(value)) {
+        } else if !meets_node_selector(needs, node) {
             "the pod's nodeSelector"
         } else if !needs.node_affinity.admits(node) {
             "the pod's node affinity"

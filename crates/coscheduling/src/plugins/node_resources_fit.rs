@@ -121,7 +121,7 @@ impl LocalScore for NodeResourcesFit {
                 Counting::WithDefault(index) => {
                     (shape.footprint.scored[*index], cluster.scored(node)[*index])
                 }
-                _ => (shape.footprint.amount(*column), cluster.columns.requested(*column, node)),
+                _ => (shape.footprint.amount(*column), cluster.columns.used(*column, node)),
             };
             let capacity = cluster.columns.allocatable(*column, node).unsigned_abs();
             if capacity == 0 || (own == 0 && matches!(counting, Counting::IfRequested)) {

@@ -1,13 +1,16 @@
 //! A profile: the plugins, weights and gang defaults behind one scheduler name.
 
-use std::{ops::Index, sync::Arc};
+use std::{ops::Index, sync::Arc, time::Duration};
 
 use lockstep_apis::{
     config::{self, CoschedulingArgs},
     pod::Needs,
 };
 
-use super::{LocalFilter, LocalScore, Plugin, REGISTRY, Rejection, StaticFilter, StaticScore};
+use super::{
+    LocalFilter, LocalScore, Plugin, REGISTRY, Rejection, StaticFilter, StaticScore, VOLUME_BINDING,
+    cross::{CrossFilter, CrossScore, Draft, Rules, Subject},
+};
 use crate::{
     arena::{Id, id},
     model::{Cluster, Columns, NodeChange, NodeId, NodeSpec, Shape},
@@ -19,18 +22,23 @@ id!(ProfileId);
 pub(crate) struct Profile {
     pub name: Arc<str>,
     pub coscheduling: CoschedulingArgs,
+    /// How long to wait for claims to get volumes. `None` if claims are disregarded.
+    pub volume_timeout: Option<Duration>,
     /// The changes that can make a node accept a pod that it rejected.
     pub wakes_on: NodeChange,
     pub static_scores: Vec<(Arc<dyn StaticScore>, u64)>,
     static_filters: Vec<Arc<dyn StaticFilter>>,
     local_filters: Vec<Arc<dyn LocalFilter>>,
     local_scores: Vec<(Arc<dyn LocalScore>, u64)>,
+    cross_filters: Vec<Arc<dyn CrossFilter>>,
+    cross_scores: Vec<(Arc<dyn CrossScore>, u64)>,
 }
 
 impl Profile {
     fn new(config: &config::Profile, columns: &mut Columns) -> Self {
         let (mut static_filters, mut local_filters) = (Vec::new(), Vec::new());
         let (mut static_scores, mut local_scores) = (Vec::new(), Vec::new());
+        let (mut cross_filters, mut cross_scores) = (Vec::new(), Vec::new());
         for (name, build) in REGISTRY {
             let (filters, weight) = (config.filters(name), config.score_weight(name).map(u64::from));
             match build(config, columns) {
@@ -42,6 +50,10 @@ impl Profile {
                     local_filters.extend(filter.filter(|_| filters));
                     local_scores.extend(score.zip(weight));
                 }
+                Plugin::Cross(filter, score) => {
+                    cross_filters.extend(filter.filter(|_| filters));
+                    cross_scores.extend(score.zip(weight));
+                }
             }
         }
         let wakes_on = (static_filters.iter().map(|filter| filter.wakes_on()))
@@ -50,11 +62,14 @@ impl Profile {
         Self {
             name: config.scheduler_name.as_str().into(),
             coscheduling: config.coscheduling.clone(),
+            volume_timeout: config.filters(VOLUME_BINDING).then_some(config.volume_binding.bind_timeout),
             wakes_on,
             static_scores,
             static_filters,
             local_filters,
             local_scores,
+            cross_filters,
+            cross_scores,
         }
     }
 
@@ -77,6 +92,16 @@ impl Profile {
         let mut found = Vec::new();
         self.local_filters.iter().for_each(|filter| filter.rejections(shape, cluster, node, &mut found));
         found
+    }
+
+    /// What the cross-node plugins have to say about a kind of pod, for the length of one trial.
+    pub(crate) fn rules(&self, subject: &Subject, draft: &mut Draft) -> Rules {
+        let sieves = self.cross_filters.iter().filter_map(|plugin| plugin.sieve(subject, draft)).collect();
+        let scales = self
+            .cross_scores
+            .iter()
+            .filter_map(|(plugin, weight)| Some((plugin.scale(subject, draft)?, *weight)));
+        Rules { sieves, scales: scales.collect() }
     }
 
     /// The weighted sum of the local scores.

@@ -24,22 +24,24 @@ fn untolerated<'a>(needs: &Needs, node: &'a NodeSpec) -> impl Iterator<Item = &'
     node.taints.iter().filter(move |taint| !tolerates(taint))
 }
 
+/// The first taint that keeps the pod off the node.
+pub(super) fn barring_taint<'a>(needs: &Needs, node: &'a NodeSpec) -> Option<&'a Taint> {
+    untolerated(needs, node).find(|taint| taint.effect != Effect::PreferNoSchedule)
+}
+
 impl StaticFilter for TaintToleration {
     fn wakes_on(&self) -> NodeChange {
         NodeChange::TAINTS
     }
 
     fn check<'a>(&self, needs: &Needs, node: &'a NodeSpec) -> Result<(), Rejection<'a>> {
-        untolerated(needs, node).find(|taint| taint.effect != Effect::PreferNoSchedule).map_or(
-            Ok(()),
-            |taint| {
-                Err(Rejection {
-                    one: "has the untolerated taint",
-                    many: "have the untolerated taint",
-                    object: &taint.key,
-                })
-            },
-        )
+        barring_taint(needs, node).map_or(Ok(()), |taint| {
+            Err(Rejection {
+                one: "has the untolerated taint",
+                many: "have the untolerated taint",
+                object: &taint.key,
+            })
+        })
     }
 }
 

@@ -14,8 +14,8 @@ pub(crate) use pacer::Pacer;
 
 use crate::{
     gang::{Admission, GroupId},
-    model::ShapeId,
-    plan::{Demand, Miss},
+    model::{ShapeId, Topic},
+    plan::{Demand, Gap, Miss},
     time::Timers,
 };
 
@@ -35,6 +35,8 @@ pub(crate) struct Entry {
     /// Present while the group sleeps: why its last trial failed, less the slots that have appeared since.
     pub miss: Option<Miss>,
     pub attempts: u32,
+    /// Since when it has had all that it needs to be tried.
+    pub complete_since: Option<Timestamp>,
     pub pacer: Pacer,
 }
 
@@ -44,6 +46,7 @@ pub(crate) struct Queue {
     active: BTreeSet<(Rank, GroupId)>,
     /// Sleeping groups by the shapes that they need slots for, or under `None` if any gain may help.
     sleepers: BTreeMap<Option<ShapeId>, BTreeSet<GroupId>>,
+    watchers: BTreeMap<Topic, BTreeSet<GroupId>>,
     /// When to bring a group's conditions up to date.
     pub reviews: Timers<GroupId>,
 }
@@ -76,8 +79,19 @@ impl Queue {
             return self.remove(group);
         }
         self.unlist(group);
-        let new = || Entry { admission: Admission::Parked, miss: None, attempts: 0, pacer: Pacer::default() };
+        let new = || Entry {
+            admission: Admission::Parked,
+            miss: None,
+            attempts: 0,
+            complete_since: None,
+            pacer: Pacer::default(),
+        };
         let entry = self.entries.entry(group).or_insert_with(new);
+        match admission {
+            Admission::Ready(..) => _ = entry.complete_since.get_or_insert(now),
+            Admission::Blocked(_) => entry.complete_since = None,
+            _ => {}
+        }
         entry.admission = admission;
         self.reviews.set(group, entry.pacer.after_change(now));
         self.wake(group);
@@ -97,13 +111,18 @@ impl Queue {
     }
 
     pub(crate) fn sleep(&mut self, group: GroupId, miss: Miss, now: Timestamp) {
+        self.sleep_on(group, miss);
+        self.request_review(group, now);
+    }
+
+    pub(crate) fn sleep_on(&mut self, group: GroupId, miss: Miss) {
         self.unlist(group);
         let Some(entry) = self.entries.get_mut(&group) else { return };
+        miss.topics.iter().for_each(|topic| _ = self.watchers.entry(*topic).or_default().insert(group));
         entry.miss = Some(miss);
         for key in wake_keys(entry) {
             self.sleepers.entry(key).or_default().insert(group);
         }
-        self.request_review(group, now);
     }
 
     /// Wakes the groups that could now fit, given at most how many slots each shape has gained.
@@ -116,8 +135,8 @@ impl Queue {
             }
         }
         for (group, slots) in helped {
-            match self.entries.get_mut(&group).and_then(|entry| entry.miss.as_mut()) {
-                Some(Miss::Slots(missing)) if *missing > slots => {
+            match self.entries.get_mut(&group).and_then(|entry| Some(&mut entry.miss.as_mut()?.gap)) {
+                Some(Gap::Slots(missing)) if *missing > slots => {
                     *missing -= slots;
                     self.request_review(group, now);
                 }
@@ -125,6 +144,14 @@ impl Queue {
                 None => {}
             }
         }
+    }
+
+    pub(crate) fn is_watched(&self, topic: Topic) -> bool {
+        self.watchers.contains_key(&topic)
+    }
+
+    pub(crate) fn wake_for_topic(&mut self, topic: Topic) {
+        self.watchers.remove(&topic).into_iter().flatten().for_each(|group| self.wake(group));
     }
 
     /// Arranges a review at the group's pace, unless one is already due.
@@ -137,23 +164,30 @@ impl Queue {
     /// Takes a group out of the active queue and from among the sleepers.
     fn unlist(&mut self, group: GroupId) {
         let Some(entry) = self.entries.get_mut(&group) else { return };
-        for key in wake_keys(entry) {
-            if self.sleepers.get_mut(&key).is_some_and(|groups| groups.remove(&group) && groups.is_empty()) {
-                self.sleepers.remove(&key);
-            }
-        }
+        wake_keys(entry).into_iter().for_each(|key| unshelve(&mut self.sleepers, key, group));
+        entry
+            .miss
+            .iter()
+            .flat_map(|miss| &miss.topics)
+            .for_each(|topic| unshelve(&mut self.watchers, *topic, group));
         if let (None, Admission::Ready(rank, _)) = (entry.miss.take(), &entry.admission) {
             self.active.remove(&(rank.clone(), group));
         }
     }
 }
 
+fn unshelve<K: Ord>(shelves: &mut BTreeMap<K, BTreeSet<GroupId>>, key: K, group: GroupId) {
+    if shelves.get_mut(&key).is_some_and(|groups| groups.remove(&group) && groups.is_empty()) {
+        shelves.remove(&key);
+    }
+}
+
 fn wake_keys(entry: &Entry) -> Vec<Option<ShapeId>> {
-    match (entry.miss, &entry.admission) {
-        (Some(Miss::Slots(_)), Admission::Ready(_, demand)) => {
+    match (entry.miss.as_ref().map(|miss| miss.gap), &entry.admission) {
+        (Some(Gap::Slots(_)), Admission::Ready(_, demand)) => {
             demand.classes.iter().map(|class| Some(class.shape)).collect()
         }
-        (Some(Miss::Unsure), _) => vec![None],
+        (Some(Gap::Unsure), _) => vec![None],
         _ => Vec::new(),
     }
 }

@@ -38,6 +38,11 @@ impl Pacer {
         after(now, QUIET).max(self.next_rewrite.unwrap_or(now))
     }
 
+    /// The kind of reason at the last review.
+    pub(crate) fn kind(&self) -> Option<Kind> {
+        self.kind
+    }
+
     /// Notes a review, and says whether pods that already show a message may get another.
     pub(crate) fn review(&mut self, kind: Option<Kind>, pods: usize, now: Timestamp) -> bool {
         self.changing_since = None;

@@ -1,19 +1,21 @@
 //! From a plan to binds, and from their outcomes back into the model.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use lockstep_apis::gang::CommitMark;
 
 use super::Scheduler;
 use crate::{
-    commit::digest,
+    commit::{CommitId, Setback, Step, digest},
+    decision::Outcome,
     effect::{Bind, Effect, Scheduled},
     event::BindOutcome,
     gang::{GangRef, GroupId},
-    model::{NodeId, Place, PodId, Refusal, Start},
-    plan::Plan,
+    model::{Place, PodId, Start},
+    plan::{Placement, Plan},
     reason,
+    time::after,
 };
 
 /// A lost reply or two is routine. After this many failures, the pod shows the trouble.
@@ -22,42 +24,65 @@ const FAILURES_BEFORE_REPORT: u32 = 3;
 type Marks = BTreeMap<GangRef, (CommitMark, Arc<BTreeMap<String, String>>)>;
 
 impl Scheduler {
-    pub(super) fn commit(&mut self, group: GroupId, plan: &Plan, attempts: u32, now: Timestamp) {
-        let marks = self.marks(group, plan);
-        for &(id, node) in plan {
-            self.send_notices(id);
-            self.withdraw_report(id);
-            let scheduler_name = self.model.profile_of(id).name.clone();
-            let pod = &mut self.model.pods[id];
-            let mark = pod.gang.and_then(|gang| marks.get(&gang));
-            pod.place = Place::Binding(node);
-            if let Some(member) = &mut pod.member {
-                member.commit = mark.map(|(mark, _)| mark.clone());
-                member.bound_at = Some(now);
-                member.start = Start::Incomplete;
-            }
-            if let Some(gang) = pod.gang {
-                self.gangs[gang].binding.insert(id);
-                self.gangs.touch(gang);
-            }
-            let annotations = mark.map(|(_, annotations)| annotations.clone());
-            let bind = Bind {
-                pod: pod.object.clone(),
-                node: self.model.cluster.name(node).clone(),
-                annotations,
-                scheduler_name,
-            };
-            self.model.cluster.claim(node, &self.model.shapes[pod.shape].footprint);
-            self.holds.vacate_if_overfull(node, &mut self.model.cluster);
-            self.commits.begin(id, bind, attempts);
-            self.effects.extend(self.commits.send(id).map(Effect::Bind));
+    pub(super) fn commit(&mut self, group: GroupId, plan: &Plan, now: Timestamp) {
+        let (marks, id) = (self.marks(group, plan), self.commits.open());
+        for placement in plan {
+            self.assume(id, *placement, &marks, now);
         }
+        self.model.storage.end_round();
+
+        let timeouts =
+            plan.iter().filter_map(|placement| self.model.profile_of(placement.pod).volume_timeout);
+        let (subject, entry) = (self.subject(group), self.queue.get(group));
+        let commit = &mut self.commits[id];
+        commit.volume_deadline = after(now, timeouts.max().unwrap_or(Duration::ZERO));
+        commit.attempts = entry.map_or(1, |entry| entry.attempts);
+        let is_start = plan.iter().any(|placement| placement.is_required);
+        commit.starts_since = entry.and_then(|entry| entry.complete_since).filter(|_| is_start);
+        commit.subject = subject.clone();
+        self.decisions
+            .push(subject, Outcome::Placed(plan.len(), self.model.cluster.name(plan[0].node).clone()));
+        self.begin_preparing(id, now);
+    }
+
+    /// Gives a pod its room and its volumes in the model.
+    fn assume(&mut self, commit: CommitId, placement: Placement, marks: &Marks, now: Timestamp) {
+        let Placement { pod: id, node, is_required } = placement;
+        self.send_notices(id);
+        self.withdraw_report(id);
+        let promised = self.model.promise_volumes(id, node);
+        let writes = promised.iter().filter_map(|claim| self.model.storage.write_for(claim));
+        self.effects.extend(writes.map(Effect::Volume));
+
+        let scheduler_name = self.model.profile_of(id).name.clone();
+        let pod = &mut self.model.pods[id];
+        let mark = pod.gang.and_then(|gang| marks.get(&gang));
+        pod.place = Place::Binding(node);
+        if let Some(member) = &mut pod.member {
+            member.commit = mark.map(|(mark, _)| mark.clone());
+            member.bound_at = Some(now);
+            member.start = Start::Incomplete;
+        }
+        if let Some(gang) = pod.gang {
+            self.gangs[gang].binding.insert(id);
+            self.gangs.touch(gang);
+        }
+        let bind = Bind {
+            pod: pod.object.clone(),
+            resource_version: pod.resource_version.clone(),
+            node: self.model.cluster.name(node).clone(),
+            annotations: mark.map(|(_, annotations)| annotations.clone()),
+            scheduler_name,
+        };
+        self.model.seat(id, node);
+        self.holds.vacate_if_overfull(node, &mut self.model.cluster);
+        self.commits.add(commit, id, bind, is_required, promised);
     }
 
     /// The mark and annotations for each named gang's pods.
     fn marks(&self, group: GroupId, plan: &Plan) -> Marks {
         let named = || self.gangs.in_group(group).iter().filter(|gang| self.gangs[**gang].id.is_some());
-        let pods = || plan.iter().map(|(id, _)| &self.model.pods[*id]);
+        let pods = || plan.iter().map(|placement| &self.model.pods[placement.pod]);
         let Some(newest) = named().next().and(pods().map(|pod| pod.created).max()) else {
             return Marks::new();
         };
@@ -72,84 +97,103 @@ impl Scheduler {
         named().map(mark).collect()
     }
 
+    pub(super) fn send_bind(&mut self, id: PodId) {
+        self.withdraw_report(id);
+        let bind = self.commits.send(id, self.model.pods[id].resource_version.clone());
+        self.effects.push(Effect::Bind(bind));
+    }
+
     pub(super) fn bind_finished(&mut self, uid: &str, outcome: BindOutcome, now: Timestamp) {
         self.commits.answered();
         // The watch may have settled it first.
-        let Some(id) = self.model.pods.find(uid) else { return };
-        let Place::Binding(node) = self.model.pods[id].place else { return };
-        let (cause, may_land) = match outcome {
+        let is_awaited = |id: &PodId| self.commits.get(*id).is_some_and(|bind| bind.step == Step::Sent);
+        let Some(id) = self.model.pods.find(uid).filter(is_awaited) else { return };
+        let own = &mut self.commits[id];
+        own.step = Step::Resting;
+        match outcome {
             BindOutcome::Bound => return self.confirm_bind(id, now),
-            BindOutcome::Refused(cause) if !self.commits.may_still_land(id, now) => {
-                return self.give_up_bind(id, node, &cause, now);
+            BindOutcome::Recalled => {}
+            BindOutcome::Refused(cause) => {
+                let cause = reason::bind_refused(&own.bind.node, &cause).into();
+                (own.withdrawn, own.is_at_fault) = (Some(Setback { cause, may_recur: true }), true);
             }
-            BindOutcome::Refused(cause) => (cause, false),
-            BindOutcome::Unsettled(cause) => (cause, true),
-        };
-        if self.commits.repeat_later(id, may_land, now) >= FAILURES_BEFORE_REPORT
-            && !self.shows_unsettled_bind(id)
-        {
-            self.report(
-                id,
-                reason::fit_for_a_condition(&reason::bind_unsettled(self.model.cluster.name(node), &cause))
-                    .into(),
-            );
+            BindOutcome::Unsettled(cause) => {
+                own.unanswered = Some(own.bind.resource_version.clone());
+                if self.may_still_land(id) && self.commits.setback_of(id).is_none() {
+                    return self.repeat_later(id, &cause, now);
+                }
+            }
+        }
+        self.commits.timers.set(id, now);
+    }
+
+    fn repeat_later(&mut self, id: PodId, cause: &str, now: Timestamp) {
+        // The cause may differ with every failure, and one is enough.
+        let shows_it = self.message_on(id).is_some_and(|message| message.starts_with(reason::BIND_UNSETTLED));
+        if self.commits.rest(id, now) >= FAILURES_BEFORE_REPORT && !shows_it {
+            let message = reason::bind_unsettled(&self.commits[id].bind.node, cause);
+            self.report(id, reason::fit_for_a_condition(&message).into());
         }
     }
 
-    /// The cause may differ with every failure, and one is enough.
-    fn shows_unsettled_bind(&self, id: PodId) -> bool {
-        self.message_on(id).is_some_and(|message| message.starts_with(reason::BIND_UNSETTLED))
+    /// Whether a request that got no clear answer could have bound the pod, or could yet.
+    pub(super) fn may_still_land(&self, id: PodId) -> bool {
+        self.commits[id].unanswered.as_ref() == Some(&self.model.pods[id].resource_version)
     }
 
     pub(super) fn confirm_bind(&mut self, id: PodId, now: Timestamp) {
         self.withdraw_report(id);
+        let Place::Binding(node) = self.model.pods[id].place else { return };
+        let Some(confirmed) = self.commits.end(id) else { return };
+        self.model.storage.retract(&confirmed.promised);
         let pod = &mut self.model.pods[id];
-        let (Place::Binding(node), Some(confirmed)) = (pod.place, self.commits.end(id)) else { return };
         pod.place = Place::Bound(node);
         let waited =
             pod.wait.take().map(|wait| now.duration_since(wait.since).unsigned_abs()).unwrap_or_default();
         match (pod.gang, &pod.member) {
-            (Some(gang), Some(_)) => self.gangs.bind_settled(gang, id),
+            (Some(gang), Some(_)) => {
+                self.gangs.bind_settled(gang, id);
+                // Members that still wait for volumes must not put off the verdict on the start.
+                if self.commits[confirmed.commit].exposed.is_empty() {
+                    self.gangs.touch(gang);
+                }
+            }
             _ => pod.gang.take().into_iter().for_each(|gang| self.gangs.leave(gang, id)),
         }
-        let Bind { pod, node, scheduler_name, .. } = confirmed.bind;
-        self.effects.push(Effect::Scheduled(Scheduled {
-            pod,
-            node,
-            scheduler_name,
-            waited,
-            attempts: confirmed.attempts,
-        }));
+        let (Bind { pod, node, scheduler_name, .. }, attempts) =
+            (confirmed.bind, self.commits[confirmed.commit].attempts);
+        self.effects.push(Effect::Scheduled(Scheduled { pod, node, scheduler_name, waited, attempts }));
+        self.pod_left_commit(confirmed.commit, now);
     }
 
-    /// Frees the room of a pod that is certainly unbound, so that it blocks nobody, and plans it again later.
-    fn give_up_bind(&mut self, id: PodId, node: NodeId, cause: &str, now: Timestamp) {
-        let message = reason::bind_refused(self.model.cluster.name(node), cause);
-        self.commits.end(id);
-        self.release_room(&self.model.pods[id].clone());
-        let pod = &mut self.model.pods[id];
-        pod.place = Place::Unplaced;
-        if let Some(member) = &mut pod.member {
-            (member.commit, member.bound_at, member.start) = (None, None, Start::Unjudged);
+    /// Closes a commit after its last pod, and lets a withdrawn one give its room back after its last request.
+    pub(super) fn pod_left_commit(&mut self, id: CommitId, now: Timestamp) {
+        let commit = &self.commits[id];
+        if commit.pods.is_empty() {
+            if let Some(commit) = self.commits.close(id)
+                && let Some(since) = commit.starts_since
+            {
+                self.decisions
+                    .push(commit.subject, Outcome::Started(now.duration_since(since).unsigned_abs()));
+            }
+        } else if commit.withdrawn.is_some() && commit.exposed.is_empty() {
+            self.commits.reviews.set(id, now);
         }
-        let count = pod.refusal().map_or(1, |refusal| refusal.count.saturating_add(1));
-        pod.wait.get_or_insert_default().refusal =
-            Some(Refusal { message: message.clone(), count, backing_off: true });
-        if let Some(gang) = pod.gang {
-            self.gangs.bind_settled(gang, id);
-            self.gangs.touch(gang);
-        }
-        self.commits.retry_later(id, count, now);
-        self.report(id, reason::fit_for_a_condition(&message).into());
     }
 
-    pub(super) fn bind_timer_fired(&mut self, id: PodId) {
+    pub(super) fn bind_timer_fired(&mut self, id: PodId, now: Timestamp) {
         let pod = &mut self.model.pods[id];
-        if let Some(bind) = self.commits.send(id) {
-            self.effects.push(Effect::Bind(bind));
-        } else if let Some(refusal) = pod.wait.as_mut().and_then(|wait| wait.refusal.as_mut()) {
-            refusal.backing_off = false;
-            pod.gang.inspect(|gang| self.gangs.touch(*gang));
+        match self.commits.get(id) {
+            Some(bind) if bind.step == Step::Sent => {}
+            Some(_) if self.commits.setback_of(id).is_some() => self.pursue_withdrawal(id, now),
+            Some(_) => self.send_bind(id),
+            None => {
+                pod.wait
+                    .iter_mut()
+                    .flat_map(|wait| &mut wait.refusal)
+                    .for_each(|refusal| refusal.backing_off = false);
+                pod.gang.inspect(|gang| self.gangs.touch(*gang));
+            }
         }
     }
 }

@@ -5,15 +5,22 @@ use std::{
     sync::Arc,
 };
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
-use lockstep_apis::{gang::GangPriority, node::Node, podgroup::Dialect};
+use lockstep_apis::{
+    context::{Content, Kind},
+    gang::GangPriority,
+    meta::Key,
+    node::Node,
+    podgroup::Dialect,
+};
 
 use super::{SWEEP_DELAY, Scheduler};
 use crate::{
+    commit::Setback,
     event::{Event, Source},
     gang::Definition,
-    model::NodeChange,
+    model::{NodeChange, Topic},
     time::after,
 };
 
@@ -21,12 +28,15 @@ use crate::{
 #[derive(Debug, Clone, Default)]
 pub(super) struct Sources {
     listed: BTreeSet<Source>,
-    listing: BTreeMap<Source, HashSet<Arc<str>>>,
+    is_synced: bool,
+    listing: BTreeMap<Source, HashSet<Key>>,
+    /// The objects of the further sources, to know what each change replaces.
+    objects: BTreeMap<Kind, HashMap<Key, Content>>,
 }
 
 impl Sources {
     pub(super) fn all_listed_once(&self) -> bool {
-        Source::all().all(|source| self.listed.contains(&source))
+        self.is_synced
     }
 
     /// Halfway through a list of pods or nodes, the model mixes two moments, and room may look free that is not.
@@ -36,11 +46,24 @@ impl Sources {
             && !self.listing.contains_key(&Source::Nodes)
     }
 
-    fn saw(&mut self, source: Source, key: &Arc<str>) {
+    fn saw(&mut self, source: Source, name: &Arc<str>) {
         if let Some(seen) = self.listing.get_mut(&source) {
-            seen.insert(key.clone());
+            seen.insert(named(name));
         }
     }
+
+    /// Returns what the list showed.
+    fn finish_list(&mut self, source: Source) -> Option<HashSet<Key>> {
+        self.listed.insert(source);
+        let seen = self.listing.remove(&source);
+        self.is_synced |=
+            Source::all().chain(self.listing.keys().copied()).all(|source| self.listed.contains(&source));
+        seen
+    }
+}
+
+fn named(name: &Arc<str>) -> Key {
+    Key { name: name.clone(), ..Key::default() }
 }
 
 impl Scheduler {
@@ -53,7 +76,7 @@ impl Scheduler {
                 self.apply_pod(*pod, now);
             }
             Event::PodDeleted(uid) => {
-                self.model.pods.find(&uid).into_iter().for_each(|pod| self.remove_pod(pod))
+                self.model.pods.find(&uid).into_iter().for_each(|pod| self.remove_pod(pod, now))
             }
             Event::Node(node) => {
                 self.sources.saw(Source::Nodes, &node.name);
@@ -70,16 +93,56 @@ impl Scheduler {
                 self.set_priority_class(class.name, Some(class.value));
             }
             Event::PriorityClassDeleted(name) => self.set_priority_class(name, None),
+            Event::Object(object) => {
+                self.sources
+                    .listing
+                    .entry(Source::Objects(object.kind))
+                    .and_modify(|seen| _ = seen.insert(object.key.clone()));
+                self.set_object(object.kind, object.key, Some(object.content));
+            }
+            Event::ObjectDeleted(kind, key) => self.set_object(kind, key, None),
             Event::Listing(source) => _ = self.sources.listing.insert(source, HashSet::default()),
-            Event::Listed(source) => self.finish_list(source, None),
+            Event::Listed(source) => self.finish_list(source, None, now),
             Event::Unavailable(source, cause) => {
                 self.sources.listing.insert(source, HashSet::default());
-                self.finish_list(source, Some(cause));
+                self.finish_list(source, Some(cause), now);
             }
-            Event::Leading(leading) => self.leading = leading,
+            Event::Leading(leading) => self.set_leading(leading, now),
             Event::BindFinished(uid, outcome) => self.bind_finished(&uid, outcome, now),
             Event::ReportWritten(uid, message) => self.report_finished(&uid, message, true, now),
             Event::ReportFailed(uid, message) => self.report_finished(&uid, message, false, now),
+            Event::VolumeWriteFailed(claim, cause) => {
+                self.model.storage.write_failed(Key { namespace: claim.namespace, name: claim.name }, &cause);
+                self.model.changed.insert(Topic::Storage);
+            }
+            Event::EvictFinished(uid, outcome) => self.evict_finished(&uid, outcome, now),
+        }
+    }
+
+    /// A leader that steps down finishes its binds, but does not wait for volumes.
+    fn set_leading(&mut self, leading: bool, now: Timestamp) {
+        if leading && !self.leading {
+            self.allow_for_takeover(now);
+        }
+        self.leading = leading;
+        for commit in self.commits.preparing.clone().into_iter().filter(|_| !leading) {
+            for pod in self.unsent(commit) {
+                self.withdraw(
+                    pod,
+                    Setback { cause: "this scheduler stops leading".into(), may_recur: false },
+                    now,
+                );
+            }
+        }
+    }
+
+    fn set_object(&mut self, kind: Kind, key: Key, new: Option<Content>) {
+        let known = self.sources.objects.entry(kind).or_default();
+        if known.get(&key) != new.as_ref() {
+            known.remove(&key).inspect(|old| self.model.set_object(kind, &key, old, false));
+            new.iter().for_each(|new| self.model.set_object(kind, &key, new, true));
+            known.extend(new.map(|new| (key, new)));
+            self.lacks_are_stale |= kind.is_storage();
         }
     }
 
@@ -88,6 +151,10 @@ impl Scheduler {
         if change != NodeChange::NONE {
             self.note_gain(node, change);
             self.holds.vacate(node, &mut self.model.cluster);
+            self.suspect(node);
+        }
+        if change.intersects(NodeChange::ADDED | NodeChange::LABELS | NodeChange::TAINTS) {
+            self.model.changed.insert(Topic::Layout);
         }
     }
 
@@ -96,6 +163,8 @@ impl Scheduler {
         if let Some(node) = cluster.find(name).filter(|node| cluster.spec(*node).is_some()) {
             self.holds.vacate(node, cluster);
             cluster.remove_node(node);
+            self.model.changed.insert(Topic::Layout);
+            self.suspect(node);
         }
     }
 
@@ -113,34 +182,30 @@ impl Scheduler {
     }
 
     /// Removes what was deleted while the watch was down.
-    fn finish_list(&mut self, source: Source, unavailable: Option<String>) {
-        self.sources.listed.insert(source);
-        if let Source::PodGroups(dialect) = source {
-            self.set_unavailable(dialect, unavailable);
+    fn finish_list(&mut self, source: Source, unavailable: Option<String>, now: Timestamp) {
+        match source {
+            Source::PodGroups(dialect) => self.set_unavailable(dialect, unavailable),
+            Source::Objects(kind) => {
+                self.model.unreadable.remove(&kind);
+                self.model.unreadable.extend(unavailable.map(|cause| (kind, cause)));
+                self.lacks_are_stale = true;
+            }
+            _ => {}
         }
-        let Some(seen) = self.sources.listing.remove(&source) else { return };
+        let Some(seen) = self.sources.finish_list(source) else { return };
+        let saw = |name: &Arc<str>| seen.contains(&named(name));
         match source {
             Source::Pods => {
-                let gone = self
-                    .model
-                    .pods
-                    .iter()
-                    .filter(|(_, pod)| !seen.contains(&pod.object.uid))
-                    .map(|(id, _)| id);
-                gone.collect::<Vec<_>>().into_iter().for_each(|pod| self.remove_pod(pod));
+                let gone = self.model.pods.iter().filter(|(_, pod)| !saw(&pod.object.uid)).map(|(id, _)| id);
+                gone.collect::<Vec<_>>().into_iter().for_each(|pod| self.remove_pod(pod, now));
             }
             Source::Nodes => {
-                let gone = self
-                    .model
-                    .cluster
-                    .nodes()
-                    .map(|(_, spec)| spec.name.clone())
-                    .filter(|name| !seen.contains(name));
+                let gone =
+                    self.model.cluster.nodes().map(|(_, spec)| spec.name.clone()).filter(|name| !saw(name));
                 gone.collect::<Vec<_>>().iter().for_each(|name| self.remove_node(name));
             }
             Source::PriorityClasses => {
-                let gone =
-                    self.surroundings.priority_classes.keys().filter(|name| !seen.contains(*name)).cloned();
+                let gone = self.surroundings.priority_classes.keys().filter(|name| !saw(name)).cloned();
                 gone.collect::<Vec<_>>().into_iter().for_each(|name| self.set_priority_class(name, None));
             }
             Source::PodGroups(dialect) => {
@@ -148,10 +213,14 @@ impl Scheduler {
                     .gangs
                     .named_after(None)
                     .filter_map(|(_, gang)| self.gangs[gang].pod_groups.get(&dialect));
-                let gone = known
-                    .filter(|pod_group| !seen.contains(&pod_group.object.uid))
-                    .map(|pod_group| pod_group.gang());
+                let gone =
+                    known.filter(|pod_group| !saw(&pod_group.object.uid)).map(|pod_group| pod_group.gang());
                 gone.collect::<Vec<_>>().iter().for_each(|id| self.gangs.remove_pod_group(dialect, id));
+            }
+            Source::Objects(kind) => {
+                let known = self.sources.objects.get(&kind).into_iter().flat_map(HashMap::keys);
+                let gone: Vec<_> = known.filter(|key| !seen.contains(*key)).cloned().collect();
+                gone.into_iter().for_each(|key| self.set_object(kind, key, None));
             }
         }
     }

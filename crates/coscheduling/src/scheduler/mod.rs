@@ -1,30 +1,45 @@
 //! The core's one owner of state, and its loop: take in events, refresh what they changed, try one group.
 
 mod binding;
+mod evicting;
 mod intake;
 mod pods;
+mod preparing;
 mod review;
+mod stalls;
+mod stats;
 mod views;
+mod withdrawal;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use intake::Sources;
 use jiff::Timestamp;
 use lockstep_apis::config::SchedulerConfig;
-pub use views::Stats;
+use stalls::Stalls;
+pub use stats::{Stats, WaitReason, Waiting};
 
 use crate::{
     commit::Commits,
+    decision::{Decision, Decisions},
     effect::Effect,
+    eviction::Evictions,
     gang::{Gangs, GroupId, Surroundings, admit, take_census},
     hold::{Holds, Wish},
-    model::{Model, NodeChange, NodeId},
+    model::{Model, NodeChange, NodeId, PodId, Topic},
     plan::{self, Demand, Miss, Plan, Views},
     queue::Queue,
 };
 
 /// How long after a change every waiting group is looked at again, in case it slept through a wake-up.
 const SWEEP_DELAY: Duration = Duration::from_secs(30);
+
+/// Counts of pods that no sleeping group depends on are dropped when there are this many more.
+const SPARE_QUERIES: usize = 256;
 
 /// The scheduling core.
 ///
@@ -38,15 +53,24 @@ pub struct Scheduler {
     pub(crate) holds: Holds,
     pub(crate) queue: Queue,
     pub(crate) views: Views,
-    commits: Commits,
+    pub(crate) commits: Commits,
+    pub(crate) evictions: Evictions,
+    stalls: Stalls,
     sources: Sources,
     surroundings: Surroundings,
     /// What has happened to nodes since sleepers were last woken.
     gains: BTreeMap<NodeId, NodeChange>,
+    /// The nodes on which binds under way may no longer fit.
+    suspects: BTreeSet<NodeId>,
+    /// The waiting pods that refer to other objects.
+    dependents: BTreeSet<PodId>,
+    lacks_are_stale: bool,
+    queries_kept: usize,
     sweep_at: Option<Timestamp>,
     leading: bool,
     missed_wakeups: u64,
     effects: Vec<Effect>,
+    decisions: Decisions,
 }
 
 /// One trial of one group.
@@ -73,13 +97,20 @@ impl Scheduler {
             queue: Queue::default(),
             views: Views::default(),
             commits: Commits::default(),
+            evictions: Evictions::default(),
+            stalls: Stalls::default(),
             sources: Sources::default(),
             surroundings: Surroundings::default(),
             gains: BTreeMap::new(),
+            suspects: BTreeSet::new(),
+            dependents: BTreeSet::new(),
+            lacks_are_stale: false,
+            queries_kept: 0,
             sweep_at: None,
             leading: false,
             missed_wakeups: 0,
             effects: Vec::new(),
+            decisions: Decisions::default(),
         }
     }
 
@@ -98,37 +129,54 @@ impl Scheduler {
         std::mem::take(&mut self.effects)
     }
 
+    /// What has been decided since the last call, for logs and metrics.
+    pub fn take_decisions(&mut self) -> Vec<Decision> {
+        self.decisions.take()
+    }
+
     /// When [`step`](Self::step) next has work, which may be in the past. `None` means only after another event.
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let planning = || {
-            let has_changes = self.gangs.has_changes() || self.holds.has_changes() || !self.gains.is_empty();
-            if has_changes || self.next_trial().is_some() {
+            if self.has_changes() || self.next_trial().is_some() {
                 return Some(Timestamp::MIN);
             }
-            let leader_timers =
-                [self.queue.reviews.next(), self.sweep_at].into_iter().filter(|_| self.leading);
-            leader_timers.chain([self.holds.deadlines.next()]).flatten().min()
+            let leader_timers = [self.queue.reviews.next(), self.stalls.deadlines.next(), self.sweep_at];
+            leader_timers
+                .into_iter()
+                .filter(|_| self.leading)
+                .chain([self.holds.deadlines.next()])
+                .flatten()
+                .min()
         };
-        self.sources
-            .are_current()
-            .then(planning)
-            .flatten()
-            .into_iter()
-            .chain(self.commits.timers.next())
-            .min()
+        let writing =
+            [self.commits.timers.next(), self.commits.reviews.next(), self.evictions.repeats.next()];
+        self.sources.are_current().then(planning).into_iter().chain(writing).flatten().min()
+    }
+
+    fn has_changes(&self) -> bool {
+        self.gangs.has_changes()
+            || self.holds.has_changes()
+            || self.lacks_are_stale
+            || !(self.gains.is_empty() && self.suspects.is_empty() && self.model.changed.is_empty())
     }
 
     /// Does a bounded piece of work: at most one trial, which it returns, and one review of a group's conditions.
     pub fn step(&mut self, now: Timestamp) -> Option<Attempt> {
-        while let Some(pod) = self.commits.timers.pop_due(now) {
-            self.bind_timer_fired(pod);
-        }
+        self.tend_writes(now);
         if !self.sources.are_current() {
             return None;
         }
         self.refresh(now);
         if !self.leading {
             return None;
+        }
+        if let Some(group) = self.stalls.deadlines.pop_due(now) {
+            self.stall_deadline_passed(group, now);
+            return None;
+        }
+        if self.model.peers.query_count() > self.queries_kept + SPARE_QUERIES {
+            self.model.peers.drop_queries(|id, _| !self.queue.is_watched(Topic::Matches(id)));
+            self.queries_kept = self.model.peers.query_count();
         }
         if self.sweep_at.take_if(|time| *time <= now).is_some() {
             self.queue
@@ -144,6 +192,43 @@ impl Scheduler {
         Some(self.try_group(group, &demand, now))
     }
 
+    /// Carries on with the commits and evictions that are under way.
+    fn tend_writes(&mut self, now: Timestamp) {
+        for node in std::mem::take(&mut self.suspects) {
+            self.recheck_binds_to(node, now);
+        }
+        if self.model.changed.contains(&Topic::Storage) {
+            self.storage_changed(now);
+        }
+        loop {
+            if let Some(pod) = self.commits.timers.pop_due(now) {
+                self.bind_timer_fired(pod, now);
+            } else if let Some(commit) = self.commits.reviews.pop_due(now) {
+                self.review_commit(commit, now);
+            } else if let Some(pod) = self.evictions.repeats.pop_due(now) {
+                self.effects.extend(self.evictions.get(pod).cloned().map(Effect::Evict));
+            } else {
+                return;
+            }
+        }
+    }
+
+    fn suspect(&mut self, node: NodeId) {
+        if self.commits.len() > 0 {
+            self.suspects.insert(node);
+        }
+    }
+
+    /// `gang ml/train` or `pod ml/web`, for a log.
+    fn subject(&self, group: GroupId) -> Arc<str> {
+        let gang = self.gangs.in_group(group).first().map(|gang| &self.gangs[*gang]);
+        match gang.map(|gang| (&gang.id, gang.members.first())) {
+            Some((Some(id), _)) => format!("gang {id}").into(),
+            Some((None, Some(pod))) => format!("pod {}", self.model.pods[*pod].object).into(),
+            _ => Arc::default(),
+        }
+    }
+
     fn next_trial(&self) -> Option<(GroupId, Arc<Demand>)> {
         self.queue.head().filter(|_| self.leading && self.commits.has_capacity())
     }
@@ -153,12 +238,18 @@ impl Scheduler {
         while let Some(gang) = self.holds.deadlines.pop_due(now) {
             self.gangs.touch(gang);
         }
+        if std::mem::take(&mut self.lacks_are_stale) {
+            self.dependents.clone().into_iter().for_each(|pod| self.update_lack(pod));
+        }
         let refreshed = self.gangs.refresh(&mut self.model);
         refreshed
             .removed_gangs
             .into_iter()
             .for_each(|gang| self.holds.set(gang, None, &mut self.model.cluster));
-        refreshed.removed_groups.into_iter().for_each(|group| self.queue.remove(group));
+        for group in refreshed.removed_groups {
+            self.queue.remove(group);
+            self.stalls.end(group);
+        }
         refreshed.changed_groups.into_iter().for_each(|group| self.refresh_group(group, now));
 
         if self.holds.has_changes() || !self.gains.is_empty() {
@@ -169,6 +260,9 @@ impl Scheduler {
         if !self.gains.is_empty() {
             self.wake_sleepers(now);
         }
+        std::mem::take(&mut self.model.changed)
+            .into_iter()
+            .for_each(|topic| self.queue.wake_for_topic(topic));
     }
 
     fn refresh_group(&mut self, group: GroupId, now: Timestamp) {
@@ -178,6 +272,7 @@ impl Scheduler {
             let wish = Wish::of(gang, &self.gangs[gang], census, &self.surroundings, &self.model);
             self.holds.set(gang, wish.filter(|wish| wish.deadline > now), &mut self.model.cluster);
         }
+        self.track_stall(group, &gangs, &censuses, now);
         self.queue.admit(group, admit(&gangs, &censuses, &self.gangs, &self.model, &self.surroundings), now);
     }
 
@@ -204,22 +299,22 @@ impl Scheduler {
         self.queue.wake_for_gain(gained, now);
     }
 
-    fn try_group(&mut self, group: GroupId, demand: &Demand, now: Timestamp) -> Attempt {
-        let attempts = self.queue.get_mut(group).map_or(1, |entry| {
-            entry.attempts = entry.attempts.saturating_add(1);
-            entry.attempts
-        });
+    fn try_group(&mut self, group: GroupId, demand: &Arc<Demand>, now: Timestamp) -> Attempt {
+        self.queue
+            .get_mut(group)
+            .into_iter()
+            .for_each(|entry| entry.attempts = entry.attempts.saturating_add(1));
         let first = &demand.classes[0];
         let mut attempt = Attempt {
             scheduler_name: self.model.profile_of(first.pods[0]).name.clone(),
             is_gang: self.gangs[first.gang].id.is_some(),
-            pods: demand.classes.iter().map(|class| class.pods.len()).sum(),
+            pods: demand.pod_count(),
             placed: 0,
         };
         match self.plan(group, demand) {
             Ok(plan) => {
                 attempt.placed = plan.len();
-                self.commit(group, &plan, attempts, now);
+                self.commit(group, &plan, now);
             }
             Err(miss) => self.queue.sleep(group, miss, now),
         }
@@ -227,7 +322,7 @@ impl Scheduler {
     }
 
     /// Plans on free room and the group's own holds. Only if that fails does it take holds of lower priority too.
-    pub(crate) fn plan(&mut self, group: GroupId, demand: &Demand) -> Result<Plan, Miss> {
+    pub(crate) fn plan(&mut self, group: GroupId, demand: &Arc<Demand>) -> Result<Plan, Miss> {
         let plan = |this: &mut Self| plan::plan(demand, &mut this.model, &mut this.views);
         match self.with_holds_lifted(group, i32::MIN, plan) {
             Err(_) if self.holds.below(demand.priority).next().is_some() => {

@@ -4,112 +4,189 @@
 //! what we know about its bind alone.
 
 use jiff::Timestamp;
-use lockstep_apis::pod::{self as api, Phase, Scheduled};
+use lockstep_apis::{
+    context::Kind,
+    pod::{self as api, Phase, Scheduled},
+};
 
 use super::Scheduler;
 use crate::{
-    model::{Member, Model, NodeChange, Place, Pod, PodId, ShapeId, Start, Wait},
+    commit::Step,
+    model::{
+        Member, Model, NodeChange, Place, Pod, PodId, ShapeId, Start, Topic, Wait, Workloads, set_member,
+    },
     plugins::Profiles,
+    reason,
 };
 
 impl Scheduler {
-    pub(super) fn apply_pod(&mut self, update: api::Pod, now: Timestamp) {
+    pub(super) fn apply_pod(&mut self, mut update: api::Pod, now: Timestamp) {
         let known = self.model.pods.find(&update.object.uid);
-        if let (Some(id), Some(node)) = (known, &update.node_name)
-            && matches!(self.model.pods[id].place, Place::Binding(own) if self.model.cluster.name(own) == node)
+        if let Some(id) = known {
+            self.settle_writes(id, &mut update, now);
+        }
+        let mut new = record(update, known, &mut self.model, now);
+        let id = match known {
+            Some(id) => {
+                self.replace(id, new, now);
+                id
+            }
+            None => {
+                // A pod that appears on a node while we watch was created there, and says nothing about its siblings.
+                if new.place != Place::Unplaced && self.is_synced() {
+                    let unmarked = new.member.iter_mut().filter(|member| member.commit.is_none());
+                    unmarked.for_each(|member| member.start = Start::Incomplete);
+                }
+                let id = self.model.pods.insert(new);
+                self.model.reseat(id, |_| ());
+                self.took_room(id);
+                id
+            }
+        };
+
+        let pod = &self.model.pods[id];
+        let is_nominee = pod.nomination().is_some();
+        let needs_gang = pod.member.is_some() || pod.is_alone_and_unbound();
+        set_member(&mut self.model.nominees, id, is_nominee);
+        if needs_gang && pod.gang.is_none() {
+            self.model.pods[id].gang = Some(self.gangs.join(id, pod));
+        } else if !needs_gang && !is_nominee && pod.place.node().is_none() {
+            return self.remove_pod(id, now);
+        }
+        self.update_lack(id);
+    }
+
+    /// Draws from an update what it says about our writes to the pod.
+    fn settle_writes(&mut self, id: PodId, update: &mut api::Pod, now: Timestamp) {
+        let cluster = &self.model.cluster;
+        if matches!(self.model.pods[id].place, Place::Binding(own) if Some(cluster.name(own)) == update.node_name.as_ref())
         {
             self.confirm_bind(id, now);
         }
-
-        if let Some(id) =
-            known.filter(|_| update.node_name.is_some() || update.phase.has_ended() || update.terminating)
-        {
+        if update.node_name.is_some() || update.phase.has_ended() || update.terminating {
             self.withdraw_report(id);
         }
-
-        let mut new = record(update, known, &mut self.model, now);
-        // A pod that appears on a node while we watch was created there, and says nothing about its siblings.
-        if known.is_none() && new.place != Place::Unplaced && self.is_synced() {
-            new.member
-                .iter_mut()
-                .filter(|member| member.commit.is_none())
-                .for_each(|member| member.start = Start::Incomplete);
+        if update.phase == Phase::Failed || update.terminating {
+            self.member_lost(id, now);
         }
-        // Claiming before releasing keeps the id of a node that only this pod refers to.
-        let Model { cluster, shapes, pods, .. } = &mut self.model;
-        let room = |pod: &Pod| pod.place.node().map(|node| (node, &shapes[pod.shape].footprint));
-        let (old_room, new_room) = (known.and_then(|id| room(&pods[id])), room(&new));
-        let moved = old_room != new_room;
-        if moved && let Some((node, footprint)) = new_room {
-            cluster.claim(node, footprint);
+        if update.phase.has_ended() || update.terminating {
+            self.evictions.end(id);
         }
-        let claimed = new.place.node().filter(|_| moved);
-
-        let id = match known {
-            Some(id) => {
-                let old = std::mem::replace(&mut pods[id], new);
-                self.replaced(id, &old, moved);
-                id
-            }
-            None => pods.insert(new),
-        };
-        if let Some(node) = claimed {
-            self.holds.vacate_if_overfull(node, &mut self.model.cluster);
-        }
-
-        let pod = &self.model.pods[id];
-        let needs_gang = pod.member.is_some() || pod.is_alone_and_unbound();
-        if needs_gang && pod.gang.is_none() {
-            self.model.pods[id].gang = Some(self.gangs.join(id, pod));
-        } else if !needs_gang && pod.place.node().is_none() {
-            self.remove_pod(id);
+        update.terminating |= self.evictions.get(id).is_some();
+        // At a new version, the last request has failed for good, and the next need not wait.
+        let is_resting = self.commits.get(id).is_some_and(|bind| bind.step == Step::Resting);
+        if is_resting && update.resource_version != self.model.pods[id].resource_version {
+            self.commits.timers.set(id, now);
         }
     }
 
-    pub(super) fn remove_pod(&mut self, id: PodId) {
+    pub(super) fn remove_pod(&mut self, id: PodId, now: Timestamp) {
         self.withdraw_report(id);
+        if self.model.pods[id].place != Place::Succeeded {
+            self.member_lost(id, now);
+        }
+        self.commits.no_longer_needs(id);
+        self.drop_bind(id, now);
+        self.evictions.end(id);
+        self.dependents.remove(&id);
+        self.nomination_ends(id);
+        self.model.nominees.remove(&id);
+        self.model.unseat(id).inspect(|node| self.note_gain(*node, NodeChange::ROOM_FREED));
         let pod = self.model.pods.remove(id);
-        self.commits.end(id);
         pod.gang.inspect(|gang| self.gangs.leave(*gang, id));
-        self.release_room(&pod);
         self.release_shape(pod.shape);
     }
 
     /// Undoes what a pod's old record stood for, and keeps the pod in its gang if it still belongs there.
-    fn replaced(&mut self, id: PodId, old: &Pod, moved: bool) {
-        let new = &self.model.pods[id];
-        if new.place != old.place {
-            self.commits.end(id);
+    fn replace(&mut self, id: PodId, new: Pod, now: Timestamp) {
+        let (old, shapes) = (&self.model.pods[id], &self.model.shapes);
+        let room = |pod: &Pod| pod.place.node().map(|node| (node, &shapes[pod.shape].footprint));
+        let moved = room(old) != room(&new);
+        let looks_alike = old.labels == new.labels && old.terminating == new.terminating;
+        let counts_alike = !moved
+            && looks_alike
+            && shapes[old.shape].terms == shapes[new.shape].terms
+            && old.mounts == new.mounts;
+        let is_rebound = new.place != old.place;
+        if old.nomination() != new.nomination() || old.shape != new.shape || !looks_alike {
+            self.nomination_ends(id);
         }
+        if is_rebound {
+            self.drop_bind(id, now);
+        }
+
+        let old = if counts_alike {
+            let pod = &mut self.model.pods[id];
+            std::mem::replace(pod, Pod { seat: pod.seat, ..new })
+        } else {
+            self.model.reseat(id, |pod| std::mem::replace(pod, new))
+        };
+        if moved {
+            old.place.node().inspect(|node| self.note_gain(*node, NodeChange::ROOM_FREED));
+            self.took_room(id);
+        }
+        let new = &self.model.pods[id];
         if let Some(gang) = old.gang {
             let gang_id = |pod: &Pod| pod.member.as_ref().map(|member| member.membership.gang.clone());
-            if gang_id(old) != gang_id(new) || (new.member.is_none() && !new.is_alone_and_unbound()) {
+            if gang_id(&old) != gang_id(new) || (new.member.is_none() && !new.is_alone_and_unbound()) {
                 self.gangs.leave(gang, id);
             } else {
                 if !matches!(new.place, Place::Binding(_)) {
                     self.gangs.bind_settled(gang, id);
                 }
-                if differs_to_its_gang(old, new) {
+                if differs_to_its_gang(&old, new) {
                     self.gangs.touch(gang);
                 }
                 self.model.pods[id].gang = Some(gang);
             }
         }
-        if moved {
-            self.release_room(old);
-        }
         self.release_shape(old.shape);
     }
 
-    pub(super) fn release_room(&mut self, pod: &Pod) {
-        if let Some(node) = pod.place.node() {
-            self.model.cluster.release(node, &self.model.shapes[pod.shape].footprint);
+    /// For room that we did not plan: it may have been held, or meant for a pod that is being bound.
+    fn took_room(&mut self, id: PodId) {
+        if let Some(node) = self.model.pods[id].seat {
+            self.holds.vacate_if_overfull(node, &mut self.model.cluster);
+            self.suspect(node);
+        }
+    }
+
+    fn nomination_ends(&mut self, id: PodId) {
+        if let Some(node) = self.model.nominated_node(id) {
             self.note_gain(node, NodeChange::ROOM_FREED);
+            self.model.changed.insert(Topic::Layout);
+        }
+    }
+
+    /// Works out what a waiting pod lacks of the objects that it refers to.
+    pub(super) fn update_lack(&mut self, id: PodId) {
+        let Model { pods, shapes, storage, unreadable, .. } = &self.model;
+        let pod = &pods[id];
+        let has_volumes = !pod.mounts.is_empty() && self.model.profile_of(id).volume_timeout.is_some();
+        let mut terms = shapes[pod.shape].needs.pod_affinity.iter().filter(|term| term.weight.is_none());
+        let reads_namespaces =
+            terms.any(|term| term.pods.namespace_selector.as_ref().is_some_and(|own| !own.is_empty()));
+        let depends =
+            pod.place == Place::Unplaced && pod.profile.is_some() && (has_volumes || reads_namespaces);
+        let missed = unreadable.iter().find_map(|(kind, cause)| match kind {
+            Kind::Namespace => {
+                reads_namespaces.then(|| reason::unreadable("the pod's namespaceSelector", cause))
+            }
+            _ => (has_volumes && kind.is_storage()).then(|| reason::unreadable("the pod's volumes", cause)),
+        });
+        let lack = depends.then(|| missed.or_else(|| storage.lack_of(pod).filter(|_| has_volumes))).flatten();
+
+        set_member(&mut self.dependents, id, depends);
+        let pod = &mut self.model.pods[id];
+        if let Some(wait) = pod.wait.as_mut().filter(|wait| wait.lack != lack) {
+            wait.lack = lack;
+            pod.gang.inspect(|gang| self.gangs.touch(*gang));
         }
     }
 
     fn release_shape(&mut self, shape: ShapeId) {
-        if let Some(serial) = self.model.shapes.release(shape, &mut self.model.cluster.columns) {
+        let Model { shapes, cluster, peers, .. } = &mut self.model;
+        if let Some(serial) = shapes.release(shape, &mut cluster.columns, peers) {
             self.views.forget(serial);
         }
     }
@@ -128,6 +205,7 @@ fn record(update: api::Pod, known: Option<PodId>, model: &mut Model, now: Timest
         (_, None) => old.map(|old| old.place).filter(|place| !place.has_ended()).unwrap_or(Place::Unplaced),
     };
 
+    let workload = Workloads::controller(&update.owners);
     let member = update.membership.map(|membership| {
         let old =
             old.and_then(|old| old.member.as_deref()).filter(|old| old.membership.gang == membership.gang);
@@ -151,6 +229,9 @@ fn record(update: api::Pod, known: Option<PodId>, model: &mut Model, now: Timest
         Box::new(Wait {
             since: kept.filter(|_| old.is_some_and(|old| !old.gated)).map_or(now, |kept| kept.since),
             obstacle: update.obstacle,
+            lack: kept.and_then(|kept| kept.lack.clone()),
+            nominated: update.nominated_node,
+            workload,
             refusal: kept.and_then(|kept| kept.refusal.clone()),
             sent: kept.and_then(|kept| kept.sent.clone()),
             // A pod that already shows a condition got its notices from an earlier scheduler.
@@ -167,10 +248,14 @@ fn record(update: api::Pod, known: Option<PodId>, model: &mut Model, now: Timest
         created: update.created,
         priority: update.priority,
         profile,
+        labels: model.cluster.interner.labels(&update.labels, old.map(|old| &old.labels)),
+        mounts: if update.mounts.is_empty() { Default::default() } else { update.mounts.into() },
+        seat: None,
         shape: model.shapes.acquire(
             profile.unwrap_or(Profiles::first()),
             update.needs,
             &mut model.cluster.columns,
+            &mut model.peers,
         ),
         place,
         terminating: update.terminating,
@@ -186,5 +271,6 @@ fn differs_to_its_gang(old: &Pod, new: &Pod) -> bool {
     let waits_alike = |(old, new): (&Wait, &Wait)| old.obstacle == new.obstacle && old.notices == new.notices;
     facts(old) != facts(new)
         || old.member != new.member
+        || (new.place == Place::Unplaced && old.labels != new.labels)
         || !old.wait.as_deref().zip(new.wait.as_deref()).is_none_or(waits_alike)
 }

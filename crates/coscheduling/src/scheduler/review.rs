@@ -7,11 +7,12 @@ use lockstep_apis::gang::{GangPriority, Notice};
 
 use super::Scheduler;
 use crate::{
+    decision::Outcome,
     effect::{Effect, Report, Subject, Warning},
     gang::{Admission, GroupId, own_obstacle},
     hold,
     model::PodId,
-    plan::{self, Demand, Explanation, Miss},
+    plan::{self, Demand, Explanation, Gap},
     reason::{self, Kind, Reason},
 };
 
@@ -20,19 +21,28 @@ type Messages = Vec<(PodId, Arc<str>)>;
 impl Scheduler {
     pub(super) fn review(&mut self, group: GroupId, now: Timestamp) {
         let Some(entry) = self.queue.get(group) else { return };
-        let (kind, messages) = match (entry.admission.clone(), entry.miss) {
+        let (kind, messages) = match (entry.admission.clone(), entry.miss.as_ref().map(|miss| miss.gap)) {
             (Admission::Blocked(reason), _) => (Some(reason.kind), self.group_messages(group, &reason)),
             (Admission::Ready(_, demand), slept_on) => match self.plan(group, &demand) {
                 Ok(_) => {
-                    self.missed_wakeups += u64::from(matches!(slept_on, Some(Miss::Slots(_))));
+                    self.missed_wakeups += u64::from(matches!(slept_on, Some(Gap::Slots(_))));
                     self.queue.wake(group);
                     (None, Vec::new())
                 }
-                Err(miss) => (Some(Kind::NoRoom), self.no_room_messages(group, &demand, miss)),
+                Err(miss) => {
+                    let messages = self.no_room_messages(group, &demand, miss.gap);
+                    // It may now fail for another reason, and must then wait for other things.
+                    self.queue.sleep_on(group, miss);
+                    (Some(Kind::NoRoom), messages)
+                }
             },
             (Admission::Idle | Admission::Parked, _) => (None, Vec::new()),
         };
 
+        let is_news = self.queue.get(group).is_some_and(|entry| entry.pacer.kind() != kind);
+        if let Some((_, message)) = messages.first().filter(|_| is_news) {
+            self.decisions.push(self.subject(group), Outcome::Waits(message.clone()));
+        }
         let may_rewrite =
             self.queue.get_mut(group).is_some_and(|entry| entry.pacer.review(kind, messages.len(), now));
         for (pod, message) in messages {
@@ -44,7 +54,11 @@ impl Scheduler {
         for (pod, obstacle) in
             self.waiting_members(group).filter_map(|(pod, own)| Some((pod, own?))).collect::<Vec<_>>()
         {
-            self.report(pod, reason::fit_for_a_condition(&obstacle).into());
+            let message: Arc<str> = reason::fit_for_a_condition(&obstacle).into();
+            if self.model.pods[pod].member.is_none() && self.message_on(pod) != Some(&message) {
+                self.decisions.push(self.subject(group), Outcome::Waits(message.clone()));
+            }
+            self.report(pod, message);
         }
     }
 
@@ -73,22 +87,21 @@ impl Scheduler {
         messages
     }
 
-    fn no_room_messages(&mut self, group: GroupId, demand: &Demand, miss: Miss) -> Messages {
+    fn no_room_messages(&mut self, group: GroupId, demand: &Arc<Demand>, gap: Gap) -> Messages {
         let explain = |this: &mut Self| {
-            plan::explain(demand, miss, &mut this.model, &mut this.views, &this.gangs, &this.holds)
+            plan::explain(demand, gap, &mut this.model, &mut this.views, &this.gangs, &this.holds)
         };
-        let causes = match self.with_holds_lifted(group, demand.priority, explain) {
+        let kinds = match self.with_holds_lifted(group, demand.priority, explain) {
             Explanation::Group(reason) => return self.group_messages(group, &reason),
-            Explanation::Classes(causes) => causes,
+            Explanation::Members(kinds) => kinds,
         };
         let mut messages = Messages::new();
-        let mut causes = causes.into_iter();
-        for classes in demand.classes.chunk_by(|a, b| a.gang == b.gang) {
-            let gang = &self.gangs[classes[0].gang];
+        for kinds in kinds.chunk_by(|(one, _), (other, _)| one.gang == other.gang) {
+            let gang = &self.gangs[kinds[0].0.gang];
             let outgrown = hold::outgrown(gang, &self.model)
                 .map(|(name, wanted, declared)| reason::outgrown(name, wanted, declared));
-            for (class, causes) in classes.iter().zip(causes.by_ref()) {
-                let text = reason::no_node_fits(gang, &causes) + outgrown.as_deref().unwrap_or_default();
+            for (class, causes) in kinds {
+                let text = reason::no_node_fits(gang, causes) + outgrown.as_deref().unwrap_or_default();
                 let message: Arc<str> = reason::fit_for_a_condition(&text).into();
                 messages.extend(class.pods.iter().map(|pod| (*pod, message.clone())));
             }
@@ -104,9 +117,12 @@ impl Scheduler {
 
     pub(super) fn report(&mut self, id: PodId, message: Arc<str>) {
         self.send_notices(id);
-        if self.message_on(id) == Some(&message) {
-            return;
+        if self.message_on(id) != Some(&message) {
+            self.write_condition(id, message, false);
         }
+    }
+
+    pub(super) fn write_condition(&mut self, id: PodId, message: Arc<str>, is_fence: bool) {
         let scheduler_name = self.model.profile_of(id).name.clone();
         let pod = &mut self.model.pods[id];
         let Some(wait) = &mut pod.wait else { return };
@@ -116,6 +132,7 @@ impl Scheduler {
             resource_version: pod.resource_version.clone(),
             message,
             is_transition: wait.shown.is_none(),
+            is_fence,
             scheduler_name,
         }));
     }

@@ -1,4 +1,4 @@
-//! Read-only views for the REST API and metrics.
+//! Read-only views for the REST API.
 
 use std::collections::BTreeMap;
 
@@ -12,72 +12,14 @@ use lockstep_apis::{
 use super::Scheduler;
 use crate::{
     arena::Id,
-    gang::{Admission, GangRef},
+    commit::Step,
+    gang::{Gang, GangRef},
     hold::Hold,
     model::{ColumnId, Place, Pod},
     plugins::Profiles,
 };
 
-/// Counts of what the core holds.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Nodes that exist.
-    pub nodes: usize,
-    /// Pods that take room.
-    pub placed_pods: usize,
-    /// Those of them whose bind is not confirmed.
-    pub assumed_pods: usize,
-    /// Distinct shapes among all pods.
-    pub shapes: usize,
-    /// Waiting pods whose group is queued for a trial.
-    pub active_pods: usize,
-    /// Waiting pods whose bind was refused, until they are tried again.
-    pub backoff_pods: usize,
-    /// All other waiting pods.
-    pub unschedulable_pods: usize,
-    /// Our pods that have scheduling gates.
-    pub gated_pods: usize,
-    /// Groups of gangs with a waiting member.
-    pub waiting_groups: usize,
-    /// Gangs for which room is held.
-    pub holds: usize,
-    /// How often a group turned out to fit although nothing had woken it. Each is a bug.
-    pub missed_wakeups: u64,
-}
-
 impl Scheduler {
-    /// Counts what the core holds.
-    pub fn stats(&self) -> Stats {
-        let mut stats = Stats {
-            nodes: self.model.cluster.nodes().count(),
-            assumed_pods: self.commits.len(),
-            shapes: self.model.shapes.len(),
-            holds: self.holds.iter().count(),
-            missed_wakeups: self.missed_wakeups,
-            ..Stats::default()
-        };
-        let mut waiting_groups = foldhash::HashSet::default();
-        for (_, pod) in self.model.pods.iter() {
-            stats.placed_pods += usize::from(pod.place.node().is_some());
-            stats.gated_pods += usize::from(pod.gated && pod.profile.is_some() && pod.is_live());
-            if pod.is_waiting() {
-                let group = pod.gang.and_then(|gang| self.gangs[gang].group);
-                waiting_groups.extend(group.filter(|_| pod.member.is_some()));
-                *match group.and_then(|group| self.queue.get(group)) {
-                    _ if pod.refusal().is_some_and(|refusal| refusal.backing_off) => &mut stats.backoff_pods,
-                    Some(entry)
-                        if entry.miss.is_some() || !matches!(entry.admission, Admission::Ready(..)) =>
-                    {
-                        &mut stats.unschedulable_pods
-                    }
-                    _ => &mut stats.active_pods,
-                } += 1;
-            }
-        }
-        Stats { waiting_groups: waiting_groups.len(), ..stats }
-    }
-
     /// One gang, as the REST API shows it.
     pub fn gang(&self, id: &GangId) -> Option<rest::Gang> {
         self.gangs.find(id).map(|gang| self.gang_view(gang))
@@ -162,8 +104,22 @@ impl Scheduler {
         let messages =
             waiting.filter_map(|pod| Some((&self.model.pods[*pod].object.name, self.message_on(*pod)?)));
         view.lockstep.reason = messages.min().map(|(_, message)| message.to_string());
+        view.lockstep.phase = self.phase(gang);
         view.lockstep.hold = self.holds.get(id).map(|hold| self.hold_view(hold));
         view
+    }
+
+    fn phase(&self, gang: &Gang) -> rest::Phase {
+        let stall = gang.group.and_then(|group| self.stalls.groups.get(&group));
+        let mut steps = gang.binding.iter().map(|pod| self.commits[*pod].step);
+        match stall {
+            Some(stall) if stall.is_declared => rest::Phase::Stalled,
+            None if gang.satisfied => rest::Phase::Started,
+            _ if steps.any(|step| step != Step::Preparing) => rest::Phase::Binding,
+            _ if !gang.binding.is_empty() => rest::Phase::Preparing,
+            Some(_) => rest::Phase::Interrupted,
+            None => rest::Phase::Waiting,
+        }
     }
 
     fn hold_view(&self, hold: &Hold) -> rest::Hold {

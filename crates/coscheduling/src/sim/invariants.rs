@@ -3,8 +3,10 @@
 
 use std::collections::BTreeMap;
 
+use lockstep_apis::rest;
+
 use super::{Sim, oracle::fits};
-use crate::{Effect, Event, Scheduler, Source, model::Place, plan::Views};
+use crate::{Effect, Event, Scheduler, Source, Stats, model::Place, plan::Views};
 
 impl Sim {
     /// Invariants 1 and 3, after every step.
@@ -88,9 +90,16 @@ impl Sim {
         rebuilt.handle(Event::Leading(true), self.now);
         while rebuilt.step(self.now).is_some() {}
         assert_eq!(rebuilt.take_effects(), []);
-        assert_eq!(rebuilt.stats(), self.core.stats());
+        // A successor gives an interrupted start some time before it calls it stalled.
+        assert_eq!(rebuilt.stats(), Stats { stalled_groups: 0, ..self.core.stats() });
 
-        let gangs = |core: &Scheduler| core.gangs(None).map(|(_, gang)| gang).collect::<Vec<_>>();
+        let unstalled = |mut gang: rest::Gang| {
+            if gang.lockstep.phase == rest::Phase::Stalled {
+                gang.lockstep.phase = rest::Phase::Interrupted;
+            }
+            gang
+        };
+        let gangs = |core: &Scheduler| core.gangs(None).map(|(_, gang)| unstalled(gang)).collect::<Vec<_>>();
         assert_eq!(gangs(&rebuilt).len(), gangs(&self.core).len());
         gangs(&rebuilt).iter().zip(gangs(&self.core)).for_each(|(twin, own)| assert_eq!(*twin, own));
         for name in self.server.world.nodes.keys() {

@@ -214,6 +214,15 @@ impl Sim {
             self.trials += usize::from(self.core.step(self.now).is_some());
         }
         let effects = self.core.take_effects();
+        let pods = &self.core.model.pods;
+        let rebound = |uid: &str, node: &str| {
+            effects
+                .iter()
+                .any(|e| matches!(e, Effect::Bind(bind) if &*bind.pod.uid == uid && &*bind.node != node))
+        };
+        self.told.assumed.retain(|uid, node| {
+            pods.find(uid).is_some_and(|pod| pods[pod].seat.is_some()) && !rebound(uid, node)
+        });
         self.check_step(&effects);
         for effect in effects {
             self.log.push(effect.clone());
@@ -264,17 +273,7 @@ impl Sim {
 
     fn deliver_reply(&mut self) -> bool {
         let Some(reply) = self.replies.pop_front() else { return false };
-        self.core.handle(reply.clone(), self.now);
-        if let Event::BindFinished(uid, BindOutcome::Refused(_)) = reply
-            && self
-                .core
-                .model
-                .pods
-                .find(&uid)
-                .is_none_or(|pod| self.core.model.pods[pod].place.node().is_none())
-        {
-            self.told.assumed.remove(&*uid);
-        }
+        self.core.handle(reply, self.now);
         true
     }
 

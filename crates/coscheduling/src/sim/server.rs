@@ -91,12 +91,9 @@ impl Server {
     }
 
     pub(super) fn bind(&mut self, bind: &Bind, now: Timestamp) -> BindOutcome {
-        if self
-            .world
-            .pods
-            .get(&*bind.pod.uid)
-            .is_none_or(|pod| pod.node.is_some() || pod.terminating || pod.gated)
-        {
+        if self.world.pods.get(&*bind.pod.uid).is_none_or(|pod| {
+            pod.node.is_some() || pod.terminating || pod.version.to_string() != *bind.resource_version
+        }) {
             return BindOutcome::Unsettled("conflict".to_owned());
         }
         self.edit_pod(&bind.pod.uid, |pod| {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use lockstep_apis::meta::Uid;
-use lockstep_coscheduling::{Bind, Report};
+use lockstep_coscheduling::{Bind, Evict, Report, VolumeWrite};
 use lockstep_daemon::events::Event;
 
 /// Of this many writes, one goes to conditions and one to events even while binds wait.
@@ -12,7 +12,29 @@ const ROUND: usize = 64;
 const MAX_OTHERS_IN_FLIGHT: usize = 8;
 const MAX_EVENTS: usize = 100_000;
 
-pub(super) enum Write<B = Bind, R = Report, E = Event> {
+/// A write on which room waits. They share the lane of binds.
+pub(super) enum Urgent {
+    Bind(Bind),
+    Volume(VolumeWrite),
+    Fence(Report),
+    Evict(Evict),
+}
+
+impl Urgent {
+    pub(super) const LABELS: [&str; 4] = ["bind", "volume", "fence", "eviction"];
+
+    pub(super) fn label(&self) -> &'static str {
+        let [bind, volume, fence, eviction] = Self::LABELS;
+        match self {
+            Self::Bind(_) => bind,
+            Self::Volume(_) => volume,
+            Self::Fence(_) => fence,
+            Self::Evict(_) => eviction,
+        }
+    }
+}
+
+pub(super) enum Write<B = Urgent, R = Report, E = Event> {
     Bind(B),
     Report(R),
     Event(E),
@@ -48,7 +70,7 @@ impl Lane {
 }
 
 /// The core bounds the binds. Reports are bounded by the pods that wait, since each keeps only its latest.
-pub(super) struct Lanes<B = Bind, R = Report, E = Event> {
+pub(super) struct Lanes<B = Urgent, R = Report, E = Event> {
     binds: VecDeque<B>,
     reports: HashMap<Uid, R>,
     report_order: VecDeque<Uid>,

@@ -7,9 +7,9 @@ mod requests;
 use std::{sync::Arc, time::Duration};
 
 use kube::Client;
-use lanes::Write;
+use lanes::{Urgent, Write};
 use lockstep_apis::config::ClientConnection;
-use lockstep_coscheduling::{Bind, BindOutcome, Event, Report};
+use lockstep_coscheduling::{Bind, BindOutcome, Event, Evict, EvictOutcome, Report, VolumeWrite};
 use lockstep_daemon::{
     election::Leadership,
     events::{self, Severity},
@@ -55,12 +55,17 @@ impl Writer {
         loop {
             let write = self.outbox.take().await;
             let lane = write.lane();
+            let kind = if let Write::Bind(urgent) = &write { urgent.label() } else { lane.label() };
             let (outcome, failure) = match write {
-                Write::Bind(bind) => self.bind(bind).await,
-                Write::Report(report) => self.report(report).await,
+                Write::Bind(Urgent::Bind(bind)) => self.bind(bind).await,
+                Write::Bind(Urgent::Volume(write)) => self.write_volume(write).await,
+                Write::Bind(Urgent::Evict(evict)) => self.evict(evict).await,
+                Write::Bind(Urgent::Fence(report)) | Write::Report(report) => self.report(report).await,
                 Write::Event(event) => (None, self.record(event).await),
             };
-            self.outbox.metrics.wrote(lane.label(), failure.as_ref().map_or("success", Failure::label));
+            if !matches!(outcome, Some(Event::BindFinished(_, BindOutcome::Recalled))) {
+                self.outbox.metrics.wrote(kind, failure.as_ref().map_or("success", Failure::label));
+            }
             if let Some(outcome) = outcome {
                 _ = self.outcomes.send(outcome).await;
             }
@@ -72,6 +77,9 @@ impl Writer {
     }
 
     async fn bind(&self, bind: Bind) -> (Option<Event>, Option<Failure>) {
+        if self.outbox.was_recalled(&bind.pod.uid) {
+            return (Some(Event::BindFinished(bind.pod.uid, BindOutcome::Recalled)), None);
+        }
         let failure = self.send(requests::bind(&self.client, &bind)).await.err();
         let outcome = match &failure {
             None => BindOutcome::Bound,
@@ -80,12 +88,49 @@ impl Writer {
         };
         match &failure {
             None => tracing::debug!(pod = %bind.pod, node = %bind.node, "bound"),
+            Some(Failure::Outdated(cause)) => {
+                tracing::debug!(pod = %bind.pod, "the pod changed before its bind: {cause}")
+            }
             Some(failure) => {
                 tracing::warn!(pod = %bind.pod, node = %bind.node, "bind failed: {failure}");
                 self.outbox.metrics.bind_failed(&bind.scheduler_name);
             }
         }
         (Some(Event::BindFinished(bind.pod.uid, outcome)), failure)
+    }
+
+    async fn write_volume(&self, write: VolumeWrite) -> (Option<Event>, Option<Failure>) {
+        let failure = self.send(requests::write_volume(&self.client, &write)).await.err();
+        (
+            failure
+                .as_ref()
+                .map(|failure| Event::VolumeWriteFailed(write.claim().clone(), failure.to_string())),
+            failure,
+        )
+    }
+
+    async fn evict(&self, evict: Evict) -> (Option<Event>, Option<Failure>) {
+        let both = async {
+            self.send(requests::mark_disrupted(&self.client, &evict)).await?;
+            self.send(requests::delete(&self.client, &evict.pod)).await
+        };
+        let failure = both.await.err();
+        let Evict { pod, event_reason, message, scheduler_name, .. } = evict;
+        let outcome = match &failure {
+            None => {
+                self.outbox.record(events::Event::on_pod(
+                    pod.clone(),
+                    scheduler_name,
+                    Severity::Normal,
+                    event_reason,
+                    message,
+                ));
+                EvictOutcome::Done
+            }
+            Some(Failure::Refused(cause)) => EvictOutcome::Refused(cause.clone()),
+            Some(_) => EvictOutcome::Unsettled,
+        };
+        (Some(Event::EvictFinished(pod.uid, outcome)), failure)
     }
 
     async fn report(&self, report: Report) -> (Option<Event>, Option<Failure>) {

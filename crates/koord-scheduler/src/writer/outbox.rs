@@ -1,16 +1,18 @@
 //! Where the core's thread leaves its effects, without ever waiting, and the workers pick them up.
 
 use std::{
-    sync::{Arc, Mutex, PoisonError},
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
+use lockstep_apis::meta::Uid;
 use lockstep_coscheduling::{Effect, Subject, Warning};
 use lockstep_daemon::events::{Event, Severity};
 use tokio::{sync::Notify, time::Instant};
 
 use super::{
-    lanes::{Lane, Lanes, Write},
+    lanes::{Lane, Lanes, Urgent, Write},
     requests::Failure,
 };
 use crate::metrics::Metrics;
@@ -19,6 +21,8 @@ const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) struct Outbox {
     lanes: Mutex<Lanes>,
+    /// For each pod whose bind is not sent yet, whether it has been recalled.
+    unsent: Mutex<HashMap<Uid, bool>>,
     work: Notify,
     idle: Notify,
     last_complaint: Mutex<Option<Instant>>,
@@ -29,13 +33,14 @@ impl Outbox {
     pub(crate) fn new(metrics: Arc<Metrics>) -> Self {
         let outbox = Self {
             lanes: Mutex::new(Lanes::new()),
+            unsent: Mutex::default(),
             work: Notify::new(),
             idle: Notify::new(),
             last_complaint: Mutex::default(),
             metrics,
         };
-        for lane in Lane::ALL {
-            outbox.metrics.declare_writes(lane.label());
+        for kind in Lane::ALL.map(Lane::label).into_iter().chain(Urgent::LABELS) {
+            outbox.metrics.declare_writes(kind);
         }
         outbox
     }
@@ -66,6 +71,15 @@ impl Outbox {
         }
     }
 
+    /// Call just before sending a bind. From then on it cannot be recalled.
+    pub(super) fn was_recalled(&self, pod: &Uid) -> bool {
+        self.unsent().remove(pod) == Some(true)
+    }
+
+    fn unsent(&self) -> MutexGuard<'_, HashMap<Uid, bool>> {
+        self.unsent.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub(super) fn finish(&self, lane: Lane) {
         let mut lanes = self.lanes.lock().unwrap_or_else(PoisonError::into_inner);
         lanes.finish(lane);
@@ -87,7 +101,17 @@ impl Outbox {
 
     fn enqueue(&self, effect: Effect, lanes: &mut Lanes) {
         match effect {
-            Effect::Bind(bind) => lanes.push_bind(bind),
+            Effect::Bind(bind) => {
+                self.unsent().insert(bind.pod.uid.clone(), false);
+                lanes.push_bind(Urgent::Bind(bind));
+            }
+            Effect::Recall(pod) => _ = self.unsent().entry(pod).and_modify(|recalled| *recalled = true),
+            Effect::Volume(write) => lanes.push_bind(Urgent::Volume(write)),
+            Effect::Evict(evict) => lanes.push_bind(Urgent::Evict(evict)),
+            Effect::Report(report) if report.is_fence => {
+                lanes.drop_report(&report.pod.uid);
+                lanes.push_bind(Urgent::Fence(report));
+            }
             Effect::Report(report) => lanes.push_report(report.pod.uid.clone(), report),
             Effect::Withdraw(pod) => lanes.drop_report(&pod),
             Effect::Scheduled(scheduled) => {

@@ -6,12 +6,15 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{
     Client,
-    api::{Patch, PatchParams, PostParams},
+    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
     core::Request,
 };
-use lockstep_apis::meta::ObjectRef;
-use lockstep_coscheduling::{Bind, Report};
-use serde_json::json;
+use lockstep_apis::{
+    meta::ObjectRef,
+    storage::{BOUND_BY_CONTROLLER, SELECTED_NODE},
+};
+use lockstep_coscheduling::{Bind, Evict, Report, VolumeWrite};
+use serde_json::{Value, json};
 
 /// An admission webhook may take up to 30 s.
 const DEADLINE: Duration = Duration::from_secs(35);
@@ -70,12 +73,17 @@ pub(super) async fn within_deadline(
     }
 }
 
-/// With the pod's UID, so that it cannot bind a later pod of the same name.
+/// With the pod's UID and version, so that it binds no later pod of that name, and can be fenced.
 pub(super) async fn bind(client: &Client, bind: &Bind) -> Result<(), kube::Error> {
     let body = json!({
         "apiVersion": "v1",
         "kind": "Binding",
-        "metadata": {"name": bind.pod.name, "uid": bind.pod.uid, "annotations": bind.annotations},
+        "metadata": {
+            "name": bind.pod.name,
+            "uid": bind.pod.uid,
+            "resourceVersion": bind.resource_version,
+            "annotations": bind.annotations,
+        },
         "target": {"apiVersion": "v1", "kind": "Node", "name": bind.node},
     });
     let request = pods(&bind.pod).create_subresource(
@@ -84,7 +92,7 @@ pub(super) async fn bind(client: &Client, bind: &Bind) -> Result<(), kube::Error
         &PostParams::default(),
         body.to_string().into(),
     );
-    client.request_text(request.map_err(kube::Error::BuildRequest)?).await.map(drop)
+    send(client, request).await
 }
 
 /// With the pod's version, so that it cannot overwrite the condition of a bind that came first.
@@ -94,12 +102,68 @@ pub(super) async fn set_unschedulable(client: &Client, report: &Report) -> Resul
         condition["lastTransitionTime"] = json!(Time(Timestamp::now()));
     }
     let patch = json!({"metadata": {"resourceVersion": report.resource_version}, "status": {"conditions": [condition]}});
-    let request = pods(&report.pod).patch_subresource(
-        "status",
-        &report.pod.name,
-        &PatchParams::default(),
-        &Patch::Strategic(patch),
-    );
+    patch_status(client, &report.pod, patch).await
+}
+
+pub(super) async fn mark_disrupted(client: &Client, evict: &Evict) -> Result<(), kube::Error> {
+    let condition = json!({
+        "type": "DisruptionTarget",
+        "status": "True",
+        "reason": evict.reason,
+        "message": evict.message,
+        "lastTransitionTime": Time(Timestamp::now()),
+    });
+    patch_status(
+        client,
+        &evict.pod,
+        json!({"metadata": {"uid": evict.pod.uid}, "status": {"conditions": [condition]}}),
+    )
+    .await
+}
+
+pub(super) async fn delete(client: &Client, pod: &ObjectRef) -> Result<(), kube::Error> {
+    let preconditions = Some(Preconditions { uid: Some(pod.uid.to_string()), resource_version: None });
+    send(client, pods(pod).delete(&pod.name, &DeleteParams { preconditions, ..DeleteParams::default() }))
+        .await
+}
+
+pub(super) async fn write_volume(client: &Client, write: &VolumeWrite) -> Result<(), kube::Error> {
+    let (path, name, patch) = match write {
+        VolumeWrite::Bind { volume, resource_version, claim: ObjectRef { namespace, name, uid } } => {
+            let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": namespace, "name": name, "uid": uid});
+            let metadata =
+                json!({"resourceVersion": resource_version, "annotations": {BOUND_BY_CONTROLLER: "yes"}});
+            (
+                "/api/v1/persistentvolumes".to_owned(),
+                volume,
+                json!({"metadata": metadata, "spec": {"claimRef": claim}}),
+            )
+        }
+        VolumeWrite::Provision { claim, resource_version, node } => {
+            let metadata = json!({"resourceVersion": resource_version, "annotations": {SELECTED_NODE: node}});
+            (
+                format!("/api/v1/namespaces/{}/persistentvolumeclaims", claim.namespace),
+                &claim.name,
+                json!({"metadata": metadata}),
+            )
+        }
+        other => unreachable!("the core asked for a write that the scheduler does not know: {other:?}"),
+    };
+    send(client, Request::new(path).patch(name, &PatchParams::default(), &Patch::Merge(patch))).await
+}
+
+async fn patch_status(client: &Client, pod: &ObjectRef, patch: Value) -> Result<(), kube::Error> {
+    send(
+        client,
+        pods(pod).patch_subresource("status", &pod.name, &PatchParams::default(), &Patch::Strategic(patch)),
+    )
+    .await
+}
+
+async fn send(
+    client: &Client,
+    request: Result<axum::http::Request<Vec<u8>>, kube::core::request::Error>,
+) -> Result<(), kube::Error> {
     client.request_text(request.map_err(kube::Error::BuildRequest)?).await.map(drop)
 }
 

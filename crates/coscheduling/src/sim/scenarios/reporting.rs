@@ -65,7 +65,7 @@ fn siblings_hear_which_pod_holds_them_up() {
     sim.create(gang("g", 2, 1));
     sim.edit("g-1", |pod| pod.has_claim = true);
     sim.settle();
-    assert!(sim.reason("g-1").starts_with(r#"the pod uses persistentVolumeClaim "data""#));
+    assert!(sim.reason("g-1").starts_with(r#"persistentVolumeClaim "data" does not exist"#));
     assert!(sim.reason("g-0").contains("1 cannot, such as ml/g-1: the pod uses persistentVolumeClaim"));
 }
 

@@ -1,0 +1,25 @@
+//! How large a group may be. Beyond that it waits with a reason, so that it cannot slow down everyone else.
+
+use std::collections::BTreeSet;
+
+use super::{Census, GangRef};
+use crate::{
+    model::Model,
+    reason::{self, Reason},
+};
+
+const MAX_GANGS: usize = 1_000;
+const MAX_PODS: usize = 100_000;
+/// A trial looks at every node once for each.
+const MAX_SHAPES: usize = 2_048;
+
+pub(super) fn check(group: &[GangRef], censuses: &[Census], model: &Model) -> Result<(), Reason> {
+    let within = |count: usize, limit, what| {
+        if count <= limit { Ok(()) } else { Err(reason::over_limit(group[0], count, limit, what)) }
+    };
+    let ready = || censuses.iter().flat_map(|census| &census.ready);
+    within(group.len(), MAX_GANGS, "gangs")?;
+    within(ready().count(), MAX_PODS, "waiting pods")?;
+    let shapes: BTreeSet<_> = ready().map(|id| model.pods[*id].shape).collect();
+    within(shapes.len(), MAX_SHAPES, "kinds of pod that differ in what they ask for")
+}

@@ -1,0 +1,66 @@
+//! Topology domains: the sets of nodes that share the value of a label.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::{arena::Id, model::Cluster};
+
+const NONE: u32 = u32::MAX;
+
+#[derive(Debug, Default)]
+pub(crate) struct Domains {
+    of_node: Vec<u32>,
+    count: usize,
+}
+
+impl Domains {
+    /// `None` for a node that lacks the label.
+    pub(crate) fn of(&self, node: usize) -> Option<usize> {
+        self.of_node.get(node).filter(|domain| **domain != NONE).map(|domain| *domain as usize)
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.count
+    }
+
+    /// These nodes, by domain.
+    pub(crate) fn split(&self, nodes: impl Iterator<Item = usize>) -> Vec<Vec<usize>> {
+        let mut domains = vec![Vec::new(); self.count];
+        nodes
+            .filter_map(|node| Some((self.of(node)?, node)))
+            .for_each(|(domain, node)| domains[domain].push(node));
+        domains
+    }
+}
+
+/// The domains under each label that has been asked for and that nodes have, until nodes' labels change.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Layouts {
+    by_key: HashMap<(Arc<str>, bool), Arc<Domains>>,
+    made_at: u64,
+}
+
+impl Layouts {
+    /// With `each_alone`, every node that has the label is a domain, whatever its value.
+    pub(crate) fn of(&mut self, key: &Arc<str>, each_alone: bool, cluster: &Cluster) -> Arc<Domains> {
+        if self.made_at != cluster.labels_changed_at() {
+            *self = Self { by_key: HashMap::default(), made_at: cluster.labels_changed_at() };
+        }
+        if !cluster.has_label(key) {
+            return Arc::default();
+        }
+        let make = || {
+            let (mut of_node, mut numbers) = (vec![NONE; cluster.width()], HashMap::default());
+            for (node, spec) in cluster.nodes() {
+                if let Some(value) = spec.labels.get(key) {
+                    let next = numbers.len() as u32;
+                    of_node[node.index()] =
+                        *numbers.entry(if each_alone { &*spec.name } else { value }).or_insert(next);
+                }
+            }
+            Arc::new(Domains { of_node, count: numbers.len() })
+        };
+        self.by_key.entry((key.clone(), each_alone)).or_insert_with(make).clone()
+    }
+}

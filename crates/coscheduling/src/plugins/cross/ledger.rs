@@ -1,0 +1,210 @@
+//! A trial's counters of pods per topology domain.
+
+use std::{collections::BTreeSet, ops::Index, sync::Arc};
+
+use fixedbitset::FixedBitSet;
+use foldhash::HashMap;
+
+use super::{Domains, Layouts};
+use crate::{
+    arena::{Id, id},
+    model::{Model, NodeId, Pod, Query, QueryId, TermId, Topic},
+};
+
+id!(CounterId);
+
+/// The pods that a counter counts.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Source {
+    Matches(Query),
+    /// Those that have one of these terms, each with its weight.
+    Carriers(Vec<(TermId, i32)>),
+}
+
+/// What one pod adds to one counter.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Feed {
+    pub counter: CounterId,
+    weight: i32,
+}
+
+pub(crate) struct Counter {
+    pub domains: Arc<Domains>,
+    /// The nodes whose pods count. `None` is all.
+    nodes: Option<Arc<FixedBitSet>>,
+    /// Empty for as long as all are 0.
+    counts: Vec<i64>,
+    total: i64,
+    /// Whether a filter reads it.
+    decides: bool,
+    /// Whether members must be in a domain in which it counts a pod.
+    attracts: bool,
+}
+
+impl Counter {
+    /// The count in a node's domain. `None` if the node is in none.
+    pub(crate) fn at(&self, node: usize) -> Option<i64> {
+        self.domains.of(node).map(|domain| self.in_domain(domain))
+    }
+
+    pub(crate) fn in_domain(&self, domain: usize) -> i64 {
+        self.counts.get(domain).copied().unwrap_or(0)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.total == 0
+    }
+
+    fn add(&mut self, node: usize, amount: i64) {
+        let counts = self.nodes.as_ref().is_none_or(|nodes| nodes.contains(node));
+        if let Some(domain) = self.domains.of(node).filter(|_| counts) {
+            self.counts.resize(self.domains.count(), 0);
+            self.counts[domain] += amount;
+            self.total += amount;
+        }
+    }
+}
+
+/// A ledger whose counters are being opened, and are not filled yet.
+pub(crate) struct Draft<'a> {
+    pub model: &'a Model,
+    /// The nominated pods that the group must leave room for, with their nodes.
+    pub nominees: Vec<(&'a Pod, NodeId)>,
+    layouts: &'a mut Layouts,
+    opened: Opened,
+}
+
+/// The counters of a [`Draft`], free of its borrows.
+#[derive(Default)]
+pub(crate) struct Opened {
+    counters: Vec<(Source, Counter)>,
+    known: HashMap<(Source, *const Domains, Option<Arc<FixedBitSet>>), CounterId>,
+}
+
+impl<'a> Draft<'a> {
+    pub(crate) fn new(model: &'a Model, nominees: Vec<(&'a Pod, NodeId)>, layouts: &'a mut Layouts) -> Self {
+        Self { model, nominees, layouts, opened: Opened::default() }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.opened.counters.len()
+    }
+
+    pub(crate) fn domains(&mut self, key: &Arc<str>, each_alone: bool) -> Arc<Domains> {
+        self.layouts.of(key, each_alone, &self.model.cluster)
+    }
+
+    /// A counter for a score, of the pods on these nodes or on all.
+    pub(crate) fn counter(
+        &mut self,
+        source: Source,
+        domains: Arc<Domains>,
+        nodes: Option<Arc<FixedBitSet>>,
+    ) -> CounterId {
+        let Opened { counters, known } = &mut self.opened;
+        *known.entry((source.clone(), Arc::as_ptr(&domains), nodes.clone())).or_insert_with(|| {
+            let counter =
+                Counter { domains, nodes, counts: Vec::new(), total: 0, decides: false, attracts: false };
+            counters.push((source, counter));
+            CounterId::new(counters.len() - 1)
+        })
+    }
+
+    /// Says that a filter reads a counter, so that a change in it can wake the group.
+    pub(crate) fn decides(&mut self, id: CounterId) -> CounterId {
+        self.opened.counters[id.index()].1.decides = true;
+        id
+    }
+
+    /// Says that members must join the pods that a counter counts, so that the planner tries domain after domain.
+    pub(crate) fn attracts(&mut self, id: CounterId) -> CounterId {
+        self.opened.counters[id.index()].1.attracts = true;
+        self.decides(id)
+    }
+
+    pub(crate) fn close(self) -> Opened {
+        self.opened
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    counters: Vec<Counter>,
+    /// The counters to which a pod adds if it matches a query or has a term.
+    feeds: HashMap<Topic, Vec<Feed>>,
+}
+
+impl Ledger {
+    /// Counts the pods that are seated.
+    pub(crate) fn fill(opened: Opened, model: &mut Model) -> Self {
+        let queries = opened.counters.iter().filter_map(|(source, _)| match source {
+            Source::Matches(query) => Some(query),
+            Source::Carriers(_) => None,
+        });
+        let mut queries = model.peers.track(queries, &model.pods).into_iter();
+        let mut ledger = Self::default();
+        for (index, (source, mut counter)) in opened.counters.into_iter().enumerate() {
+            let mut count = |topic, on_node: &HashMap<NodeId, u32>, weight: i32| {
+                on_node
+                    .iter()
+                    .for_each(|(node, pods)| counter.add(node.index(), i64::from(*pods) * i64::from(weight)));
+                ledger.feeds.entry(topic).or_default().push(Feed { counter: CounterId::new(index), weight });
+            };
+            let peers = &model.peers;
+            match source {
+                Source::Matches(_) => {
+                    queries
+                        .next()
+                        .inspect(|id: &QueryId| count(Topic::Matches(*id), &peers.query(*id).on_node, 1));
+                }
+                Source::Carriers(terms) => {
+                    terms
+                        .into_iter()
+                        .for_each(|(id, weight)| count(Topic::Carriers(id), &peers.term(id).on_node, weight));
+                }
+            }
+            ledger.counters.push(counter);
+        }
+        ledger
+    }
+
+    /// What a pod adds when it is placed.
+    pub(crate) fn feeds_of(&self, pod: &Pod, model: &Model) -> Vec<Feed> {
+        if self.counters.is_empty() {
+            return Vec::new();
+        }
+        let matches = model.peers.queries_matching(pod).into_iter().map(Topic::Matches);
+        let topics = matches.chain(model.shapes[pod.shape].terms.iter().copied().map(Topic::Carriers));
+        let mut feeds: Vec<Feed> =
+            topics.filter_map(|topic| self.feeds.get(&topic)).flatten().copied().collect();
+        feeds.sort_unstable_by_key(|feed| (feed.counter, feed.weight));
+        feeds
+    }
+
+    /// Adds a placement with a `sign` of 1, and undoes it with -1.
+    pub(crate) fn add(&mut self, feeds: &[Feed], node: NodeId, sign: i64) {
+        for feed in feeds {
+            self.counters[feed.counter.index()].add(node.index(), sign * i64::from(feed.weight));
+        }
+    }
+
+    /// What the filters' counters depend on.
+    pub(crate) fn topics(&self) -> BTreeSet<Topic> {
+        let decides = |feeds: &[Feed]| feeds.iter().any(|feed| self[feed.counter].decides);
+        self.feeds.iter().filter(|(_, feeds)| decides(feeds)).map(|(topic, _)| *topic).collect()
+    }
+
+    /// The domains of each filter's counter to which one of these feeds adds, and whether that attracts.
+    pub(crate) fn fed_by<'a>(&'a self, feeds: &'a [Feed]) -> impl Iterator<Item = (&'a Arc<Domains>, bool)> {
+        let counters = feeds.iter().map(|feed| &self[feed.counter]).filter(|counter| counter.decides);
+        counters.map(|counter| (&counter.domains, counter.attracts))
+    }
+}
+
+impl Index<CounterId> for Ledger {
+    type Output = Counter;
+
+    fn index(&self, id: CounterId) -> &Counter {
+        &self.counters[id.index()]
+    }
+}

@@ -1,0 +1,165 @@
+//! Keeps a pod near some pods and away from others, by its own terms and by theirs.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use fixedbitset::FixedBitSet;
+use lockstep_apis::{
+    config::{self, InterPodAffinityArgs},
+    pod::AffinityTerm,
+};
+
+use super::{
+    MAX_SCORE, Plugin, Rejection,
+    cross::{
+        CounterId, CrossFilter, CrossScore, Domains, Draft, Ledger, Moment, Scale, Sieve, Sifted, Source,
+        Subject,
+    },
+};
+use crate::{
+    arena::Id,
+    model::{Columns, Query},
+};
+
+const FAR: Rejection =
+    Rejection { one: "does not match", many: "do not match", object: "the pod's podAffinity" };
+const NEAR: Rejection = Rejection::would("break the pod's podAntiAffinity");
+const UNWELCOME: Rejection = Rejection::would("break another pod's podAntiAffinity");
+const NEAR_NOMINEE: Rejection = Rejection::would("break podAntiAffinity with a nominated pod");
+
+pub(super) fn build(config: &config::Profile, _: &mut Columns) -> Plugin {
+    let plugin = Arc::new(InterPodAffinity(config.inter_pod_affinity.clone()));
+    Plugin::Cross(Some(plugin.clone()), Some(plugin))
+}
+
+struct InterPodAffinity(InterPodAffinityArgs);
+
+fn repels(term: &AffinityTerm) -> bool {
+    term.is_anti && term.weight.is_none()
+}
+
+/// Counts, in the domains of `term`, the pods that match all of `terms`.
+fn matches_of(terms: &[&AffinityTerm], term: &AffinityTerm, draft: &mut Draft) -> CounterId {
+    let selectors = terms.iter().map(|term| term.pods.clone()).collect();
+    let domains = draft.domains(&term.topology_key, false);
+    draft.counter(Source::Matches(Query { selectors, skips_terminating: false }), domains, None)
+}
+
+/// Sums the weights of other pods' terms that select the subject, in one counter for each label that nodes have.
+fn carriers(subject: &Subject, draft: &mut Draft, weight: impl Fn(&AffinityTerm) -> i32) -> Vec<CounterId> {
+    let (model, mut by_key) = (draft.model, BTreeMap::<_, Vec<_>>::new());
+    for &id in subject.selected_by {
+        let term = &model.peers.term(id).what;
+        if weight(term) != 0 && model.cluster.has_label(&term.topology_key) {
+            by_key.entry(&term.topology_key).or_default().push((id, weight(term)));
+        }
+    }
+    let counter = |(key, terms)| {
+        let domains = draft.domains(key, false);
+        draft.counter(Source::Carriers(terms), domains, None)
+    };
+    by_key.into_iter().map(counter).collect()
+}
+
+/// The nodes on which anti-affinity with a nominated pod bars the subject. As in kube-scheduler, another
+/// scheduler's nominee counts only on its own node. Ours count in the whole domain, or the replacement of a pod that
+/// was evicted for them could block them again.
+fn near_nominees(subject: &Subject, draft: &mut Draft) -> FixedBitSet {
+    let (model, mut barred) = (draft.model, FixedBitSet::new());
+    for (nominee, node) in draft.nominees.clone() {
+        let own = subject.shape.needs.pod_affinity.iter().map(|term| (term, nominee));
+        let theirs = model.shapes[nominee.shape].needs.pod_affinity.iter().map(|term| (term, subject.pod));
+        for (term, _) in
+            own.chain(theirs).filter(|(term, pod)| repels(term) && model.peers.selects(&term.pods, pod))
+        {
+            let domains = draft.domains(&term.topology_key, false);
+            let Some(domain) = domains.of(node.index()) else { continue };
+            barred.grow_and_insert(node.index());
+            if nominee.profile.is_some() {
+                barred.extend((0..model.cluster.width()).filter(|other| domains.of(*other) == Some(domain)));
+            }
+        }
+    }
+    barred
+}
+
+impl CrossFilter for InterPodAffinity {
+    fn sieve(&self, subject: &Subject, draft: &mut Draft) -> Option<Box<dyn Sieve>> {
+        let required = subject.shape.needs.pod_affinity.iter().filter(|term| term.weight.is_none());
+        let (anti, affine): (Vec<_>, Vec<_>) = required.partition(|term| term.is_anti);
+        let rule = Required {
+            join: affine.iter().map(|term| matches_of(&affine, term, draft)).collect(),
+            avoid: anti.iter().map(|term| matches_of(&[term], term, draft)).collect(),
+            avoided_by: carriers(subject, draft, |term| repels(term).into()),
+            barred: near_nominees(subject, draft),
+        };
+        rule.join.iter().for_each(|counter| _ = draft.attracts(*counter));
+        rule.avoid.iter().chain(&rule.avoided_by).for_each(|counter| _ = draft.decides(*counter));
+        let is_empty = rule.join.len() + rule.avoid.len() + rule.avoided_by.len() + rule.barred.len() == 0;
+        (!is_empty).then(|| Box::new(rule) as _)
+    }
+}
+
+struct Required {
+    join: Vec<CounterId>,
+    avoid: Vec<CounterId>,
+    avoided_by: Vec<CounterId>,
+    barred: FixedBitSet,
+}
+
+impl Sieve for Required {
+    fn sift(&self, at: &Moment, nodes: &mut Sifted) {
+        // The first of a set of pods that must be near each other has nobody to be near.
+        let is_first = self.join.iter().all(|id| at.ledger[*id].is_empty() && at.counts_itself_in(*id));
+        for counter in self.join.iter().map(|id| &at.ledger[*id]) {
+            nodes.keep(FAR, |node| counter.at(node).is_some_and(|pods| pods > 0 || is_first));
+        }
+        for (counters, rejection) in [(&self.avoid, NEAR), (&self.avoided_by, UNWELCOME)] {
+            for counter in counters.iter().map(|id| &at.ledger[*id]).filter(|counter| !counter.is_empty()) {
+                nodes.keep(rejection, |node| counter.at(node).is_none_or(|pods| pods == 0));
+            }
+        }
+        if !self.barred.is_empty() {
+            nodes.keep(NEAR_NOMINEE, |node| !self.barred.contains(node));
+        }
+    }
+
+    fn only_narrows(&self) -> bool {
+        self.join.is_empty()
+    }
+
+    fn joins(&self, ledger: &Ledger, domains: &Arc<Domains>) -> bool {
+        self.join.iter().any(|id| Arc::ptr_eq(&ledger[*id].domains, domains))
+    }
+}
+
+impl CrossScore for InterPodAffinity {
+    fn scale(&self, subject: &Subject, draft: &mut Draft) -> Option<Box<dyn Scale>> {
+        let preference =
+            |term: &AffinityTerm| Some(term.weight?.clamp(0, 100) * if term.is_anti { -1 } else { 1 });
+        let own = subject.shape.needs.pod_affinity.iter().filter_map(|term| Some((term, preference(term)?)));
+        let mut counters: Vec<_> =
+            own.map(|(term, weight)| (matches_of(&[term], term, draft), weight)).collect();
+        if !(counters.is_empty() && self.0.ignore_preferred_terms_of_existing_pods) {
+            let required =
+                |term: &AffinityTerm| if term.is_anti { 0 } else { self.0.hard_pod_affinity_weight };
+            let theirs = carriers(subject, draft, |term| preference(term).unwrap_or(required(term)));
+            counters.extend(theirs.into_iter().map(|counter| (counter, 1)));
+        }
+        (!counters.is_empty()).then(|| Box::new(Preferred(counters)) as _)
+    }
+}
+
+/// Counters, and what each pod in them adds to a node's score.
+struct Preferred(Vec<(CounterId, i32)>);
+
+impl Scale for Preferred {
+    fn scores(&self, at: &Moment, nodes: &[usize]) -> Vec<u32> {
+        let raw = |node: &usize| -> i64 {
+            self.0.iter().map(|(id, weight)| at.ledger[*id].at(*node).unwrap_or(0) * i64::from(*weight)).sum()
+        };
+        let raws: Vec<_> = nodes.iter().map(raw).collect();
+        let lowest = raws.iter().copied().min().unwrap_or(0);
+        let span = raws.iter().map(|raw| raw - lowest).max().unwrap_or(0).max(1);
+        raws.iter().map(|raw| (f64::from(MAX_SCORE) * ((raw - lowest) as f64 / span as f64)) as u32).collect()
+    }
+}

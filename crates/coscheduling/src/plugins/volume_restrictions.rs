@@ -1,0 +1,48 @@
+//! Keeps apart the pods that cannot share a disk, and gives a `ReadWriteOncePod` claim to one pod.
+
+use std::sync::Arc;
+
+use lockstep_apis::{config, pod::Mount};
+
+use super::{
+    Plugin, Rejection,
+    cross::{CrossFilter, Draft, Moment, Sieve, Sifted, Subject},
+};
+use crate::model::Columns;
+
+const DISK_IN_USE: Rejection = Rejection { one: "has", many: "have", object: "the pod's disk in use" };
+const CLAIM_IN_USE: Rejection = Rejection::would("share the pod's ReadWriteOncePod claim with another pod");
+
+pub(super) fn build(_: &config::Profile, _: &mut Columns) -> Plugin {
+    Plugin::Cross(Some(Arc::new(VolumeRestrictions)), None)
+}
+
+struct VolumeRestrictions;
+
+impl CrossFilter for VolumeRestrictions {
+    fn sieve(&self, subject: &Subject, _: &mut Draft) -> Option<Box<dyn Sieve>> {
+        (!subject.pod.mounts.is_empty()).then(|| Box::new(Self) as _)
+    }
+}
+
+impl Sieve for VolumeRestrictions {
+    fn sift(&self, at: &Moment, nodes: &mut Sifted) {
+        let storage = &at.model.storage;
+        for mount in at.pod.mounts.iter() {
+            match mount {
+                Mount::Disk(own) => nodes.keep_specs(at.model, DISK_IN_USE, |node, _| {
+                    !storage
+                        .mounts_on(node)
+                        .any(|other| matches!(other, Mount::Disk(disk) if disk.conflicts_with(own)))
+                }),
+                Mount::Claim(key)
+                    if storage.is_in_use(key)
+                        && storage.claim(key).is_some_and(|claim| claim.request.is_for_one_pod()) =>
+                {
+                    nodes.keep(CLAIM_IN_USE, |_| false);
+                }
+                _ => {}
+            }
+        }
+    }
+}

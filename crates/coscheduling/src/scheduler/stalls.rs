@@ -1,0 +1,122 @@
+//! Groups that are partly bound: noticing them, saying so once their waiting time is over, and evicting on request.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use lockstep_apis::gang::Notice;
+
+use super::Scheduler;
+use crate::{
+    commit::{Setback, Step},
+    decision::Outcome,
+    effect::{Effect, Subject, Warning},
+    gang::{Census, GangRef, GroupId, needs_no_quorum},
+    model::PodId,
+    reason,
+    time::{Timers, after},
+};
+
+/// A scheduler that finds a start long interrupted still has this long to finish it.
+const GRACE: Duration = Duration::from_secs(30);
+const WHILE_BINDING: Duration = Duration::from_secs(1);
+const STALLED: &str = "GangStalled";
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Stalls {
+    pub groups: BTreeMap<GroupId, Stall>,
+    pub deadlines: Timers<GroupId>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Stall {
+    pub is_declared: bool,
+    /// The live members from the start that did not complete.
+    bound: Vec<PodId>,
+}
+
+impl Stalls {
+    pub(super) fn end(&mut self, group: GroupId) {
+        self.groups.remove(&group);
+        self.deadlines.cancel(group);
+    }
+}
+
+impl Scheduler {
+    pub(super) fn track_stall(
+        &mut self,
+        group: GroupId,
+        gangs: &[GangRef],
+        censuses: &[Census],
+        now: Timestamp,
+    ) {
+        let unsatisfied =
+            gangs.iter().zip(censuses).filter(|(gang, _)| !needs_no_quorum(&self.gangs[**gang]));
+        let bound: Vec<_> = unsatisfied.flat_map(|(_, census)| &census.stranded).copied().collect();
+        let members = bound.iter().filter_map(|id| self.model.pods[*id].member.as_ref());
+        let waiting_time =
+            gangs.iter().filter_map(|gang| Some(self.gangs[*gang].settings()?.waiting_time)).max();
+        let Some(waiting_time) = waiting_time.filter(|_| !bound.is_empty()) else {
+            // An eviction may yet be refused, and the stall is then no news.
+            let members = gangs.iter().flat_map(|gang| &self.gangs[*gang].members);
+            match self.stalls.groups.get_mut(&group) {
+                Some(stall) if members.into_iter().any(|id| self.evictions.get(*id).is_some()) => {
+                    stall.bound.clear()
+                }
+                _ => self.stalls.end(group),
+            }
+            return;
+        };
+        let since = members.filter_map(|member| member.bound_at).min().unwrap_or(now);
+        let stall = self.stalls.groups.entry(group).or_default();
+        if std::mem::replace(&mut stall.bound, bound).is_empty() {
+            let grace = if stall.is_declared { GRACE } else { waiting_time.min(GRACE) };
+            self.stalls.deadlines.set(group, after(since, waiting_time).max(after(now, grace)));
+        }
+    }
+
+    /// A standby's deadlines have passed without a try, so it starts them again when it takes over.
+    pub(super) fn allow_for_takeover(&mut self, now: Timestamp) {
+        while let Some(group) = self.stalls.deadlines.pop_due(after(now, WHILE_BINDING)) {
+            self.stalls.deadlines.set(group, after(now, GRACE));
+        }
+    }
+
+    pub(super) fn stall_deadline_passed(&mut self, group: GroupId, now: Timestamp) {
+        let Some(stall) = self.stalls.groups.get_mut(&group).filter(|stall| !stall.bound.is_empty()) else {
+            return;
+        };
+        let (is_news, bound) = (!std::mem::replace(&mut stall.is_declared, true), stall.bound.clone());
+        let (subject, profile) = (self.subject(group), self.model.profile_of(bound[0]));
+        let (scheduler_name, evicts) = (profile.name.clone(), profile.coscheduling.evict_stalled_gangs);
+        let message: Arc<str> = reason::stalled(&subject, bound.len(), evicts).into();
+        if is_news {
+            self.decisions.push(subject.clone(), Outcome::Stalled);
+            self.warn_of_stall(group, &message, &scheduler_name);
+        }
+        if !evicts {
+            return;
+        }
+        let binding = self.gangs.in_group(group).iter().flat_map(|gang| &self.gangs[*gang].binding);
+        let binding: Vec<_> = binding.map(|id| (self.commits[*id].commit, self.commits[*id].step)).collect();
+        if binding.iter().any(|(_, step)| *step == Step::Sent) {
+            return self.stalls.deadlines.set(group, after(now, WHILE_BINDING));
+        }
+        for (commit, _) in binding {
+            self.withdraw_commit(commit, Setback { cause: message.clone(), may_recur: false }, now);
+        }
+        self.evict(&bound, subject, (STALLED, STALLED), message, scheduler_name, now);
+    }
+
+    fn warn_of_stall(&mut self, group: GroupId, message: &str, scheduler_name: &Arc<str>) {
+        for gang in self.gangs.in_group(group).iter().map(|gang| &self.gangs[*gang]) {
+            let pods = gang.members.iter().map(|id| &self.model.pods[*id]).filter(|pod| pod.is_live());
+            let pod_group = gang.pod_group().map(|own| (&own.object, Subject::PodGroup(own.dialect)));
+            for (object, subject) in pod_group.into_iter().chain(pods.map(|pod| (&pod.object, Subject::Pod)))
+            {
+                let (object, notice) = (object.clone(), Notice::new(STALLED, message.to_owned()));
+                let scheduler_name = scheduler_name.clone();
+                self.effects.push(Effect::Warning(Warning { object, subject, notice, scheduler_name }));
+            }
+        }
+    }
+}

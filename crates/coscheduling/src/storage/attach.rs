@@ -1,0 +1,74 @@
+//! How many volumes each driver has attached to a node, against its limit there.
+
+use std::collections::BTreeSet;
+
+use lockstep_apis::{meta::Key, pod::Mount, storage::Attachable};
+
+use super::Storage;
+use crate::model::{NodeId, NodeSpec};
+
+/// One volume of one driver.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Attached<'a> {
+    driver: std::borrow::Cow<'a, str>,
+    identity: Identity<'a>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Identity<'a> {
+    Handle(std::borrow::Cow<'a, str>),
+    /// A volume that does not exist yet goes by its claim.
+    Claim(&'a Key),
+}
+
+impl<'a> From<&'a Attachable> for Attached<'a> {
+    fn from(volume: &'a Attachable) -> Self {
+        Self {
+            driver: volume.driver.as_str().into(),
+            identity: Identity::Handle(volume.handle.as_str().into()),
+        }
+    }
+}
+
+impl Storage {
+    pub(crate) fn to_attach<'a>(&'a self, mounts: impl Iterator<Item = &'a Mount>) -> BTreeSet<Attached<'a>> {
+        let attached = |mount: &'a Mount| {
+            if let Mount::Disk(disk) = mount {
+                let Attachable { driver, handle, .. } = disk.attachable()?;
+                return Some(Attached { driver: driver.into(), identity: Identity::Handle(handle.into()) });
+            }
+            let key = mount.claim()?;
+            let claim = self.claim(key)?;
+            match self.volume_of(claim) {
+                Some(volume) => volume.attachable.as_ref().map(Attached::from),
+                None => {
+                    let driver = self.class_of(claim)?.provisioner.as_deref()?.into();
+                    Some(Attached { driver, identity: Identity::Claim(key) })
+                }
+            }
+        };
+        mounts.filter_map(attached).collect()
+    }
+
+    pub(crate) fn can_attach(&self, wanted: &BTreeSet<Attached>, id: NodeId, node: &NodeSpec) -> bool {
+        let Some(limits) = self.csi_nodes.get(&node.name).map(|csi_node| &csi_node.limits) else {
+            return true;
+        };
+        let Some(lowest) = wanted.iter().filter_map(|volume| limits.get(&*volume.driver)).min() else {
+            return true;
+        };
+        let attachments = self.attachments.get(&node.name);
+        if wanted.len() + self.mounts_on(id).count() + attachments.map_or(0, BTreeSet::len) <= *lowest {
+            return true;
+        }
+        let in_use = self.to_attach(self.mounts_on(id));
+        let lingering = attachments.into_iter().flatten();
+        let lingering = lingering.filter_map(|(_, volume)| self.volumes.get(volume)?.attachable.as_ref());
+        let lingering: BTreeSet<_> = lingering.map(Attached::from).collect();
+        limits.iter().all(|(driver, limit)| {
+            let is_its = |volume: &&Attached| volume.driver == **driver;
+            let new = wanted.difference(&in_use).filter(is_its).count();
+            new == 0 || new + in_use.union(&lingering).filter(is_its).count() <= *limit
+        })
+    }
+}
