@@ -1,7 +1,8 @@
 //! Benchmarks on a real control plane. Run them through `hack/bench`.
 //!
-//! A case is a module with a `run` function, and one line in [`CASES`].
+//! A case is a function, and one line in [`CASES`].
 
+mod constraints;
 mod controller;
 #[cfg(target_os = "linux")]
 mod node_agent;
@@ -21,6 +22,8 @@ type Case = fn(&Options) -> Vec<String>;
 const CASES: &[(&str, Case)] = &[
     ("openb", openb::run),
     ("throughput", throughput::run),
+    ("anti-affinity", constraints::anti_affinity),
+    ("spread", constraints::spread),
     ("controller", controller::run),
     #[cfg(target_os = "linux")]
     ("node-agent", node_agent::run),

@@ -9,14 +9,20 @@ use crate::{CREATES_IN_FLIGHT, Options};
 
 const NODES: usize = 1_000;
 const PODS: usize = 5_000;
-const GANG_SIZE: usize = 10;
+pub(crate) const GANG_SIZE: usize = 10;
 /// More connections than this no longer make the API server bind faster.
 const BARE_BINDS_IN_FLIGHT: usize = 64;
 /// kube-scheduler drops events when its queue is full, so we cannot wait for all of them for ever.
 const EVENTS_GIVEN_UP_AFTER: Duration = Duration::from_secs(5);
 
-const LEAST_SPEED_RATIO: f64 = 2.0;
-const MOST_CPU_RATIO: f64 = 0.2;
+const TARGETS: Targets = Targets { least_speed_ratio: 2.0, most_cpu_ratio: Some(0.2) };
+
+/// For Lockstep's figures divided by kube-scheduler's.
+#[derive(Clone, Copy)]
+pub(crate) struct Targets {
+    pub(crate) least_speed_ratio: f64,
+    pub(crate) most_cpu_ratio: Option<f64>,
+}
 
 #[derive(Clone, Copy, Debug)]
 enum Contender {
@@ -44,21 +50,40 @@ struct Figures {
     events: f64,
 }
 
-struct Workload {
-    nodes: usize,
+pub(crate) struct Workload {
+    pub(crate) nodes: Vec<Value>,
     pods: Vec<Value>,
+    /// Whether the bound pods keep to their constraints.
+    pub(crate) audit: fn(&[PodState]) -> bool,
+}
+
+impl Workload {
+    /// `constrain` gets each gang's name and its members.
+    pub(crate) fn new(options: &Options, constrain: fn(&str, Pods) -> Pods) -> Self {
+        let shrink = usize::from(options.shrink);
+        let members = |index| {
+            let name = format!("job-{index}");
+            constrain(&name, gang(&name, GANG_SIZE).gpus(1).request("cpu", 2).request("memory", "8Gi"))
+        };
+        let gangs: Vec<_> = (0..PODS / GANG_SIZE / shrink).map(members).collect();
+        Self {
+            nodes: nodes("node", NODES / shrink).gpus(8).manifests(),
+            pods: gangs.manifests(),
+            audit: |_| true,
+        }
+    }
 }
 
 pub(crate) fn run(options: &Options) -> Vec<String> {
-    let shrink = usize::from(options.shrink);
-    let members =
-        |index| gang(&format!("job-{index}"), GANG_SIZE).gpus(1).request("cpu", 2).request("memory", "8Gi");
-    let gangs: Vec<_> = (0..PODS / GANG_SIZE / shrink).map(members).collect();
-    let workload = Workload { nodes: NODES / shrink, pods: gangs.manifests() };
+    race(options, &Workload::new(options, |_, gang| gang), TARGETS)
+}
+
+/// Prints each contender's figures, and returns the targets that Lockstep missed.
+pub(crate) fn race(options: &Options, workload: &Workload, targets: Targets) -> Vec<String> {
     println!(
         "{} waiting pods in gangs of {GANG_SIZE}, on {} nodes of 8 GPUs\n",
         workload.pods.len(),
-        workload.nodes
+        workload.nodes.len()
     );
     println!(
         "{:<22} {:>8} {:>18} {:>11} {:>9} {:>7}",
@@ -69,7 +94,7 @@ pub(crate) fn run(options: &Options) -> Vec<String> {
     // Taking turns spreads any drift in the machine's speed evenly.
     for run in 1..=options.runs.get() {
         for ((contender, name), results) in CONTENDERS.into_iter().zip(&mut results) {
-            let figures = measure(contender, &workload);
+            let figures = measure(contender, workload);
             figures.print(&format!("run {run:<2} {name}"));
             results.push(figures);
         }
@@ -81,10 +106,12 @@ pub(crate) fn run(options: &Options) -> Vec<String> {
         }
     }
     let [ours, theirs, ceiling] = medians;
-    judge(ours, theirs, ceiling, workload.pods.len())
+    judge(ours, theirs, ceiling, workload.pods.len(), targets)
 }
 
-fn judge(ours: Figures, theirs: Figures, ceiling: Figures, pods: usize) -> Vec<String> {
+fn judge(ours: Figures, theirs: Figures, ceiling: Figures, pods: usize, targets: Targets) -> Vec<String> {
+    let (least_speed, most_cpu) =
+        (targets.least_speed_ratio, targets.most_cpu_ratio.unwrap_or(f64::INFINITY));
     let speed = ours.rate / theirs.rate;
     let speed_from_start = ours.rate_from_start / theirs.rate_from_start;
     let cpu = ours.cpu_ms_per_pod / theirs.cpu_ms_per_pod;
@@ -95,10 +122,10 @@ fn judge(ours: Figures, theirs: Figures, ceiling: Figures, pods: usize) -> Vec<S
     );
     let targets = [
         (
-            speed.min(speed_from_start) >= LEAST_SPEED_RATIO,
-            format!("at least {LEAST_SPEED_RATIO}x kube-scheduler's pods/s"),
+            speed.min(speed_from_start) >= least_speed,
+            format!("at least {least_speed}x kube-scheduler's pods/s"),
         ),
-        (cpu <= MOST_CPU_RATIO, format!("at most {MOST_CPU_RATIO}x kube-scheduler's CPU per pod")),
+        (cpu <= most_cpu, format!("at most {most_cpu}x kube-scheduler's CPU per pod")),
         (ours.events >= pods as f64, "a Scheduled event for every pod".to_owned()),
     ];
     targets.into_iter().filter(|(met, _)| !met).map(|(_, target)| target).collect()
@@ -106,7 +133,7 @@ fn judge(ours: Figures, theirs: Figures, ceiling: Figures, pods: usize) -> Vec<S
 
 fn measure(contender: Contender, workload: &Workload) -> Figures {
     let cluster = ControlPlane::start(&Crds::Ours);
-    cluster.create_concurrently(&nodes("node", workload.nodes).gpus(8), CREATES_IN_FLIGHT);
+    cluster.create_concurrently(&workload.nodes, CREATES_IN_FLIGHT);
     cluster.create_concurrently(&workload.pods, CREATES_IN_FLIGHT);
     let pods = workload.pods.len();
 
@@ -135,13 +162,14 @@ fn measure(contender: Contender, workload: &Workload) -> Figures {
         figures.peak_mib = usage.peak_memory.map_or(f64::NAN, |bytes| bytes as f64 / f64::from(1 << 20));
         figures.events = events as f64;
     }
+    assert!((workload.audit)(&cluster.pods()), "{contender:?} broke a constraint");
     figures
 }
 
 fn bind_directly(cluster: &Cluster, workload: &Workload) {
     let bindings = workload.pods.iter().enumerate().map(|(index, pod)| {
         let name = pod["metadata"]["name"].as_str().expect("a named pod");
-        let binding = json!({"metadata": {"name": name}, "target": {"name": format!("node-{}", index % workload.nodes)}});
+        let binding = json!({"metadata": {"name": name}, "target": {"name": format!("node-{}", index % workload.nodes.len())}});
         (format!("/api/v1/namespaces/{NAMESPACE}/pods/{name}/binding"), binding)
     });
     cluster.client().send_all("POST", bindings, BARE_BINDS_IN_FLIGHT);
@@ -211,7 +239,7 @@ mod tests {
 
     #[test]
     fn each_target_can_be_missed_alone() {
-        let misses = |ours| judge(ours, figures(100.0, 5.0), figures(900.0, f64::NAN), 10).len();
+        let misses = |ours| judge(ours, figures(100.0, 5.0), figures(900.0, f64::NAN), 10, TARGETS).len();
         assert_eq!(misses(figures(200.0, 1.0)), 0);
         assert_eq!(misses(figures(199.0, 1.0)), 1);
         assert_eq!(misses(figures(200.0, 1.1)), 1);
