@@ -120,6 +120,7 @@ impl Cluster {
         // The daemons write these.
         self.litter.borrow_mut().extend([
             format!("/api/v1/namespaces/{namespace}/events"),
+            format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims"),
             format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"),
         ]);
     }
@@ -136,8 +137,9 @@ impl Cluster {
     /// Deletes all that was created here, along with events and Leases.
     pub fn reset(&self) {
         for path in self.litter.take() {
-            let response =
-                self.client.try_send("DELETE", &format!("{path}?gracePeriodSeconds=0"), &Value::Null);
+            // By default some kinds wait for the garbage collector to orphan their pods.
+            let options = json!({"gracePeriodSeconds": 0, "propagationPolicy": "Background"});
+            let response = self.client.try_send("DELETE", &path, &options);
             assert!(
                 matches!(&response, Ok(r) if r.is_success() || r.status == 404),
                 "DELETE {path}: {response:?}"

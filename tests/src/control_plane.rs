@@ -73,6 +73,8 @@ impl ControlPlane {
 
     /// Starts the controllers that bind claims to volumes, and that create the claims of ephemeral volumes.
     pub fn volume_controllers(&self) -> Daemon {
+        // Events about volumes go there.
+        self.ensure_namespace("default");
         self.component("kube-controller-manager")
             .flag("controllers", "persistentvolume-binder,ephemeral-volume")
             // A claim that the controller saw before its volume or class waits for the next round.

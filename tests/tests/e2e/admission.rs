@@ -81,7 +81,7 @@ fn a_pod_deleted_as_it_fails_leaves_the_queue(lab: &Lab, dialect: Dialect) {
     let scheduler = lab.scheduler();
     let [slow, quick] = ["slow", "quick"].map(|name| gang(name, 1).dialect(dialect).claim("missing"));
     lab.submit(&slow);
-    lab.wait_pending(&slow, "persistentVolumeClaim");
+    lab.wait_pending(&slow, "missing");
     scheduler.wait_metric("scheduler_pending_pods", &[], 1.0);
 
     // One goes after its failure is reported, and one before.

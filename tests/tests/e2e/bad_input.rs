@@ -2,42 +2,25 @@
 
 use lockstep_tests::*;
 
-fn anti_affinity() -> Value {
-    let term =
-        json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "x"}}});
-    json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}})
-}
-
-fn spread(when_unsatisfiable: &str) -> Value {
-    json!({"topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": when_unsatisfiable}]})
+fn device_claim() -> Value {
+    json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]})
 }
 
 #[test]
 fn a_hard_constraint_without_a_plugin_is_named_not_ignored() {
     let lab = Lab::new();
-    lab.create(&nodes("n", 1));
+    lab.create(&nodes("n", 1).offer("koordinator.sh/gpu-core", 100));
     let _scheduler = lab.scheduler();
+    let annotated = |name| pod(name).annotation(&format!("scheduling.koordinator.sh/{name}"), "{}");
     let cases = [
-        (pod("apart").spec(anti_affinity()), "podAntiAffinity"),
-        (pod("spread").spec(spread("DoNotSchedule")), "topologySpreadConstraints"),
-        (pod("volume").claim("data"), "persistentVolumeClaim"),
-        (
-            pod("device").spec(json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]})),
-            "resourceClaims",
-        ),
+        (pod("device").spec(device_claim()), "resourceClaims"),
+        (pod("quota").label("quota.scheduling.koordinator.sh/name", "team"), "quotas"),
+        (annotated("reservation-affinity"), "reservations"),
+        (annotated("numa-topology-spec"), "NUMA binding"),
+        (pod("share").request("koordinator.sh/gpu-core", 50), "device shares"),
     ];
     cases.iter().for_each(|(pod, _)| lab.create(pod));
-    cases.iter().for_each(|(pod, field)| lab.wait_pending(pod, field));
-}
-
-#[test]
-fn a_soft_constraint_without_a_plugin_holds_nothing_back() {
-    let lab = Lab::new();
-    lab.create(&nodes("n", 1));
-    let _scheduler = lab.scheduler();
-    let pod = pod("soft").spec(spread("ScheduleAnyway"));
-    lab.create(&pod);
-    lab.wait_bound(&pod);
+    cases.iter().for_each(|(pod, feature)| lab.wait_pending(pod, feature));
 }
 
 #[test]
@@ -46,8 +29,8 @@ fn one_unsupported_member_holds_its_gang_and_all_say_why() {
     lab.create(&nodes("n", 1));
     let _scheduler = lab.scheduler();
     let train = gang("train", 3);
-    lab.create(&[train.numbered(0..2), train.numbered(2..3).spec(anti_affinity())]);
-    lab.wait_pending(&train, "podAntiAffinity");
+    lab.create(&[train.numbered(0..2), train.numbered(2..3).spec(device_claim())]);
+    lab.wait_pending(&train, "resourceClaims");
 }
 
 #[test]

@@ -128,7 +128,7 @@ fn editors_habits_do_not_change_a_config() {
 fn a_bad_config_stops_the_start_and_says_what_is_wrong() {
     let lab = Lab::new();
     let twice = profile("twin", "Coscheduling", json!({}));
-    let cases: [(String, &[&str]); 10] = [
+    let cases: [(String, &[&str]); 11] = [
         (with_args("Coscheduling", json!({"defaultTimeout": "-1s"})), &["defaultTimeout"]),
         (with_args("Coscheduling", json!({"defaultTimeout": "soon"})), &["defaultTimeout", "soon"]),
         (with_args("Coscheduling", json!({"controllerWorkers": 0})), &["controllerWorkers"]),
@@ -137,6 +137,7 @@ fn a_bad_config_stops_the_start_and_says_what_is_wrong() {
             with_args("NodeResourcesFit", json!({"scoringStrategy": {"type": "Fullest"}})),
             &["scoringStrategy", "LeastAllocated", "MostAllocated"],
         ),
+        (scheduler_config(json!({"extenders": [{"urlPrefix": "http://127.0.0.1:1"}]})), &["extenders"]),
         (scheduler_config(json!({"profiels": []})), &["profiels"]),
         (scheduler_config(json!({"profiles": [twice, twice]})), &["schedulerName", "twin"]),
         (scheduler_config(json!({})).replace("k8s.io/v1", "k8s.io/v9"), &["apiVersion", "v1beta3"]),

@@ -24,3 +24,5 @@ mod plugins;
 mod reporting;
 mod rest;
 mod tools;
+mod topology;
+mod volumes;
