@@ -1,6 +1,6 @@
 //! The CustomResourceDefinitions that Lockstep ships. They accept the same objects as upstream's.
 //!
-//! `charts/lockstep/crds/` is generated from these types: run this module's test with `UPDATE_CRDS=1`.
+//! `charts/lockstep/definitions/` is generated from these types: run this module's test with `UPDATE_CRDS=1`.
 
 use std::collections::BTreeMap;
 
@@ -136,7 +136,7 @@ mod tests {
 
     #[test]
     fn the_chart_has_the_current_definitions() {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../charts/lockstep/crds");
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../charts/lockstep/definitions");
         for crd in super::definitions() {
             let path = folder.join(format!("{}_{}.yaml", crd.spec.group, crd.spec.names.plural));
             let yaml = serde_saphyr::to_string(&crd).unwrap();

@@ -1,0 +1,65 @@
+{{/* Templates that take a list get the root and then a component: scheduler, controller or koordlet. */}}
+
+{{/* The prefix of every object's name. It leaves room for the longest suffix in 63 characters. */}}
+{{- define "lockstep.prefix" -}}
+{{- ternary .Release.Name (print .Release.Name "-lockstep") (contains "lockstep" .Release.Name) | replace "." "-" | trunc 50 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "lockstep.name" -}}
+{{ include "lockstep.prefix" (first .) }}-{{ last . }}
+{{- end }}
+
+{{- define "lockstep.releaseSelector" -}}
+app.kubernetes.io/name: lockstep
+app.kubernetes.io/instance: {{ quote .Release.Name }}
+{{- end }}
+
+{{- define "lockstep.selector" -}}
+{{ include "lockstep.releaseSelector" (first .) }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "lockstep.labels" -}}
+{{- $ := first . -}}
+{{ include "lockstep.selector" . }}
+app.kubernetes.io/version: {{ quote $.Chart.AppVersion }}
+app.kubernetes.io/managed-by: {{ $.Release.Service }}
+{{- end }}
+
+{{- define "lockstep.clusterMetadata" -}}
+name: {{ include "lockstep.name" . }}
+labels: {{- include "lockstep.labels" . | nindent 2 }}
+{{- end }}
+
+{{/* Ends in the labels, so that more can follow. */}}
+{{- define "lockstep.metadata" -}}
+namespace: {{ quote (first .).Release.Namespace }}
+{{ include "lockstep.clusterMetadata" . }}
+{{- end }}
+
+{{/* The components that are switched on, as a JSON array. */}}
+{{- define "lockstep.components" -}}
+{{- $enabled := list }}
+{{- range list "scheduler" "controller" "koordlet" }}
+{{- if (index $.Values .).enabled }}{{ $enabled = append $enabled . }}{{ end }}
+{{- end }}
+{{- toJson $enabled }}
+{{- end }}
+
+{{- define "lockstep.port" -}}
+{{ get (dict "scheduler" 10251 "controller" 10252 "koordlet" 9316) . }}
+{{- end }}
+
+{{/* The Lease of each component that is switched on and has one, as a JSON object. */}}
+{{- define "lockstep.leases" -}}
+{{- $leases := dict }}
+{{- with .Values.scheduler }}
+{{- if .enabled }}
+{{- $_ := set $leases "scheduler" (dict "name" .lease.name "namespace" (.lease.namespace | default $.Release.Namespace)) }}
+{{- end }}
+{{- end }}
+{{- if .Values.controller.enabled }}
+{{- $_ := set $leases "controller" (dict "name" "podgroup-controller" "namespace" .Release.Namespace) }}
+{{- end }}
+{{- toJson $leases }}
+{{- end }}

@@ -1,0 +1,65 @@
+{{/* Each daemon's rights on the whole cluster, but for events. They are those of its rights.rs. */}}
+
+{{- define "lockstep.rules.scheduler" -}}
+- apiGroups: [""]
+  resources: [nodes, pods, namespaces, services, replicationcontrollers]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [persistentvolumes, persistentvolumeclaims]
+  verbs: [list, watch, patch]
+- apiGroups: [""]
+  resources: [pods/binding]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [pods/status]
+  verbs: [patch]
+{{- if .Values.scheduler.coscheduling.evictStalledGangs }}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [delete]
+{{- end }}
+- apiGroups: [apps]
+  resources: [replicasets, statefulsets]
+  verbs: [list, watch]
+- apiGroups: [storage.k8s.io]
+  resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
+  verbs: [list, watch]
+- apiGroups: [scheduling.k8s.io]
+  resources: [priorityclasses]
+  verbs: [list, watch]
+- apiGroups: {{ include "lockstep.podGroupApis" . | fromYaml | values | sortAlpha | toJson }}
+  resources: [podgroups]
+  verbs: [list, watch]
+{{- end }}
+
+{{- define "lockstep.rules.controller" -}}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch]
+{{- range $dialect, $api := include "lockstep.podGroupApis" . | fromYaml }}
+{{- if get $.Values.controller.dialects $dialect }}
+- apiGroups: [{{ $api }}]
+  resources: [podgroups]
+  verbs: [list, watch, patch]
+- apiGroups: [{{ $api }}]
+  resources: [podgroups/status]
+  verbs: [patch]
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "lockstep.rules.koordlet" -}}
+- apiGroups: [""]
+  resources: [pods, nodes]
+  verbs: [list, watch]
+- apiGroups: [slo.koordinator.sh]
+  resources: [nodeslos]
+  verbs: [list, watch]
+{{- end }}
+
+{{- define "lockstep.podGroupApis" -}}
+koordinator: scheduling.sigs.k8s.io
+schedulerPlugins: scheduling.x-k8s.io
+volcano: scheduling.volcano.sh
+native: scheduling.k8s.io
+{{- end }}

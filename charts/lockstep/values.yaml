@@ -1,0 +1,145 @@
+# values.schema.json checks these. See docs/install.md.
+
+image:
+  # Required: where you pushed the images, such as registry.example.com/lockstep. None is published.
+  registry: ""
+  # Empty is the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets in the release's namespace.
+  pullSecrets: []
+
+logging:
+  # text or json
+  format: text
+  # 5 adds debugging.
+  verbosity: 0
+
+scheduler:
+  enabled: true
+  # The spec.schedulerName that pods ask for.
+  name: koord-scheduler
+  # Further names with the same settings, such as scheduler-plugins-scheduler and volcano. No other scheduler may
+  # serve them.
+  extraNames: []
+  # The Coscheduling arguments; see docs/configuration.md.
+  coscheduling:
+    defaultTimeout: 600s
+    maxHoldTime: 15m
+    defaultMatchPolicy: once-satisfied
+    controllerWorkers: 1
+    enablePreemption: false
+    awareNetworkTopology: false
+    # Also grants the scheduler the right to delete pods.
+    evictStalledGangs: false
+  # Each profile's plugins, and the arguments of those other than Coscheduling, as in a KubeSchedulerConfiguration.
+  # The scheduler checks these when it starts.
+  plugins: {}
+  pluginConfig: []
+  # Schedulers that name the same Lease exclude each other, Koordinator's included.
+  lease:
+    name: koord-scheduler
+    # Empty is the release's namespace. Another one must exist.
+    namespace: ""
+  replicas: 2
+  resources:
+    requests: {cpu: 200m, memory: 256Mi}
+    limits: {memory: 4Gi}
+  priorityClassName: system-cluster-critical
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: []
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}
+
+controller:
+  enabled: true
+  # The PodGroups whose status it writes. Switch off those that another controller manages.
+  dialects:
+    koordinator: true
+    schedulerPlugins: true
+    volcano: false
+    native: true
+  replicas: 2
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 1Gi}
+  priorityClassName: system-cluster-critical
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: []
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}
+
+koordlet:
+  enabled: true
+  # Ignore or Fail; see docs/failure-policies.md. The first applies when koordlet is away, the second when a hook fails.
+  failurePolicy: Ignore
+  pluginFailurePolicy: Ignore
+  # Some gates bring more access to the host; see docs/install.md.
+  featureGates:
+    BatchResource: true
+    CPUSetAllocator: true
+    GroupIdentity: true
+    CPUNormalization: false
+    GPUEnvInject: false
+    RDMADeviceInject: false
+    OOMScoreAdj: false
+    BECPUManager: false
+    HamiCoreVGPUMonitor: false
+    PerCPUMetric: false
+  # Connect to the runtime over NRI.
+  nri: true
+  # Offer the hooks to a koord-runtime-proxy on the host. Switch it off where /etc is read-only.
+  runtimeProxy: true
+  # Needed only to set the sysctls of group identity, on kernels that have it.
+  privileged: false
+  # kubelet's --root-dir.
+  kubeletDir: /var/lib/kubelet
+  # Also serve upstream's three histograms named _milliseconds, for dashboards that use them.
+  upstreamMetricNames: false
+  resources:
+    requests: {cpu: 50m, memory: 32Mi}
+    limits: {memory: 256Mi}
+  priorityClassName: system-node-critical
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations:
+    - operator: Exists
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}
+
+crds:
+  # Install those PodGroup CRDs that the cluster lacks. They outlive the release.
+  install: true
+
+flowSchema:
+  # Give Lease renewals the API server's priority for leader election, so that they never queue behind binds.
+  enabled: true
+
+monitoring:
+  # These two need the Prometheus operator's CRDs.
+  serviceMonitors: false
+  rules: false
+  # A ConfigMap with the label grafana_dashboard, which Grafana's sidecar loads.
+  dashboard: false
+  # For all three, to match your Prometheus's selectors.
+  labels: {}
+
+networkPolicy:
+  # Close the daemons' ports, which have no authentication, to all but these peers.
+  enabled: false
+  # NetworkPolicy peers, such as {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}.
+  from: []
+
+admissionPolicy:
+  # Let only these users and groups set the annotations that grant CPUs, devices or OOM scores, or bypass the hooks.
+  enabled: false
+  allowedUsers:
+    - system:serviceaccount:koordinator-system:koord-scheduler
+  allowedGroups:
+    - system:masters
+    - kubeadm:cluster-admins
+  # Pods here and in the release's namespace are not checked.
+  exemptNamespaces:
+    - kube-system
