@@ -15,6 +15,7 @@
 //! lab.wait_bound(&train);
 //! ```
 
+mod chart;
 mod client;
 mod cluster;
 mod control_plane;
@@ -38,6 +39,7 @@ mod scheduler;
 mod usage;
 mod wait;
 
+pub use chart::{CHART_NAMESPACE, REGISTRY, build_images, chart, render_chart, tool};
 pub use client::{Client, Response, block_on};
 pub use cluster::Cluster;
 pub use control_plane::ControlPlane;

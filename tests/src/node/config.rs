@@ -35,9 +35,9 @@ plugin_request_timeout = "{HOOK_TIMEOUT:?}"
     )
 }
 
-/// A bridge that leads nowhere.
+/// A bridge that leads no further than the node.
 pub(super) fn network() -> Value {
-    let ipam = json!({"type": "host-local", "subnet": "10.88.0.0/16"});
+    let ipam = json!({"type": "host-local", "subnet": "10.88.0.0/16", "routes": [{"dst": "0.0.0.0/0"}]});
     json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "pods", "ipam": ipam}]})
 }
 

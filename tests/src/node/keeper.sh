@@ -58,6 +58,8 @@ init() {
   done
   echo "$name" >/proc/sys/kernel/hostname
   "$busybox" ip link set lo up
+  # The address of the Service kubernetes, on which a test may listen in kube-proxy's place.
+  "$busybox" ip address add 10.0.0.1/32 dev lo
   "$busybox" ip link add pods type bridge
   "$busybox" ip address add 10.88.0.1/16 dev pods
   "$busybox" ip link set pods up

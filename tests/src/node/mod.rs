@@ -5,8 +5,10 @@
 mod agent;
 mod config;
 mod machine;
+mod prometheus;
 mod relay;
 mod vm;
+mod whole_cluster;
 mod workload;
 
 use std::cell::RefCell;
@@ -18,7 +20,9 @@ use serde_json::{Value, json};
 
 pub use self::agent::Agent;
 pub use self::machine::Process;
+pub use self::prometheus::Prometheus;
 pub use self::vm::run_on_cgroup_v2;
+pub use self::whole_cluster::WholeCluster;
 pub use self::workload::{Running, workload};
 use self::{machine::Machine, relay::Relay};
 use crate::{
@@ -71,7 +75,10 @@ pub struct Node {
 impl Node {
     /// Starts a node on containerd `1.6`, `1.7` or `2.1`, and waits until it is ready.
     pub fn start(version: &'static str, transport: Transport) -> Self {
-        let cluster = shared_cluster();
+        Self::join(shared_cluster(), version, transport)
+    }
+
+    fn join(cluster: Cluster, version: &'static str, transport: Transport) -> Self {
         let machine = Machine::start();
         let node = Self {
             kubelet: RefCell::default(),
@@ -118,6 +125,11 @@ impl Node {
         let process = self.machine.launch(program).args(args).quiet().start();
         let status = eventually("a program to end", || process.exit_status().ok_or_else(|| process.log()));
         if status.success() { Ok(process.log()) } else { Err(process.log()) }
+    }
+
+    /// An HTTP GET from the node, which must succeed. Returns the body.
+    pub fn fetch(&self, url: &str) -> Result<String, String> {
+        self.run(&asset("busybox/bin/busybox"), &["wget", "-q", "-O", "-", url])
     }
 
     /// Runs containerd's own client on Kubernetes' containers.

@@ -1,7 +1,7 @@
 //! The only way out of a node's network: a port on its loopback that leads to the API server.
 
 use std::fs;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -20,7 +20,16 @@ pub(super) struct Relay {
 impl Relay {
     /// Leads to the server of `kubeconfig`. A `token` replaces that file's.
     pub(super) fn open(machine: &Machine, kubeconfig: &Path, token: Option<&str>) -> Self {
-        let listener = machine.in_network(|| std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
+        Self::open_at((Ipv4Addr::LOCALHOST, 0).into(), machine, kubeconfig, token)
+    }
+
+    /// Listens where pods look for the API server.
+    pub(super) fn open_for_pods(machine: &Machine, kubeconfig: &Path) -> Self {
+        Self::open_at(([10, 0, 0, 1], 443).into(), machine, kubeconfig, None)
+    }
+
+    fn open_at(address: SocketAddr, machine: &Machine, kubeconfig: &Path, token: Option<&str>) -> Self {
+        let listener = machine.in_network(|| std::net::TcpListener::bind(address));
         let listener = listener.expect("listen inside the node");
         listener.set_nonblocking(true).expect("configure a listener");
         let url = format!("https://{}", listener.local_addr().expect("a bound listener"));

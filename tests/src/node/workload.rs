@@ -47,13 +47,26 @@ impl Node {
     pub fn wait_running(&self, pod: &Pods) -> Running<'_> {
         eventually(&format!("{} to run", name(pod)), || {
             let object = self.read(pod);
-            let status = &object["status"]["containerStatuses"][0];
-            let id = status["containerID"].as_str().and_then(|id| id.strip_prefix("containerd://"));
-            match id.filter(|_| status["state"]["running"].is_object()) {
-                Some(id) => Ok(Running { node: self, id: id.to_owned(), object }),
-                None => Err(format!("{}\n{:#?}", object["status"], self.warnings(pod))),
-            }
+            self.running(&object).ok_or_else(|| format!("{}\n{:#?}", object["status"], self.warnings(pod)))
         })
+    }
+
+    /// The first container of a pod as it was read from the API server, if that runs.
+    pub fn running(&self, object: &Value) -> Option<Running<'_>> {
+        let status = &object["status"]["containerStatuses"][0];
+        let id = status["containerID"].as_str()?.strip_prefix("containerd://")?.to_owned();
+        status["state"]["running"].is_object().then(|| Running { node: self, id, object: object.clone() })
+    }
+
+    /// The lines that the latest run of a pod's first container has printed.
+    pub fn log(&self, object: &Value) -> Vec<String> {
+        let [namespace, name, uid] = ["namespace", "name", "uid"].map(|key| text(&object["metadata"][key]));
+        let status = &object["status"]["containerStatuses"][0];
+        let (container, attempt) = (text(&status["name"]), &status["restartCount"]);
+        let path = self.path(&format!("/var/log/pods/{namespace}_{name}_{uid}/{container}/{attempt}.log"));
+        let log = fs::read_to_string(path).unwrap_or_default();
+        // Each line starts with a time, a stream and a tag.
+        log.lines().filter_map(|line| line.splitn(4, ' ').nth(3)).map(str::to_owned).collect()
     }
 
     /// The pod's Warning events, each as `reason: message`.
@@ -142,15 +155,9 @@ impl Running<'_> {
     }
 
     fn output(&self) -> Vec<String> {
-        let [namespace, name, uid] =
-            ["namespace", "name", "uid"].map(|key| text(&self.object["metadata"][key]));
-        let attempt = &self.object["status"]["containerStatuses"][0]["restartCount"];
-        let path = self.node.path(&format!("/var/log/pods/{namespace}_{name}_{uid}/main/{attempt}.log"));
         eventually("the container's output", || {
-            let log = fs::read_to_string(&path).map_err(|error| error.to_string())?;
-            // Each line starts with a time, a stream and a tag.
-            let lines: Vec<_> = log.lines().filter_map(|line| line.splitn(4, ' ').nth(3)).collect();
-            require(lines.contains(&"started"), &log).map(|()| lines.into_iter().map(str::to_owned).collect())
+            let lines = self.node.log(&self.object);
+            require(lines.iter().any(|line| line == "started"), &lines).map(|()| lines)
         })
     }
 }

@@ -15,9 +15,11 @@ macro_rules! node_tests {
 }
 
 mod cgroup_v2;
+mod chart;
 mod failures;
 mod grpc;
 mod lab;
+mod monitoring;
 mod pods;
 mod recovery;
 mod repair;
@@ -27,6 +29,7 @@ mod values;
 /// Before any node starts, since a build replaces programs that a node may be about to run.
 fn build_programs() {
     lockstep_tests::workspace_test("real_cgroups");
-    lockstep_tests::workspace_binary("koordlet");
-    lockstep_tests::workspace_binary("koord-runtime-proxy");
+    for program in ["koordlet", "koord-runtime-proxy", "koord-scheduler", "podgroup-controller"] {
+        lockstep_tests::workspace_binary(program);
+    }
 }

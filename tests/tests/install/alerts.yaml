@@ -1,0 +1,133 @@
+# Unit tests for `promtool test rules`. Each has series that fire an alert, and like ones that must not.
+rule_files: [../../../charts/lockstep/monitoring/alerts.yaml]
+tests:
+  - name: a daemon whose replicas all stand by or are gone has no leader
+    input_series:
+      - {series: 'up{job="lockstep-scheduler",pod="a"}', values: 1x30}
+      - {series: 'leader_election_master_status{job="lockstep-scheduler",pod="a"}', values: 1 0 1x3 0x20}
+      - {series: 'leader_election_master_status{job="kube-scheduler"}', values: 1x30}
+      - {series: 'up{job="lockstep-controller",pod="b"}', values: 1x15 stale}
+      - {series: 'leader_election_master_status{job="lockstep-controller",pod="b"}', values: 1x15 stale}
+      - {series: 'up{job="lockstep-koordlet",pod="c"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: LockstepNoLeader}
+      - eval_time: 10m
+        alertname: LockstepNoLeader
+        exp_alerts:
+          - &leaderless
+            exp_labels: {severity: critical, job: lockstep-scheduler}
+            exp_annotations: {summary: "No replica of lockstep-scheduler leads, so its work is not done."}
+      - eval_time: 25m
+        alertname: LockstepNoLeader
+        exp_alerts:
+          - *leaderless
+          - exp_labels: {severity: critical, job: lockstep-controller}
+            exp_annotations: {summary: "No replica of lockstep-controller leads, so its work is not done."}
+
+  - name: only our own targets count as down
+    input_series:
+      - {series: 'up{job="lockstep-koordlet",pod="a"}', values: 0x15}
+      - {series: 'up{job="lockstep-koordlet",pod="restarted"}', values: 1x10 0x5}
+      - {series: 'up{job="another",pod="b"}', values: 0x15}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: LockstepDown
+        exp_alerts:
+          - exp_labels: {severity: warning, job: lockstep-koordlet, pod: a}
+            exp_annotations: {summary: Prometheus cannot scrape a.}
+
+  - name: a missing right gives one alert, not two
+    input_series:
+      - {series: 'lockstep_ready{pod="a"}', values: 0x15}
+      - {series: 'lockstep_missing_rights{pod="a"}', values: 2x15}
+      - {series: 'lockstep_ready{pod="b"}', values: 0x15}
+      - {series: 'lockstep_missing_rights{pod="b"}', values: 0x15}
+      - {series: 'lockstep_ready{pod="c"}', values: 1x15}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: LockstepMissingRights
+        exp_alerts:
+          - exp_labels: {severity: warning, pod: a}
+            exp_annotations: {summary: The log of a names rights that its account lacks.}
+      - eval_time: 15m
+        alertname: LockstepNotReady
+        exp_alerts:
+          - exp_labels: {severity: warning, pod: b}
+            exp_annotations: {summary: b runs but is not ready.}
+
+  - name: replicas do not count a gang twice
+    input_series:
+      - {series: 'lockstep_scheduler_stalled_gangs{pod="a"}', values: 0x4 3x10}
+      - {series: 'lockstep_scheduler_stalled_gangs{pod="b"}', values: 0x4 3x10}
+      - {series: 'lockstep_scheduler_longest_wait_seconds{reason="resources",pod="a"}', values: 21600+60x15}
+      - {series: 'lockstep_scheduler_longest_wait_seconds{reason="resources",pod="b"}', values: 21600+60x15}
+      - {series: 'lockstep_scheduler_longest_wait_seconds{reason="members",pod="a"}', values: 3600+60x15}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: LockstepGangStalled}
+      - eval_time: 10m
+        alertname: LockstepGangStalled
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Gangs partly bound for longer than their waiting time: 3."}
+      - eval_time: 10m
+        alertname: LockstepGangWaitsLong
+        exp_alerts:
+          - exp_labels: {severity: info, reason: resources}
+            exp_annotations: {summary: "A gang has waited for over six hours, with reason resources."}
+
+  - name: writes that keep failing fire, but not a burst or a lost race
+    input_series:
+      - {series: 'lockstep_scheduler_writes_total{kind="bind",result="refused"}', values: 0+4x20}
+      - {series: 'lockstep_scheduler_writes_total{kind="event",result="error"}', values: 0 500x19}
+      - {series: 'lockstep_scheduler_writes_total{kind="condition",result="outdated"}', values: 0+4x20}
+      - {series: 'lockstep_podgroup_writes_total{api_version="a/v1",kind="status",result="error"}', values: 0+2x20}
+      - {series: 'lockstep_podgroup_writes_total{api_version="b/v1",kind="status",result="outdated"}', values: 0+2x20}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: LockstepSchedulerWritesFail
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: bind}
+            exp_annotations: {summary: The scheduler's writes of kind bind keep failing.}
+      - eval_time: 20m
+        alertname: LockstepControllerWritesFail
+        exp_alerts:
+          - exp_labels: {severity: warning, api_version: a/v1, kind: status}
+            exp_annotations: {summary: The controller's writes of kind status keep failing for a/v1.}
+
+  - name: one missed wake-up fires for an hour
+    input_series:
+      - {series: lockstep_scheduler_missed_wakeups_total, values: 0x4 1x80}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: LockstepMissedWakeup
+        exp_alerts:
+          - exp_labels: {severity: info}
+            exp_annotations: {summary: "A gang that fitted started late, which is a bug in the scheduler."}
+      - {eval_time: 70m, alertname: LockstepMissedWakeup}
+
+  - name: lasting faults of a node fire
+    input_series:
+      - {series: 'koordlet_runtime_hook_failures_total{node="a",hook="cpuset",policy="Fail"}', values: 0+5x20}
+      - {series: 'koordlet_runtime_hook_failures_total{node="b",hook="cpuset",policy="Ignore"}', values: 0 1x19}
+      - {series: 'koordlet_nri_connected{node="a"}', values: 1 0x19}
+      - {series: 'koordlet_nri_connections_total{node="a"}', values: 1x20}
+      - {series: 'koordlet_nri_connected{node="without-nri"}', values: 0x20}
+      - {series: 'koordlet_nri_connections_total{node="without-nri"}', values: 0x20}
+      - {series: 'koordlet_resource_update_duration_seconds_count{pod="a",type="cpu.max",status="failed"}', values: 0+6x20}
+      - {series: 'koordlet_resource_update_duration_seconds_count{pod="b",type="cpu.max",status="success"}', values: 0+6x20}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: LockstepHookFails
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, hook: cpuset, policy: Fail}
+            exp_annotations: {summary: "Hook cpuset keeps failing on a, under policy Fail."}
+      - eval_time: 20m
+        alertname: LockstepNriDisconnected
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations: {summary: The runtime on a no longer consults koordlet.}
+      - eval_time: 20m
+        alertname: LockstepCgroupWritesFail
+        exp_alerts:
+          - exp_labels: {severity: warning, pod: a, type: cpu.max}
+            exp_annotations: {summary: a keeps failing to write cpu.max.}

@@ -1,0 +1,133 @@
+//! What the chart makes of its values.
+
+use lockstep_tests::*;
+
+fn render(values: Value) -> Vec<Value> {
+    render_chart(&values).unwrap()
+}
+
+pub(crate) fn object<'a>(objects: &'a [Value], kind: &str, suffix: &str) -> &'a Value {
+    let name = format!("lockstep-{suffix}");
+    objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name).expect(kind)
+}
+
+/// `{"a": {"b": value}}` for `a.b`.
+fn nested(path: &str, value: Value) -> Value {
+    path.rsplit('.').fold(value, |inner, key| json!({key: inner}))
+}
+
+#[test]
+#[ignore = "run hack/test-install"]
+fn the_chart_has_the_version_of_the_programs() {
+    let chart = read_manifests(&chart().join("Chart.yaml")).remove(0);
+    assert_eq!([&chart["version"], &chart["appVersion"]], [env!("CARGO_PKG_VERSION"); 2]);
+}
+
+#[test]
+#[ignore = "run hack/test-install"]
+fn a_wrong_value_is_refused_by_name() {
+    for (path, value) in [
+        ("image.registry", json!("")),
+        ("image.registry", json!("https://example.com")),
+        ("image.tag", json!(1.2)),
+        ("logging.format", json!("yaml")),
+        ("schedular", json!({})),
+        ("scheduler.replicas", json!(-1)),
+        ("scheduler.extraNames", json!(["Volcano Scheduler"])),
+        ("scheduler.coscheduling.defaultTimeout", json!(600)),
+        ("scheduler.coscheduling.maxHoldTime", json!("-1m")),
+        ("scheduler.coscheduling.maxHoldTime", json!("1d")),
+        ("scheduler.coscheduling.defaultMatchPolicy", json!("always")),
+        ("scheduler.coscheduling.controllerWorkers", json!(0)),
+        ("scheduler.coscheduling.evictStalledGangs", json!("yes")),
+        ("scheduler.coscheduling.timeout", json!("1m")),
+        ("scheduler.pluginConfig", json!([{"name": "Coscheduling", "args": {}}])),
+        ("scheduler.resources.limits.memory", json!("2GB")),
+        ("controller.dialects.kueue", json!(true)),
+        ("koordlet.failurePolicy", json!("fail")),
+        ("koordlet.pluginFailurePolicy", json!("Abort")),
+        ("koordlet.featureGates.BECPUEvict", json!(true)),
+        ("koordlet.featureGates.GPUEnvInject", json!("on")),
+    ] {
+        let error = render_chart(&nested(path, value)).expect_err(path);
+        assert!(path.split('.').all(|key| error.contains(key)), "{path}: {error}");
+    }
+    let error =
+        render_chart(&json!({"koordlet": {"failurePolicy": "Fail", "runtimeProxy": false}})).unwrap_err();
+    assert!(error.contains("koordlet.failurePolicy=Fail needs koordlet.runtimeProxy"), "{error}");
+}
+
+#[test]
+#[ignore = "run hack/test-install"]
+fn a_daemon_that_is_off_leaves_nothing() {
+    for component in ["scheduler", "controller", "koordlet"] {
+        let name = format!("lockstep-{component}");
+        for enabled in [true, false] {
+            let objects =
+                render(json!({component: {"enabled": enabled}, "monitoring": {"serviceMonitors": true}}));
+            assert_eq!(json!(objects).to_string().contains(&name), enabled, "{component}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "run hack/test-install"]
+fn the_scheduler_reads_the_values_as_they_were_given() {
+    let arguments = json!({
+        "defaultTimeout": "1m30s",
+        "maxHoldTime": "0s",
+        "defaultMatchPolicy": "only-waiting",
+        "controllerWorkers": 4,
+        "enablePreemption": true,
+        "awareNetworkTopology": true,
+        "evictStalledGangs": true,
+    });
+    let packing = json!({"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}});
+    let names = ["scheduler-plugins-scheduler", "volcano"];
+    let objects = render(
+        json!({"scheduler": {"extraNames": names, "coscheduling": arguments, "pluginConfig": [packing]}}),
+    );
+
+    let lab = Lab::new();
+    let scheduler =
+        lab.scheduler_with(object(&objects, "ConfigMap", "config")["data"]["config.yaml"].as_str().unwrap());
+    let profiles = scheduler.get("/configz").json()["componentconfig"]["profiles"].take();
+    for (index, name) in [SCHEDULER_NAME].iter().chain(&names).enumerate() {
+        assert_eq!(profiles[index]["schedulerName"], *name);
+        let plugins = profiles[index]["pluginConfig"].as_array().unwrap();
+        let args = |plugin: &str| &plugins.iter().find(|config| config["name"] == plugin).unwrap()["args"];
+        assert_eq!(args("NodeResourcesFit")["scoringStrategy"]["type"], "MostAllocated");
+        for (key, value) in arguments.as_object().unwrap() {
+            assert_eq!(args("Coscheduling")[key], *value, "{key}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "run hack/test-install"]
+fn the_agent_gets_more_of_the_host_only_for_what_is_switched_on() {
+    let access = |koordlet: Value| {
+        let pod = object(&render(json!({"koordlet": koordlet})), "DaemonSet", "koordlet")["spec"]["template"]
+            ["spec"]
+            .clone();
+        let paths = pod["volumes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter_map(|volume| volume["hostPath"]["path"].as_str());
+        let added = &pod["containers"][0]["securityContext"]["capabilities"]["add"];
+        (paths.collect::<Vec<_>>().join(" "), pod["hostPID"] == true, added.clone())
+    };
+    let least = "/sys/fs/cgroup /var/lib/kubelet";
+    let without_transports =
+        |gates| access(json!({"nri": false, "runtimeProxy": false, "featureGates": gates}));
+    assert_eq!(without_transports(json!({})), (least.into(), false, Value::Null));
+    assert_eq!(
+        without_transports(json!({"RDMADeviceInject": true})),
+        (format!("{least} /dev"), false, Value::Null)
+    );
+    assert_eq!(
+        without_transports(json!({"OOMScoreAdj": true})),
+        (least.into(), true, json!(["DAC_OVERRIDE", "SYS_RESOURCE"]))
+    );
+}
