@@ -47,10 +47,17 @@ fn life_of_a_release() {
     let containers = long.containers();
     values["scheduler"] = json!({"extraNames": ["volcano"]});
     values["koordlet"] = json!({"pluginFailurePolicy": "Fail", "featureGates": {"GPUEnvInject": true}});
+    values["logging"] = json!({"format": "json"});
     let upgraded = roll_out(node, "upgrade", &values);
     let is_new = |pod: &Value| installed.iter().all(|old| old["metadata"]["uid"] != pod["metadata"]["uid"]);
     assert!(upgraded.iter().all(is_new), "a pod was not replaced");
     Job::start(node, "later", "volcano");
+    for line in upgraded.iter().flat_map(|pod| node.log(pod)) {
+        assert!(
+            serde_json::from_str::<Value>(&line).is_ok_and(|event| event["message"].is_string()),
+            "{line}"
+        );
+    }
     assert_eq!(long.containers(), containers);
 
     cluster.uninstall_chart();
