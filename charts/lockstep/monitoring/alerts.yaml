@@ -38,7 +38,7 @@ groups:
         annotations:
           summary: "Gangs partly bound for longer than their waiting time: {{ $value }}."
       - alert: LockstepGangWaitsLong
-        expr: max by (reason) (lockstep_scheduler_longest_wait_seconds) > 6 * 3600
+        expr: max by (reason) (lockstep_scheduler_longest_wait_seconds{reason!="surplus"}) > 6 * 3600
         for: 5m
         labels: {severity: info}
         annotations:

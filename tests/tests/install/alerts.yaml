@@ -59,9 +59,10 @@ tests:
     input_series:
       - {series: 'lockstep_scheduler_stalled_gangs{pod="a"}', values: 0x4 3x10}
       - {series: 'lockstep_scheduler_stalled_gangs{pod="b"}', values: 0x4 3x10}
-      - {series: 'lockstep_scheduler_longest_wait_seconds{reason="resources",pod="a"}', values: 21600+60x15}
-      - {series: 'lockstep_scheduler_longest_wait_seconds{reason="resources",pod="b"}', values: 21600+60x15}
-      - {series: 'lockstep_scheduler_longest_wait_seconds{reason="members",pod="a"}', values: 3600+60x15}
+      - {series: 'lockstep_scheduler_longest_wait_seconds{reason="no_room",pod="a"}', values: 21600+60x15}
+      - {series: 'lockstep_scheduler_longest_wait_seconds{reason="no_room",pod="b"}', values: 21600+60x15}
+      - {series: 'lockstep_scheduler_longest_wait_seconds{reason="too_few_pods",pod="a"}', values: 3600+60x15}
+      - {series: 'lockstep_scheduler_longest_wait_seconds{reason="surplus",pod="a"}', values: 21600+60x15}
     alert_rule_test:
       - {eval_time: 4m, alertname: LockstepGangStalled}
       - eval_time: 10m
@@ -72,8 +73,8 @@ tests:
       - eval_time: 10m
         alertname: LockstepGangWaitsLong
         exp_alerts:
-          - exp_labels: {severity: info, reason: resources}
-            exp_annotations: {summary: "A gang has waited for over six hours, with reason resources."}
+          - exp_labels: {severity: info, reason: no_room}
+            exp_annotations: {summary: "A gang has waited for over six hours, with reason no_room."}
 
   - name: writes that keep failing fire, but not a burst or a lost race
     input_series:

@@ -13,7 +13,7 @@ pub(crate) fn check(node: &Node, prometheus: &Prometheus, daemons: &[Value]) {
         ("sum(lockstep_ready)", 5.0),
         ("count(sum by (job, component) (lockstep_build_info))", 3.0),
         ("sum(leader_election_master_status)", 2.0),
-        ("sum(max by (reason) (lockstep_scheduler_waiting_gangs))", 1.0),
+        (r#"max(lockstep_scheduler_waiting_gangs{reason="no_room"})"#, 1.0),
         ("sum(koordlet_nri_connected)", 1.0),
         ("count(ALERTS) or vector(0)", 0.0),
     ] {
