@@ -28,6 +28,7 @@ mod kubelet;
 mod lab;
 #[cfg(target_os = "linux")]
 pub mod node;
+mod nri_plugin;
 mod objects;
 mod observe;
 mod paths;
@@ -49,6 +50,7 @@ pub use faults::Refusal;
 pub use host::Host;
 pub use kubelet::Kubelet;
 pub use lab::Lab;
+pub use nri_plugin::NriPlugin;
 pub use objects::*;
 pub use observe::PodState;
 pub use paths::{data_or_skip, kubernetes_program, repository, workspace_binary, workspace_test};

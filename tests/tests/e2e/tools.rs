@@ -1,4 +1,4 @@
-//! The demo and the benchmarks, and that nothing outlives them.
+//! The demo, the benchmarks, the chaos run and the soak, and that nothing outlives them.
 
 use std::path::Path;
 use std::process::Command;
@@ -93,13 +93,37 @@ fn even_sigkill_leaves_nothing_behind() {
     assert_signal_leaves_nothing(&demo, &kubeconfig, Signal::KILL);
 }
 
-/// Runs a benchmark at a twentieth of its size, and returns its exit code.
-fn bench(case: &str) -> (Daemon, Option<i32>) {
-    let bench = tool(env!("CARGO_BIN_EXE_bench")).args([case, "--shrink=20"]).start();
+/// Runs a tool to its end, and returns its exit code.
+fn run(binary: &str, args: &[&str]) -> (Daemon, Option<i32>) {
+    let tool = tool(binary).args(args).start();
     let deadline = std::time::Duration::from_secs(300);
-    let status =
-        wait_within(deadline, "the benchmark to end", || bench.exit_status().ok_or_else(|| bench.log()));
-    (bench, status.code())
+    let status = wait_within(deadline, "the tool to end", || tool.exit_status().ok_or_else(|| tool.log()));
+    (tool, status.code())
+}
+
+/// Runs a benchmark at a twentieth of its size.
+fn bench(case: &str) -> (Daemon, Option<i32>) {
+    run(env!("CARGO_BIN_EXE_bench"), &[case, "--shrink=20"])
+}
+
+#[test]
+fn one_fault_of_each_kind_breaks_no_promise() {
+    let (chaos, code) = run(env!("CARGO_BIN_EXE_chaos"), &["--faults=10"]);
+    assert_eq!(code, Some(0));
+    assert!(chaos.log().contains("10 faults and"));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_soak_reaches_a_verdict() {
+    // The tool takes its binaries from the scheduler's folder.
+    ["podgroup-controller", "koordlet", "koord-runtime-proxy"]
+        .iter()
+        .for_each(|name| _ = workspace_binary(name));
+    // In so short a run, warming up may count as growth.
+    let (soak, code) = run(env!("CARGO_BIN_EXE_soak"), &["--seconds=1"]);
+    assert_eq!(soak.log().matches("file descriptors  ").count(), 4);
+    assert_eq!(code, Some(soak.log().contains("GREW").into()));
 }
 
 #[test]

@@ -52,7 +52,7 @@ impl Readiness {
 /// Routes for `/healthz`, `/livez`, `/readyz` and `/metrics`, to merge with the binary's own.
 ///
 /// The first two answer 500 with the reason when `liveness`, which must not block, fails. `/metrics` shows
-/// `registry`, `lockstep_ready` and, on Linux, the `process_*` metrics.
+/// `registry`, `lockstep_ready`, `lockstep_async_tasks` and, on Linux, the `process_*` metrics.
 pub fn routes(
     registry: Registry,
     readiness: Readiness,
@@ -70,6 +70,13 @@ pub fn routes(
     let probe = readiness.clone();
     let value = Box::new(move || f64::from(probe.verdict().is_ok()));
     let _ = register(&registry, PullingGauge::new("lockstep_ready", "1 while /readyz answers 200.", value));
+    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+        let tasks = Box::new(move || runtime.metrics().num_alive_tasks() as f64);
+        let _ = register(
+            &registry,
+            PullingGauge::new("lockstep_async_tasks", "Tasks in the main runtime.", tasks),
+        );
+    }
     let ready = get(move || async move {
         readiness.verdict().map(|()| "ok").map_err(|reason| (StatusCode::SERVICE_UNAVAILABLE, reason))
     });

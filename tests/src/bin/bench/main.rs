@@ -4,6 +4,7 @@
 
 mod constraints;
 mod controller;
+mod handover;
 #[cfg(target_os = "linux")]
 mod node_agent;
 mod openb;
@@ -25,6 +26,7 @@ const CASES: &[(&str, Case)] = &[
     ("anti-affinity", constraints::anti_affinity),
     ("spread", constraints::spread),
     ("controller", controller::run),
+    ("handover", handover::run),
     #[cfg(target_os = "linux")]
     ("node-agent", node_agent::run),
 ];

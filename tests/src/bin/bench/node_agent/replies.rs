@@ -3,15 +3,11 @@
 use std::time::{Duration, Instant};
 
 use lockstep_nri::api;
-use lockstep_nri::wire::{Body, Channel, Connection, Message};
 use lockstep_runtime_hook_api::v1alpha1::{
     self as hook, runtime_hook_service_client::RuntimeHookServiceClient,
 };
-use lockstep_tests::{Value, node::Node};
+use lockstep_tests::{NriPlugin, Value, node::Node};
 use tokio::net::UnixListener;
-
-/// How long koordlet may take to dial again.
-const REDIAL: Duration = Duration::from_secs(120);
 
 type Series = (&'static str, Vec<Duration>);
 
@@ -55,52 +51,16 @@ fn describe(pod: &Value) -> (api::Pod, api::Container) {
     (pod, container)
 }
 
-struct Runtime {
-    connection: Connection,
-    stream: u32,
-}
-
-impl Runtime {
-    async fn accept(socket: &std::path::Path) -> Self {
-        std::fs::remove_file(socket).expect("remove the socket that containerd left");
-        let listener = UnixListener::bind(socket).expect("listen as the runtime");
-        let accepted = tokio::time::timeout(REDIAL, listener.accept()).await.expect("koordlet to dial again");
-        let mut connection = Connection::new(accepted.expect("accept koordlet").0);
-        let (channel, registration) = connection.receive().await.expect("a registration");
-        let answer = Message::response(registration.stream, Ok(Vec::new()));
-        connection.send(channel, &answer).await.expect("answer the registration");
-        Self { connection, stream: 1 }
-    }
-
-    async fn call<T: prost::Message + Default>(
-        &mut self,
-        method: &str,
-        argument: &impl prost::Message,
-    ) -> (T, Duration) {
-        self.stream += 2;
-        let request = Message::request(self.stream, api::PLUGIN_SERVICE, method, argument);
-        let start = Instant::now();
-        self.connection.send(Channel::Plugin, &request).await.expect("send a call");
-        let (_, answer) = self.connection.receive().await.expect("an answer");
-        let time = start.elapsed();
-        let Body::Response(response) = answer.body else { panic!("{method} got {answer:?}") };
-        (T::decode(response.into_result().expect("a successful call")).expect("a readable answer"), time)
-    }
-}
-
 async fn over_nri(
     socket: &std::path::Path,
     pods: &[(api::Pod, api::Container)],
     calls: usize,
 ) -> [Series; 2] {
-    let mut runtime = Runtime::accept(socket).await;
-    let configure =
-        api::ConfigureRequest { runtime_name: "containerd".into(), runtime_version: "2.1".into() };
-    runtime.call::<()>("Configure", &configure).await;
+    std::fs::remove_file(socket).expect("remove the socket that containerd left");
+    let listener = UnixListener::bind(socket).expect("listen as the runtime");
     let (all_pods, containers) = pods.iter().cloned().unzip();
-    runtime
-        .call::<()>("Synchronize", &api::SynchronizeRequest { pods: all_pods, containers, more: false })
-        .await;
+    let existing = api::SynchronizeRequest { pods: all_pods, containers, more: false };
+    let mut runtime = NriPlugin::accept(&listener, existing).await;
 
     let (mut sandboxes, mut containers) = (Vec::new(), Vec::new());
     for (pod, container) in pods.iter().cycle().take(calls).cloned() {

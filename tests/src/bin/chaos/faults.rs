@@ -1,0 +1,182 @@
+//! The two replicas, and what is done to them. Each fault is aimed at the middle of a commit.
+
+use std::cell::Cell;
+use std::sync::mpsc;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use lockstep_tests::*;
+
+use crate::{PATIENCE, TICK};
+
+/// Binds are spread over this time, so that a fault can fall between them.
+const BIND_SPREAD_MS: u64 = 200;
+/// From well within the renewal deadline to well beyond the Lease.
+const DURATIONS_MS: std::ops::Range<u64> = 500..7000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    KillLeader,
+    KillBoth,
+    KillLeaderWhileWatchesLag,
+    StopLeader,
+    StopLeaderWhileWatchesLag,
+    FreezeLeader,
+    FreezeApiServer,
+    CutLeaderOff,
+    Outage,
+    PartialOutage,
+}
+
+const KINDS: [Kind; 10] = [
+    Kind::KillLeader,
+    Kind::KillBoth,
+    Kind::KillLeaderWhileWatchesLag,
+    Kind::StopLeader,
+    Kind::StopLeaderWhileWatchesLag,
+    Kind::FreezeLeader,
+    Kind::FreezeApiServer,
+    Kind::CutLeaderOff,
+    Kind::Outage,
+    Kind::PartialOutage,
+];
+
+pub(crate) struct Replicas<'a> {
+    plane: &'a ControlPlane,
+    daemons: [Daemon; 2],
+    proxies: [Proxy; 2],
+    /// The index of a replica, for each bind that it sends.
+    binds: (mpsc::Sender<usize>, mpsc::Receiver<usize>),
+    rng: fastrand::Rng,
+    /// Shuffled anew when it runs out, so that even a short run has every kind.
+    deck: Vec<Kind>,
+    struck: usize,
+    stood_still: Cell<bool>,
+}
+
+impl<'a> Replicas<'a> {
+    pub(crate) fn start(plane: &'a ControlPlane, elect: bool, rng: fastrand::Rng) -> Self {
+        plane.ensure_namespace("koordinator-system");
+        let election = json!({"leaderElect": elect, "leaseDuration": "4s", "renewDeadline": "2s", "retryPeriod": "250ms"});
+        let config = scheduler_config(json!({"leaderElection": election}));
+        let proxies = [(); 2].map(|()| plane.proxy());
+        let daemons =
+            proxies.each_ref().map(|proxy| proxy.daemon("koord-scheduler").file("config", &config).start());
+        let (binds, deck, struck) = (mpsc::channel(), Vec::new(), 0);
+        let mut replicas =
+            Self { plane, daemons, proxies, binds, rng, deck, struck, stood_still: Cell::new(false) };
+        replicas.heal();
+        replicas
+    }
+
+    /// Injects the next fault and lifts it again. Returns what it was, or nothing if no replica binds any more.
+    pub(crate) fn strike(&mut self) -> Option<String> {
+        if self.deck.is_empty() {
+            self.deck = KINDS.to_vec();
+            self.rng.shuffle(&mut self.deck);
+        }
+        let (kind, time) = (self.deck.pop()?, Duration::from_millis(self.rng.u64(DURATIONS_MS)));
+        let (mut rng, offset) = (self.rng.fork(), Duration::from_millis(self.rng.u64(..BIND_SPREAD_MS)));
+        let leader = self.next_bind()?;
+        if matches!(kind, Kind::KillLeaderWhileWatchesLag | Kind::StopLeaderWhileWatchesLag) {
+            self.proxies[1 - leader].stall_watches("/api/v1/pods");
+        }
+        sleep(offset);
+
+        let signal = |daemon: &Daemon, signal| daemon.exit_status().is_none().then(|| daemon.signal(signal));
+        let freeze = |daemon| {
+            signal(daemon, Signal::STOP);
+            sleep(time);
+            signal(daemon, Signal::CONT);
+        };
+        let daemon = &self.daemons[leader];
+        match kind {
+            Kind::KillLeader | Kind::KillLeaderWhileWatchesLag => daemon.restart(),
+            Kind::KillBoth => self.daemons.iter().for_each(Daemon::restart),
+            Kind::StopLeader | Kind::StopLeaderWhileWatchesLag => {
+                signal(daemon, Signal::TERM);
+                daemon.wait_exit();
+            }
+            Kind::FreezeLeader => freeze(daemon),
+            Kind::FreezeApiServer => freeze(self.plane.api_server()),
+            Kind::CutLeaderOff => {
+                self.proxies[leader].inject(|_| Some(Fault::Hang));
+                self.proxies[leader].stall_watches("/");
+                sleep(time);
+                self.proxies[leader].heal();
+                self.proxies[leader].cut();
+            }
+            Kind::Outage | Kind::PartialOutage => {
+                for proxy in &self.proxies {
+                    let (mut rng, percent) = (rng.fork(), if kind == Kind::Outage { 100 } else { 35 });
+                    proxy.inject(move |call| (rng.u8(..100) < percent).then(|| any_fault(call, &mut rng)));
+                    proxy.cut();
+                }
+                sleep(time);
+            }
+        }
+        // The successor must make its first plans while its old watch is still behind.
+        if matches!(kind, Kind::KillLeaderWhileWatchesLag | Kind::StopLeaderWhileWatchesLag) {
+            self.next_bind();
+        }
+        self.heal();
+        self.struck += 1;
+        Some(format!("{kind:?}, with replica {leader} leading"))
+    }
+
+    /// Starts again whichever has exited, as kubelet would.
+    pub(crate) fn revive(&self) {
+        self.daemons.iter().filter(|daemon| daemon.exit_status().is_some()).for_each(Daemon::restart);
+    }
+
+    fn heal(&mut self) {
+        for (index, proxy) in self.proxies.iter().enumerate() {
+            let (binds, mut rng) = (self.binds.0.clone(), self.rng.fork());
+            proxy.heal();
+            proxy.inject(move |call| {
+                let delay = Duration::from_millis(rng.u64(..BIND_SPREAD_MS));
+                (call.is_bind() && binds.send(index).is_ok()).then_some(Fault::Delay(delay))
+            });
+        }
+    }
+
+    /// Which replica sends it.
+    fn next_bind(&self) -> Option<usize> {
+        self.binds.1.try_iter().for_each(drop);
+        let since = Instant::now();
+        while since.elapsed() < PATIENCE {
+            self.revive();
+            if let Ok(replica) = self.binds.1.recv_timeout(TICK) {
+                return Some(replica);
+            }
+        }
+        self.stood_still.set(true);
+        None
+    }
+
+    pub(crate) fn logs(&self) -> [String; 2] {
+        self.daemons.each_ref().map(Daemon::log)
+    }
+
+    /// What spoils a run although the history does not show it.
+    pub(crate) fn complaints(&self) -> Vec<String> {
+        let logs = self.logs();
+        let panics = logs.iter().flat_map(|log| log.lines()).filter(|line| line.contains("panicked"));
+        let idle = self.stood_still.get().then(|| format!("no replica sent a bind for {PATIENCE:?}"));
+        panics.map(str::to_owned).chain(idle).collect()
+    }
+
+    pub(crate) fn summary(&self) -> String {
+        let leases: Vec<Value> =
+            self.plane.client().list("/apis/coordination.k8s.io/v1/namespaces/koordinator-system/leases");
+        let changes =
+            leases.first().and_then(|lease| lease["spec"]["leaseTransitions"].as_u64()).unwrap_or(0);
+        format!("{} faults and {changes} changes of leader.", self.struck)
+    }
+}
+
+fn any_fault(call: &Call, rng: &mut fastrand::Rng) -> Fault {
+    let own = if call.is_watch() { Fault::Expire } else { Fault::LoseReply };
+    let faults = [own, own, Fault::Reset, Fault::Status(429), Fault::Status(500), Fault::Status(503)];
+    faults[rng.usize(..faults.len())]
+}

@@ -1,0 +1,133 @@
+//! Two replicas of the scheduler on a real control plane, under seeded faults. Run it through `hack/chaos`.
+//!
+//! ```text
+//! workload ─► API server ◄─ faulty proxies ◄─ replicas ◄─ faults
+//!                 └─► history ─► judge
+//! ```
+
+mod faults;
+mod history;
+mod judge;
+mod workload;
+
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+use lockstep_tests::*;
+
+use crate::faults::Replicas;
+use crate::history::History;
+use crate::workload::Workload;
+
+const NODES: usize = 6;
+const GPUS_PER_NODE: u64 = 8;
+/// How long the scheduler may do nothing although it has work and no fault is in force.
+const PATIENCE: Duration = Duration::from_secs(90);
+const TICK: Duration = Duration::from_millis(100);
+
+/// Kills, freezes and cuts off schedulers while gangs come and go. Exits with 1 if a promise was broken.
+#[derive(Parser)]
+#[command(name = "hack/chaos", bin_name = "hack/chaos")]
+struct Options {
+    /// How many faults to inject.
+    #[arg(long, default_value = "100")]
+    faults: usize,
+    /// Chooses the faults and the gangs, but not their timing.
+    #[arg(long, default_value = "1")]
+    seed: u64,
+    /// Let both replicas lead, to see the judge fail.
+    #[arg(long)]
+    no_election: bool,
+    /// Also fail where one interrupted start takes the room of another; see docs/guarantees.md.
+    #[arg(long)]
+    strict: bool,
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    workspace_binary("koord-scheduler");
+    let plane = ControlPlane::start(&Crds::Ours);
+    plane.create(&nodes("n", NODES).gpus(GPUS_PER_NODE));
+    plane.ensure_namespace(NAMESPACE);
+    let history = History::follow(plane.client());
+    let mut rng = fastrand::Rng::with_seed(options.seed);
+    let mut workload = Workload::new(plane.client().clone(), history.clone(), rng.fork());
+    let mut replicas = Replicas::start(&plane, !options.no_election, rng);
+
+    let (started, done) = (Instant::now(), AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !done.load(Ordering::Relaxed) {
+                workload.submit();
+                workload.end_some();
+                std::thread::sleep(TICK);
+            }
+        });
+        let _stop = SetOnDrop(&done);
+        for number in (1..=options.faults).take_while(|_| history.judge().broken().is_empty()) {
+            let Some(fault) = replicas.strike() else { break };
+            println!("{:>6.1} s  {number:>3}. {fault}", started.elapsed().as_secs_f64());
+        }
+    });
+
+    // First with the running gangs in place, then while they end until every other has had its turn.
+    let mut findings = settle(&replicas, || history.judge().unsettled(workload.submitted()));
+    if findings.is_empty() {
+        findings = settle(&replicas, || {
+            workload.end_some();
+            history.judge().unfinished()
+        });
+    }
+    findings.extend_from_slice(history.judge().broken());
+    findings.extend(replicas.complaints());
+    let [mut contests, others] = history.judge().displacements();
+    findings.extend(others);
+    if options.strict {
+        findings.append(&mut contests);
+    }
+
+    println!("\n{}\n{}", replicas.summary(), history.judge().summary());
+    contests.iter().for_each(|contest| println!("Between interrupted starts: {contest}"));
+    findings.iter().take(20).for_each(|finding| println!("BROKEN: {finding}"));
+    if findings.is_empty() {
+        println!("No node was overfilled, no gang stayed partly bound, and every gang that fits started.");
+        return ExitCode::SUCCESS;
+    }
+    println!("The history and the replicas' logs are in {}", keep_evidence(&history, &replicas).display());
+    ExitCode::FAILURE
+}
+
+/// Waits until nothing is amiss, or the same has been for too long.
+fn settle(replicas: &Replicas, mut amiss: impl FnMut() -> Vec<String>) -> Vec<String> {
+    let (mut last, mut since) = (amiss(), Instant::now());
+    while !last.is_empty() && since.elapsed() < PATIENCE {
+        std::thread::sleep(TICK);
+        replicas.revive();
+        let now = amiss();
+        if now != last {
+            (last, since) = (now, Instant::now());
+        }
+    }
+    last
+}
+
+fn keep_evidence(history: &History, replicas: &Replicas) -> std::path::PathBuf {
+    let folder =
+        tempfile::Builder::new().prefix("lockstep-chaos-").tempdir().expect("create a folder").keep();
+    let [first, second] = replicas.logs();
+    for (name, text) in [("history", history.transcript()), ("replica-0", first), ("replica-1", second)] {
+        std::fs::write(folder.join(name), text).expect("write the evidence");
+    }
+    folder
+}
+
+/// Ends the workload on a panic too.
+struct SetOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,68 @@
+//! Steady churn through all four daemons, to show that none of them grows. Run it through `hack/soak`.
+
+mod churn;
+mod runtime;
+mod trend;
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+use lockstep_tests::*;
+
+use crate::churn::Churn;
+use crate::runtime::Runtime;
+use crate::trend::Trend;
+
+const DAEMONS: [&str; 4] = ["koord-scheduler", "podgroup-controller", "koordlet", "koord-runtime-proxy"];
+/// The node on which koordlet runs.
+const AGENT_NODE: &str = "n-0";
+const ROUND: Duration = Duration::from_secs(1);
+
+/// Creates and removes gangs and nodes under every daemon. Exits with 1 if one's memory, tasks or files grow.
+#[derive(Parser)]
+#[command(name = "hack/soak", bin_name = "hack/soak")]
+struct Options {
+    /// How long to run. It takes some minutes before memory levels off.
+    #[arg(long, default_value = "1200", value_parser = clap::value_parser!(u64).range(1..))]
+    seconds: u64,
+}
+
+fn main() -> ExitCode {
+    let length = Duration::from_secs(Options::parse().seconds);
+    DAEMONS.iter().for_each(|name| _ = workspace_binary(name));
+    let (plane, host) = (ControlPlane::start(&Crds::Ours), Host::new());
+    plane.ensure_namespace("koordinator-system");
+    let mut churn = Churn::new(&plane, &host);
+    let [scheduler, controller] = [0, 1].map(|index| plane.daemon(DAEMONS[index]).start());
+    let koordlet = host.koordlet(AGENT_NODE, plane.kubeconfig());
+    let (mut runtime, proxy) = Runtime::start(&host);
+    [&scheduler, &controller].iter().for_each(|daemon| _ = daemon.wait_status("/readyz", 200));
+    // The proxy has no HTTP port.
+    let mut trends =
+        [(&scheduler, true), (&controller, true), (&koordlet, true), (&proxy, false)].map(Trend::new);
+
+    let (started, mut rounds) = (Instant::now(), 0);
+    while started.elapsed() < length || rounds < trend::MIN_SAMPLES {
+        let next = Instant::now() + ROUND;
+        runtime.start_pods(&churn.round());
+        scheduler.wait_status("/apis/v1/plugins/Coscheduling/gangs", 200);
+        rounds += 1;
+        std::thread::sleep(next.saturating_duration_since(Instant::now()));
+        trends.iter_mut().for_each(Trend::sample);
+    }
+
+    let total = |daemon: &Daemon, name| daemon.metric(name, &[]).unwrap_or(0.0);
+    println!(
+        "{:.0} s and {rounds} rounds: {} pods, {} writes by the scheduler, {} by the controller, {} pods hooked",
+        started.elapsed().as_secs_f64(),
+        churn.pods,
+        total(&scheduler, "lockstep_scheduler_writes_total"),
+        total(&controller, "lockstep_podgroup_writes_total"),
+        runtime.hooked,
+    );
+    println!("Medians of each quarter of the run:");
+    let grown: Vec<_> = trends.iter().zip(DAEMONS).flat_map(|(trend, name)| trend.report(name)).collect();
+    grown.iter().for_each(|growth| println!("GREW: {growth}"));
+    if grown.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
