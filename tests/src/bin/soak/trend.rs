@@ -8,7 +8,7 @@ pub(crate) const MIN_SAMPLES: usize = 4;
 
 /// Each measure, and by how much the last quarter's median may exceed the second's. The first is for warming up.
 const MEASURES: [(&str, f64); 4] =
-    [("heap and stacks, KiB", 512.0), ("threads", 1.0), ("async tasks", 4.0), ("file descriptors", 4.0)];
+    [("heap and stacks, KiB", 256.0), ("threads", 1.0), ("async tasks", 4.0), ("file descriptors", 4.0)];
 
 pub(crate) struct Trend<'a> {
     daemon: &'a Daemon,
