@@ -1,11 +1,13 @@
 //! The planner's shortcuts against slower ways to the same answer, on seeded random clusters.
 
+use std::{ops::Range, time::Duration};
+
 use fastrand::Rng;
 
 use super::{Ties, Views, choose::Choice, trial::Trial};
 use crate::{
     Event,
-    sim::{NodeDef, PodDef, Sim, gang, node, pod, random_node, random_pod},
+    sim::{NodeDef, PodDef, Sim, gang, node, pod, random_node, random_pod, random_relations},
 };
 
 fn random_cluster(nodes: usize, rng: &mut Rng) -> Sim {
@@ -17,10 +19,12 @@ fn random_cluster(nodes: usize, rng: &mut Rng) -> Sim {
 #[test]
 fn the_heap_chooses_what_one_pass_per_pod_would() {
     let mut placed = 0;
-    for seed in 0..200 {
+    for seed in 0..400 {
         let rng = &mut Rng::with_seed(seed);
         let mut sim = random_cluster(12, rng);
         let template = random_pod(rng);
+        let template =
+            if seed % 2 == 0 { template } else { PodDef { near: None, ..random_relations(template, rng) } };
         sim.core.handle(Event::Leading(false), sim.now);
         sim.create(gang("g", 30, 0).map(|member| PodDef {
             name: member.name,
@@ -45,13 +49,18 @@ fn the_heap_chooses_what_one_pass_per_pod_would() {
     assert!(placed > 2000);
 }
 
-#[test]
-fn small_mixed_groups_are_placed_whenever_brute_force_can() {
-    let mut verdicts = [0; 2];
-    for seed in 0..1500 {
+/// Of so many random gangs on random clusters: how many fit by brute force, and how many of those were placed.
+fn against_brute_force(seeds: Range<u64>, relate: fn(PodDef, &mut Rng) -> PodDef) -> (usize, usize) {
+    let (mut possible, mut found) = (0, 0);
+    for seed in seeds {
         let rng = &mut Rng::with_seed(seed);
-        let mut sim = random_cluster(rng.usize(2..=4), rng);
-        let templates: Vec<_> = (0..rng.usize(2..=4)).map(|_| random_pod(rng)).collect();
+        let nodes = rng.usize(2..=5);
+        let mut sim = random_cluster(nodes, rng);
+        for index in 0..rng.usize(..3) {
+            let running = PodDef { name: format!("running-{index}"), ..relate(random_pod(rng), rng) };
+            sim.create([running.on(&format!("n{}", rng.usize(..nodes)))]);
+        }
+        let templates: Vec<_> = (0..rng.usize(2..=4)).map(|_| relate(random_pod(rng), rng)).collect();
         let size = rng.usize(2..=7);
         let minimum = size - rng.usize(..2);
         let member = |index| {
@@ -60,11 +69,25 @@ fn small_mixed_groups_are_placed_whenever_brute_force_can() {
         };
         sim.create((0..size).map(member));
         let fits = sim.world().can_place(&[(sim.pods("g"), minimum)]);
-        sim.settle();
-        assert_eq!(sim.bound("g") >= minimum, fits, "seed {seed}");
-        verdicts[usize::from(fits)] += 1;
+        sim.run_for(Duration::ZERO);
+        assert!(fits || sim.bound("g") == 0, "seed {seed}");
+        possible += usize::from(fits);
+        found += usize::from(sim.bound("g") >= minimum);
     }
-    assert!(verdicts.iter().all(|count| *count > 300), "{verdicts:?}");
+    (possible, found)
+}
+
+/// `LOCKSTEP_MIXED_CASES` asks for more cases.
+#[test]
+fn small_mixed_groups_are_placed_whenever_brute_force_can() {
+    let cases = std::env::var("LOCKSTEP_MIXED_CASES").map_or(1500, |cases| cases.parse().unwrap());
+    let (possible, found) = against_brute_force(0..cases, |pod, _| pod);
+    println!("node-local constraints: {found} placed of {possible} that fit");
+    assert!(possible > 300 && found == possible);
+
+    let (possible, found) = against_brute_force(0..cases, random_relations);
+    println!("with affinity and spread: {found} placed of {possible} that fit");
+    assert!(possible > 150 && 100 * found >= 99 * possible);
 }
 
 #[test]

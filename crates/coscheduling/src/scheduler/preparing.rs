@@ -15,6 +15,8 @@ use crate::{
 
 /// Volumes that take longer than this show on the pods.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// How often the claim that they name is brought up to date.
+const REFRESH: Duration = Duration::from_secs(60);
 
 impl Scheduler {
     pub(super) fn begin_preparing(&mut self, id: CommitId, now: Timestamp) {
@@ -36,7 +38,7 @@ impl Scheduler {
     pub(super) fn review_preparation(&mut self, id: CommitId, now: Timestamp) {
         let deadline = self.commits[id].volume_deadline;
         let Some(cause) = self.prepare(id, now, now >= deadline) else { return };
-        self.commits.reviews.set(id, deadline);
+        self.commits.reviews.set(id, deadline.min(after(now, REFRESH)));
         let message: std::sync::Arc<str> = reason::fit_for_a_condition(&reason::awaits_volume(&cause)).into();
         for pod in self.unsent(id) {
             // On a further try, the earlier failure says more.

@@ -5,40 +5,93 @@ use std::collections::BTreeMap;
 
 use lockstep_apis::rest;
 
-use super::{Sim, oracle::fits};
-use crate::{Effect, Event, Scheduler, Source, Stats, model::Place, plan::Views};
+use super::{Sim, sources};
+use crate::{
+    Bind, Effect, Event, Scheduler, Stats,
+    model::{Place, Pod, PodId},
+    plan::Views,
+};
 
 impl Sim {
     /// Invariants 1 and 3, after every step.
     pub(super) fn check_step(&mut self, effects: &[Effect]) {
-        let binds = effects
-            .iter()
-            .filter_map(|effect| if let Effect::Bind(bind) = effect { Some(bind) } else { None });
-        let (repeated, new): (Vec<_>, Vec<_>) =
-            binds.partition(|bind| self.told.assumed.contains_key(&*bind.pod.uid));
-        for bind in repeated {
-            assert_eq!(
-                self.told.assumed[&*bind.pod.uid], *bind.node,
-                "an unsettled bind must go to the same node"
-            );
-        }
-        if let Some(commits) = self.commits.as_mut().filter(|_| !new.is_empty()) {
-            commits.push((new.iter().map(|bind| bind.pod.uid.to_string()).collect(), self.told.clone()));
-        }
-        for bind in new {
-            let pod = &self.told.pods[&*bind.pod.uid];
-            assert!(
-                pod.node.is_none() && !pod.gated && !pod.terminating && !pod.has_claim,
-                "{pod:?} must not be bound"
-            );
-            assert!(
-                fits(pod, &self.told.nodes[&*bind.node], &self.told.pods_on(&bind.node)),
-                "{pod:?} does not fit {}",
-                bind.node
-            );
-            self.told.assumed.insert(pod.uid.clone(), bind.node.to_string());
+        self.check_releases();
+        self.check_new_commit();
+        for effect in effects {
+            match effect {
+                Effect::Bind(bind) => self.check_bind(bind),
+                Effect::Evict(evict) => _ = self.told.doomed.insert(evict.pod.uid.to_string()),
+                _ => {}
+            }
         }
         self.check_claims();
+    }
+
+    /// A pod gives its room back only when no request has bound it or could yet.
+    fn check_releases(&mut self) {
+        let (core, told) = (&self.core, &mut self.told);
+        self.commit_of.retain(|uid, commit| {
+            let pod = core.model.pods.find(uid).filter(|_| told.assumed.contains_key(uid));
+            let Some(pod) = pod else { return false };
+            if matches!(core.model.pods[pod].place, Place::Bound(_)) || core.commits.get(pod).is_some_and(|bind| bind.commit == *commit) {
+                return true;
+            }
+            assert!(!self.server.ever_bound.contains(uid), "{uid} is bound, yet its room is given back");
+            let could_land = |write: &Effect| matches!(write, Effect::Bind(bind) if *bind.pod.uid == **uid && self.server.would_accept(bind));
+            assert!(!self.writes.iter().chain(&self.lingering).any(could_land), "{uid} could yet be bound without room");
+            told.assumed.remove(uid);
+            false
+        });
+    }
+
+    fn check_new_commit(&mut self) {
+        let core = &self.core;
+        if core.commits.len() == 0 {
+            return;
+        }
+        let is_new = |(id, pod): (PodId, &Pod)| {
+            let bind = core.commits.get(id).filter(|_| !self.commit_of.contains_key(&*pod.object.uid))?;
+            Some((bind.turn, pod.object.uid.to_string(), bind.bind.node.to_string(), bind.commit))
+        };
+        let mut new: Vec<_> = core.model.pods.iter().filter_map(is_new).collect();
+        new.sort();
+        if let Some(commits) = self.commits.as_mut().filter(|_| !new.is_empty()) {
+            commits.push((new.iter().map(|(_, uid, ..)| uid.clone()).collect(), self.told.clone()));
+        }
+        for (_, uid, node, commit) in new {
+            let (told, pod) = (&self.told, &self.told.pods[&uid]);
+            let has_its_claim = pod.claim.as_ref().is_none_or(|claim| told.claims.contains_key(claim));
+            assert!(
+                pod.node.is_none() && !pod.gated && !pod.terminating && has_its_claim,
+                "{pod:?} must not be bound"
+            );
+            assert!(told.fits(pod, &told.nodes[&node], &told.seating()), "{pod:?} does not fit {node}");
+            self.commit_of.insert(uid.clone(), commit);
+            self.told.assumed.insert(uid, node);
+        }
+    }
+
+    /// A bind goes to the planned node, and only once the pod and every required sibling have their volumes.
+    fn check_bind(&self, bind: &Bind) {
+        let (told, commits) = (&self.told, &self.core.commits);
+        let Some(id) = self.core.model.pods.find(&bind.pod.uid).filter(|id| commits.get(*id).is_some())
+        else {
+            return;
+        };
+        assert_eq!(told.assumed[&*bind.pod.uid], *bind.node);
+        let is_repeat = commits[id].unanswered.is_some();
+        for pod in commits[commits[id].commit]
+            .pods
+            .iter()
+            .filter(|pod| !is_repeat && (**pod == id || commits[**pod].is_required))
+        {
+            let pod = &told.pods[&*self.core.model.pods[*pod].object.uid];
+            let is_ready = pod
+                .claim
+                .as_ref()
+                .is_none_or(|claim| told.claims.get(claim).is_none_or(|claim| claim.volume.is_some()));
+            assert!(is_ready, "{} is bound before {} has its volume", bind.pod, pod.name);
+        }
     }
 
     /// Every claim on room is a bound pod, a commit, or a hold that REST shows.
@@ -51,14 +104,16 @@ impl Sim {
         }
         let cluster = &self.core.model.cluster;
         assert_eq!(cluster.nodes().count(), self.told.nodes.len());
+        let seating = self.told.seating();
         for (node, spec) in cluster.nodes() {
             let requested =
                 |name| cluster.columns.find(name).map_or(0, |column| cluster.columns.requested(column, node));
-            let (pods, held) = (self.told.pods_on(&spec.name), held.get(&*spec.name).copied().unwrap_or(0));
-            assert_eq!(requested("pods"), pods.len() as i64, "pods on {}", spec.name);
+            let pods = || seating.iter().filter(|(_, node)| node.name == *spec.name).map(|(pod, _)| pod);
+            let held = held.get(&*spec.name).copied().unwrap_or(0);
+            assert_eq!(requested("pods"), pods().count() as i64, "pods on {}", spec.name);
             assert_eq!(
                 requested("nvidia.com/gpu"),
-                pods.iter().map(|pod| pod.gpus).sum::<i64>() + held,
+                pods().map(|pod| pod.gpus).sum::<i64>() + held,
                 "GPUs on {}",
                 spec.name
             );
@@ -73,7 +128,8 @@ impl Sim {
     /// Invariants 4 and 5, once all is delivered and no hold is left: a rebuild sees the same, and can place nothing.
     pub(super) fn check_against_rebuild(&mut self) {
         let mut rebuilt = Scheduler::new(&self.config);
-        for source in Source::all() {
+        Self::tell_of_classes(&mut rebuilt, self.now);
+        for source in sources() {
             self.server.world.list(source).iter().for_each(|change| rebuilt.handle(change.event(), self.now));
             rebuilt.handle(Event::Listed(source), self.now);
         }

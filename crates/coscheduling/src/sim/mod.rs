@@ -9,20 +9,25 @@ mod objects;
 mod oracle;
 mod scenarios;
 mod server;
+mod storage;
+mod wire;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
+    rc::Rc,
     time::Duration,
 };
 
-pub(crate) use histories::{random_node, random_pod};
+pub(crate) use histories::{random_node, random_pod, random_relations};
 use jiff::Timestamp;
-use lockstep_apis::{config::SchedulerConfig, gang::GangId, podgroup::Dialect, rest};
-pub(crate) use objects::{NodeDef, PodDef, PodGroupDef, gang, node, pod};
+use lockstep_apis::{config::SchedulerConfig, context::Kind, gang::GangId, podgroup::Dialect, rest};
+pub(crate) use objects::{HOST, NodeDef, POOL, PodDef, PodGroupDef, gang, node, pod};
 pub(crate) use oracle::World;
 use server::{Change, Server};
+use storage::{ClaimDef, DYNAMIC, LOCAL, VolumeDef, claim};
+use wire::{Fate, sources};
 
-use crate::{BindOutcome, Effect, Event, Scheduler, Source, time::after};
+use crate::{Effect, Event, Scheduler, Source, commit::CommitId, time::after};
 
 /// A history that takes more steps than this at one instant never settles.
 const MAX_STEPS: usize = 100_000;
@@ -36,10 +41,16 @@ pub(crate) struct Sim {
     told: World,
     /// Writes that the core has asked for and the server has not received.
     writes: VecDeque<Effect>,
+    /// Writes that the core has given up on, and that the server may yet receive.
+    lingering: Vec<Effect>,
     /// Outcomes that the core has not received.
     replies: VecDeque<Event>,
-    /// The names of pods whose binds admission refuses.
+    /// The names of pods that admission lets nobody bind or evict, and of nodes that it lets nobody bind to.
     refused: BTreeSet<String>,
+    /// Whether claims get their volumes promptly.
+    storage_works: bool,
+    /// The commit of each pod in `told.assumed`.
+    commit_of: BTreeMap<String, CommitId>,
     /// Every effect so far.
     pub log: Vec<Effect>,
     /// Each commit's pods, with what the core had been told just before it.
@@ -47,12 +58,12 @@ pub(crate) struct Sim {
     pub trials: usize,
 }
 
-/// What happens to a write on its way.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Fate {
-    Arrives,
-    RequestLost,
-    ReplyLost,
+/// With one profile, given in YAML's flow style.
+fn config(profile: &str) -> SchedulerConfig {
+    let text = format!(
+        "{{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, profiles: [{profile}]}}"
+    );
+    SchedulerConfig::parse(text.as_bytes()).unwrap()
 }
 
 impl Sim {
@@ -60,12 +71,13 @@ impl Sim {
         Self::with_config(SchedulerConfig::default())
     }
 
-    /// With one profile, given in YAML's flow style.
+    /// With these arguments for Coscheduling.
+    pub(crate) fn with_args(args: &str) -> Self {
+        Self::with_profile(&format!("{{pluginConfig: [{{name: Coscheduling, args: {{{args}}}}}]}}"))
+    }
+
     pub(crate) fn with_profile(profile: &str) -> Self {
-        let text = format!(
-            "{{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, profiles: [{profile}]}}"
-        );
-        Self::with_config(SchedulerConfig::parse(text.as_bytes()).unwrap())
+        Self::with_config(config(profile))
     }
 
     fn with_config(config: SchedulerConfig) -> Self {
@@ -76,7 +88,10 @@ impl Sim {
             server: Server::default(),
             told: World::default(),
             writes: VecDeque::new(),
+            lingering: Vec::new(),
             replies: VecDeque::new(),
+            storage_works: true,
+            commit_of: BTreeMap::new(),
             refused: BTreeSet::new(),
             log: Vec::new(),
             commits: None,
@@ -93,7 +108,7 @@ impl Sim {
     }
 
     pub(crate) fn set_node(&mut self, node: NodeDef) {
-        self.server.apply(Change::Node(node.name.clone(), Some(node)));
+        self.server.apply(Change::Node(node.name.clone(), Some(Rc::new(node))));
     }
 
     pub(crate) fn delete_node(&mut self, name: &str) {
@@ -131,7 +146,7 @@ impl Sim {
         let matches = |pod: &&PodDef| {
             pod.name.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
         };
-        self.server.world.pods.values().filter(matches).collect()
+        self.server.world.pods.values().map(|pod| &**pod).filter(matches).collect()
     }
 
     pub(crate) fn bound(&self, prefix: &str) -> usize {
@@ -155,14 +170,33 @@ impl Sim {
         self.core.gang(&GangId { namespace: objects::NAMESPACE.into(), name: name.into() }).unwrap()
     }
 
-    /// Kills the scheduler, with the writes that it had not sent, and starts another.
+    /// Kills the scheduler, with the writes that it had not sent, and has another take over.
     pub(crate) fn restart(&mut self) {
+        self.crash();
+        self.take_over();
+    }
+
+    /// Kills the scheduler. A standby follows the watches, while requests that were on their way can still land.
+    fn crash(&mut self) {
         self.core = Scheduler::new(&self.config);
         self.told = World::default();
         self.writes.clear();
         self.replies.clear();
-        Source::all().for_each(|source| self.relist(source));
+        self.commit_of.clear();
+        Self::tell_of_classes(&mut self.core, self.now);
+        sources().for_each(|source| self.relist(source));
+    }
+
+    /// The standby has outwaited its predecessor's requests, and catches up with the pods.
+    fn take_over(&mut self) {
+        self.lingering.clear();
+        while self.deliver(Source::Pods) {}
         self.core.handle(Event::Leading(true), self.now);
+    }
+
+    fn tell_of_classes(core: &mut Scheduler, now: Timestamp) {
+        thread_local!(static CLASSES: [Event; 2] = storage::classes().map(|class| server::object(Kind::StorageClass, class)));
+        CLASSES.with(|classes| classes.iter().for_each(|class| core.handle(class.clone(), now)));
     }
 
     /// Runs for long enough that conditions are current, though not until the next sweep.
@@ -177,7 +211,8 @@ impl Sim {
             for steps in 0.. {
                 assert!(steps < MAX_STEPS, "the core does not come to rest");
                 self.deliver_all();
-                if !self.step() && self.writes.is_empty() {
+                let is_busy = self.step() | (self.storage_works && self.server.tend_claim(false));
+                if !is_busy && self.writes.is_empty() && self.replies.is_empty() {
                     break;
                 }
                 while self.write(0, Fate::Arrives) {}
@@ -214,92 +249,11 @@ impl Sim {
             self.trials += usize::from(self.core.step(self.now).is_some());
         }
         let effects = self.core.take_effects();
-        let pods = &self.core.model.pods;
-        let rebound = |uid: &str, node: &str| {
-            effects
-                .iter()
-                .any(|e| matches!(e, Effect::Bind(bind) if &*bind.pod.uid == uid && &*bind.node != node))
-        };
-        self.told.assumed.retain(|uid, node| {
-            pods.find(uid).is_some_and(|pod| pods[pod].seat.is_some()) && !rebound(uid, node)
-        });
-        self.check_step(&effects);
-        for effect in effects {
-            self.log.push(effect.clone());
-            match effect {
-                Effect::Bind(_) | Effect::Report(_) => self.writes.push_back(effect),
-                Effect::Withdraw(uid) => self
-                    .writes
-                    .retain(|write| !matches!(write, Effect::Report(report) if report.pod.uid == uid)),
-                _ => {}
-            }
+        if is_due || !effects.is_empty() {
+            self.check_step(&effects);
         }
+        self.log.extend_from_slice(&effects);
+        effects.into_iter().for_each(|effect| self.enqueue(effect));
         is_due
-    }
-
-    /// Sends the write at this place in the queue, if there is one.
-    fn write(&mut self, index: usize, fate: Fate) -> bool {
-        let Some(write) = self.writes.remove(index) else { return false };
-        let reply = match write {
-            Effect::Bind(bind) => {
-                let outcome = match fate {
-                    Fate::RequestLost => None,
-                    _ if self.refused.contains(&*bind.pod.name) => {
-                        Some(BindOutcome::Refused("denied by policy".to_owned()))
-                    }
-                    _ => Some(self.server.bind(&bind, self.now)),
-                };
-                let lost = BindOutcome::Unsettled("connection reset".to_owned());
-                Event::BindFinished(bind.pod.uid, outcome.filter(|_| fate == Fate::Arrives).unwrap_or(lost))
-            }
-            Effect::Report(report)
-                if fate != Fate::RequestLost && self.server.report(&report) && fate == Fate::Arrives =>
-            {
-                Event::ReportWritten(report.pod.uid, report.message)
-            }
-            Effect::Report(report) => Event::ReportFailed(report.pod.uid, report.message),
-            other => unreachable!("{other:?} is not queued"),
-        };
-        self.replies.push_back(reply);
-        true
-    }
-
-    fn deliver_all(&mut self) {
-        while self.deliver_reply() {}
-        for source in Source::all() {
-            while self.deliver(source) {}
-        }
-    }
-
-    fn deliver_reply(&mut self) -> bool {
-        let Some(reply) = self.replies.pop_front() else { return false };
-        self.core.handle(reply, self.now);
-        true
-    }
-
-    /// Passes on the oldest change that a watch has not shown yet.
-    fn deliver(&mut self, source: Source) -> bool {
-        let Some(change) = self.server.watches.entry(source).or_default().pop_front() else { return false };
-        self.tell(change);
-        true
-    }
-
-    /// Loses what a watch has not shown yet, and lists its source afresh.
-    fn relist(&mut self, source: Source) {
-        self.server.watches.remove(&source);
-        self.core.handle(Event::Listing(source), self.now);
-        let assumed: BTreeMap<_, _> = self.told.assumed.clone();
-        for change in self.told.list(source) {
-            self.told.apply(change.into_deletion());
-        }
-        self.told.assumed = assumed;
-        self.server.world.list(source).into_iter().for_each(|change| self.tell(change));
-        self.told.assumed.retain(|uid, _| self.told.pods.contains_key(uid));
-        self.core.handle(Event::Listed(source), self.now);
-    }
-
-    fn tell(&mut self, change: Change) {
-        self.core.handle(change.event(), self.now);
-        self.told.apply(change);
     }
 }

@@ -1,6 +1,6 @@
 //! The simulator's objects: plain data that renders as Kubernetes' JSON.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt::Write};
 
 use jiff::Timestamp;
 use lockstep_apis::podgroup::Dialect;
@@ -8,6 +8,12 @@ use serde_json::{Value, json};
 
 pub(super) const NAMESPACE: &str = "ml";
 const GPU: &str = "nvidia.com/gpu";
+/// The labels of nodes, and so the topology keys.
+pub(crate) const POOL: &str = "pool";
+pub(crate) const HOST: &str = "kubernetes.io/hostname";
+
+/// A topology key, and the value of the label `app` on the pods that are meant.
+pub(crate) type Relation = (&'static str, &'static str);
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct NodeDef {
@@ -31,6 +37,10 @@ impl NodeDef {
         Self { pool, ..self }
     }
 
+    pub(super) fn domain(&self, key: &str) -> &str {
+        if key == POOL { self.pool } else { &self.name }
+    }
+
     pub(super) fn json(&self) -> Value {
         let taints = [(self.tainted, "NoSchedule"), (self.discouraged, "PreferNoSchedule")];
         let taints: Vec<_> = taints
@@ -40,7 +50,7 @@ impl NodeDef {
             .collect();
         let allocatable = json!({GPU: self.gpus.to_string(), "cpu": self.cpus.to_string(), "pods": self.pod_slots.to_string()});
         json!({
-            "metadata": {"name": self.name, "labels": {"pool": self.pool}},
+            "metadata": {"name": self.name, "labels": {POOL: self.pool, HOST: self.name}},
             "spec": {"unschedulable": self.cordoned, "taints": taints},
             "status": {"allocatable": allocatable},
         })
@@ -66,7 +76,12 @@ pub(crate) struct PodDef {
     pub preferred_pool: Option<&'static str>,
     pub tolerant: bool,
     pub port: Option<i32>,
-    pub has_claim: bool,
+    pub near: Option<Relation>,
+    pub apart: Option<Relation>,
+    /// With a `maxSkew` of 1.
+    pub spread: Option<Relation>,
+    pub claim: Option<String>,
+    pub nominated: Option<String>,
     pub gated: bool,
     pub node: Option<String>,
     pub bound_at: Option<Timestamp>,
@@ -136,48 +151,101 @@ impl PodDef {
         Self { pool: Some(pool), ..self }
     }
 
+    pub(crate) fn app(mut self, app: &str) -> Self {
+        self.labels.insert("app".to_owned(), app.to_owned());
+        self
+    }
+
+    pub(crate) fn near(self, key: &'static str, app: &'static str) -> Self {
+        Self { near: Some((key, app)), ..self }
+    }
+
+    pub(crate) fn apart(self, key: &'static str, app: &'static str) -> Self {
+        Self { apart: Some((key, app)), ..self }
+    }
+
+    pub(crate) fn spread(self, key: &'static str, app: &'static str) -> Self {
+        Self { spread: Some((key, app)), ..self }
+    }
+
+    pub(crate) fn mounting(self, claim: &str) -> Self {
+        Self { claim: Some(claim.to_owned()), ..self }
+    }
+
+    pub(super) fn is(&self, app: &str) -> bool {
+        self.labels.get("app").is_some_and(|own| own == app)
+    }
+
     pub(super) fn has_ended(&self) -> bool {
         matches!(self.phase, "Succeeded" | "Failed")
     }
 
-    pub(super) fn json(&self) -> Value {
-        let only_if = |wanted: bool, item: Value| if wanted { json!([item]) } else { json!([]) };
-        let preference =
-            json!({"matchExpressions": [{"key": "pool", "operator": "In", "values": [self.preferred_pool]}]});
-        let preferred =
-            only_if(self.preferred_pool.is_some(), json!({"weight": 10, "preference": preference}));
-        let condition = match (&self.node, &self.message) {
-            (Some(_), _) => {
-                json!([{"type": "PodScheduled", "status": "True", "lastTransitionTime": self.bound_at}])
-            }
-            (None, message) => only_if(
-                message.is_some(),
-                json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}),
-            ),
+    /// Written as text, since building a tree of values would be most of the simulator's time.
+    pub(super) fn json(&self) -> String {
+        let mut json = String::with_capacity(1024);
+        macro_rules! put {
+            ($($text:tt)*) => { _ = write!(json, $($text)*) };
+        }
+        let Self { namespace, name, uid, version, created, scheduler, priority, gpus, cpus, phase, .. } =
+            self;
+        put!(r#"{{"metadata":{{"namespace":"{namespace}","name":"{name}","uid":"{uid}","#);
+        put!(r#""resourceVersion":"{version}","creationTimestamp":"{created}","#);
+        self.terminating.then(|| put!(r#""deletionTimestamp":"{created}","#));
+        if let Some(uid) = self.owner {
+            let name = uid.split('#').next().unwrap();
+            put!(r#""ownerReferences":[{{"name":"{name}","uid":"{uid}","controller":true}}],"#);
+        }
+        put!(r#""labels":{},"annotations":{}}},"#, quoted(&self.labels), quoted(&self.annotations));
+
+        put!(r#""spec":{{"schedulerName":"{scheduler}","priority":{priority},"containers":[{{"#);
+        self.port.inspect(|port| put!(r#""ports":[{{"hostPort":{port}}}],"#));
+        put!(r#""resources":{{"requests":{{"{GPU}":"{gpus}","cpu":"{cpus}"}}}}}}],"#);
+        self.node.as_ref().inspect(|node| put!(r#""nodeName":"{node}","#));
+        self.pool.inspect(|pool| put!(r#""nodeSelector":{{"{POOL}":"{pool}"}},"#));
+        self.tolerant.then(|| put!(r#""tolerations":[{{"key":"special","operator":"Exists"}}],"#));
+        self.gated.then(|| put!(r#""schedulingGates":[{{"name":"gate"}}],"#));
+        self.claim
+            .as_ref()
+            .inspect(|claim| put!(r#""volumes":[{{"persistentVolumeClaim":{{"claimName":"{claim}"}}}}],"#));
+        let term = |(key, app): Relation| {
+            format!(r#""topologyKey":"{key}","labelSelector":{{"matchLabels":{{"app":"{app}"}}}}"#)
         };
-        json!({
-            "metadata": {
-                "namespace": self.namespace, "name": self.name, "uid": self.uid,
-                "resourceVersion": self.version.to_string(), "creationTimestamp": self.created,
-                "deletionTimestamp": self.terminating.then_some(self.created),
-                "labels": self.labels, "annotations": self.annotations,
-                "ownerReferences": only_if(self.owner.is_some(), json!({"name": self.owner.and_then(|uid| uid.split('#').next()), "uid": self.owner, "controller": true})),
-            },
-            "spec": {
-                "schedulerName": self.scheduler, "priority": self.priority, "nodeName": self.node,
-                "containers": [{
-                    "resources": {"requests": {GPU: self.gpus.to_string(), "cpu": self.cpus.to_string()}},
-                    "ports": only_if(self.port.is_some(), json!({"hostPort": self.port})),
-                }],
-                "nodeSelector": self.pool.map_or(json!({}), |pool| json!({"pool": pool})),
-                "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}},
-                "tolerations": only_if(self.tolerant, json!({"key": "special", "operator": "Exists"})),
-                "schedulingGates": only_if(self.gated, json!({"name": "gate"})),
-                "volumes": only_if(self.has_claim, json!({"persistentVolumeClaim": {"claimName": "data"}})),
-            },
-            "status": {"phase": self.phase, "conditions": condition},
-        })
+        self.spread
+            .inspect(|spread| put!(r#""topologySpreadConstraints":[{{"maxSkew":1,{}}}],"#, term(*spread)));
+        put!(r#""affinity":{{"#);
+        for (field, relation) in [("podAffinity", self.near), ("podAntiAffinity", self.apart)] {
+            relation.inspect(|own| {
+                put!(
+                    r#""{field}":{{"requiredDuringSchedulingIgnoredDuringExecution":[{{{}}}]}},"#,
+                    term(*own)
+                )
+            });
+        }
+        put!(r#""nodeAffinity":{{"#);
+        if let Some(pool) = self.preferred_pool {
+            let preference =
+                format!(r#"{{"matchExpressions":[{{"key":"{POOL}","operator":"In","values":["{pool}"]}}]}}"#);
+            put!(
+                r#""preferredDuringSchedulingIgnoredDuringExecution":[{{"weight":10,"preference":{preference}}}]"#
+            );
+        }
+
+        put!(r#"}}}}}},"status":{{"phase":"{phase}","#);
+        self.nominated.as_ref().inspect(|node| put!(r#""nominatedNodeName":"{node}","#));
+        put!(r#""conditions":[{{"type":"PodScheduled""#);
+        match (&self.node, &self.message) {
+            (Some(_), _) => put!(r#","status":"True","lastTransitionTime":{}"#, quoted(&self.bound_at)),
+            (None, Some(message)) => {
+                put!(r#","status":"False","reason":"Unschedulable","message":{}"#, quoted(message))
+            }
+            (None, None) => {}
+        }
+        json + "}]}}"
     }
+}
+
+fn quoted(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).unwrap()
 }
 
 #[derive(Debug, Clone)]

@@ -1,101 +1,207 @@
 //! What fits where, worked out naively and without any of the core's code.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
 
 use lockstep_apis::podgroup::Dialect;
 
-use super::{NodeDef, PodDef, PodGroupDef, server::Change};
+use super::{
+    ClaimDef, NodeDef, PodDef, PodGroupDef, VolumeDef,
+    objects::Relation,
+    server::{CLAIMS, Change, VOLUMES},
+};
 use crate::Source;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct World {
-    pub nodes: BTreeMap<String, NodeDef>,
+    pub nodes: BTreeMap<String, Rc<NodeDef>>,
     /// By UID.
-    pub pods: BTreeMap<String, PodDef>,
-    pub pod_groups: BTreeMap<(Dialect, String), PodGroupDef>,
+    pub pods: BTreeMap<String, Rc<PodDef>>,
+    pub pod_groups: BTreeMap<(Dialect, String), Rc<PodGroupDef>>,
+    pub claims: BTreeMap<String, Rc<ClaimDef>>,
+    pub volumes: BTreeMap<String, Rc<VolumeDef>>,
     /// The nodes of pods whose bind is decided, though the pod does not show it.
     pub assumed: BTreeMap<String, String>,
+    /// The pods whose eviction is decided, though they do not show it.
+    pub doomed: BTreeSet<String>,
 }
 
 /// Some pods, and how many of them must be placed.
 pub(crate) type Need<'a> = (Vec<&'a PodDef>, usize);
 
+/// The pods that take room on nodes that exist.
+pub(crate) type Seating<'a> = Vec<(&'a PodDef, &'a NodeDef)>;
+
 impl World {
     pub(super) fn apply(&mut self, change: Change) {
         fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
-            map.remove(&key);
-            map.extend(value.map(|value| (key, value)));
+            _ = match value {
+                Some(value) => map.insert(key, value),
+                None => map.remove(&key),
+            };
         }
         match change {
             Change::Node(name, node) => set(&mut self.nodes, name, node),
             Change::PodGroup(key, group) => set(&mut self.pod_groups, key, group),
+            Change::Claim(name, claim) => set(&mut self.claims, name, claim),
+            Change::Volume(name, volume) => set(&mut self.volumes, name, volume),
             Change::Pod(uid, pod) => {
                 if pod.as_ref().is_none_or(|pod| pod.node.is_some() || pod.has_ended() || pod.terminating) {
                     self.assumed.remove(&uid);
                 }
-                set(&mut self.pods, uid, pod.map(|pod| *pod));
+                if pod.as_ref().is_none_or(|pod| pod.has_ended() || pod.terminating) {
+                    self.doomed.remove(&uid);
+                }
+                set(&mut self.pods, uid, pod);
             }
         }
     }
 
     pub(super) fn list(&self, source: Source) -> Vec<Change> {
-        let nodes = self.nodes.iter().map(|(name, node)| Change::Node(name.clone(), Some(node.clone())));
-        let pods = self.pods.iter().map(|(uid, pod)| Change::Pod(uid.clone(), Some(Box::new(pod.clone()))));
-        let groups =
-            self.pod_groups.iter().map(|(key, group)| Change::PodGroup(key.clone(), Some(group.clone())));
-        nodes.chain(pods).chain(groups).filter(|change| change.source() == source).collect()
+        fn all<K: Clone, V: Clone>(map: &BTreeMap<K, V>, change: fn(K, Option<V>) -> Change) -> Vec<Change> {
+            map.iter().map(|(key, value)| change(key.clone(), Some(value.clone()))).collect()
+        }
+        match source {
+            Source::Nodes => all(&self.nodes, Change::Node),
+            Source::Pods => all(&self.pods, Change::Pod),
+            CLAIMS => all(&self.claims, Change::Claim),
+            VOLUMES => all(&self.volumes, Change::Volume),
+            _ => all(&self.pod_groups, Change::PodGroup)
+                .into_iter()
+                .filter(|change| change.source() == source)
+                .collect(),
+        }
     }
 
     pub(super) fn node_of<'a>(&'a self, pod: &'a PodDef) -> Option<&'a String> {
-        pod.node.as_ref().or(self.assumed.get(&pod.uid))
+        pod.node.as_ref().or_else(|| self.assumed.get(&pod.uid))
     }
 
-    pub(super) fn pods_on(&self, node: &str) -> Vec<&PodDef> {
-        self.pods
-            .values()
-            .filter(|pod| !pod.has_ended() && self.node_of(pod).is_some_and(|own| own == node))
-            .collect()
+    pub(super) fn is_leaving(&self, pod: &PodDef) -> bool {
+        pod.terminating || self.doomed.contains(&pod.uid)
+    }
+
+    pub(super) fn pods_on(&self, node: &str) -> impl Iterator<Item = &PodDef> {
+        let is_there =
+            move |pod: &&PodDef| self.node_of(pod).is_some_and(|own| own == node) && !pod.has_ended();
+        self.pods.values().map(|pod| &**pod).filter(is_there)
+    }
+
+    pub(crate) fn seating(&self) -> Seating<'_> {
+        let live = self.pods.values().filter(|pod| !pod.has_ended());
+        live.filter_map(|pod| Some((&**pod, &**self.nodes.get(self.node_of(pod)?)?))).collect()
+    }
+
+    /// The volume of a pod's claim, once that is bound.
+    pub(super) fn volume_of(&self, pod: &PodDef) -> Option<&VolumeDef> {
+        self.volumes.get(self.claims.get(pod.claim.as_ref()?)?.volume.as_ref()?).map(|volume| &**volume)
+    }
+
+    /// Whether every filter passes, but for the search for a volume that an unbound claim needs.
+    pub(super) fn fits(&self, pod: &PodDef, node: &NodeDef, seating: &Seating) -> bool {
+        let beside = || seating.iter().filter(|(_, own)| own.name == node.name).map(|(other, _)| *other);
+        let has = |amount: fn(&PodDef) -> i64, capacity| {
+            amount(pod) == 0 || beside().map(amount).sum::<i64>() + amount(pod) <= capacity
+        };
+        !node.cordoned
+            && (!node.tainted || pod.tolerant)
+            && pod.pool.is_none_or(|pool| pool == node.pool)
+            && (pod.port.is_none() || beside().all(|other| other.port != pod.port))
+            && has(|pod| pod.gpus, node.gpus)
+            && has(|pod| pod.cpus, node.cpus)
+            && has(|_| 1, node.pod_slots)
+            && self.volume_of(pod).is_none_or(|volume| volume.pool == node.pool)
+            && keeps_affinity(pod, node, seating)
+            && pod.spread.is_none_or(|spread| self.keeps_spread(pod, spread, node, seating))
+    }
+
+    fn keeps_spread(&self, pod: &PodDef, (key, app): Relation, node: &NodeDef, seating: &Seating) -> bool {
+        let counts = |node: &NodeDef| pod.pool.is_none_or(|pool| pool == node.pool);
+        let pods_near = |node: &NodeDef| {
+            let near = seating.iter().filter(|(_, own)| counts(own) && own.domain(key) == node.domain(key));
+            near.filter(|(other, _)| other.is(app) && !self.is_leaving(other)).count()
+        };
+        let fewest =
+            self.nodes.values().filter(|node| counts(node)).map(|node| pods_near(node)).min().unwrap_or(0);
+        pods_near(node) + usize::from(pod.is(app)) <= fewest + 1
     }
 
     /// Tries every way to place enough pods of every need.
     pub(crate) fn can_place(&self, needs: &[Need]) -> bool {
-        let mut nodes: Vec<_> = self.nodes.values().map(|node| (node, self.pods_on(&node.name))).collect();
-        place(&[], 0, needs, &mut nodes)
+        self.can_place_beside(needs, self.seating())
+    }
+
+    pub(crate) fn can_place_beside<'a>(&'a self, needs: &[Need<'a>], seating: Seating<'a>) -> bool {
+        let pods: Vec<_> = needs
+            .iter()
+            .enumerate()
+            .flat_map(|(need, (pods, _))| pods.iter().map(move |pod| (need, *pod)))
+            .collect();
+        let mut search = Search {
+            order_matters: pods.iter().any(|(_, pod)| pod.near.is_some() || pod.spread.is_some()),
+            missing: needs.iter().map(|(_, minimum)| *minimum as isize).collect(),
+            nodes: vec![0; pods.len()],
+            seen: BTreeSet::new(),
+            world: self,
+            pods,
+            seating,
+        };
+        needs.iter().all(|(pods, minimum)| pods.len() >= *minimum) && search.completes(0)
     }
 }
 
-fn place<'a>(
-    pods: &[&'a PodDef],
-    missing: usize,
-    later: &[Need<'a>],
-    nodes: &mut [(&NodeDef, Vec<&'a PodDef>)],
-) -> bool {
-    if missing == 0 {
-        return later
-            .split_first()
-            .is_none_or(|((pods, missing), later)| place(pods, *missing, later, nodes));
-    }
-    let Some((pod, rest)) = pods.split_first().filter(|_| pods.len() >= missing) else { return false };
-    let placed_somewhere = (0..nodes.len()).any(|index| {
-        fits(pod, nodes[index].0, &nodes[index].1) && {
-            nodes[index].1.push(pod);
-            let found = place(rest, missing - 1, later, nodes);
-            nodes[index].1.pop();
-            found
-        }
-    });
-    placed_somewhere || place(rest, missing, later, nodes)
-}
-
-pub(super) fn fits(pod: &PodDef, node: &NodeDef, beside: &[&PodDef]) -> bool {
-    let has = |amount: fn(&PodDef) -> i64, capacity| {
-        amount(pod) == 0 || beside.iter().map(|other| amount(other)).sum::<i64>() + amount(pod) <= capacity
+fn keeps_affinity(pod: &PodDef, node: &NodeDef, seating: &Seating) -> bool {
+    let any_near = |(key, app): Relation| {
+        seating.iter().any(|(other, own)| other.is(app) && own.domain(key) == node.domain(key))
     };
-    !node.cordoned
-        && (!node.tainted || pod.tolerant)
-        && pod.pool.is_none_or(|pool| pool == node.pool)
-        && (pod.port.is_none() || beside.iter().all(|other| other.port != pod.port))
-        && has(|pod| pod.gpus, node.gpus)
-        && has(|pod| pod.cpus, node.cpus)
-        && has(|_| 1, node.pod_slots)
+    let is_first = |(_, app): Relation| pod.is(app) && !seating.iter().any(|(other, _)| other.is(app));
+    let is_repelled = seating.iter().any(|(other, own)| {
+        other.apart.is_some_and(|(key, app)| pod.is(app) && own.domain(key) == node.domain(key))
+    });
+    pod.near.is_none_or(|near| any_near(near) || is_first(near))
+        && !pod.apart.is_some_and(any_near)
+        && !is_repelled
+}
+
+struct Search<'a> {
+    world: &'a World,
+    /// Each with the index of its need.
+    pods: Vec<(usize, &'a PodDef)>,
+    order_matters: bool,
+    missing: Vec<isize>,
+    /// For each pod, 0 or one more than the index of its node.
+    nodes: Vec<u8>,
+    seating: Seating<'a>,
+    seen: BTreeSet<Vec<u8>>,
+}
+
+impl Search<'_> {
+    fn completes(&mut self, first: usize) -> bool {
+        if self.missing.iter().all(|missing| *missing <= 0) {
+            return true;
+        }
+        let left = |need| self.pods[first..].iter().filter(|(own, _)| *own == need).count() as isize;
+        let is_hopeless = match self.order_matters {
+            true => !self.seen.insert(self.nodes.clone()),
+            false => self.missing.iter().enumerate().any(|(need, missing)| *missing > left(need)),
+        };
+        let world = self.world;
+        for index in (first..self.pods.len()).filter(|_| !is_hopeless) {
+            let (need, pod) = self.pods[index];
+            for (number, node) in (1..).zip(world.nodes.values()) {
+                if self.nodes[index] == 0 && world.fits(pod, node, &self.seating) {
+                    (self.nodes[index], self.missing[need]) = (number, self.missing[need] - 1);
+                    self.seating.push((pod, node));
+                    if self.completes(if self.order_matters { 0 } else { index + 1 }) {
+                        return true;
+                    }
+                    self.seating.pop();
+                    (self.nodes[index], self.missing[need]) = (0, self.missing[need] + 1);
+                }
+            }
+        }
+        false
+    }
 }

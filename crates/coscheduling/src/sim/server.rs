@@ -1,32 +1,66 @@
-//! An API server in memory. It answers binds and status patches as the real one does.
+//! An API server in memory. It answers the scheduler's writes as the real one does.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    rc::Rc,
+};
 
 use jiff::Timestamp;
 use lockstep_apis::{
+    context::{Kind, Object},
     gang::GangId,
+    meta::Key,
     node::Node,
     pod::Pod,
     podgroup::{Dialect, PodGroup},
 };
 
-use super::{NodeDef, PodDef, PodGroupDef, World, objects::NAMESPACE};
-use crate::{Bind, BindOutcome, Event, Report, Source};
+use super::{ClaimDef, NodeDef, PodDef, PodGroupDef, VolumeDef, World, objects::NAMESPACE};
+use crate::{Bind, Event, Report, Source};
+
+pub(super) const CLAIMS: Source = Source::Objects(Kind::PersistentVolumeClaim);
+pub(super) const VOLUMES: Source = Source::Objects(Kind::PersistentVolume);
 
 /// An object's key, and its new state or its deletion.
 #[derive(Debug, Clone)]
 pub(super) enum Change {
-    Node(String, Option<NodeDef>),
-    Pod(String, Option<Box<PodDef>>),
-    PodGroup((Dialect, String), Option<PodGroupDef>),
+    Node(String, Option<Rc<NodeDef>>),
+    Pod(String, Option<Rc<PodDef>>),
+    PodGroup((Dialect, String), Option<Rc<PodGroupDef>>),
+    Claim(String, Option<Rc<ClaimDef>>),
+    Volume(String, Option<Rc<VolumeDef>>),
+}
+
+/// What a watch shows next.
+#[derive(Debug, Clone)]
+pub(super) enum Sight {
+    Change(Change),
+    Listing,
+    /// With the objects that the list included.
+    Listed(Vec<Change>),
+}
+
+pub(super) fn object(kind: Kind, json: serde_json::Value) -> Event {
+    Event::Object(Box::new(Object::from_json(kind, &json.to_string()).unwrap()))
 }
 
 impl Change {
+    pub(super) fn name(&self) -> &str {
+        let (Self::Node(name, _)
+        | Self::Pod(name, _)
+        | Self::PodGroup((_, name), _)
+        | Self::Claim(name, _)
+        | Self::Volume(name, _)) = self;
+        name
+    }
+
     pub(super) fn into_deletion(self) -> Self {
         match self {
             Self::Node(name, _) => Self::Node(name, None),
             Self::Pod(uid, _) => Self::Pod(uid, None),
             Self::PodGroup(key, _) => Self::PodGroup(key, None),
+            Self::Claim(name, _) => Self::Claim(name, None),
+            Self::Volume(name, _) => Self::Volume(name, None),
         }
     }
 
@@ -35,16 +69,19 @@ impl Change {
             Self::Node(..) => Source::Nodes,
             Self::Pod(..) => Source::Pods,
             Self::PodGroup((dialect, _), _) => Source::PodGroups(*dialect),
+            Self::Claim(..) => CLAIMS,
+            Self::Volume(..) => VOLUMES,
         }
     }
 
     pub(super) fn event(&self) -> Event {
+        let key = |namespace: &str| Key { namespace: namespace.into(), name: self.name().into() };
         match self {
             Self::Node(_, Some(node)) => {
                 Event::Node(Box::new(Node::from_json(&node.json().to_string()).unwrap()))
             }
             Self::Node(name, None) => Event::NodeDeleted(name.as_str().into()),
-            Self::Pod(_, Some(pod)) => Event::Pod(Box::new(Pod::from_json(&pod.json().to_string()).unwrap())),
+            Self::Pod(_, Some(pod)) => Event::Pod(Box::new(Pod::from_json(&pod.json()).unwrap())),
             Self::Pod(uid, None) => Event::PodDeleted(uid.as_str().into()),
             Self::PodGroup((dialect, _), Some(group)) => {
                 Event::PodGroup(Box::new(PodGroup::from_json(*dialect, &group.json().to_string()).unwrap()))
@@ -53,6 +90,10 @@ impl Change {
                 *dialect,
                 GangId { namespace: NAMESPACE.into(), name: name.as_str().into() },
             ),
+            Self::Claim(_, Some(claim)) => object(Kind::PersistentVolumeClaim, claim.json()),
+            Self::Claim(_, None) => Event::ObjectDeleted(Kind::PersistentVolumeClaim, key(NAMESPACE)),
+            Self::Volume(_, Some(volume)) => object(Kind::PersistentVolume, volume.json()),
+            Self::Volume(_, None) => Event::ObjectDeleted(Kind::PersistentVolume, key("")),
         }
     }
 }
@@ -60,48 +101,76 @@ impl Change {
 #[derive(Default)]
 pub(super) struct Server {
     pub world: World,
-    /// The changes that each watch has yet to show.
-    pub watches: BTreeMap<Source, VecDeque<Change>>,
+    /// What each watch has yet to show.
+    pub watches: BTreeMap<Source, VecDeque<Sight>>,
     pub ever_bound: BTreeSet<String>,
+    /// The most GPUs that each node has ever had.
+    most_gpus: BTreeMap<String, i64>,
     version: u64,
 }
 
 impl Server {
     pub(super) fn apply(&mut self, change: Change) {
-        self.watches.entry(change.source()).or_default().push_back(change.clone());
+        if let Change::Node(name, Some(node)) = &change {
+            self.most_gpus
+                .entry(name.clone())
+                .and_modify(|most| *most = node.gpus.max(*most))
+                .or_insert(node.gpus);
+        }
+        self.watches.entry(change.source()).or_default().push_back(Sight::Change(change.clone()));
         self.world.apply(change);
+    }
+
+    /// Loses what a watch has not shown yet, and has it show a fresh list.
+    pub(super) fn expire_watch(&mut self, source: Source) {
+        let objects = self.world.list(source);
+        let mut sights: VecDeque<_> = objects.iter().cloned().map(Sight::Change).collect();
+        sights.push_front(Sight::Listing);
+        sights.push_back(Sight::Listed(objects));
+        self.watches.insert(source, sights);
     }
 
     pub(super) fn create_pod(&mut self, pod: PodDef, now: Timestamp) {
         let uid = self.new_uid();
         let pod = PodDef { uid: uid.clone(), version: self.version, created: whole_seconds(now), ..pod };
-        self.apply(Change::Pod(uid, Some(Box::new(pod))));
+        self.apply(Change::Pod(uid, Some(Rc::new(pod))));
     }
 
     pub(super) fn create_pod_group(&mut self, group: PodGroupDef, now: Timestamp) {
         let group = PodGroupDef { uid: self.new_uid(), created: whole_seconds(now), ..group };
-        self.apply(Change::PodGroup((group.dialect, group.name.clone()), Some(group)));
+        self.apply(Change::PodGroup((group.dialect, group.name.clone()), Some(Rc::new(group))));
     }
 
     pub(super) fn edit_pod(&mut self, uid: &str, edit: impl FnOnce(&mut PodDef)) {
-        self.version += 1;
-        let mut pod = PodDef { version: self.version, ..self.world.pods[uid].clone() };
+        let mut pod = PodDef { version: self.next_version(), ..(*self.world.pods[uid]).clone() };
         edit(&mut pod);
-        self.apply(Change::Pod(uid.to_owned(), Some(Box::new(pod))));
+        self.apply(Change::Pod(uid.to_owned(), Some(Rc::new(pod))));
     }
 
-    pub(super) fn bind(&mut self, bind: &Bind, now: Timestamp) -> BindOutcome {
-        if self.world.pods.get(&*bind.pod.uid).is_none_or(|pod| {
-            pod.node.is_some() || pod.terminating || pod.version.to_string() != *bind.resource_version
-        }) {
-            return BindOutcome::Unsettled("conflict".to_owned());
+    pub(super) fn would_accept(&self, bind: &Bind) -> bool {
+        let pod = self.world.pods.get(&*bind.pod.uid);
+        pod.is_some_and(|pod| {
+            pod.node.is_none() && !pod.terminating && pod.version.to_string() == *bind.resource_version
+        })
+    }
+
+    pub(super) fn bind(&mut self, bind: &Bind, now: Timestamp) -> bool {
+        if !self.would_accept(bind) {
+            return false;
         }
         self.edit_pod(&bind.pod.uid, |pod| {
             (pod.node, pod.bound_at) = (Some(bind.node.to_string()), Some(whole_seconds(now)));
             pod.annotations.extend(bind.annotations.as_deref().cloned().unwrap_or_default());
         });
         self.ever_bound.insert(bind.pod.uid.to_string());
-        BindOutcome::Bound
+        // Others may overfill a node, and a node may shrink. Our own binds, of all schedulers in turn, must add up.
+        let ours = self.world.pods_on(&bind.node).filter(|pod| self.ever_bound.contains(&pod.uid));
+        assert!(
+            ours.map(|pod| pod.gpus).sum::<i64>() <= self.most_gpus[&*bind.node],
+            "our binds overfill {}",
+            bind.node
+        );
+        true
     }
 
     pub(super) fn report(&mut self, report: &Report) -> bool {
@@ -110,13 +179,26 @@ impl Server {
             return false;
         };
         assert!(pod.node.is_none(), "{} is bound, yet called unschedulable", pod.name);
-        self.edit_pod(&report.pod.uid, |pod| pod.message = Some(report.message.to_string()));
+        // A patch that changes nothing keeps the version.
+        if pod.message.as_deref() != Some(&report.message) {
+            self.edit_pod(&report.pod.uid, |pod| pod.message = Some(report.message.to_string()));
+        }
         true
     }
 
-    fn new_uid(&mut self) -> String {
+    pub(super) fn evict(&mut self, uid: &str) {
+        if self.world.pods.get(uid).is_some_and(|pod| !pod.terminating) {
+            self.edit_pod(uid, |pod| pod.terminating = true);
+        }
+    }
+
+    pub(super) fn next_version(&mut self) -> u64 {
         self.version += 1;
-        format!("uid-{:06}", self.version)
+        self.version
+    }
+
+    fn new_uid(&mut self) -> String {
+        format!("uid-{:06}", self.next_version())
     }
 }
 

@@ -163,7 +163,7 @@ fn a_blocked_gang_sleeps_through_changes_that_cannot_help_it() {
 #[test]
 fn nothing_remains_of_a_deleted_pod() {
     let mut sim = Sim::new().nodes(1, 1);
-    sim.create([PodDef { has_claim: true, ..pod("g-0", 1).in_gang("g", 1) }]);
+    sim.create([pod("g-0", 1).in_gang("g", 1).mounting("data")]);
     sim.decide();
     sim.delete("g");
     sim.assert_quiet();

@@ -36,6 +36,7 @@ fn pods_deleted_between_plan_and_bind_are_replaced_all_or_nothing() {
     let mut sim = Sim::new().nodes(3, 1);
     sim.create(gang("g", 3, 1));
     sim.decide();
+    sim.write(0, Fate::Arrives);
     sim.delete("g-1");
     sim.delete("g-2");
     sim.settle();

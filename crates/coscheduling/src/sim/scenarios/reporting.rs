@@ -63,10 +63,10 @@ fn a_condition_that_someone_erased_comes_back() {
 fn siblings_hear_which_pod_holds_them_up() {
     let mut sim = Sim::new().nodes(2, 1);
     sim.create(gang("g", 2, 1));
-    sim.edit("g-1", |pod| pod.has_claim = true);
+    sim.edit("g-1", |pod| pod.claim = Some("data".to_owned()));
     sim.settle();
     assert!(sim.reason("g-1").starts_with(r#"persistentVolumeClaim "data" does not exist"#));
-    assert!(sim.reason("g-0").contains("1 cannot, such as ml/g-1: the pod uses persistentVolumeClaim"));
+    assert!(sim.reason("g-0").contains("1 cannot, such as ml/g-1: persistentVolumeClaim"));
 }
 
 #[test]

@@ -1,0 +1,146 @@
+//! The invariants that need to know what each job meant.
+
+use std::time::Duration;
+
+use lockstep_apis::{gang::MatchPolicy, rest::Phase};
+
+use super::{
+    History,
+    jobs::{Job, JobGang},
+};
+use crate::{
+    reason::GAVE_UP,
+    sim::{PodDef, World},
+};
+
+impl Job {
+    /// Whether a scheduler can have reason to think so.
+    fn may_look_started(&self) -> bool {
+        self.has_started || (self.lost_unbound_pod && self.saw_restart)
+    }
+}
+
+impl History {
+    /// Invariant 2: no bind until bound and planned members meet every minimum, under the match policy.
+    pub(super) fn check_commits(&mut self) {
+        for (planned, told) in self.sim.commits.replace(Vec::new()).unwrap_or_default() {
+            let planned_of =
+                |gang: &JobGang| gang.members(&told).filter(|pod| planned.contains(&pod.uid)).count();
+            let Some(job) =
+                self.jobs.iter_mut().find(|job| job.gangs.iter().any(|gang| planned_of(gang) > 0))
+            else {
+                continue;
+            };
+            let was_bound = |uid: &String| self.sim.server.ever_bound.contains(uid);
+            let confirmed = |gang: &JobGang| gang.members(&told).filter(|pod| was_bound(&pod.uid)).count();
+            job.has_started |=
+                job.gangs.iter().all(|gang| gang.placed(&told).min(confirmed(gang)) >= gang.minimum);
+            job.has_started |= job.commits.iter().any(|commit| commit.iter().all(was_bound));
+            job.commits.push(planned.clone());
+            let has_survivor = job.gangs.iter().any(|gang| gang.placed(&told) > 0);
+            for gang in &job.gangs {
+                // A sibling whose settings are gone cannot hold up a job that has started.
+                let needs_no_quorum = job.policy == MatchPolicy::OnceSatisfied
+                    || (!gang.is_defined(&told) && planned_of(gang) == 0);
+                assert!(
+                    gang.placed(&told) + planned_of(gang) >= gang.minimum
+                        || (needs_no_quorum && job.may_look_started() && has_survivor),
+                    "{planned:?} leaves gang {} short of {} under {}",
+                    gang.name,
+                    gang.minimum,
+                    job.policy
+                );
+            }
+        }
+        // Only a bind can start a job.
+        let server = &self.sim.server;
+        if std::mem::replace(&mut self.binds_seen, server.ever_bound.len()) < server.ever_bound.len() {
+            for job in self.jobs.iter_mut().filter(|job| !job.has_started) {
+                let bound =
+                    |gang: &JobGang| gang.members(&server.world).filter(|pod| pod.node.is_some()).count();
+                job.has_started = job.gangs.iter().all(|gang| bound(gang) >= gang.minimum)
+                    || job
+                        .commits
+                        .iter()
+                        .any(|commit| commit.iter().all(|uid| server.ever_bound.contains(uid)));
+            }
+        }
+    }
+
+    /// Ends the faults, outlasts every hold, and checks what must be true of a settled cluster.
+    pub(super) fn finish(&mut self) {
+        self.sim.refused.clear();
+        self.sim.storage_works = true;
+        while self.sim.land_late() {}
+        self.take_over();
+        for _ in 0..100 {
+            let written = self.sim.log.len();
+            self.sim.run_for(Duration::from_secs(1000));
+            self.check_commits();
+            if self.sim.log.len() == written {
+                break;
+            }
+        }
+        self.sim.assert_quiet();
+        self.sim.check_against_rebuild();
+        assert_eq!(self.sim.core.stats().missed_wakeups, 0);
+
+        let world = self.sim.world();
+        for pod in world.pods.values().filter(|pod| waits(pod)) {
+            assert!(pod.message.is_some(), "{} waits without a reason", pod.name);
+            assert!(
+                !pod.name.starts_with("plain") || !surely_fits(world, &[(vec![pod], 1)]),
+                "{} fits",
+                pod.name
+            );
+        }
+        for job in &self.jobs {
+            check_it_cannot_start(job, world);
+            self.check_stall(job);
+        }
+    }
+
+    /// A job that is left partly bound says so, or is gone if the profile evicts.
+    fn check_stall(&self, job: &Job) {
+        let world = self.sim.world();
+        let runs = |pod: &PodDef| pod.node.is_some() && !pod.has_ended() && !pod.terminating;
+        let running = job.gangs.iter().find(|gang| gang.members(world).any(runs));
+        if let Some(gang) = running.filter(|_| !job.may_look_started() && !job.lost_pod_group) {
+            assert!(
+                !self.sim.config.profiles[0].coscheduling.evict_stalled_gangs,
+                "{} is left partly bound",
+                gang.name
+            );
+            assert_eq!(self.sim.view(&gang.name).lockstep.phase, Phase::Stalled, "{}", gang.name);
+        }
+    }
+}
+
+fn waits(pod: &PodDef) -> bool {
+    pod.node.is_none() && !pod.gated && !pod.terminating && pod.scheduler != "other"
+}
+
+/// Invariant 4, against brute force, for a job whose claim to start is beyond doubt.
+fn check_it_cannot_start(job: &Job, world: &World) {
+    let is_plain = |gang: &JobGang| {
+        let reserves =
+            gang.pod_group.as_ref().is_some_and(|group| group.spec["minResources"]["nvidia.com/gpu"] != 0);
+        gang.is_defined(world) && !reserves
+    };
+    let is_ready = |pod: &&PodDef| waits(pod) && (pod.claim.is_none() || world.volume_of(pod).is_some());
+    let needs: Vec<_> =
+        job.gangs.iter().map(|gang| (gang.members(world).filter(is_ready).collect(), gang.minimum)).collect();
+    assert!(
+        !job.gangs.iter().all(is_plain) || !surely_fits(world, &needs),
+        "{} fits, yet waits",
+        job.gangs[0].name
+    );
+}
+
+/// Nominations are beyond the oracle, and the planner may give up if it says so.
+fn surely_fits(world: &World, needs: &[(Vec<&PodDef>, usize)]) -> bool {
+    let gave_up = |pod: &&PodDef| pod.message.as_ref().is_some_and(|message| message.ends_with(GAVE_UP));
+    !world.pods.values().any(|pod| pod.nominated.is_some() && pod.scheduler == "other")
+        && !needs.iter().flat_map(|(pods, _)| pods).any(gave_up)
+        && world.can_place(needs)
+}

@@ -1,0 +1,211 @@
+//! The jobs of a history, and what their owners do to them.
+
+use std::rc::Rc;
+
+use lockstep_apis::{gang::MatchPolicy, podgroup::Dialect};
+use serde_json::json;
+
+use super::{History, random::POOLS, random_node, random_pod, random_relations};
+use crate::sim::{
+    ClaimDef, DYNAMIC, LOCAL, PodDef, PodGroupDef, VolumeDef, World, claim, pod, server::Change,
+};
+
+/// One or two gangs that start together.
+pub(super) struct Job {
+    pub gangs: Vec<JobGang>,
+    pub policy: MatchPolicy,
+    /// Whether the server has ever had every gang's minimum bound.
+    pub has_started: bool,
+    /// The pods of each commit. One that was bound whole is a start too, even if a member left meanwhile.
+    pub commits: Vec<Vec<String>>,
+    /// Whether a pod went away unbound. If it was in a commit, a successor cannot tell that from a later loss.
+    pub lost_unbound_pod: bool,
+    pub lost_pod_group: bool,
+    pub saw_restart: bool,
+}
+
+pub(super) struct JobGang {
+    pub name: String,
+    pub minimum: usize,
+    pub pod_group: Option<PodGroupDef>,
+    templates: Vec<PodDef>,
+    /// The class of its pods' claims, and whether they share one.
+    storage: Option<(&'static str, bool)>,
+}
+
+impl JobGang {
+    pub(super) fn owns(&self, pod: &PodDef) -> bool {
+        pod.name.strip_prefix(&self.name).is_some_and(|rest| rest.starts_with('-'))
+    }
+
+    pub(super) fn members<'a>(&self, world: &'a World) -> impl Iterator<Item = &'a PodDef> {
+        world.pods.values().map(|pod| &**pod).filter(|pod| self.owns(pod))
+    }
+
+    /// Members with a node that have neither failed nor begun to leave.
+    pub(super) fn placed(&self, world: &World) -> usize {
+        self.members(world)
+            .filter(|pod| world.node_of(pod).is_some() && pod.phase != "Failed" && !world.is_leaving(pod))
+            .count()
+    }
+
+    pub(super) fn is_defined(&self, world: &World) -> bool {
+        self.pod_group
+            .as_ref()
+            .is_none_or(|own| world.pod_groups.contains_key(&(own.dialect, own.name.clone())))
+    }
+}
+
+impl History {
+    fn random_pod(&mut self) -> PodDef {
+        let pod = random_pod(&mut self.rng);
+        if self.has_relations && self.rng.bool() { random_relations(pod, &mut self.rng) } else { pod }
+    }
+
+    pub(super) fn add_job(&mut self) {
+        let policies = [MatchPolicy::OnceSatisfied, MatchPolicy::WaitingAndRunning, MatchPolicy::OnlyWaiting];
+        let policy = policies[self.rng.usize(..3)];
+        let names: Vec<_> =
+            (0..self.rng.usize(1..=2)).map(|index| format!("j{}g{index}", self.jobs.len())).collect();
+        let ids: Vec<_> = names.iter().map(|name| format!("ml/{name}")).collect();
+        let settings = pod("", 0)
+            .priority(self.rng.i32(0..3))
+            .grouped(&ids.iter().map(String::as_str).collect::<Vec<_>>())
+            .set("match-policy", &policy.to_string());
+        let gangs = names.into_iter().map(|name| self.new_gang(name, &settings)).collect();
+        self.jobs.push(Job {
+            gangs,
+            policy,
+            has_started: false,
+            commits: Vec::new(),
+            lost_unbound_pod: false,
+            lost_pod_group: false,
+            saw_restart: false,
+        });
+    }
+
+    fn new_gang(&mut self, name: String, settings: &PodDef) -> JobGang {
+        let minimum = self.rng.usize(1..=3);
+        let dialect = [Dialect::Koordinator, Dialect::SchedulerPlugins, Dialect::Volcano]
+            .get(self.rng.usize(..5))
+            .copied();
+        let templates = (0..self.rng.usize(1..=2)).map(|_| {
+            let pod = self.random_pod().priority(settings.priority);
+            match dialect {
+                Some(dialect) => pod.in_pod_group(dialect, &name),
+                None => PodDef { annotations: settings.annotations.clone(), ..pod }.in_gang(&name, minimum),
+            }
+        });
+        let templates = templates.collect();
+        let rng = &mut self.rng;
+        let gpus = if rng.u8(..3) == 0 { rng.u8(..8) } else { 0 };
+        let pod_group = dialect.map(|dialect| PodGroupDef {
+            annotations: settings.annotations.clone(),
+            ..PodGroupDef::new(
+                dialect,
+                &name,
+                json!({"minMember": minimum, "minResources": {"nvidia.com/gpu": gpus}}),
+            )
+        });
+        pod_group.iter().filter(|_| rng.u8(..4) > 0).for_each(|own| self.sim.create_pod_group(own.clone()));
+        let storage =
+            (self.has_volumes && rng.bool()).then(|| ([LOCAL, DYNAMIC][rng.usize(..2)], rng.u8(..3) == 0));
+        JobGang { name, minimum, pod_group, templates, storage }
+    }
+
+    pub(super) fn add_members(&mut self) {
+        let Self { sim, rng, jobs, names, .. } = self;
+        let Some(job) = rng.choice(&*jobs) else { return };
+        for gang in &job.gangs {
+            for _ in 0..rng.usize(0..=2).min(4usize.saturating_sub(gang.members(&sim.server.world).count())) {
+                *names += 1;
+                let (name, template) =
+                    (format!("{}-{names}", gang.name), rng.choice(&gang.templates).unwrap());
+                let mut member = PodDef { name, gated: rng.u8(..12) == 0, ..template.clone() };
+                if let Some((class, is_shared)) = gang.storage {
+                    let name = if is_shared { &gang.name } else { &member.name };
+                    if !sim.server.world.claims.contains_key(name) && rng.u8(..20) > 0 {
+                        sim.server
+                            .set_claim(ClaimDef { is_for_many_nodes: rng.bool(), ..claim(name, class) });
+                    }
+                    member.claim = Some(name.clone());
+                }
+                sim.server.create_pod(member, sim.now);
+            }
+        }
+    }
+
+    /// Some are another scheduler's, on a node that they may overfill or that may not exist, or nominated to one.
+    pub(super) fn add_plain_pod(&mut self) {
+        self.names += 1;
+        let mut plain = PodDef { name: format!("plain-{}", self.names), ..self.random_pod() }
+            .priority(self.rng.i32(0..3));
+        let node = format!("n{}", self.rng.u8(..4));
+        match self.rng.u8(..12) {
+            0 => (plain.scheduler, plain.nominated) = ("other", Some(node)),
+            1..4 => (plain.scheduler, plain.node) = ("other", Some(node)),
+            _ => {}
+        }
+        self.sim.server.create_pod(plain, self.sim.now);
+    }
+
+    pub(super) fn disturb_pod(&mut self) {
+        let Some(pod) = self.rng.choice(self.sim.server.world.pods.values()).map(Rc::clone) else { return };
+        let server = &mut self.sim.server;
+        let runs = pod.node.is_some() && !pod.has_ended();
+        match self.rng.u8(..10) {
+            _ if pod.gated => return server.edit_pod(&pod.uid, |pod| pod.gated = false),
+            0 | 1 => return self.sim.refused.extend([pod.name.clone()]),
+            2 => return self.sim.refused.clear(),
+            3 => {
+                return server
+                    .edit_pod(&pod.uid, |pod| *pod = pod.clone().app(if pod.is("x") { "y" } else { "x" }));
+            }
+            4 if runs => server.edit_pod(&pod.uid, |pod| pod.phase = "Succeeded"),
+            5 if runs => server.edit_pod(&pod.uid, |pod| pod.phase = "Failed"),
+            6 => server.evict(&pod.uid),
+            _ => server.apply(Change::Pod(pod.uid.clone(), None)),
+        }
+        for job in self.jobs.iter_mut().filter(|job| job.gangs.iter().any(|gang| gang.owns(&pod))) {
+            job.lost_unbound_pod |= pod.node.is_none();
+        }
+    }
+
+    pub(super) fn change_node(&mut self) {
+        let name = format!("n{}", self.rng.u8(..4));
+        let mut node = random_node(&name, &mut self.rng);
+        // Most nodes keep their size, so that the server can tell when our binds overfill them.
+        if let Some(old) = self.sim.world().nodes.get(&name).filter(|_| self.rng.u8(..4) > 0) {
+            node.gpus = old.gpus;
+        }
+        if self.rng.u8(..6) == 0 { self.sim.delete_node(&name) } else { self.sim.set_node(node) }
+    }
+
+    pub(super) fn change_storage(&mut self) {
+        self.names += 1;
+        let server = &mut self.sim.server;
+        let unbound =
+            self.rng.choice(server.world.claims.values()).filter(|claim| claim.volume.is_none()).cloned();
+        match self.rng.u8(..8) {
+            _ if !self.has_volumes => {}
+            0 => unbound.into_iter().for_each(|claim| server.apply(Change::Claim(claim.name.clone(), None))),
+            1..4 => {
+                let (name, pool) = (format!("disk-{}", self.names), POOLS[self.rng.usize(..2)]);
+                server.set_volume(VolumeDef { name, class: LOCAL, pool, ..VolumeDef::default() });
+            }
+            roll => _ = server.tend_claim(roll == 4),
+        }
+    }
+
+    pub(super) fn toggle_pod_group(&mut self) {
+        let Some(job) = self.rng.choice(&mut self.jobs) else { return };
+        let gang = self.rng.choice(&job.gangs).unwrap();
+        let Some(group) = &gang.pod_group else { return };
+        if !gang.is_defined(self.sim.world()) {
+            self.sim.create_pod_group(group.clone());
+        } else if self.rng.u8(..4) == 0 {
+            self.sim.delete_pod_group(group.dialect, &group.name);
+            job.lost_pod_group = true;
+        }
+    }
+}

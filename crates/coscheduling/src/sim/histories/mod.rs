@@ -1,0 +1,195 @@
+//! Seeded random histories: jobs, nodes and volumes come and go while watches lag, writes fail and leaders change.
+//!
+//! `LOCKSTEP_SIM_SEEDS=0..100000` runs other seeds than the quick set. A failure prints its own.
+
+mod checks;
+mod jobs;
+mod random;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use fastrand::Rng;
+use jobs::Job;
+use lockstep_apis::{config::SchedulerConfig, podgroup::Dialect};
+pub(crate) use random::{random_node, random_pod, random_relations};
+
+use super::{Fate, Sim, server::Sight, sources};
+use crate::{Effect, Event, Source, time::after};
+
+const ACTS: usize = 120;
+
+struct History {
+    sim: Sim,
+    rng: Rng,
+    jobs: Vec<Job>,
+    names: usize,
+    has_relations: bool,
+    has_volumes: bool,
+    leads: bool,
+    binds_seen: usize,
+}
+
+impl History {
+    fn run(seed: u64) -> Vec<Effect> {
+        let mut rng = Rng::with_seed(seed);
+        let (sim, has_relations, has_volumes) =
+            (Sim::with_config(random_config(&mut rng)), rng.bool(), rng.u8(..3) == 0);
+        let mut history = Self {
+            sim,
+            rng,
+            jobs: Vec::new(),
+            names: 0,
+            has_relations,
+            has_volumes,
+            leads: true,
+            binds_seen: 0,
+        };
+        history.sim.commits = Some(Vec::new());
+        history.sim.storage_works = history.rng.bool();
+        (0..4).for_each(|_| history.change_node());
+        history.add_job();
+        for _ in 0..ACTS {
+            history.act();
+            history.check_commits();
+        }
+        history.finish();
+        history.sim.log
+    }
+
+    fn act(&mut self) {
+        let Self { sim, rng, .. } = self;
+        let source = sources().nth(rng.usize(..18)).unwrap_or(Source::Pods);
+        match rng.u8(..200) {
+            0..7 => self.add_job(),
+            7..33 => self.add_members(),
+            33..39 => self.add_plain_pod(),
+            39..55 => self.disturb_pod(),
+            55..62 => self.change_node(),
+            62..68 => self.toggle_pod_group(),
+            68..78 => self.change_storage(),
+            78..102 => (0..rng.u8(1..8)).for_each(|_| _ = sim.deliver(source)),
+            102..120 => sim.decide(),
+            120..134 => _ = sim.step(),
+            134..162 => {
+                let fate = [Fate::RequestLost, Fate::ReplyLost, Fate::Lingers].get(rng.usize(..8)).copied();
+                sim.write(rng.usize(..=sim.writes.len().saturating_sub(1)), fate.unwrap_or(Fate::Arrives));
+            }
+            162..174 => _ = sim.deliver_reply(),
+            174..176 => _ = sim.land_late(),
+            176..184 => sim.now = after(sim.now, Duration::from_millis(rng.u64(..3000))),
+            184..190 => sim.run_for(Duration::from_secs(rng.u64(..40))),
+            190..193 => sim.server.expire_watch(source),
+            193 => self.disrupt_server(),
+            194 => self.hand_over(),
+            195..197 => self.crash(),
+            _ => self.take_over(),
+        }
+    }
+
+    /// The API server restarts, or a CRD is removed with its objects and installed again.
+    fn disrupt_server(&mut self) {
+        let Self { sim, rng, .. } = self;
+        if rng.bool() {
+            while sim.write(0, if rng.bool() { Fate::RequestLost } else { Fate::ReplyLost }) {}
+            return sources().for_each(|source| sim.server.expire_watch(source));
+        }
+        let source = Source::PodGroups(Dialect::SchedulerPlugins);
+        sim.server.world.list(source).into_iter().for_each(|group| sim.server.apply(group.into_deletion()));
+        while sim.deliver(source) {}
+        sim.core.handle(Event::Unavailable(source, "not served".to_owned()), sim.now);
+        sim.server.watches.entry(source).or_default().extend([Sight::Listing, Sight::Listed(Vec::new())]);
+        self.jobs.iter_mut().for_each(|job| job.lost_pod_group = true);
+    }
+
+    /// The leader dies, freezes or is cut off. Some of its writes had left it.
+    fn crash(&mut self) {
+        while self.sim.write(0, if self.rng.bool() { Fate::Lingers } else { Fate::RequestLost }) {}
+        self.sim.crash();
+        self.leads = false;
+        self.jobs.iter_mut().for_each(|job| job.saw_restart = true);
+    }
+
+    /// The leader gets SIGTERM, and must be done with its binds in the time that it has.
+    fn hand_over(&mut self) {
+        self.sim.core.handle(Event::Leading(false), self.sim.now);
+        self.sim.run_for(Duration::from_secs(20));
+        assert_eq!(self.sim.core.unconfirmed_binds(), 0);
+        self.check_commits();
+        self.crash();
+        self.take_over();
+    }
+
+    fn take_over(&mut self) {
+        if !std::mem::replace(&mut self.leads, true) {
+            self.sim.take_over();
+        }
+    }
+}
+
+fn random_config(rng: &mut Rng) -> SchedulerConfig {
+    let mut config = SchedulerConfig::default();
+    let profile = &mut config.profiles[0];
+    profile.coscheduling.default_timeout = Duration::from_secs([20, 600][rng.usize(..2)]);
+    profile.coscheduling.evict_stalled_gangs = rng.bool();
+    profile.volume_binding.bind_timeout = Duration::from_secs([10, 600][rng.usize(..2)]);
+    config
+}
+
+/// Prints the seed if the history panics.
+struct Replay(u64);
+
+impl Drop for Replay {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("replay with LOCKSTEP_SIM_SEEDS={}..{}", self.0, self.0 + 1);
+        }
+    }
+}
+
+#[test]
+fn random_histories_keep_every_invariant() {
+    let seeds = std::env::var("LOCKSTEP_SIM_SEEDS").unwrap_or("0..500".to_owned());
+    let (first, end) = seeds.split_once("..").expect("LOCKSTEP_SIM_SEEDS is a range such as 0..1000");
+    let mut seen = BTreeMap::new();
+    let seeds = first.parse().unwrap()..end.parse().unwrap();
+    for seed in seeds.clone() {
+        let _replay = Replay(seed);
+        History::run(seed).iter().filter_map(kind).for_each(|kind| *seen.entry(kind).or_insert(0) += 1);
+    }
+    let histories = seeds.count();
+    println!("{histories} histories: {seen:?}");
+    for (kind, per_hundred) in [
+        ("gang binds", 100),
+        ("recalls", 2),
+        ("fences", 1),
+        ("volume writes", 5),
+        ("evictions", 1),
+        ("stalls", 1),
+    ] {
+        let count = seen.get(kind).copied().unwrap_or(0);
+        assert!(
+            histories < 400 || 100 * count >= per_hundred * histories,
+            "only {count} {kind}, which proves little"
+        );
+    }
+}
+
+fn kind(effect: &Effect) -> Option<&'static str> {
+    match effect {
+        Effect::Bind(bind) if bind.annotations.is_some() => Some("gang binds"),
+        Effect::Recall(_) => Some("recalls"),
+        Effect::Report(report) if report.is_fence => Some("fences"),
+        Effect::Volume(_) => Some("volume writes"),
+        Effect::Evict(_) => Some("evictions"),
+        Effect::Warning(warning) if warning.notice.reason == "GangStalled" => Some("stalls"),
+        _ => None,
+    }
+}
+
+#[test]
+fn equal_events_give_equal_effects() {
+    for seed in 0..30 {
+        let _replay = Replay(seed);
+        assert_eq!(History::run(seed), History::run(seed));
+    }
+}

@@ -1,0 +1,132 @@
+use super::*;
+
+#[test]
+fn killed_after_any_bind_a_successor_finishes_the_gang_first() {
+    for (sent, fate) in
+        (1..4).flat_map(|sent| [Fate::Arrives, Fate::ReplyLost, Fate::Lingers].map(|fate| (sent, fate)))
+    {
+        let mut sim = Sim::new().nodes(4, 1);
+        sim.create(gang("g", 4, 1));
+        sim.decide();
+        (0..sent).for_each(|_| _ = sim.write(0, fate));
+        sim.crash();
+        sim.create([pod("rival", 1).priority(1)]);
+        sim.land_late();
+        sim.take_over();
+        sim.decide();
+        assert!(
+            sim.writes.iter().all(|write| !matches!(write, Effect::Bind(bind) if &*bind.pod.name == "rival"))
+        );
+        sim.delete("rival");
+        sim.settle();
+        assert_eq!(sim.bound("g"), 4, "{sent} {fate:?}");
+    }
+}
+
+#[test]
+fn a_node_lost_between_plan_and_bind_has_the_rest_planned_again_all_or_nothing() {
+    let troubles: [fn(&mut Sim); 3] = [
+        |sim| sim.delete_node("n2"),
+        |sim| sim.set_node(NodeDef { cordoned: true, ..node("n2", 1) }),
+        |sim| sim.create([PodDef { scheduler: "other", ..pod("squatter", 1).on("n2") }]),
+    ];
+    for trouble in troubles {
+        let mut sim = Sim::new().nodes(3, 1);
+        sim.create(gang("g", 3, 1));
+        sim.decide();
+        sim.write(0, Fate::Arrives);
+        trouble(&mut sim);
+        sim.decide();
+        sim.settle();
+        assert_eq!((sim.bound("g"), sim.view("g").lockstep.phase), (1, Phase::Interrupted));
+        sim.set_node(node("spare", 1));
+        sim.settle();
+        assert_eq!(nodes_of(&sim, "g"), "n0 n1 spare");
+    }
+}
+
+#[test]
+fn a_pod_deleted_before_any_bind_leaves_none_of_its_siblings_bound() {
+    let mut sim = Sim::new().nodes(3, 1);
+    sim.create(gang("g", 3, 1));
+    sim.decide();
+    sim.delete("g-1");
+    sim.decide();
+    sim.settle();
+    assert_eq!((sim.bound("g"), sim.core.stats().placed_pods), (0, 0));
+}
+
+#[test]
+fn a_bind_that_may_still_land_keeps_its_room_until_it_is_fenced() {
+    let mut sim = Sim::new().nodes(1, 1);
+    sim.create([pod("p", 1)]);
+    sim.decide();
+    sim.write(0, Fate::Lingers);
+    sim.set_node(NodeDef { cordoned: true, ..node("n0", 1) });
+    sim.set_node(node("spare", 1));
+    sim.decide();
+    assert!(matches!(sim.writes.back(), Some(Effect::Report(report)) if report.is_fence));
+    assert_eq!(sim.core.node("n0").unwrap().pods.len(), 1);
+    sim.write(0, Fate::Arrives);
+    sim.land_late();
+    sim.settle();
+    assert_eq!(sim.node_of("p"), "spare");
+}
+
+#[test]
+fn a_pod_that_is_refused_one_node_tries_another() {
+    let mut sim = Sim::new().nodes(2, 1);
+    sim.refused.insert("n0".to_owned());
+    sim.create([pod("p", 1)]);
+    sim.settle();
+    assert_eq!(sim.node_of("p"), "n1");
+}
+
+fn refused_for_ten_minutes(args: &str) -> Sim {
+    let mut sim = Sim::with_args(args).nodes(2, 1);
+    sim.refused.insert("g-1".to_owned());
+    sim.create(gang("g", 2, 1));
+    sim.run_for(minutes(9));
+    assert_eq!((sim.view("g").lockstep.phase, sim.core.stats().partly_bound_groups), (Phase::Interrupted, 1));
+    sim.run_for(minutes(2));
+    sim
+}
+
+fn stall_events(sim: &Sim) -> usize {
+    sim.log
+        .iter()
+        .filter(|effect| matches!(effect, Effect::Warning(warning) if warning.notice.reason == "GangStalled"))
+        .count()
+}
+
+#[test]
+fn after_its_waiting_time_a_partly_bound_gang_is_stalled_until_it_completes() {
+    let mut sim = refused_for_ten_minutes("");
+    sim.run_for(minutes(60));
+    assert_eq!((sim.view("g").lockstep.phase, sim.core.stats().stalled_groups), (Phase::Stalled, 1));
+    assert_eq!((stall_events(&sim), sim.pods("g-0")[0].terminating), (2, false));
+    sim.refused.clear();
+    sim.run_for(minutes(1));
+    assert_eq!((sim.view("g").lockstep.phase, sim.core.stats().partly_bound_groups), (Phase::Started, 0));
+}
+
+#[test]
+fn on_request_the_bound_members_of_a_stalled_gang_are_evicted() {
+    let sim = refused_for_ten_minutes("evictStalledGangs: true");
+    assert!(sim.pods("g-0")[0].terminating && !sim.pods("g-1")[0].terminating);
+    assert_eq!((stall_events(&sim), sim.core.stats().partly_bound_groups), (2, 0));
+}
+
+#[test]
+fn a_gang_that_started_and_lost_pods_is_not_stalled() {
+    for policy in ["once-satisfied", "waiting-and-running", "only-waiting"] {
+        let mut sim = Sim::with_args("evictStalledGangs: true").nodes(3, 1);
+        sim.create(gang("g", 3, 1).map(|pod| pod.set("match-policy", policy)));
+        sim.settle();
+        sim.delete("g-0");
+        sim.run_for(minutes(30));
+        sim.restart();
+        sim.run_for(minutes(30));
+        assert_eq!((sim.view("g").lockstep.phase, stall_events(&sim)), (Phase::Started, 0), "{policy}");
+    }
+}

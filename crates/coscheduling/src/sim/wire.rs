@@ -1,0 +1,153 @@
+//! What lies between the core and the server: writes, replies and watches, each of which can be late or lost.
+
+use super::{
+    Sim,
+    server::{CLAIMS, Sight, VOLUMES},
+};
+use crate::{BindOutcome, Effect, Event, EvictOutcome, Source};
+
+/// What happens to a write on its way.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fate {
+    Arrives,
+    /// As with a 429, a 5xx or a refused connection.
+    RequestLost,
+    ReplyLost,
+    /// The connection hangs until the scheduler gives up. The request can still arrive at any time.
+    Lingers,
+}
+
+pub(super) fn sources() -> impl Iterator<Item = Source> {
+    Source::all().chain([CLAIMS, VOLUMES])
+}
+
+impl Sim {
+    pub(super) fn enqueue(&mut self, effect: Effect) {
+        match effect {
+            Effect::Bind(_) | Effect::Report(_) | Effect::Volume(_) | Effect::Evict(_) => {
+                self.writes.push_back(effect)
+            }
+            Effect::Withdraw(uid) => self.writes.retain(
+                |write| !matches!(write, Effect::Report(report) if report.pod.uid == uid && !report.is_fence),
+            ),
+            Effect::Recall(uid) => {
+                let is_its = |write: &Effect| matches!(write, Effect::Bind(bind) if bind.pod.uid == uid);
+                if let Some(index) = self.writes.iter().position(is_its) {
+                    self.writes.remove(index);
+                    self.replies.push_back(Event::BindFinished(uid, BindOutcome::Recalled));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Sends the write at this place in the queue, if there is one.
+    pub(super) fn write(&mut self, index: usize, fate: Fate) -> bool {
+        let Some(write) = self.writes.remove(index) else { return false };
+        let outcome = matches!(fate, Fate::Arrives | Fate::ReplyLost).then(|| self.receive(&write));
+        if fate == Fate::Lingers {
+            self.lingering.push(write.clone());
+        }
+        let outcome = outcome.filter(|_| fate == Fate::Arrives);
+        let denied = || "denied by policy".to_owned();
+        self.replies.extend(match (write, outcome) {
+            (Effect::Bind(bind), _) => Some(Event::BindFinished(
+                bind.pod.uid,
+                match outcome {
+                    Some(Ok(true)) => BindOutcome::Bound,
+                    Some(Ok(false)) => BindOutcome::Unsettled("conflict".to_owned()),
+                    Some(Err(Denied)) => BindOutcome::Refused(denied()),
+                    None => BindOutcome::Unsettled("connection reset".to_owned()),
+                },
+            )),
+            (Effect::Report(report), Some(Ok(true))) => {
+                Some(Event::ReportWritten(report.pod.uid, report.message))
+            }
+            (Effect::Report(report), _) => Some(Event::ReportFailed(report.pod.uid, report.message)),
+            (Effect::Volume(_), Some(Ok(true))) => None,
+            (Effect::Volume(write), _) => {
+                Some(Event::VolumeWriteFailed(write.claim().clone(), "conflict".to_owned()))
+            }
+            (Effect::Evict(evict), _) => Some(Event::EvictFinished(
+                evict.pod.uid,
+                match outcome {
+                    Some(Ok(_)) => EvictOutcome::Done,
+                    Some(Err(Denied)) => EvictOutcome::Refused(denied()),
+                    None => EvictOutcome::Unsettled,
+                },
+            )),
+            (other, _) => unreachable!("{other:?} is not queued"),
+        });
+        true
+    }
+
+    /// Lets the oldest lingering request arrive after all.
+    pub(super) fn land_late(&mut self) -> bool {
+        let write = (!self.lingering.is_empty()).then(|| self.lingering.remove(0));
+        write.map(|write| self.receive(&write)).is_some()
+    }
+
+    /// Whether the server stored the write.
+    fn receive(&mut self, write: &Effect) -> Result<bool, Denied> {
+        let is_refused = |name: &str| self.refused.contains(name);
+        match write {
+            Effect::Bind(bind) if is_refused(&bind.pod.name) || is_refused(&bind.node) => Err(Denied),
+            Effect::Evict(evict) if is_refused(&evict.pod.name) => Err(Denied),
+            Effect::Bind(bind) => Ok(self.server.bind(bind, self.now)),
+            Effect::Report(report) => Ok(self.server.report(report)),
+            Effect::Volume(write) => Ok(self.server.write_volume(write)),
+            Effect::Evict(evict) => {
+                self.server.evict(&evict.pod.uid);
+                Ok(true)
+            }
+            other => unreachable!("{other:?} is not queued"),
+        }
+    }
+
+    pub(super) fn deliver_all(&mut self) {
+        while self.deliver_reply() {}
+        while let Some((&source, _)) = self.server.watches.iter().find(|(_, sights)| !sights.is_empty()) {
+            while self.deliver(source) {}
+        }
+    }
+
+    pub(super) fn deliver_reply(&mut self) -> bool {
+        let Some(reply) = self.replies.pop_front() else { return false };
+        if let Event::EvictFinished(uid, EvictOutcome::Refused(_)) = &reply {
+            self.told.doomed.remove(&**uid);
+        }
+        self.core.handle(reply, self.now);
+        true
+    }
+
+    /// Passes on the oldest thing that a watch has not shown yet.
+    pub(super) fn deliver(&mut self, source: Source) -> bool {
+        match self.server.watches.entry(source).or_default().pop_front() {
+            None => return false,
+            Some(Sight::Change(change)) => {
+                self.core.handle(change.event(), self.now);
+                self.told.apply(change);
+            }
+            Some(Sight::Listing) => self.core.handle(Event::Listing(source), self.now),
+            Some(Sight::Listed(objects)) => {
+                for known in self.told.list(source) {
+                    if !objects.iter().any(|listed| listed.name() == known.name()) {
+                        self.told.apply(known.into_deletion());
+                    }
+                }
+                self.core.handle(Event::Listed(source), self.now);
+            }
+        }
+        true
+    }
+
+    /// Loses what a watch has not shown yet, and lists its source afresh.
+    pub(super) fn relist(&mut self, source: Source) {
+        self.server.expire_watch(source);
+        while self.deliver(source) {}
+    }
+}
+
+/// Admission refused a write.
+#[derive(Clone, Copy)]
+struct Denied;
