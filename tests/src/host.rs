@@ -52,6 +52,8 @@ impl Host {
             Launch::workspace("koordlet").env("NODE_NAME", node).flag("kubeconfig", kubeconfig.display());
         let launch =
             paths.iter().fold(launch, |launch, (flag, file)| launch.flag(flag, self.path(file).display()));
+        // A test plays the runtime only when it gets round to it.
+        let launch = launch.flag("runtime-hooks-nri-connect-timeout", "2m");
         let koordlet = launch.flag("runtime-hooks-reconcile-interval", "1s").serving_at("addr").start();
         koordlet.wait_status("/readyz", 200);
         koordlet

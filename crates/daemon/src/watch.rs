@@ -223,10 +223,8 @@ impl Watch {
                 None => self.list(output).await.map(|listed| version = Some(listed)),
                 Some(version) => self.watch(version, output).await,
             };
-            // A request that fails slowly is no sign of health.
-            let was_healthy = before.is_some()
-                && started.elapsed() > HEALTHY_AFTER
-                && (outcome.is_ok() || version != before);
+            // A list that fails slowly is no sign of health.
+            let was_healthy = before.is_some() && started.elapsed() > HEALTHY_AFTER;
             if was_healthy {
                 backoff.reset();
             }

@@ -9,7 +9,6 @@ use lockstep_tests::*;
 use tokio::net::UnixListener;
 use tonic::transport::Endpoint;
 
-/// Long enough for koordlet to dial again at once.
 const ROUNDS_PER_CONNECTION: usize = 10;
 
 pub(crate) struct Runtime {

@@ -132,7 +132,10 @@ fn a_group_whose_provisioner_does_not_exist_stays_pending() {
 
     lab.wait_pending(&train, "checkpoints");
     lab.wait_event(&train, "FailedScheduling", "checkpoints");
-    lab.wait_group_status(&train.pod_group(), json!({"phase": "Scheduling", "scheduled": null, "running": null}));
+    lab.wait_group_status(
+        &train.pod_group(),
+        json!({"phase": "Scheduling", "scheduled": null, "running": null}),
+    );
 }
 
 /// koordinator-sh/koordinator#3185: a pod that was deleted during a failing attempt was retried for ever.
