@@ -23,14 +23,15 @@ scheduler:
   # serve them.
   extraNames: []
   # The Coscheduling arguments; see docs/configuration.md.
+  # The scheduler may delete pods only with enablePreemption, evictStalledGangs or the plugin DefaultPreemption.
   coscheduling:
     defaultTimeout: 600s
     maxHoldTime: 15m
+    starvationTimeout: 5m
     defaultMatchPolicy: once-satisfied
     controllerWorkers: 1
     enablePreemption: false
     awareNetworkTopology: false
-    # Also grants the scheduler the right to delete pods.
     evictStalledGangs: false
   # Each profile's plugins, and the arguments of those other than Coscheduling, as in a KubeSchedulerConfiguration.
   # The scheduler checks these when it starts.

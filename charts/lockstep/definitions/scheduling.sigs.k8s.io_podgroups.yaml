@@ -1,4 +1,4 @@
-# Generated from crates/apis/src/podgroup/crd.rs. Do not edit.
+# Generated from the types in crates/apis. Do not edit.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

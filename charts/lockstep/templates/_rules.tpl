@@ -13,7 +13,8 @@
 - apiGroups: [""]
   resources: [pods/status]
   verbs: [patch]
-{{- if .Values.scheduler.coscheduling.evictStalledGangs }}
+{{- $args := .Values.scheduler.coscheduling }}
+{{- if or $args.evictStalledGangs $args.enablePreemption (include "lockstep.defaultPreemption" .) }}
 - apiGroups: [""]
   resources: [pods]
   verbs: [delete]
@@ -21,6 +22,17 @@
 - apiGroups: [apps]
   resources: [replicasets, statefulsets]
   verbs: [list, watch]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [list, watch]
+- apiGroups: [scheduling.koordinator.sh]
+  resources: [clusternetworktopologies]
+  verbs: [list, watch]
+{{- if $args.awareNetworkTopology }}
+- apiGroups: [scheduling.koordinator.sh]
+  resources: [clusternetworktopologies/status]
+  verbs: [patch]
+{{- end }}
 - apiGroups: [storage.k8s.io]
   resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
   verbs: [list, watch]
@@ -30,6 +42,17 @@
 - apiGroups: {{ include "lockstep.podGroupApis" . | fromYaml | values | sortAlpha | toJson }}
   resources: [podgroups]
   verbs: [list, watch]
+{{- end }}
+
+{{/* Not empty if the profile has DefaultPreemption. postFilter overrides multiPoint, and enabled overrides disabled. */}}
+{{- define "lockstep.defaultPreemption" -}}
+{{- $on := true }}
+{{- range $point := list "multiPoint" "postFilter" }}
+{{- $set := get ($.Values.scheduler.plugins | default dict) $point | default dict }}
+{{- range $set.disabled }}{{ if has .name (list "*" "DefaultPreemption") }}{{ $on = false }}{{ end }}{{ end }}
+{{- range $set.enabled }}{{ if eq .name "DefaultPreemption" }}{{ $on = true }}{{ end }}{{ end }}
+{{- end }}
+{{- if $on }}on{{ end }}
 {{- end }}
 
 {{- define "lockstep.rules.controller" -}}

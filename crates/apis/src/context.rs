@@ -6,9 +6,11 @@ use kube::core::{ApiResource, GroupVersionKind};
 use serde::Deserialize;
 
 use crate::{
+    budget::Budget,
     labels::LabelSelector,
     meta::{Key, Parts, Skipped, StringMap, Unreadable},
     storage::{Attachment, Capacity, Claim, CsiDriver, CsiNode, StorageClass, Volume},
+    topology::Network,
 };
 
 /// A kind of [`Object`], under its name in Kubernetes.
@@ -28,6 +30,8 @@ pub enum Kind {
     CsiDriver,
     CsiStorageCapacity,
     VolumeAttachment,
+    PodDisruptionBudget,
+    ClusterNetworkTopology,
 }
 
 impl Kind {
@@ -45,6 +49,8 @@ impl Kind {
         Self::CsiDriver,
         Self::CsiStorageCapacity,
         Self::VolumeAttachment,
+        Self::PodDisruptionBudget,
+        Self::ClusterNetworkTopology,
     ];
 
     /// Whether it bears only on pods with volumes.
@@ -68,6 +74,10 @@ impl Kind {
             Self::CsiDriver => (STORAGE, "v1", "CSIDriver"),
             Self::CsiStorageCapacity => (STORAGE, "v1", "CSIStorageCapacity"),
             Self::VolumeAttachment => (STORAGE, "v1", "VolumeAttachment"),
+            Self::PodDisruptionBudget => ("policy", "v1", "PodDisruptionBudget"),
+            Self::ClusterNetworkTopology => {
+                ("scheduling.koordinator.sh", "v1alpha1", "ClusterNetworkTopology")
+            }
         };
         ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
     }
@@ -107,6 +117,10 @@ pub enum Content {
     Capacity(Capacity),
     /// A VolumeAttachment.
     Attachment(Attachment),
+    /// A PodDisruptionBudget.
+    Budget(Budget),
+    /// A ClusterNetworkTopology.
+    Network(Arc<Network>),
 }
 
 #[derive(Default, Deserialize)]
@@ -143,6 +157,10 @@ impl Object {
             Kind::CsiDriver => wrap(CsiDriver::read(json)?, Content::CsiDriver),
             Kind::CsiStorageCapacity => wrap(Capacity::read(json)?, Content::Capacity),
             Kind::VolumeAttachment => wrap(Attachment::read(json)?, Content::Attachment),
+            Kind::PodDisruptionBudget => wrap(Budget::read(json)?, Content::Budget),
+            Kind::ClusterNetworkTopology => {
+                wrap(Network::read(json)?, |network| Content::Network(network.into()))
+            }
         };
         Ok(Self { kind, key, content })
     }

@@ -3,6 +3,7 @@
 //! Objects are parsed once, from the API server's JSON, into slim types that hold only what scheduling
 //! reads. A pod's environment, arguments and other contents never get past this crate.
 
+pub mod budget;
 pub mod config;
 pub mod context;
 pub mod duration;
@@ -21,3 +22,4 @@ pub mod selector;
 pub mod storage;
 pub mod taint;
 pub mod text;
+pub mod topology;

@@ -122,6 +122,21 @@ pub struct GangExtension {
     pub hold: Option<Hold>,
 }
 
+/// What room is kept for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[non_exhaustive]
+pub enum HoldPurpose {
+    /// A preemptor, while its victims exit.
+    Preemption,
+    /// The members of a started gang that do not exist yet.
+    #[default]
+    MinResources,
+    /// A NonStrict gang, which gathers room as it frees.
+    NonStrict,
+    /// A group that has waited too long.
+    Starvation,
+}
+
 /// How far a gang's start has come.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -141,11 +156,15 @@ pub enum Phase {
     Started,
 }
 
-/// Room that is kept for members that do not exist yet.
+/// Room that is kept for a gang or a pod.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Hold {
+    /// `gang ml/train` or `pod ml/web`. A group goes by its first gang.
+    pub owner: String,
+    /// What it is for.
+    pub purpose: HoldPurpose,
     /// When it lapses.
     pub deadline: Timestamp,
     /// The quantities kept, by node and resource.

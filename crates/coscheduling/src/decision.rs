@@ -2,6 +2,9 @@
 
 use std::{collections::VecDeque, fmt, sync::Arc, time::Duration};
 
+use jiff::Timestamp;
+use lockstep_apis::rest::HoldPurpose;
+
 /// If nobody takes them, the oldest are dropped.
 const MAX_KEPT: usize = 4096;
 
@@ -31,6 +34,8 @@ pub enum Outcome {
     Stalled,
     /// So many pods are evicted, with this message.
     Evicts(usize, Arc<str>),
+    /// Room is held for it, until this time at the latest.
+    Holds(HoldPurpose, Timestamp),
     /// An eviction was refused, in these words.
     CannotEvict(String),
 }
@@ -47,6 +52,7 @@ impl fmt::Display for Outcome {
             Self::Withdrawn(cause) => write!(f, "is planned again: {cause}"),
             Self::Stalled => f.write_str("is stalled: partly bound for longer than its waiting time"),
             Self::Evicts(pods, message) => write!(f, "evicts {pods} of the running pods: {message}"),
+            Self::Holds(purpose, deadline) => write!(f, "holds room ({purpose:?}) until {deadline:.0}"),
             Self::CannotEvict(cause) => write!(f, "cannot be evicted: {cause}"),
         }
     }

@@ -6,6 +6,7 @@ use lockstep_apis::{
     gang::Notice,
     meta::{ObjectRef, Uid},
     podgroup::Dialect,
+    topology,
 };
 
 /// A write to the API server.
@@ -29,6 +30,8 @@ pub enum Effect {
     Volume(VolumeWrite),
     /// Delete a pod.
     Evict(Evict),
+    /// Replace the status of the ClusterNetworkTopology named `default`.
+    NetworkStatus(topology::Status),
 }
 
 /// A Binding.
@@ -57,6 +60,8 @@ pub struct Report {
     pub resource_version: Arc<str>,
     /// Why the pod waits.
     pub message: Arc<str>,
+    /// The pod's `status.nominatedNodeName`. `None` clears it.
+    pub nominated_node: Option<Arc<str>>,
     /// Whether the condition is new, rather than a new message on an old one.
     pub is_transition: bool,
     /// Whether its purpose is to change the pod, and so void a bind of unknown outcome. Room waits on it.

@@ -55,6 +55,8 @@ pub enum Event {
     VolumeWriteFailed(ObjectRef, String),
     /// The outcome of an [`Evict`](crate::Evict) of the pod with this UID. Each must get exactly one.
     EvictFinished(Uid, EvictOutcome),
+    /// The [`NetworkStatus`](crate::Effect::NetworkStatus) was not written.
+    NetworkStatusFailed,
 }
 
 /// A kind of object that the core must have listed before it plans.

@@ -1,5 +1,7 @@
 //! Evictions that are decided and that the watch has not shown yet. Their pods already count as terminating.
 
+use std::time::Duration;
+
 use foldhash::HashMap;
 use jiff::Timestamp;
 
@@ -9,11 +11,15 @@ use crate::{
     time::{FIRST_REPEAT, MAX_DELAY, Timers, after, backoff},
 };
 
+const REPRIEVE: Duration = Duration::from_secs(300);
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Evictions {
     /// With how often each has failed.
     pending: HashMap<PodId, (Evict, u32)>,
     pub repeats: Timers<PodId>,
+    /// When the API server last refused to delete a pod.
+    refused: HashMap<PodId, Timestamp>,
 }
 
 impl Evictions {
@@ -32,9 +38,19 @@ impl Evictions {
         }
     }
 
+    /// Such a pod is no victim for a while, or those chosen with it would be evicted for nothing again and again.
+    pub(crate) fn was_refused(&self, pod: PodId, now: Timestamp) -> bool {
+        self.refused.get(&pod).is_some_and(|time| now < after(*time, REPRIEVE))
+    }
+
+    pub(crate) fn note_refusal(&mut self, pod: PodId, now: Timestamp) {
+        self.refused.insert(pod, now);
+    }
+
     /// Returns whether it was pending.
     pub(crate) fn end(&mut self, pod: PodId) -> bool {
         self.repeats.cancel(pod);
+        self.refused.remove(&pod);
         self.pending.remove(&pod).is_some()
     }
 }

@@ -43,6 +43,7 @@ pub(crate) enum Kind {
     Sibling,
     TooFewPods,
     NoRoom,
+    Preempting,
 }
 
 impl Reason {
@@ -156,6 +157,29 @@ pub(crate) fn too_little_for_min_resources(gang: &Gang, shortage: &Shortage) -> 
     let (needed, free) = (resources::display(resource, needed), resources::display(resource, free));
     let text = format!("gang {} needs {needed} {resource} for its minResources, {free} free", gang.name());
     Reason { kind: Kind::NoRoom, gang: id, text }
+}
+
+pub(crate) fn no_topology(id: GangRef, gang: &Gang, fault: &str) -> Reason {
+    let text = format!("gang {} cannot be placed by network topology: {fault}", gang.name());
+    Reason { kind: Kind::Settings, gang: id, text }
+}
+
+pub(crate) fn domain(layer: &str, name: &str, has_siblings: bool) -> String {
+    let why = if has_siblings {
+        "which has the gang's bound pods"
+    } else {
+        "the roomiest of which the gang must have one"
+    };
+    format!("{} {name:?} ({why})", clip(layer, 100))
+}
+
+pub(crate) fn preempting(subject: &str, node: Option<&str>) -> String {
+    let node = node.map(|node| format!("; this pod is nominated to node {node}")).unwrap_or_default();
+    format!("{subject} waits for the pods that it preempts, or that are leaving, to exit{node}")
+}
+
+pub(crate) fn preempted(subject: &str, priority: i32) -> String {
+    format!("Preempted by {subject}, which has priority {priority}")
 }
 
 pub(crate) fn over_limit(gang: GangRef, count: usize, limit: usize, what: &str) -> Reason {

@@ -1,10 +1,10 @@
 //! Prometheus metrics: `scheduler_*` where upstream's meaning holds, `lockstep_scheduler_*` for ours.
-//! No label carries a user's text.
+//! Only a hold's owner is a label that users choose, and those series are capped.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
-use lockstep_apis::config::SchedulerConfig;
+use lockstep_apis::{config::SchedulerConfig, rest};
 use lockstep_coscheduling::{Attempt, Decision, Outcome, Scheduled, Stats, WaitReason};
 use lockstep_daemon::metrics::register;
 use prometheus::{
@@ -14,6 +14,7 @@ use prometheus::{
 
 /// Upstream's last value of the `attempts` label is `15+`.
 const MAX_ATTEMPTS_LABEL: u32 = 15;
+const MAX_HOLD_SERIES: usize = 50;
 const GANG_CYCLE_BUCKETS: [f64; 14] =
     [0.001, 0.01, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 15.0, 30.0, 60.0, 90.0, 120.0];
 
@@ -34,6 +35,9 @@ pub(crate) struct Metrics {
     stalled: IntGauge,
     holds: IntGauge,
     held: GaugeVec,
+    hold_deadlines: GaugeVec,
+    preemption_attempts: IntCounter,
+    preemption_victims: Histogram,
     missed_wakeups: IntCounter,
     writes: IntCounterVec,
     queued_writes: IntGaugeVec,
@@ -123,7 +127,21 @@ impl Metrics {
                 "Cores, bytes and GPUs that holds keep idle.",
                 &["resource"],
             )?,
-            holds: gauge("lockstep_scheduler_holds", "Gangs for which room is held.")?,
+            hold_deadlines: amounts(
+                "lockstep_scheduler_hold_deadline_timestamp_seconds",
+                "When each of the largest holds lapses.",
+                &["owner", "purpose"],
+            )?,
+            preemption_attempts: register(
+                registry,
+                IntCounter::new("scheduler_preemption_attempts_total", "Searches for victims."),
+            )?,
+            preemption_victims: histogram(
+                "scheduler_preemption_victims",
+                "Pods evicted by one preemption.",
+                exponential_buckets(1.0, 2.0, 14)?,
+            )?,
+            holds: gauge("lockstep_scheduler_holds", "Gangs and pods for which room is held.")?,
             missed_wakeups: register(
                 registry,
                 IntCounter::new(
@@ -161,6 +179,12 @@ impl Metrics {
         }
         self.attempt_duration.with_label_values(&[result, profile]).observe(seconds);
         self.algorithm_duration.observe(seconds);
+        if let Some(victims) = attempt.victims {
+            self.preemption_attempts.inc();
+            if victims > 0 {
+                self.preemption_victims.observe(victims as f64);
+            }
+        }
         if attempt.is_gang {
             self.gang_cycle_duration.with_label_values(&[&job_size(attempt.pods), reason]).observe(seconds);
         }
@@ -203,7 +227,7 @@ impl Metrics {
     }
 
     /// Call it on the core's thread, so that two scrapes cannot interleave.
-    pub(crate) fn show(&self, stats: &Stats) {
+    pub(crate) fn show(&self, stats: &Stats, mut holds: Vec<rest::Hold>) {
         let set = |gauges: &IntGaugeVec, label: &str, value: usize| {
             gauges.with_label_values(&[label]).set(value as i64)
         };
@@ -230,6 +254,12 @@ impl Metrics {
             .into_iter()
             .zip(held)
             .for_each(|(name, amount)| self.held.with_label_values(&[name]).set(amount));
+        holds.sort_by_key(|hold| std::cmp::Reverse(hold.nodes.len()));
+        self.hold_deadlines.reset();
+        for hold in holds.iter().take(MAX_HOLD_SERIES) {
+            let labels = [&hold.owner, &format!("{:?}", hold.purpose)];
+            self.hold_deadlines.with_label_values(&labels).set(hold.deadline.as_second() as f64);
+        }
         self.holds.set(stats.holds as i64);
         self.missed_wakeups.inc_by(stats.missed_wakeups.saturating_sub(self.missed_wakeups.get()));
     }

@@ -23,11 +23,12 @@ use crate::{engine::Engine, metrics::Metrics};
 
 const PREFIX: &str = "/apis/v1/";
 /// In upstream's notation, sorted.
-const SERVICES: [&str; 4] = [
+const SERVICES: [&str; 5] = [
     "/apis/v1/__services__",
     "/apis/v1/nodes/:nodeName",
     "/apis/v1/plugins/Coscheduling/gang/:namespace/:name",
     "/apis/v1/plugins/Coscheduling/gangs",
+    "/apis/v1/plugins/Coscheduling/holds",
 ];
 /// The list of all gangs is read this many at a time, so that the core keeps scheduling in between.
 const GANGS_PER_QUERY: usize = 64;
@@ -61,6 +62,7 @@ pub(crate) fn routes(
         .route("/apis/v1/nodes/{name}", get(node))
         .route("/apis/v1/plugins/Coscheduling/gang/{namespace}/{name}", get(gang))
         .route("/apis/v1/plugins/Coscheduling/gangs", get(gangs))
+        .route("/apis/v1/plugins/Coscheduling/holds", get(holds))
         .route("/configz", get(configz))
         .with_state(api.clone())
         .merge(http::routes(registry, readiness, move || engine.check_alive()))
@@ -80,7 +82,8 @@ async fn prepare(State(api): State<Arc<Api>>, request: Request, next: Next) -> R
         }
     } else if path == "/metrics" {
         let metrics = api.metrics.clone();
-        _ = timeout(STATS_TIMEOUT, api.engine.ask(move |core| metrics.show(&core.stats()))).await;
+        _ = timeout(STATS_TIMEOUT, api.engine.ask(move |core| metrics.show(&core.stats(), core.holds())))
+            .await;
     }
     next.run(request).await
 }
@@ -94,6 +97,11 @@ async fn gang(State(api): State<Arc<Api>>, Path((namespace, name)): Path<(String
 async fn node(State(api): State<Arc<Api>>, Path(name): Path<String>) -> Response {
     let missing = format!("cannot find node {name}");
     answer(api.engine.ask(move |core| core.node(&name)).await, missing)
+}
+
+async fn holds(State(api): State<Arc<Api>>) -> Response {
+    let _turn = api.lists.acquire().await;
+    answer(api.engine.ask(|core| Some(core.holds())).await, String::new())
 }
 
 async fn gangs(State(api): State<Arc<Api>>) -> Response {

@@ -22,6 +22,7 @@ const FIELDS: &[&str] = &[
     "skipCheckScheduleCycle",
     "SkipCheckScheduleCycle",
     "maxHoldTime",
+    "starvationTimeout",
     "evictStalledGangs",
     // The rest are scheduler-plugins'.
     "permitWaitingTimeSeconds",
@@ -42,11 +43,13 @@ pub struct CoschedulingArgs {
     pub default_timeout: Duration,
     /// The longest that room is held for a gang, whatever its waiting time. Zero switches holds off.
     pub max_hold_time: Duration,
+    /// How long a group waits before room is held for it. Zero is for ever.
+    pub starvation_timeout: Duration,
     /// Whether the bound members of a gang that is stalled are deleted, so that its controller can start again.
     pub evict_stalled_gangs: bool,
     /// How many PodGroups the controller reconciles at once; at least 1.
     pub controller_workers: usize,
-    /// Whether a gang may evict pods of lower priority.
+    /// Whether gangs and plain pods may evict pods of lower priority.
     pub enable_preemption: bool,
     /// Whether placement follows the cluster's network topology.
     pub aware_network_topology: bool,
@@ -61,6 +64,7 @@ impl Default for CoschedulingArgs {
         Self {
             default_timeout: Duration::from_secs(600),
             max_hold_time: Duration::from_secs(900),
+            starvation_timeout: Duration::from_secs(300),
             evict_stalled_gangs: false,
             controller_workers: 1,
             enable_preemption: false,
@@ -97,6 +101,10 @@ impl CoschedulingArgs {
         Ok(Self {
             default_timeout: timeout.unwrap_or(default.default_timeout),
             max_hold_time: args.get("maxHoldTime").duration()?.unwrap_or(default.max_hold_time),
+            starvation_timeout: args
+                .get("starvationTimeout")
+                .duration()?
+                .unwrap_or(default.starvation_timeout),
             evict_stalled_gangs: args.get("evictStalledGangs").boolean()?.unwrap_or(false),
             controller_workers: workers.unwrap_or(default.controller_workers),
             enable_preemption: args.get("enablePreemption").boolean()?.unwrap_or(false),
@@ -110,6 +118,7 @@ impl CoschedulingArgs {
         json!({
             "defaultTimeout": duration::format(self.default_timeout),
             "maxHoldTime": duration::format(self.max_hold_time),
+            "starvationTimeout": duration::format(self.starvation_timeout),
             "evictStalledGangs": self.evict_stalled_gangs,
             "controllerWorkers": self.controller_workers,
             "enablePreemption": self.enable_preemption,
@@ -171,15 +180,10 @@ fn check_unused(args: &Field, warnings: &mut Vec<String>) -> Result<(), ConfigEr
     const WHOLE_GANGS: &str = "a gang is planned whole, not pod by pod";
     const WAKES_BY_EVENT: &str = "a waiting gang is tried again when the cluster changes";
     const NO_EXPIRY: &str = "a gang is kept for as long as its objects exist";
-    for (name, why) in [
-        ("enablePreemption", "preemption is not implemented yet"),
-        ("awareNetworkTopology", "placement by network topology is not implemented yet"),
-        ("skipCheckScheduleCycle", WHOLE_GANGS),
-        ("SkipCheckScheduleCycle", WHOLE_GANGS),
-    ] {
+    for name in ["skipCheckScheduleCycle", "SkipCheckScheduleCycle"] {
         let field = args.get(name);
         if field.boolean()? == Some(true) {
-            warnings.push(field.no_effect(why));
+            warnings.push(field.no_effect(WHOLE_GANGS));
         }
     }
     for (name, max, why) in [

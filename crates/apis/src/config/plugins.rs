@@ -105,6 +105,10 @@ impl Plugins {
         self.weight_at(SCORE, plugin).filter(|_| default(plugin).is_none_or(|(_, weight)| weight.is_some()))
     }
 
+    pub(super) fn has_default_preemption(&self) -> bool {
+        self.weight_at("postFilter", "DefaultPreemption").is_some()
+    }
+
     /// Every name under `enabled`, with repeats.
     pub(super) fn enabled(&self) -> impl Iterator<Item = &str> {
         self.points.values().flat_map(|set| &set.enabled).map(|(name, _)| name.as_str())

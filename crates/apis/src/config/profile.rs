@@ -66,6 +66,11 @@ impl Profile {
         self.plugins.score_weight(plugin)
     }
 
+    /// Whether a pod that is in no gang may evict pods of lower priority.
+    pub fn preempts_for_plain_pods(&self) -> bool {
+        self.coscheduling.enable_preemption || self.plugins.has_default_preemption()
+    }
+
     /// Each plugin that the file enables or gives arguments to, once, in alphabetical order.
     pub fn named_plugins(&self) -> impl Iterator<Item = &str> {
         let configured = self.configured.iter().map(String::as_str);

@@ -196,7 +196,7 @@ mod tests {
             (keys::GROUPS, r#"["a"]"#),
             (keys::NETWORK_TOPOLOGY, "{"),
             (keys::NETWORK_TOPOLOGY, r#"{"gatherStrategies":[]}"#),
-            (keys::NETWORK_TOPOLOGY, r#"{"gatherStrategy":[{"layer":"Block","strategy":"MustGather"}]}"#),
+            (keys::NETWORK_TOPOLOGY, r#"{"gatherStrategy":[{"layer":"Block","strategy":"mustGather"}]}"#),
         ] {
             let (declaration, _) = declared(&[(key, value)]);
             assert!(

@@ -50,6 +50,44 @@ pub struct GangSpec {
     pub groups: Vec<GangId>,
     /// The gang's own priority, which replaces that of its pods in the queue.
     pub priority: Option<GangPriority>,
+    /// How near each other in the network its members are to be. With no rule, the network is disregarded.
+    pub gather: Vec<GatherRule>,
+    /// Whether it never preempts, whatever its pods say.
+    pub never_preempts: bool,
+    /// Whether preemption may take only all of it, and not its surplus alone.
+    pub goes_whole: bool,
+}
+
+/// What a gang asks of one layer of the network.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GatherRule {
+    /// The layer.
+    pub layer: GatherLayer,
+    /// Whether all members must be in one of its domains.
+    pub is_required: bool,
+    /// Each of its domains gets a multiple of this many members. At least 1.
+    pub multiple: u32,
+}
+
+impl GatherRule {
+    pub(crate) fn new(layer: GatherLayer, is_required: bool) -> Self {
+        Self { layer, is_required, multiple: 1 }
+    }
+}
+
+/// How a dialect names a layer.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GatherLayer {
+    /// None in particular.
+    Any,
+    /// By its name in the ClusterNetworkTopology.
+    Named(Arc<str>),
+    /// By how far above the nodes it is.
+    Tier(u32),
+    /// By a node label. It needs no ClusterNetworkTopology.
+    Label(Arc<str>),
 }
 
 /// A priority that a PodGroup sets.
@@ -96,7 +134,7 @@ impl Notice {
     }
 
     /// The setting is legal, but Lockstep does not enforce it.
-    pub(crate) fn unenforced(message: String) -> Self {
+    pub fn unenforced(message: String) -> Self {
         Self { reason: "UnenforcedGangSetting", message }
     }
 }

@@ -5,10 +5,11 @@
 
 use serde::Deserialize;
 
-use super::{GangId, GangSpec, Mode, Notice, SettingError, keys};
+use super::{GangId, GangSpec, GatherLayer, GatherRule, Mode, Notice, SettingError, keys};
 use crate::{duration, meta::Metadata, text::quoted};
 
 const MAX_GANGS_LISTED: usize = 1000;
+const MAX_GATHER_RULES: usize = 32;
 const MAX_NAME_BYTES: usize = 253;
 
 /// The spec that a pod declares by itself, or `None` if it gives no minimum and leaves that to its siblings.
@@ -36,9 +37,6 @@ pub(crate) fn from_annotations(
     min_members: u32,
     notices: &mut Vec<Notice>,
 ) -> Result<GangSpec, SettingError> {
-    if let Some(text) = metadata.annotation(keys::NETWORK_TOPOLOGY) {
-        notices.extend(topology(text)?);
-    }
     let total = lenient(metadata, keys::TOTAL_NUMBER, notices, |text| {
         count(text)
             .filter(|total| *total >= min_members)
@@ -59,6 +57,7 @@ pub(crate) fn from_annotations(
             text.parse().map_err(|error| format!("{error}"))
         }),
         groups: metadata.annotation(keys::GROUPS).map(groups).transpose()?.unwrap_or_default(),
+        gather: metadata.annotation(keys::NETWORK_TOPOLOGY).map(topology).transpose()?.unwrap_or_default(),
         ..GangSpec::default()
     })
 }
@@ -115,8 +114,7 @@ fn groups(text: &str) -> Result<Vec<GangId>, SettingError> {
     Ok(ids)
 }
 
-/// Placement by topology does not exist yet, so a hard rule is an error and a preference is a notice.
-fn topology(text: &str) -> Result<Option<Notice>, SettingError> {
+fn topology(text: &str) -> Result<Vec<GatherRule>, SettingError> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase", deny_unknown_fields)]
     struct Spec {
@@ -125,8 +123,7 @@ fn topology(text: &str) -> Result<Option<Notice>, SettingError> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase", deny_unknown_fields)]
     struct Rule {
-        #[serde(rename = "layer")]
-        _layer: String,
+        layer: String,
         strategy: Option<Strategy>,
         pod_count_multiple: Option<u32>,
     }
@@ -141,14 +138,17 @@ fn topology(text: &str) -> Result<Option<Notice>, SettingError> {
         SettingError(format!("annotation {key} is malformed: {}", quoted(&error.to_string())))
     })?;
     let rules = spec.gather_strategy.unwrap_or_default();
-    if rules
-        .iter()
-        .any(|rule| rule.strategy == Some(Strategy::MustGather) || rule.pod_count_multiple > Some(1))
-    {
+    if rules.len() > MAX_GATHER_RULES {
         return Err(SettingError(format!(
-            "annotation {key} asks for MustGather or podCountMultiple, which Lockstep cannot evaluate yet"
+            "annotation {key} has {} entries, but may have at most {MAX_GATHER_RULES}",
+            rules.len()
         )));
     }
-    Ok((!rules.is_empty())
-        .then(|| Notice::unenforced(format!("annotation {key}: PreferGather has no effect yet"))))
+    let rules = rules.into_iter().map(|rule| GatherRule {
+        layer: GatherLayer::Named(rule.layer.into()),
+        is_required: rule.strategy == Some(Strategy::MustGather),
+        multiple: rule.pod_count_multiple.unwrap_or(1).max(1),
+    });
+    // Even a spec without rules asks for tight packing.
+    Ok(rules.chain([GatherRule::new(GatherLayer::Any, false)]).collect())
 }

@@ -2,6 +2,7 @@
 
 mod relations;
 mod requests;
+mod tenure;
 #[cfg(test)]
 mod tests;
 mod unsupported;
@@ -13,6 +14,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 pub use relations::{AffinityTerm, PodSelector, SpreadConstraint};
 use serde::Deserialize;
+pub use tenure::Tenure;
 pub use volumes::Mount;
 
 use crate::{
@@ -21,10 +23,14 @@ use crate::{
     resources::Resources,
     selector::NodeAffinity,
     taint::Toleration,
+    text::{clip, quoted},
 };
 
 /// Koordinator's label that overrides `spec.schedulerName`.
 const SCHEDULER_NAME_LABEL: &str = "scheduling.koordinator.sh/scheduler-name";
+const TOPOLOGY_INDEX: &str = "gang.scheduling.koordinator.sh/network-topology-index";
+const PEER_SELECTOR: &str = "scheduling.koordinator.sh/network-topology-selector";
+const MAX_PEER_NAME_BYTES: usize = 1024;
 
 /// A pod's identity, state, gang and needs.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -52,6 +58,12 @@ pub struct Pod {
     pub phase: Phase,
     /// Whether it is being deleted.
     pub terminating: bool,
+    /// How long it stays, and what may end it.
+    pub tenure: Tenure,
+    /// Its rank in its gang's placement along the network.
+    pub topology_index: Option<u32>,
+    /// A name that it shares with the pods that it would like to be near in the network.
+    pub peers: Option<Arc<str>>,
     /// Whether it has scheduling gates.
     pub gated: bool,
     /// Its `PodScheduled` condition.
@@ -166,6 +178,16 @@ impl Pod {
             Ok(membership) => (membership, None),
             Err(error) => (None, Some(error.to_string())),
         };
+        let tenure = Tenure::read(&metadata, &spec, &status);
+        let topology_index = metadata.annotation(TOPOLOGY_INDEX).and_then(|text| {
+            let fault = || {
+                format!(
+                    "annotation {TOPOLOGY_INDEX} is {}, but must be a whole number; the pod goes last",
+                    quoted(text)
+                )
+            };
+            text.parse().map_err(|_| notices.push(Notice::invalid(fault()))).ok()
+        });
         let (mut needs, unreadable_request) = requests::needs(&spec, &status);
         let mut obstacle = None;
         if node_name.is_none() {
@@ -198,6 +220,9 @@ impl Pod {
                 .nominated_node_name
                 .clone()
                 .filter(|name| !name.is_empty() && node_name.is_none()),
+            peers: metadata.annotation(PEER_SELECTOR).map(|name| clip(name, MAX_PEER_NAME_BYTES).into()),
+            tenure,
+            topology_index,
             labels: metadata.labels,
             resource_version: metadata.resource_version,
             created: metadata.creation_timestamp,

@@ -30,6 +30,9 @@ pub(super) struct Spec {
     pub scheduler_name: String,
     pub node_name: Option<Arc<str>>,
     pub priority: i32,
+    pub preemption_policy: String,
+    pub active_deadline_seconds: Option<i64>,
+    pub termination_grace_period_seconds: Option<i64>,
     #[serde(deserialize_with = "null_as_default")]
     pub containers: Vec<Container>,
     pub init_containers: Vec<Container>,
@@ -102,6 +105,7 @@ pub(super) struct SchedulingGroup {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Status {
     pub phase: Phase,
+    pub start_time: Option<Timestamp>,
     pub nominated_node_name: Option<Arc<str>>,
     conditions: Vec<Condition>,
     pub container_statuses: Vec<ContainerStatus>,

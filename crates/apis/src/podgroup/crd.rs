@@ -137,10 +137,10 @@ mod tests {
     #[test]
     fn the_chart_has_the_current_definitions() {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../charts/lockstep/definitions");
-        for crd in super::definitions() {
+        for crd in super::definitions().into_iter().chain([crate::topology::definition()]) {
             let path = folder.join(format!("{}_{}.yaml", crd.spec.group, crd.spec.names.plural));
             let yaml = serde_saphyr::to_string(&crd).unwrap();
-            let expected = format!("# Generated from crates/apis/src/podgroup/crd.rs. Do not edit.\n{yaml}");
+            let expected = format!("# Generated from the types in crates/apis. Do not edit.\n{yaml}");
             if env::var_os("UPDATE_CRDS").is_some() {
                 fs::write(&path, &expected).unwrap();
             }

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::Dialect;
 use crate::{
-    gang::{GangPriority, GangSpec, Notice, SettingError, settings},
+    gang::{GangPriority, GangSpec, GatherLayer, GatherRule, Notice, SettingError, settings},
     meta::Metadata,
     quantity::Quantity,
     resources::Resources,
@@ -60,10 +60,7 @@ fn volcano(gang: &mut GangSpec, spec: &Value, notices: &mut Vec<Notice>) -> Read
     gang.priority = text(&spec["priorityClassName"]).map(|name| GangPriority::Class(name.into()));
 
     if is_set(&spec["networkTopology"]) {
-        if text(&spec["networkTopology"]["mode"]) != Some("soft") {
-            return Err(unsupported("spec.networkTopology in hard mode"));
-        }
-        notices.push(Notice::unenforced("spec.networkTopology in soft mode has no effect yet".to_owned()));
+        gang.gather.push(volcano_topology(&spec["networkTopology"])?);
     }
     if let Some(queue) = text(&spec["queue"]).filter(|queue| *queue != "default") {
         let message =
@@ -77,9 +74,34 @@ fn volcano(gang: &mut GangSpec, spec: &Value, notices: &mut Vec<Notice>) -> Read
     Ok(())
 }
 
+fn volcano_topology(topology: &Value) -> Read<GatherRule> {
+    if !topology.is_object() {
+        return Err(illegal("spec.networkTopology", topology, "must be an object"));
+    }
+    let (tier, name) = (&topology["highestTierAllowed"], &topology["highestTierName"]);
+    let layer = match (text(name), is_set(tier)) {
+        (Some(name), false) => GatherLayer::Named(name.into()),
+        (None, true) if !is_set(name) => {
+            GatherLayer::Tier(count("spec.networkTopology.highestTierAllowed", tier)?)
+        }
+        (None, false) if !is_set(name) => GatherLayer::Tier(1),
+        _ => {
+            return Err(illegal(
+                "spec.networkTopology.highestTierName",
+                name,
+                "must be a name, and the only tier given",
+            ));
+        }
+    };
+    match topology["mode"].as_str() {
+        Some("soft") => Ok(GatherRule::new(GatherLayer::Any, false)),
+        mode if mode == Some("hard") || !is_set(&topology["mode"]) => Ok(GatherRule::new(layer, true)),
+        _ => Err(illegal("spec.networkTopology.mode", &topology["mode"], "must be hard or soft")),
+    }
+}
+
 fn native(metadata: &Metadata, spec: &Value, notices: &mut Vec<Notice>) -> Read<GangSpec> {
     for (field, value) in [
-        ("spec.schedulingConstraints.topology", &spec["schedulingConstraints"]["topology"]),
         ("spec.resourceClaims", &spec["resourceClaims"]),
         ("spec.parentCompositePodGroupName", &spec["parentCompositePodGroupName"]),
     ] {
@@ -98,6 +120,15 @@ fn native(metadata: &Metadata, spec: &Value, notices: &mut Vec<Notice>) -> Read<
     let mut gang = settings::from_annotations(metadata, minimum, notices)?;
     gang.priority =
         spec["priority"].as_i64().and_then(|value| value.try_into().ok()).map(GangPriority::Value);
+    gang.never_preempts = spec["preemptionPolicy"] == "Never";
+    gang.goes_whole = spec["disruptionMode"] == "PodGroup" || spec["disruptionMode"]["all"].is_object();
+    let topology = &spec["schedulingConstraints"]["topology"];
+    if is_set(topology) {
+        let key = text(&topology[0]["key"]).filter(|_| topology[1].is_null());
+        let key =
+            key.ok_or_else(|| illegal("spec.schedulingConstraints.topology", topology, "must hold one key"))?;
+        gang.gather.push(GatherRule::new(GatherLayer::Label(key.into()), true));
+    }
     Ok(gang)
 }
 

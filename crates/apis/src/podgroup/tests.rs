@@ -40,7 +40,7 @@ fn a_bad_spec_names_its_field() {
         (json!({"minResources": {"cpu": -1}}), "must not be negative"),
         (json!({"minResources": []}), "spec.minResources is []"),
         (json!({"minTaskMember": {"worker": -2}}), r#"spec.minTaskMember["worker"]"#),
-        (json!({"networkTopology": {"highestTierAllowed": 1}}), "spec.networkTopology"),
+        (json!({"networkTopology": {"mode": "firm"}}), "spec.networkTopology.mode"),
         (json!("text"), "spec is unreadable"),
     ] {
         let error = read(Dialect::Volcano, spec).spec.unwrap_err().to_string();
@@ -69,7 +69,6 @@ fn volcano_settings_that_we_do_not_enforce_are_reported() {
     for (field, value) in [
         ("queue", json!("research")),
         ("subGroupPolicy", json!([{"name": "a", "subGroupSize": 2}])),
-        ("networkTopology", json!({"mode": "soft"})),
         ("minTaskMember", json!({"worker": 3})),
     ] {
         let group = read(Dialect::Volcano, json!({"minMember": 2, field: value}));
@@ -96,5 +95,5 @@ fn reads_kubernetes_own_types() {
 
     let topology = Some(vec![native::TopologyConstraint { key: "rack".into() }]);
     spec.scheduling_constraints = Some(native::PodGroupSchedulingConstraints { topology });
-    assert!(read(&spec).unwrap_err().to_string().contains("spec.schedulingConstraints.topology"));
+    assert_eq!(read(&spec).unwrap().gather[0].layer, crate::gang::GatherLayer::Label("rack".into()));
 }

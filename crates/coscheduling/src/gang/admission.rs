@@ -7,7 +7,10 @@ use lockstep_apis::{
     podgroup::Dialect,
 };
 
-use super::{Census, Definition, Gang, GangRef, Gangs, Settings, census::count_roles, limits, own_obstacle};
+use super::{
+    Census, Definition, Gang, GangRef, Gangs, Nearness, Settings, Standing, census::count_roles, limits,
+    own_obstacle,
+};
 use crate::{
     hold::Reserve,
     model::{Model, PodId, Pods},
@@ -66,6 +69,10 @@ pub(crate) fn admit(
         return Admission::Blocked(reason);
     }
     let mut draft = Draft::default();
+    draft.demand.nearness = match Nearness::of(group, censuses, gangs, model) {
+        Ok(nearness) => nearness,
+        Err(reason) => return Admission::Blocked(reason),
+    };
     for (&id, census) in group.iter().zip(censuses) {
         // A sibling that has ended, or lost its PodGroup, does not hold up a group that has started.
         if gangs[id].satisfied && gangs[id].settings().is_none() && census.ready.is_empty() {
@@ -81,9 +88,11 @@ pub(crate) fn admit(
         return Admission::Parked;
     };
     draft.demand.priority = draft.lowest_required.unwrap_or(draft.highest.unwrap_or(0));
+    draft.demand.standing = Standing::of(group, censuses, gangs, model);
     let rank = Rank {
         interrupted: Reverse(draft.interrupted),
         priority: Reverse(draft.demand.priority),
+        nominated: Reverse(draft.demand.standing.is_nominated),
         created,
         uid,
     };
@@ -132,7 +141,7 @@ impl Draft {
         let mut unmet: Vec<_> = quotas.iter().map(|quota| quota.missing).collect();
         let own_priority = around.priority(settings);
         let mut classes = BTreeMap::new();
-        for member in in_order_of_preference(&census.ready, pods) {
+        for member in in_order_of_preference(&census.ready, self.demand.nearness.is_some(), pods) {
             let pod = &pods[member];
             let role_quota = pod
                 .role()
@@ -207,12 +216,20 @@ fn check_supply(quotas: &[Quota], gang: &Gang, census: &Census, pods: &Pods) -> 
     Err(reason::too_few_pods(gang, short, supply(short), census, example))
 }
 
-/// Highest priority first, then the oldest, then by index: `w-2` comes before `w-10`.
-fn in_order_of_preference(members: &[PodId], pods: &Pods) -> Vec<PodId> {
+/// Highest priority first, then the oldest, then by name: `w-2` comes before `w-10`. Along the network, a pod's
+/// index replaces its age.
+fn in_order_of_preference(members: &[PodId], is_ranked: bool, pods: &Pods) -> Vec<PodId> {
     let mut members = members.to_vec();
-    members.sort_unstable_by_key(|id| {
+    members.sort_by_cached_key(|id| {
         let pod = &pods[*id];
-        (Reverse(pod.priority), pod.created, pod.object.name.len(), &pod.object.name, &pod.object.uid)
+        let index = pod.wait.as_ref().and_then(|wait| wait.topology_index).filter(|_| is_ranked);
+        let turn = (index.is_none(), index, (!is_ranked).then_some(pod.created));
+        (Reverse(pod.priority), turn, numbered(&pod.object.name), &pod.object.uid)
     });
     members
+}
+
+/// A name's parts between dashes, ordered so that numbers go by value. An indexed Job's pods end in a random part.
+fn numbered(name: &str) -> Vec<(usize, &str)> {
+    name.split('-').map(|part| (part.len(), part)).collect()
 }

@@ -8,7 +8,9 @@ mod census;
 mod definition;
 mod groups;
 mod limits;
+mod nearness;
 mod runs;
+mod standing;
 mod start;
 
 use std::{
@@ -28,6 +30,8 @@ use lockstep_apis::{
     meta::Uid,
     podgroup::{Dialect, PodGroup},
 };
+pub(crate) use nearness::Nearness;
+pub(crate) use standing::Standing;
 pub(crate) use start::take_census;
 
 use crate::{

@@ -9,7 +9,7 @@ use crate::{
     arena::Id,
     gang::{Census, Gang, GangRef, Settings},
     model::{Model, NodeId, Place, PodId, ShapeId},
-    plan::{Class, Views},
+    plan::{Class, Plan, Views},
 };
 
 const CONTROL_PLANE_TAINT: &str = "node-role.kubernetes.io/control-plane";
@@ -44,6 +44,24 @@ impl Reserve {
         let members = census.arrived.iter().chain(&census.ready).map(|id| &model.pods[*id]);
         let shapes = || members.filter(|pod| pod.profile.is_some()).map(|pod| pod.shape).collect();
         (!rest.is_empty()).then(|| Self { gang, declared: declared.clone(), rest, shapes: shapes() })
+    }
+
+    /// What a group's reserves ask beyond the pods of a plan, as one.
+    pub(crate) fn beyond(reserves: &[Self], plan: &Plan, model: &Model) -> Option<Self> {
+        let mut rest: BTreeMap<Box<str>, i64> = BTreeMap::new();
+        for reserve in reserves {
+            let planned =
+                plan.iter().map(|one| one.pod).filter(|pod| model.pods[*pod].gang == Some(reserve.gang));
+            let planned: Vec<_> = planned.collect();
+            for (name, amount) in &reserve.rest {
+                let sum = rest.entry(name.clone()).or_default();
+                *sum =
+                    sum.saturating_add((amount - requested(name, one_each(&planned, model), model)).max(0));
+            }
+        }
+        let rest: Vec<_> = rest.into_iter().filter(|(_, amount)| *amount > 0).collect();
+        let shapes = reserves.iter().flat_map(|reserve| &reserve.shapes).copied().collect();
+        reserves.first().filter(|_| !rest.is_empty()).map(|first| Self { rest, shapes, ..first.clone() })
     }
 
     /// Where the members to come will probably go: where those that exist may. If those nodes could not hold the

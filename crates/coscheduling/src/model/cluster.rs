@@ -193,13 +193,16 @@ impl Cluster {
         self.free_if_unused(node);
     }
 
+    pub(crate) fn set_claim(&mut self, node: NodeId, footprint: &Footprint, claimed: bool) {
+        if claimed { self.claim(node, footprint) } else { self.release(node, footprint) }
+    }
+
     /// Keeps room for a nominated pod, or gives it back. Filters count it, and scores do not.
     pub(crate) fn set_aside(&mut self, node: NodeId, footprint: &Footprint, aside: bool) {
         for (column, amount) in &footprint.amounts {
             self.columns.add_nominated(*column, node, i128::from(if aside { *amount } else { -amount }));
         }
-        let unscored = Footprint { scored: [0; 2], ..footprint.clone() };
-        if aside { self.claim(node, &unscored) } else { self.release(node, &unscored) }
+        self.set_claim(node, &Footprint { scored: [0; 2], ..footprint.clone() }, aside);
     }
 
     fn add(&mut self, node: NodeId, footprint: &Footprint, sign: i128) {

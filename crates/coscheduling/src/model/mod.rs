@@ -1,10 +1,12 @@
 //! The cluster as the planner sees it: nodes with dense ids, resources in integer columns, and pods that share
 //! shapes. It tolerates nodes that others have overfilled, and pods on nodes that it has never seen.
 
+mod budgets;
 mod cluster;
 mod columns;
 mod images;
 mod labels;
+mod network;
 mod node;
 mod peers;
 mod pod;
@@ -14,8 +16,10 @@ mod workloads;
 use std::{
     collections::{BTreeMap, BTreeSet, hash_map::Entry},
     hash::Hash,
+    sync::Arc,
 };
 
+use budgets::Budgets;
 pub(crate) use cluster::{Cluster, Footprint};
 pub(crate) use columns::{ColumnId, Columns};
 use foldhash::HashMap;
@@ -25,7 +29,9 @@ pub(crate) use labels::{ByLabel, Labels, set_member};
 use lockstep_apis::{
     context::{Content, Kind},
     meta::Key,
+    topology::{self, Network},
 };
+pub(crate) use network::Tree;
 pub(crate) use node::{NodeChange, NodeId, NodeSpec};
 pub(crate) use peers::{Peers, Query, QueryId, TermId};
 pub(crate) use pod::{Member, Place, Pod, PodId, Pods, Refusal, Start, Wait};
@@ -34,6 +40,7 @@ pub(crate) use workloads::Workloads;
 
 use crate::{
     arena::Id,
+    gang::GroupId,
     plugins::{Profile, Profiles},
     storage::Storage,
 };
@@ -48,13 +55,21 @@ pub(crate) struct Model {
     pub peers: Peers,
     pub workloads: Workloads,
     pub storage: Storage,
-    /// The unbound pods for which a scheduler is making room.
+    pub budgets: Budgets,
+    pub network: Option<Arc<Network>>,
+    /// For each name that peers in the network share, how many of them each node has.
+    pub network_peers: HashMap<Arc<str>, HashMap<NodeId, u32>>,
+    /// The unbound pods for which another scheduler is making room.
     pub nominees: BTreeSet<PodId>,
+    /// Those for which we are, with their nodes and groups.
+    pub own_nominees: BTreeMap<PodId, (NodeId, GroupId)>,
     /// Why a kind of object cannot be read.
     pub unreadable: BTreeMap<Kind, String>,
     /// What has changed since sleepers were last woken, beside the room on nodes.
     pub changed: BTreeSet<Topic>,
     residents: Vec<BTreeSet<PodId>>,
+    /// How many seated pods have each priority.
+    priorities: HashMap<i32, u32>,
 }
 
 /// Something on which cross-node filters depend, and for which a group can wait.
@@ -81,10 +96,15 @@ impl Model {
             peers: Peers::default(),
             workloads: Workloads::default(),
             storage: Storage::default(),
+            budgets: Budgets::default(),
+            network: None,
+            network_peers: HashMap::default(),
             nominees: BTreeSet::new(),
+            own_nominees: BTreeMap::new(),
             unreadable: BTreeMap::new(),
             changed: BTreeSet::new(),
             residents: Vec::new(),
+            priorities: HashMap::default(),
         }
     }
 
@@ -95,6 +115,10 @@ impl Model {
     /// The pods that are seated on a node.
     pub(crate) fn residents(&self, node: NodeId) -> impl Iterator<Item = PodId> {
         self.residents.get(node.index()).into_iter().flatten().copied()
+    }
+
+    pub(crate) fn has_pod_below(&self, priority: i32) -> bool {
+        self.priorities.keys().any(|own| *own < priority)
     }
 
     /// Makes a pod take its room on a node, and count there for other pods and for volumes.
@@ -152,6 +176,12 @@ impl Model {
                 self.workloads.set(kind, key, selector, present);
                 Topic::Layout
             }
+            Content::Budget(budget) => return self.budgets.set(key, budget, present),
+            Content::Network(_) if &*key.name != topology::NAME => return,
+            Content::Network(network) => {
+                self.network = present.then(|| network.clone());
+                Topic::Layout
+            }
             _ => {
                 self.storage.set(key, content, present);
                 Topic::Storage
@@ -164,6 +194,12 @@ impl Model {
         let pod = &self.pods[id];
         set_member(columns::row(&mut self.residents, node), id, seated);
         self.peers.count(pod, &self.shapes[pod.shape].terms, node, seated, &mut self.changed);
+        tally(&mut self.priorities, pod.priority, seated);
+        if let Some(name) = &pod.peers {
+            change_shelf(&mut self.network_peers, name.clone(), HashMap::is_empty, |nodes| {
+                tally(nodes, node, seated)
+            });
+        }
         if !pod.mounts.is_empty() {
             self.storage.mount(&pod.mounts, node, seated);
             self.changed.insert(Topic::Storage);
@@ -186,5 +222,19 @@ pub(crate) fn set_entry<K: Eq + Hash, V: Clone>(map: &mut HashMap<K, V>, key: K,
         map.insert(key, value.clone());
     } else {
         map.remove(&key);
+    }
+}
+
+/// Changes the collection under a key, and drops it if that leaves it empty.
+pub(crate) fn change_shelf<K: Eq + Hash + Clone, V: Default>(
+    shelves: &mut HashMap<K, V>,
+    key: K,
+    is_empty: fn(&V) -> bool,
+    change: impl FnOnce(&mut V),
+) {
+    let shelf = shelves.entry(key.clone()).or_default();
+    change(shelf);
+    if is_empty(shelf) {
+        shelves.remove(&key);
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     ops::{Index, IndexMut},
     sync::Arc,
+    time::Duration,
 };
 
 use foldhash::HashMap;
@@ -11,7 +12,7 @@ use lockstep_apis::{
     context::Kind,
     gang::{CommitMark, Membership, Notice},
     meta::{ObjectRef, Owner, Uid},
-    pod::Mount,
+    pod::{Mount, Tenure},
 };
 
 use super::{Labels, NodeId, ShapeId};
@@ -19,9 +20,13 @@ use crate::{
     arena::{Arena, id},
     gang::GangRef,
     plugins::ProfileId,
+    time::after,
 };
 
 id!(PodId);
+
+/// A pod that is still there this long after its grace period is stuck, and nobody waits for its room.
+const STUCK_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Pod {
@@ -39,6 +44,9 @@ pub(crate) struct Pod {
     pub seat: Option<NodeId>,
     /// Whether it is being deleted, or we are about to delete it.
     pub terminating: bool,
+    pub tenure: Tenure,
+    /// Its name among pods that want to be near each other in the network.
+    pub peers: Option<Arc<str>>,
     pub gated: bool,
     pub member: Option<Box<Member>>,
     /// Its gang, which for a plain pod is its own until it is bound.
@@ -88,6 +96,7 @@ pub(crate) struct Wait {
     pub lack: Option<String>,
     pub refusal: Option<Refusal>,
     pub nominated: Option<Arc<str>>,
+    pub topology_index: Option<u32>,
     /// Its controller, if that can have a selector.
     pub workload: Option<(Kind, Arc<str>)>,
     /// The message of its `PodScheduled=False` condition.
@@ -139,6 +148,20 @@ impl Pod {
         !self.place.has_ended() && !self.terminating
     }
 
+    /// For a pod that is being deleted: until when it is worth waiting for.
+    pub(crate) fn exit_by(&self) -> Option<Timestamp> {
+        self.tenure.deleted.filter(|_| self.terminating).map(|time| after(time, STUCK_AFTER))
+    }
+
+    pub(crate) fn is_exiting(&self, now: Timestamp) -> bool {
+        self.place.node().is_some() && self.exit_by().is_some_and(|time| now < time)
+    }
+
+    /// When it will have been stopped, if it has a deadline.
+    pub(crate) fn ends_by(&self) -> Option<Timestamp> {
+        self.tenure.run_time.map(|length| after(self.tenure.started, length))
+    }
+
     pub(crate) fn role(&self) -> Option<&Arc<str>> {
         self.member.as_ref()?.membership.role.as_ref()
     }
@@ -147,8 +170,13 @@ impl Pod {
         self.member.as_ref()?.controller.as_ref()
     }
 
+    /// The node on which another scheduler is making room for it.
     pub(crate) fn nomination(&self) -> Option<&Arc<str>> {
-        self.wait.as_ref()?.nominated.as_ref().filter(|_| self.place == Place::Unplaced && !self.terminating)
+        self.wait
+            .as_ref()?
+            .nominated
+            .as_ref()
+            .filter(|_| self.place == Place::Unplaced && !self.terminating && self.profile.is_none())
     }
 
     pub(crate) fn refusal(&self) -> Option<&Refusal> {

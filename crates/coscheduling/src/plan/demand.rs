@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    gang::GangRef,
+    gang::{GangRef, Nearness, Standing},
     hold::Reserve,
     model::{Model, NodeId, PodId, ShapeId},
 };
@@ -17,6 +17,8 @@ pub(crate) struct Demand {
     pub reserves: Vec<Reserve>,
     /// The lowest among the required members.
     pub priority: i32,
+    pub nearness: Option<Nearness>,
+    pub standing: Standing,
 }
 
 /// Members of one gang that are interchangeable.
@@ -47,11 +49,37 @@ impl Demand {
         self.classes.iter().map(|class| class.pods.len()).sum()
     }
 
-    /// Other schedulers' nominated pods that the group does not outrank, with their nodes.
+    /// The nominated pods of others that the group does not outrank, with their nodes.
     pub(super) fn nominees_to_respect(&self, model: &Model) -> impl Iterator<Item = (PodId, NodeId)> {
-        let counts =
-            |id: &PodId| model.pods[*id].profile.is_none() && model.pods[*id].priority >= self.priority;
-        model.nominees.iter().copied().filter(counts).filter_map(|id| Some((id, model.nominated_node(id)?)))
+        let theirs = model.nominees.iter().filter_map(|id| Some((*id, model.nominated_node(*id)?)));
+        let is_member = |id: PodId| self.quotas.iter().any(|quota| Some(quota.gang) == model.pods[id].gang);
+        let ours = model
+            .own_nominees
+            .iter()
+            .map(|(id, (node, _))| (*id, *node))
+            .filter(move |(id, _)| !is_member(*id));
+        theirs.chain(ours).filter(|(id, _)| model.pods[*id].priority >= self.priority)
+    }
+
+    /// What to make room for, in order of preference. A group that needs no quorum wants its minimum back, or else
+    /// one more pod.
+    pub(crate) fn aims(self: &Arc<Self>) -> Vec<Arc<Self>> {
+        if self.missing() > 0 || self.pod_count() == 1 {
+            return vec![self.clone()];
+        }
+        let highest = self.classes.iter().map(|class| class.priority).max();
+        let classes = self.classes.iter().filter(|class| Some(class.priority) == highest).cloned().collect();
+        let one_more = Self { classes, ..(**self).clone() };
+        let mut minimum = one_more.clone();
+        for (index, quota) in minimum.quotas.iter_mut().enumerate() {
+            let waiting = one_more
+                .classes
+                .iter()
+                .filter(|class| class.quota == index)
+                .map(|class| class.pods.len() as u32);
+            quota.missing = quota.minimum.saturating_sub(quota.bound).min(waiting.sum());
+        }
+        (minimum.missing() > 1).then_some(minimum).into_iter().chain([one_more]).map(Arc::new).collect()
     }
 
     pub(crate) fn missing(&self) -> u64 {

@@ -1,21 +1,30 @@
 //! Why a demand has no plan, found by running the planner's own strategies and looking at where they stop.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use lockstep_apis::rest::HoldPurpose;
 
 use super::{
-    Class, Demand, Gap, STRATEGIES, Ties, Views, WORK_BUDGET, beside_nominees, greedy, huddle, trial::Trial,
+    Class, Demand, Gap, STRATEGIES, Ties, Views, WORK_BUDGET, beside_nominees, greedy, huddle, topology,
+    trial::Trial,
 };
 use crate::{
     arena::Id,
-    gang::Gangs,
+    gang::{Gangs, Nearness},
     hold::Holds,
     model::Model,
     plugins::Rejection,
     reason::{self, Reason},
 };
 
-const HELD: Rejection =
-    Rejection { one: "keeps", many: "keep", object: "room for another gang's later pods" };
+const UNEVEN: Rejection = Rejection {
+    one: "has",
+    many: "have",
+    object: "room, but not in the counts that podCountMultiple asks for",
+};
 const NOMINATED: Rejection = Rejection { one: "keeps", many: "keep", object: "room for a nominated pod" };
 
 pub(crate) enum Explanation {
@@ -40,8 +49,15 @@ pub(crate) fn explain(
 }
 
 fn explain_trial(trial: &mut Trial, gap: Gap, gangs: &Gangs, holds: &Holds) -> Explanation {
-    come_closest(trial);
     let demand = trial.demand.clone();
+    let bounds = match &demand.nearness {
+        Some(nearness) => Some(Bounds::new(topology::come_closest(trial, nearness), nearness)),
+        None => {
+            come_closest(trial);
+            None
+        }
+    };
+    let causes = |trial: &mut Trial, class, holds| causes(trial, class, holds, bounds.as_ref());
 
     // A role says more than its gang does, so roles come first.
     let unmet = (0..demand.quotas.len()).filter(|quota| trial.tally.lacks(*quota) > 0);
@@ -68,6 +84,41 @@ fn explain_trial(trial: &mut Trial, gap: Gap, gangs: &Gangs, holds: &Holds) -> E
     }
 }
 
+/// The network domain in which the group came closest.
+struct Bounds {
+    nodes: BTreeSet<usize>,
+    object: String,
+    has_multiples: bool,
+}
+
+impl Bounds {
+    fn new(domain: Option<(Arc<str>, Arc<str>, Vec<usize>)>, nearness: &Nearness) -> Self {
+        let (object, nodes) = match domain {
+            Some((layer, name, nodes)) if nearness.level > 0 => {
+                (reason::domain(&layer, &name, !nearness.siblings.is_empty()), nodes)
+            }
+            domain => (
+                "the topology, for lack of a label".to_owned(),
+                domain.map(|(.., nodes)| nodes).unwrap_or_default(),
+            ),
+        };
+        Self {
+            nodes: nodes.into_iter().collect(),
+            object,
+            has_multiples: nearness.multiples.iter().any(|multiple| *multiple > 1),
+        }
+    }
+}
+
+fn held(purpose: HoldPurpose) -> Rejection<'static> {
+    let object = match purpose {
+        HoldPurpose::MinResources => "room for another gang's later pods",
+        HoldPurpose::Preemption => "room for a preemptor",
+        _ => "room for a gang that is ahead in the queue",
+    };
+    Rejection { one: "keeps", many: "keep", object }
+}
+
 /// Leaves the trial where the most successful attempt stops.
 fn come_closest(trial: &mut Trial) {
     let roomiest = huddle::huddles(trial).into_iter().next().map(|(huddle, _)| (Some(huddle), STRATEGIES[0]));
@@ -90,15 +141,16 @@ fn come_closest(trial: &mut Trial) {
 }
 
 /// Counts, for each filter, the nodes that it rules out for one more member of a class.
-fn causes(trial: &mut Trial, class: usize, holds: &Holds) -> Arc<str> {
-    let is_shared = trial.ties.rules(class).sieves.is_empty();
+fn causes(trial: &mut Trial, class: usize, holds: &Holds, bounds: Option<&Bounds>) -> Arc<str> {
+    let is_shared = trial.ties.rules(class).sieves.is_empty() && bounds.is_none();
     if let Some(known) = trial.view(class).causes.clone().filter(|_| is_shared) {
         return known;
     }
     let Model { cluster, shapes, profiles, .. } = &*trial.model;
     let shape = &shapes[trial.demand.classes[class].shape];
     let profile = &profiles[shape.profile];
-    let nominated: Vec<_> = trial.demand.nominees_to_respect(trial.model).map(|(_, node)| node).collect();
+    let nominated: BTreeSet<_> =
+        trial.model.nominees.iter().filter_map(|id| trial.model.nominated_node(*id)).collect();
     let (mut counts, mut with_room) = (BTreeMap::new(), Vec::new());
     let mut count = |rejection, nodes| *counts.entry(rejection).or_insert(0) += nodes;
     for (node, spec) in cluster.nodes() {
@@ -112,10 +164,16 @@ fn causes(trial: &mut Trial, class: usize, holds: &Holds) -> Arc<str> {
             continue;
         }
         let kept =
-            if holds.in_force_on(node) { Some(HELD) } else { nominated.contains(&node).then_some(NOMINATED) };
+            holds.in_force_on(node).map(held).or_else(|| nominated.contains(&node).then_some(NOMINATED));
         local.into_iter().chain(kept).for_each(|rejection| count(rejection, 1));
     }
-    trial.sift(class, with_room).rejected.into_iter().for_each(|(rejection, nodes)| count(rejection, nodes));
+    let sifted = trial.sift(class, with_room);
+    sifted.rejected.into_iter().for_each(|(rejection, nodes)| count(rejection, nodes));
+    if let Some(Bounds { nodes, object, has_multiples }) = bounds {
+        let outside = Rejection { one: "is outside", many: "are outside", object };
+        let cause = |node| if nodes.contains(node) { has_multiples.then_some(UNEVEN) } else { Some(outside) };
+        sifted.nodes.iter().filter_map(cause).for_each(|rejection| count(rejection, 1));
+    }
     let causes: Arc<str> = reason::causes(counts).into();
     if is_shared {
         trial.view(class).causes = Some(causes.clone());

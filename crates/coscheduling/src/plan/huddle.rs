@@ -10,7 +10,10 @@ use super::trial::{Huddle, Trial};
 pub(super) fn huddles(trial: &mut Trial) -> Vec<(Huddle, usize)> {
     let mut huddles = Vec::new();
     for (domains, classes) in trial.ties.attractions() {
-        let split = domains.split(0..trial.model.cluster.width());
+        let split = match &trial.region {
+            Some(nodes) => domains.split(nodes.iter().copied()),
+            None => domains.split(0..trial.model.cluster.width()),
+        };
         let mut room = vec![(0, 0); split.len()];
         for (class, is_confined) in classes.iter().enumerate() {
             let pods = trial.unplaced_of(class) as usize;

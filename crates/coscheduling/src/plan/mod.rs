@@ -12,7 +12,9 @@ mod search;
 #[cfg(test)]
 mod tests;
 mod ties;
+mod topology;
 mod trial;
+mod vacate;
 mod views;
 
 use std::{
@@ -28,6 +30,7 @@ use search::Searched;
 pub(crate) use ties::MAX_COUNTERS;
 use ties::Ties;
 use trial::{Huddle, Trial};
+pub(crate) use vacate::{Eligibility, Opening, Preemption, drain, preempt, still_stands};
 pub(crate) use views::Views;
 
 use crate::{
@@ -72,15 +75,32 @@ impl From<Gap> for Miss {
 }
 
 pub(crate) fn plan(demand: &Arc<Demand>, model: &mut Model, views: &mut Views) -> Result<Plan, Miss> {
-    beside_nominees(demand, model, |model| {
-        check_slots(demand, |class| views.of(class.shape, model).total_slots)?;
-        let ties = Ties::of(demand, model, views).map_err(|_| Gap::Unsure)?;
-        let mut trial = Trial::new(ties, model, views);
-        match place(&mut trial).and_then(|()| make_room_for_reserves(&mut trial)) {
-            Ok(()) => Ok(trial.plan()),
-            Err(gap) => Err(Miss { gap, topics: trial.ties.topics() }),
+    beside_nominees(demand, model, |model| attempt(demand, model, views).plan)
+}
+
+/// A trial's outcome, what that depends on beside the room on nodes, and what it cost.
+struct Attempt {
+    plan: Result<Plan, Miss>,
+    topics: BTreeSet<Topic>,
+    work: usize,
+}
+
+fn attempt(demand: &Arc<Demand>, model: &mut Model, views: &mut Views) -> Attempt {
+    let ties = check_slots(demand, |class| views.of(class.shape, model).total_slots)
+        .and_then(|()| Ties::of(demand, model, views).map_err(|_| Gap::Unsure));
+    let mut trial = match ties {
+        Ok(ties) => Trial::new(ties, model, views),
+        Err(gap) => {
+            return Attempt { plan: Err(gap.into()), topics: BTreeSet::new(), work: demand.classes.len() };
         }
-    })
+    };
+    let placed =
+        if demand.nearness.is_some() { topology::place(&mut trial, true) } else { place(&mut trial) };
+    let placed = placed.and_then(|()| make_room_for_reserves(&mut trial));
+    let mut topics = trial.ties.topics();
+    topics.extend(demand.nearness.as_ref().map(|_| Topic::Layout));
+    let plan = placed.map(|()| trial.plan()).map_err(|gap| Miss { gap, topics: topics.clone() });
+    Attempt { plan, topics, work: trial.work + demand.pod_count() }
 }
 
 /// Keeps the room of the nominated pods that the group must respect while `look` runs.
@@ -102,7 +122,12 @@ fn beside_nominees<T>(demand: &Demand, model: &mut Model, look: impl FnOnce(&mut
 fn make_room_for_reserves(trial: &mut Trial) -> Result<(), Gap> {
     if trial.reserve_shortage().is_some() {
         trial.rewind(0);
-        if place_minimum(trial, &[]).is_err() || trial.is_empty() || trial.reserve_shortage().is_some() {
+        let placed = if trial.demand.nearness.is_some() {
+            topology::place(trial, false)
+        } else {
+            place_minimum(trial, &[])
+        };
+        if placed.is_err() || trial.is_empty() || trial.reserve_shortage().is_some() {
             return Err(Gap::Unsure);
         }
     }
@@ -146,7 +171,7 @@ fn place_most(trial: &mut Trial, huddles: &[(Huddle, usize)]) -> bool {
 fn place_minimum(trial: &mut Trial, huddles: &[(Huddle, usize)]) -> Result<(), Gap> {
     let missing = trial.demand.missing() as usize;
     let has_no_choice = trial.ties.leave_no_choice() || (missing == 1 && trial.demand.classes.len() == 1);
-    let mut budget = None;
+    let (mut budget, before) = (None, trial.work);
     for strategy in &STRATEGIES[..if has_no_choice { 1 } else { STRATEGIES.len() }] {
         for (huddle, _) in with_anywhere(huddles, missing).filter(|(_, most)| *most >= missing) {
             // A large gang is allowed a few more tries like its first, whatever those cost.
@@ -158,7 +183,9 @@ fn place_minimum(trial: &mut Trial, huddles: &[(Huddle, usize)]) -> Result<(), G
                 return Ok(());
             }
             trial.rewind(0);
-            budget.get_or_insert(if huddles.is_empty() { WORK_BUDGET } else { 3 * trial.work + WORK_BUDGET });
+            budget.get_or_insert(
+                before + WORK_BUDGET + if huddles.is_empty() { 0 } else { 3 * (trial.work - before) },
+            );
         }
     }
     match if has_no_choice { Searched::Impossible } else { search::search(trial) } {

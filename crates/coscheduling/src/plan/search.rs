@@ -35,6 +35,7 @@ pub(super) fn search(trial: &mut Trial) -> Searched {
     } else {
         search.descend(&levels, 0)
     };
+    search.trial.work += MAX_STEPS - search.steps_left;
     if searched != Searched::Found {
         trial.rewind(0);
     }

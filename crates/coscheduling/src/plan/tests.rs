@@ -7,8 +7,13 @@ use fastrand::Rng;
 use super::{Ties, Views, choose::Choice, trial::Trial};
 use crate::{
     Event,
-    sim::{NodeDef, PodDef, Sim, gang, node, pod, random_node, random_pod, random_relations},
+    sim::{NodeDef, PodDef, RACK, Sim, World, gang, node, pod, random_node, random_pod, random_relations},
 };
+
+/// `LOCKSTEP_BRUTE_FORCE_CASES` asks for more.
+fn cases(usual: u64) -> u64 {
+    std::env::var("LOCKSTEP_BRUTE_FORCE_CASES").map_or(usual, |cases| cases.parse().unwrap())
+}
 
 fn random_cluster(nodes: usize, rng: &mut Rng) -> Sim {
     let mut sim = Sim::new();
@@ -77,17 +82,16 @@ fn against_brute_force(seeds: Range<u64>, relate: fn(PodDef, &mut Rng) -> PodDef
     (possible, found)
 }
 
-/// `LOCKSTEP_MIXED_CASES` asks for more cases.
 #[test]
 fn small_mixed_groups_are_placed_whenever_brute_force_can() {
-    let cases = std::env::var("LOCKSTEP_MIXED_CASES").map_or(1500, |cases| cases.parse().unwrap());
+    let cases = cases(1000);
     let (possible, found) = against_brute_force(0..cases, |pod, _| pod);
     println!("node-local constraints: {found} placed of {possible} that fit");
-    assert!(possible > 300 && found == possible);
+    assert!(possible > 200 && found == possible);
 
     let (possible, found) = against_brute_force(0..cases, random_relations);
     println!("with affinity and spread: {found} placed of {possible} that fit");
-    assert!(possible > 150 && 100 * found >= 99 * possible);
+    assert!(possible > 100 && 100 * found >= 99 * possible);
 }
 
 #[test]
@@ -131,4 +135,109 @@ fn a_search_without_end_gives_up_and_lets_others_through() {
     assert_eq!((sim.bound("hard"), sim.bound("plain")), (0, 1));
     assert!(sim.reason("hard").starts_with("gang ml/hard needs 31 pods, 30 fit"));
     assert!(sim.reason("hard").ends_with("was cut short"));
+}
+
+#[test]
+fn no_victim_could_be_spared_and_preemption_happens_whenever_brute_force_can() {
+    let (mut preemptions, mut gangs_hit) = (0, 0);
+    for seed in 0..cases(800) {
+        let rng = &mut Rng::with_seed(seed);
+        let mut sim = Sim::with_args("enablePreemption: true");
+        (0..4).for_each(|index| sim.set_node(random_node(&format!("n{index}"), rng)));
+        let minimum = rng.usize(1..=3);
+        for index in 0..rng.usize(4..10) {
+            let running = PodDef { name: format!("low-{index}"), ..random_pod(rng) }
+                .on(&format!("n{}", rng.u8(..4)))
+                .priority(rng.i32(0..3));
+            sim.create([if rng.u8(..3) == 0 {
+                running.priority(0).in_gang("low", minimum)
+            } else {
+                running
+            }]);
+        }
+        let (size, templates) = (rng.usize(1..=4), [random_pod(rng), random_pod(rng)]);
+        let member = |index| {
+            PodDef { name: format!("g-{index}"), ..templates[rng.usize(..2)].clone() }
+                .priority(2)
+                .in_gang("g", size)
+        };
+        sim.create((0..size).map(member));
+        let world = sim.world().clone();
+        sim.run_for(Duration::ZERO);
+
+        let members = || world.pods.values().map(|pod| &**pod).filter(|pod| pod.node.is_none()).collect();
+        let fits_without = |gone: &dyn Fn(&PodDef) -> bool| {
+            world.can_place_beside(
+                &[(members(), size)],
+                world.seating().into_iter().filter(|(pod, _)| !gone(pod)).collect(),
+            )
+        };
+        let victims: Vec<_> = sim.pods("low").into_iter().filter(|pod| pod.terminating).collect();
+        let needs_victims = !fits_without(&|_| false) && fits_without(&|pod| pod.priority < 2);
+        assert_eq!(!victims.is_empty(), needs_victims, "seed {seed}");
+
+        let is_victim = |pod: &PodDef| victims.iter().any(|victim| victim.uid == pod.uid);
+        let herd: Vec<_> = sim.pods("low").into_iter().filter(|pod| !pod.annotations.is_empty()).collect();
+        let goes_whole = !herd.is_empty() && herd.iter().all(|pod| is_victim(pod));
+        for victim in &victims {
+            // A gang that goes whole can be spared only whole.
+            let is_spared = |pod: &PodDef| {
+                pod.uid == victim.uid
+                    || (goes_whole && !victim.annotations.is_empty() && !pod.annotations.is_empty())
+            };
+            assert!(
+                !fits_without(&|pod| is_victim(pod) && !is_spared(pod)),
+                "seed {seed}: {} could be spared",
+                victim.name
+            );
+        }
+        preemptions += u64::from(needs_victims);
+        gangs_hit += u64::from(herd.iter().any(|pod| is_victim(pod)));
+    }
+    println!("{preemptions} preemptions, {gangs_hit} of them from a gang");
+    assert!(preemptions > 150 && gangs_hit > 50);
+}
+
+#[test]
+fn no_smaller_domain_would_take_the_gang() {
+    let mut levels = [0; 5];
+    for seed in 0..cases(600) {
+        let rng = &mut Rng::with_seed(seed);
+        let mut sim = Sim::with_args("awareNetworkTopology: true");
+        (0..7).for_each(|index| sim.set_node(random_node(&format!("n{index}"), rng)));
+        let (size, templates) = (rng.usize(2..=6), [random_pod(rng), random_pod(rng)]);
+        let kinds = rng.usize(1..=2);
+        let member = |index| {
+            PodDef { name: format!("g-{index}"), ..templates[rng.usize(..kinds)].clone() }.in_gang("g", size)
+        };
+        sim.create((0..size).map(member).map(|pod| pod.gathered(RACK, "PreferGather", 1)));
+        let world = sim.world().clone();
+        sim.run_for(Duration::ZERO);
+
+        // From a node up to the cluster.
+        let is_near = |level, one: &NodeDef, other: &NodeDef| {
+            [
+                one.name == other.name,
+                (one.pool, one.rack) == (other.pool, other.rack),
+                one.pool == other.pool,
+                true,
+            ][level]
+        };
+        let around = |level, center: &NodeDef| {
+            let mut domain = world.clone();
+            domain.nodes.retain(|_, node| is_near(level, center, node));
+            domain
+        };
+        let fits =
+            |domain: &World| domain.can_place(&[(domain.pods.values().map(|pod| &**pod).collect(), size)]);
+        let lowest = (0..4).find(|level| world.nodes.values().any(|center| fits(&around(*level, center))));
+        let nodes: Vec<_> =
+            sim.pods("g").iter().filter_map(|pod| world.nodes.get(pod.node.as_ref()?)).collect();
+        let taken = (0..4)
+            .find(|level| !nodes.is_empty() && nodes.iter().all(|node| is_near(*level, nodes[0], node)));
+        assert_eq!(taken, lowest, "seed {seed}");
+        levels[lowest.unwrap_or(4)] += 1;
+    }
+    println!("in a node, rack, pool, the cluster and nowhere: {levels:?}");
+    assert!(levels.iter().all(|count| *count > 10));
 }

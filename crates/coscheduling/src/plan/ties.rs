@@ -59,7 +59,12 @@ impl Ties {
                 let likeness = |mount| model.storage.likeness(mount, |key| users.get(key) > Some(&1));
                 let volumes: Vec<_> = pod.mounts.iter().map(likeness).collect();
                 let shunned = pod.refusal().map(|refusal| &refusal.nodes);
-                (model.workloads.kin_of(pod), model.peers.terms_selecting(pod), shunned, volumes)
+                (
+                    model.workloads.kin_of(pod),
+                    model.peers.terms_selecting(pod),
+                    shunned,
+                    (volumes, &pod.peers),
+                )
             };
             for ((kin, selected_by, shunned, _), pods) in split(&class.pods, traits) {
                 let subject = Subject {

@@ -21,7 +21,9 @@ pub(super) struct Trial<'a> {
     pub slots_before: Vec<u64>,
     /// Roughly how many nodes have been looked at.
     pub work: usize,
-    /// One domain, to which the classes that must join each other are confined for now.
+    /// The nodes of the network domain that is being tried.
+    pub region: Option<Arc<[usize]>>,
+    /// One domain within that, to which the classes that must join each other are confined for now.
     pub huddle: Option<Huddle>,
     placed: Vec<Placed>,
     placed_by_class: Vec<u32>,
@@ -53,6 +55,7 @@ impl<'a> Trial<'a> {
                 .collect(),
             tally: Tally::new(&demand),
             work: 0,
+            region: None,
             huddle: None,
             placed: Vec::new(),
             placed_by_class: vec![0; demand.classes.len()],
@@ -95,7 +98,8 @@ impl<'a> Trial<'a> {
 
     /// The nodes to which a class is confined for now. `None` is all.
     pub(super) fn scope(&self, class: usize) -> Option<Arc<[usize]>> {
-        self.huddle.as_ref().filter(|huddle| huddle.classes[class]).map(|huddle| huddle.nodes.clone())
+        let huddle = self.huddle.as_ref().filter(|huddle| huddle.classes[class]);
+        huddle.map(|huddle| &huddle.nodes).or(self.region.as_ref()).cloned()
     }
 
     /// The nodes in a class's scope that pass its static and local filters.
@@ -182,11 +186,7 @@ impl<'a> Trial<'a> {
     fn count(&mut self, class: usize, pod: PodId, node: NodeId, placed: bool) {
         let Model { cluster, shapes, pods, storage, .. } = &mut *self.model;
         let footprint = &shapes[self.demand.classes[class].shape].footprint;
-        if placed {
-            cluster.claim(node, footprint)
-        } else {
-            cluster.release(node, footprint)
-        }
+        cluster.set_claim(node, footprint, placed);
         if !pods[pod].mounts.is_empty() {
             storage.mount(&pods[pod].mounts, node, placed);
         }

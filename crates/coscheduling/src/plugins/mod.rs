@@ -7,6 +7,7 @@ mod balanced_allocation;
 pub(crate) mod cross;
 mod image_locality;
 mod inter_pod_affinity;
+mod network_peers;
 mod node_affinity;
 mod node_ports;
 mod node_resources_fit;
@@ -30,7 +31,7 @@ use crate::model::{Cluster, Columns, NodeChange, NodeId, NodeSpec, Shape};
 type Build = fn(&config::Profile, &mut Columns) -> Plugin;
 
 /// In the order in which filters run.
-const REGISTRY: [(&str, Build); 13] = [
+const REGISTRY: [(&str, Build); 14] = [
     ("NodeUnschedulable", node_unschedulable::build),
     ("TaintToleration", taint_toleration::build),
     ("NodeAffinity", node_affinity::build),
@@ -44,12 +45,15 @@ const REGISTRY: [(&str, Build); 13] = [
     ("InterPodAffinity", inter_pod_affinity::build),
     ("NodeResourcesBalancedAllocation", balanced_allocation::build),
     ("ImageLocality", image_locality::build),
+    (COSCHEDULING, network_peers::build),
 ];
 
+const COSCHEDULING: &str = "Coscheduling";
 const VOLUME_BINDING: &str = "VolumeBinding";
 
 /// Plugins whose work the core always does.
-const BUILT_IN: [&str; 5] = ["Coscheduling", "DefaultBinder", "NodeName", "PrioritySort", "SchedulingGates"];
+const BUILT_IN: [&str; 5] =
+    ["DefaultBinder", "DefaultPreemption", "NodeName", "PrioritySort", "SchedulingGates"];
 
 /// The best score that a plugin gives, before its weight.
 const MAX_SCORE: u32 = 100;

@@ -8,7 +8,8 @@ use lockstep_apis::{
 };
 
 use super::{
-    LocalFilter, LocalScore, Plugin, REGISTRY, Rejection, StaticFilter, StaticScore, VOLUME_BINDING,
+    COSCHEDULING, LocalFilter, LocalScore, Plugin, REGISTRY, Rejection, StaticFilter, StaticScore,
+    VOLUME_BINDING,
     cross::{CrossFilter, CrossScore, Draft, Rules, Subject},
 };
 use crate::{
@@ -22,6 +23,7 @@ id!(ProfileId);
 pub(crate) struct Profile {
     pub name: Arc<str>,
     pub coscheduling: CoschedulingArgs,
+    pub preempts_for_plain_pods: bool,
     /// How long to wait for claims to get volumes. `None` if claims are disregarded.
     pub volume_timeout: Option<Duration>,
     /// The changes that can make a node accept a pod that it rejected.
@@ -40,7 +42,9 @@ impl Profile {
         let (mut static_scores, mut local_scores) = (Vec::new(), Vec::new());
         let (mut cross_filters, mut cross_scores) = (Vec::new(), Vec::new());
         for (name, build) in REGISTRY {
-            let (filters, weight) = (config.filters(name), config.score_weight(name).map(u64::from));
+            // Coscheduling is on whether or not the profile lists it.
+            let weight = config.score_weight(name).or((name == COSCHEDULING).then_some(1)).map(u64::from);
+            let filters = config.filters(name);
             match build(config, columns) {
                 Plugin::Static(filter, score) => {
                     static_filters.extend(filter.filter(|_| filters));
@@ -62,6 +66,7 @@ impl Profile {
         Self {
             name: config.scheduler_name.as_str().into(),
             coscheduling: config.coscheduling.clone(),
+            preempts_for_plain_pods: config.preempts_for_plain_pods(),
             volume_timeout: config.filters(VOLUME_BINDING).then_some(config.volume_binding.bind_timeout),
             wakes_on,
             static_scores,
@@ -125,6 +130,10 @@ impl Profiles {
 
     pub(crate) fn find(&self, scheduler_name: &str) -> Option<ProfileId> {
         self.0.iter().position(|profile| &*profile.name == scheduler_name).map(ProfileId::new)
+    }
+
+    pub(crate) fn any_follows_the_network(&self) -> bool {
+        self.0.iter().any(|profile| profile.coscheduling.aware_network_topology)
     }
 
     /// Stands in where a pod or gang has no profile of ours.

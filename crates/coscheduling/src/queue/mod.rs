@@ -20,11 +20,13 @@ use crate::{
 };
 
 /// A group's place in the queue. The order is total, and no retry changes it.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
     /// A start that is partly bound is finished before anything else.
     pub interrupted: Reverse<bool>,
     pub priority: Reverse<i32>,
+    /// After a restart, a preemptor gets its room back before its equals can take it.
+    pub nominated: Reverse<bool>,
     pub created: Timestamp,
     pub uid: Uid,
 }
@@ -62,6 +64,10 @@ impl Queue {
 
     pub(crate) fn groups(&self) -> impl Iterator<Item = GroupId> {
         self.entries.keys().copied()
+    }
+
+    pub(crate) fn rank(&self, group: GroupId) -> Option<&Rank> {
+        if let Admission::Ready(rank, _) = &self.entries.get(&group)?.admission { Some(rank) } else { None }
     }
 
     /// The next group to try. It stays in the queue.
@@ -110,12 +116,7 @@ impl Queue {
         }
     }
 
-    pub(crate) fn sleep(&mut self, group: GroupId, miss: Miss, now: Timestamp) {
-        self.sleep_on(group, miss);
-        self.request_review(group, now);
-    }
-
-    pub(crate) fn sleep_on(&mut self, group: GroupId, miss: Miss) {
+    pub(crate) fn sleep(&mut self, group: GroupId, miss: Miss) {
         self.unlist(group);
         let Some(entry) = self.entries.get_mut(&group) else { return };
         miss.topics.iter().for_each(|topic| _ = self.watchers.entry(*topic).or_default().insert(group));
@@ -152,6 +153,12 @@ impl Queue {
 
     pub(crate) fn wake_for_topic(&mut self, topic: Topic) {
         self.watchers.remove(&topic).into_iter().flatten().for_each(|group| self.wake(group));
+    }
+
+    pub(crate) fn review_at_once(&mut self, group: GroupId) {
+        if self.entries.contains_key(&group) {
+            self.reviews.set(group, Timestamp::MIN);
+        }
     }
 
     /// Arranges a review at the group's pace, unless one is already due.

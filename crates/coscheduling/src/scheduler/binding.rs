@@ -25,6 +25,7 @@ type Marks = BTreeMap<GangRef, (CommitMark, Arc<BTreeMap<String, String>>)>;
 
 impl Scheduler {
     pub(super) fn commit(&mut self, group: GroupId, plan: &Plan, now: Timestamp) {
+        self.end_hold(group);
         let (marks, id) = (self.marks(group, plan), self.commits.open());
         for placement in plan {
             self.assume(id, *placement, &marks, now);
@@ -57,7 +58,7 @@ impl Scheduler {
         let scheduler_name = self.model.profile_of(id).name.clone();
         let pod = &mut self.model.pods[id];
         let mark = pod.gang.and_then(|gang| marks.get(&gang));
-        pod.place = Place::Binding(node);
+        (pod.place, pod.tenure.started) = (Place::Binding(node), now);
         if let Some(member) = &mut pod.member {
             member.commit = mark.map(|(mark, _)| mark.clone());
             member.bound_at = Some(now);
@@ -170,6 +171,7 @@ impl Scheduler {
     pub(super) fn pod_left_commit(&mut self, id: CommitId, now: Timestamp) {
         let commit = &self.commits[id];
         if commit.pods.is_empty() {
+            self.contests.stir();
             if let Some(commit) = self.commits.close(id)
                 && let Some(since) = commit.starts_since
             {

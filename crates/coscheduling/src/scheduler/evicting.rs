@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use lockstep_apis::rest::HoldPurpose;
 
 use super::Scheduler;
 use crate::{
@@ -10,6 +11,7 @@ use crate::{
     effect::{Effect, Evict},
     event::EvictOutcome,
     model::PodId,
+    time::after,
 };
 
 impl Scheduler {
@@ -35,7 +37,7 @@ impl Scheduler {
             self.evictions.begin(id, evict.clone());
             self.effects.push(Effect::Evict(evict));
             self.member_lost(id, now);
-            self.set_terminating(id, true);
+            self.set_deleted(id, Some(after(now, self.model.pods[id].tenure.grace)));
         }
         self.decisions.push(subject, Outcome::Evicts(pods.len(), message));
     }
@@ -47,7 +49,11 @@ impl Scheduler {
             EvictOutcome::Unsettled => self.evictions.repeat_later(id, now),
             EvictOutcome::Refused(cause) => {
                 if self.evictions.end(id) {
-                    self.set_terminating(id, false);
+                    self.evictions.note_refusal(id, now);
+                    self.set_deleted(id, None);
+                    self.holds
+                        .displaced
+                        .extend(self.holds.owners(|_, wish| wish.purpose == HoldPurpose::Preemption));
                     let subject = format!("pod {}", self.model.pods[id].object).into();
                     self.decisions.push(subject, Outcome::CannotEvict(cause));
                 }
@@ -55,8 +61,9 @@ impl Scheduler {
         }
     }
 
-    fn set_terminating(&mut self, id: PodId, terminating: bool) {
-        self.model.reseat(id, |pod| pod.terminating = terminating);
+    fn set_deleted(&mut self, id: PodId, deleted: Option<Timestamp>) {
+        self.model.reseat(id, |pod| (pod.terminating, pod.tenure.deleted) = (deleted.is_some(), deleted));
+        self.contests.stir();
         self.model.pods[id].gang.inspect(|gang| self.gangs.touch(*gang));
     }
 }

@@ -15,7 +15,7 @@ use lockstep_apis::{
     podgroup::Dialect,
 };
 
-use super::{SWEEP_DELAY, Scheduler};
+use super::{SWEEP_DELAY, Scheduler, network};
 use crate::{
     commit::Setback,
     event::{Event, Source},
@@ -115,6 +115,7 @@ impl Scheduler {
                 self.model.storage.write_failed(Key { namespace: claim.namespace, name: claim.name }, &cause);
                 self.model.changed.insert(Topic::Storage);
             }
+            Event::NetworkStatusFailed => self.network_review = Some(after(now, network::RETRY_DELAY)),
             Event::EvictFinished(uid, outcome) => self.evict_finished(&uid, outcome, now),
         }
     }
@@ -123,6 +124,12 @@ impl Scheduler {
     fn set_leading(&mut self, leading: bool, now: Timestamp) {
         if leading && !self.leading {
             self.allow_for_takeover(now);
+        }
+        if self.leading && !leading {
+            for group in self.queue.groups().collect::<Vec<_>>() {
+                self.end_contest(group, false);
+                self.queue.wake(group);
+            }
         }
         self.leading = leading;
         for commit in self.commits.preparing.clone().into_iter().filter(|_| !leading) {
@@ -139,6 +146,12 @@ impl Scheduler {
     fn set_object(&mut self, kind: Kind, key: Key, new: Option<Content>) {
         let known = self.sources.objects.entry(kind).or_default();
         if known.get(&key) != new.as_ref() {
+            let layers = |content: Option<&Content>| {
+                if let Some(Content::Network(own)) = content { Some(own.layers.clone()) } else { None }
+            };
+            if layers(known.get(&key)) != layers(new.as_ref()) {
+                self.gangs.touch_where(|gang| gang.settings().is_some_and(|own| !own.spec.gather.is_empty()));
+            }
             known.remove(&key).inspect(|old| self.model.set_object(kind, &key, old, false));
             new.iter().for_each(|new| self.model.set_object(kind, &key, new, true));
             known.extend(new.map(|new| (key, new)));

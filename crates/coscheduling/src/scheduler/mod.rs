@@ -1,8 +1,10 @@
 //! The core's one owner of state, and its loop: take in events, refresh what they changed, try one group.
 
 mod binding;
+mod contest;
 mod evicting;
 mod intake;
+mod network;
 mod pods;
 mod preparing;
 mod review;
@@ -17,6 +19,7 @@ use std::{
     time::Duration,
 };
 
+use contest::Contests;
 use intake::Sources;
 use jiff::Timestamp;
 use lockstep_apis::config::SchedulerConfig;
@@ -29,10 +32,11 @@ use crate::{
     effect::Effect,
     eviction::Evictions,
     gang::{Gangs, GroupId, Surroundings, admit, take_census},
-    hold::{Holds, Wish},
+    hold::{Holds, Owner, Wish},
     model::{Model, NodeChange, NodeId, PodId, Topic},
-    plan::{self, Demand, Miss, Plan, Views},
+    plan::{self, Demand, Gap, Miss, Plan, Views},
     queue::Queue,
+    time::after,
 };
 
 /// How long after a change every waiting group is looked at again, in case it slept through a wake-up.
@@ -56,6 +60,9 @@ pub struct Scheduler {
     pub(crate) commits: Commits,
     pub(crate) evictions: Evictions,
     stalls: Stalls,
+    contests: Contests,
+    /// When to compare the ClusterNetworkTopology's status with the nodes.
+    network_review: Option<Timestamp>,
     sources: Sources,
     surroundings: Surroundings,
     /// What has happened to nodes since sleepers were last woken.
@@ -85,6 +92,8 @@ pub struct Attempt {
     pub pods: usize,
     /// How many of them got a node.
     pub placed: usize,
+    /// How many pods it evicts, if it looked for victims.
+    pub victims: Option<usize>,
 }
 
 impl Scheduler {
@@ -99,6 +108,8 @@ impl Scheduler {
             commits: Commits::default(),
             evictions: Evictions::default(),
             stalls: Stalls::default(),
+            contests: Contests::default(),
+            network_review: None,
             sources: Sources::default(),
             surroundings: Surroundings::default(),
             gains: BTreeMap::new(),
@@ -140,7 +151,13 @@ impl Scheduler {
             if self.has_changes() || self.next_trial().is_some() {
                 return Some(Timestamp::MIN);
             }
-            let leader_timers = [self.queue.reviews.next(), self.stalls.deadlines.next(), self.sweep_at];
+            let leader_timers = [
+                self.queue.reviews.next(),
+                self.stalls.deadlines.next(),
+                self.contests.next_deadline(),
+                self.network_review,
+                self.sweep_at,
+            ];
             leader_timers
                 .into_iter()
                 .filter(|_| self.leading)
@@ -173,6 +190,10 @@ impl Scheduler {
         if let Some(group) = self.stalls.deadlines.pop_due(now) {
             self.stall_deadline_passed(group, now);
             return None;
+        }
+        self.tend_contests(now);
+        if self.network_review.take_if(|time| *time <= now).is_some() {
+            self.review_network();
         }
         if self.model.peers.query_count() > self.queries_kept + SPARE_QUERIES {
             self.model.peers.drop_queries(|id, _| !self.queue.is_watched(Topic::Matches(id)));
@@ -235,23 +256,40 @@ impl Scheduler {
 
     /// Derives gangs, holds and the queue from the objects. Nothing is planned on a state that is half refreshed.
     pub(crate) fn refresh(&mut self, now: Timestamp) {
-        while let Some(gang) = self.holds.deadlines.pop_due(now) {
-            self.gangs.touch(gang);
+        while let Some(owner) = self.holds.deadlines.pop_due(now) {
+            match owner {
+                Owner::Started(gang) => self.gangs.touch(gang),
+                Owner::Members(group) | Owner::Beyond(group) => self.hold_lapsed(group, now),
+            }
         }
         if std::mem::take(&mut self.lacks_are_stale) {
             self.dependents.clone().into_iter().for_each(|pod| self.update_lack(pod));
         }
         let refreshed = self.gangs.refresh(&mut self.model);
-        refreshed
-            .removed_gangs
-            .into_iter()
-            .for_each(|gang| self.holds.set(gang, None, &mut self.model.cluster));
+        for gang in refreshed.removed_gangs {
+            self.holds.set(Owner::Started(gang), None, &mut self.model.cluster);
+        }
         for group in refreshed.removed_groups {
             self.queue.remove(group);
             self.stalls.end(group);
+            self.end_contest(group, true);
         }
         refreshed.changed_groups.into_iter().for_each(|group| self.refresh_group(group, now));
 
+        if !self.gains.is_empty()
+            || self.model.changed.contains(&Topic::Layout)
+            || self.model.changed.contains(&Topic::Storage)
+        {
+            self.contests.stir();
+        }
+        if self.model.changed.contains(&Topic::Layout) {
+            self.request_network_review(now);
+        }
+        for owner in std::mem::take(&mut self.holds.displaced) {
+            if let Owner::Members(group) = owner {
+                self.queue.wake(group);
+            }
+        }
         if self.holds.has_changes() || !self.gains.is_empty() {
             for node in self.holds.top_up(&mut self.model, &mut self.views) {
                 self.note_gain(node, NodeChange::ROOM_FREED);
@@ -269,11 +307,21 @@ impl Scheduler {
         let gangs = self.gangs.in_group(group).to_vec();
         let censuses = take_census(&gangs, &mut self.gangs, &mut self.model.pods);
         for (&gang, census) in gangs.iter().zip(&censuses) {
-            let wish = Wish::of(gang, &self.gangs[gang], census, &self.surroundings, &self.model);
-            self.holds.set(gang, wish.filter(|wish| wish.deadline > now), &mut self.model.cluster);
+            let wish = Wish::of_started(gang, &self.gangs[gang], census, &self.surroundings, &self.model);
+            self.holds.set(
+                Owner::Started(gang),
+                wish.filter(|wish| wish.deadline > now),
+                &mut self.model.cluster,
+            );
         }
         self.track_stall(group, &gangs, &censuses, now);
         self.queue.admit(group, admit(&gangs, &censuses, &self.gangs, &self.model, &self.surroundings), now);
+        if self.queue.rank(group).is_none() {
+            self.end_contest(group, self.queue.get(group).is_none());
+        } else {
+            // The hold is renewed by the next trial, but this part of it refers to shapes that may be gone.
+            self.holds.set(Owner::Beyond(group), None, &mut self.model.cluster);
+        }
     }
 
     fn note_gain(&mut self, node: NodeId, change: NodeChange) {
@@ -282,6 +330,8 @@ impl Scheduler {
 
     fn wake_sleepers(&mut self, now: Timestamp) {
         let gains = std::mem::take(&mut self.gains);
+        // A hold hides room that its owner, or a group that it yields to, could use.
+        gains.keys().for_each(|node| self.holds.lift_on(*node, true, &mut self.model.cluster));
         let Model { cluster, shapes, profiles, .. } = &self.model;
         let gained = |shape| {
             let (shape, profile) = (&shapes[shape], &profiles[shapes[shape].profile]);
@@ -290,13 +340,10 @@ impl Scheduler {
             let admitted = relevant.filter(|node| {
                 cluster.spec(*node).is_some_and(|spec| profile.admits(&shape.needs, spec).is_ok())
             });
-            // A hold hides room that its owner, or a group of higher priority, could use.
-            let slots = |node| {
-                if self.holds.in_force_on(node) { u32::MAX } else { profile.slots(shape, cluster, node) }
-            };
-            admitted.map(|node| u64::from(slots(node))).sum()
+            admitted.map(|node| u64::from(profile.slots(shape, cluster, node))).sum()
         };
         self.queue.wake_for_gain(gained, now);
+        gains.keys().for_each(|node| self.holds.lift_on(*node, false, &mut self.model.cluster));
     }
 
     fn try_group(&mut self, group: GroupId, demand: &Arc<Demand>, now: Timestamp) -> Attempt {
@@ -310,31 +357,76 @@ impl Scheduler {
             is_gang: self.gangs[first.gang].id.is_some(),
             pods: demand.pod_count(),
             placed: 0,
+            victims: None,
         };
-        match self.plan(group, demand) {
+        match self.plan(group, demand, now) {
             Ok(plan) => {
                 attempt.placed = plan.len();
                 self.commit(group, &plan, now);
             }
-            Err(miss) => self.queue.sleep(group, miss, now),
+            Err(miss) => {
+                // A mere retry at making room is no reason to think that the message is out of date.
+                if !self.contests.is_turn_of(group) {
+                    self.queue.request_review(group, now);
+                }
+                attempt.victims = self.contend(group, demand, now);
+                self.sleep(group, miss);
+            }
         }
         attempt
     }
 
-    /// Plans on free room and the group's own holds. Only if that fails does it take holds of lower priority too.
-    pub(crate) fn plan(&mut self, group: GroupId, demand: &Arc<Demand>) -> Result<Plan, Miss> {
+    /// A group that gathers nodes wakes for any new slot, which may be nearer to free than one that it waits for.
+    fn sleep(&mut self, group: GroupId, mut miss: Miss) {
+        let gathers = self.holds.get(Owner::Members(group)).is_some_and(|hold| hold.wish.is_gathering());
+        if let (Gap::Slots(missing), true) = (&mut miss.gap, gathers) {
+            *missing = 1;
+        }
+        self.queue.sleep(group, miss);
+    }
+
+    /// Plans on free room and the group's own holds. Only if that fails does it take the holds that yield or lend.
+    pub(crate) fn plan(
+        &mut self,
+        group: GroupId,
+        demand: &Arc<Demand>,
+        now: Timestamp,
+    ) -> Result<Plan, Miss> {
         let plan = |this: &mut Self| plan::plan(demand, &mut this.model, &mut this.views);
-        match self.with_holds_lifted(group, i32::MIN, plan) {
-            Err(_) if self.holds.below(demand.priority).next().is_some() => {
-                self.with_holds_lifted(group, demand.priority, plan)
+        let is_open = self.holds_open_to(group, demand, now);
+        match self.with_holds_lifted(group, |_| false, plan) {
+            Err(_) if self.holds.iter().any(|(_, hold)| is_open(&hold.wish)) => {
+                self.with_holds_lifted(group, is_open, plan)
             }
             outcome => outcome,
         }
     }
 
-    fn with_holds_lifted<T>(&mut self, group: GroupId, below: i32, look: impl FnOnce(&mut Self) -> T) -> T {
-        let lifted: Vec<_> =
-            self.gangs.in_group(group).iter().copied().chain(self.holds.below(below)).collect();
+    fn holds_open_to(
+        &self,
+        group: GroupId,
+        demand: &Demand,
+        now: Timestamp,
+    ) -> impl Fn(&Wish) -> bool + use<> {
+        let rank = self.queue.rank(group).cloned();
+        let ends = demand.standing.run_time.map(|length| after(now, length));
+        move |wish| {
+            rank.as_ref().is_some_and(|rank| wish.yields_to(rank))
+                || ends.is_some_and(|ends| Some(ends) <= wish.lends_until)
+        }
+    }
+
+    /// Lifts the group's own holds, and those that `also` picks.
+    fn with_holds_lifted<T>(
+        &mut self,
+        group: GroupId,
+        also: impl Fn(&Wish) -> bool,
+        look: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let lifted = self.holds.owners(|owner, wish| match owner {
+            Owner::Started(gang) => self.gangs[gang].group == Some(group) || also(wish),
+            Owner::Members(own) | Owner::Beyond(own) => own == group || also(wish),
+        });
         self.holds.lift(&lifted, true, &mut self.model.cluster);
         let seen = look(self);
         self.holds.lift(&lifted, false, &mut self.model.cluster);

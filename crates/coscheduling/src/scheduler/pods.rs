@@ -72,7 +72,13 @@ impl Scheduler {
         if update.phase.has_ended() || update.terminating {
             self.evictions.end(id);
         }
-        update.terminating |= self.evictions.get(id).is_some();
+        let known = &self.model.pods[id];
+        if self.evictions.get(id).is_some() {
+            (update.terminating, update.tenure.deleted) = (true, known.tenure.deleted);
+        }
+        if update.node_name.is_none() {
+            update.tenure.started = known.tenure.started;
+        }
         // At a new version, the last request has failed for good, and the next need not wait.
         let is_resting = self.commits.get(id).is_some_and(|bind| bind.step == Step::Resting);
         if is_resting && update.resource_version != self.model.pods[id].resource_version {
@@ -91,6 +97,7 @@ impl Scheduler {
         self.dependents.remove(&id);
         self.nomination_ends(id);
         self.model.nominees.remove(&id);
+        self.model.own_nominees.remove(&id);
         self.model.unseat(id).inspect(|node| self.note_gain(*node, NodeChange::ROOM_FREED));
         let pod = self.model.pods.remove(id);
         pod.gang.inspect(|gang| self.gangs.leave(*gang, id));
@@ -102,7 +109,11 @@ impl Scheduler {
         let (old, shapes) = (&self.model.pods[id], &self.model.shapes);
         let room = |pod: &Pod| pod.place.node().map(|node| (node, &shapes[pod.shape].footprint));
         let moved = room(old) != room(&new);
-        let looks_alike = old.labels == new.labels && old.terminating == new.terminating;
+        let looks_alike = (&old.labels, &old.peers, old.priority, old.terminating)
+            == (&new.labels, &new.peers, new.priority, new.terminating);
+        if !looks_alike {
+            self.contests.stir();
+        }
         let counts_alike = !moved
             && looks_alike
             && shapes[old.shape].terms == shapes[new.shape].terms
@@ -231,6 +242,7 @@ fn record(update: api::Pod, known: Option<PodId>, model: &mut Model, now: Timest
             obstacle: update.obstacle,
             lack: kept.and_then(|kept| kept.lack.clone()),
             nominated: update.nominated_node,
+            topology_index: update.topology_index,
             workload,
             refusal: kept.and_then(|kept| kept.refusal.clone()),
             sent: kept.and_then(|kept| kept.sent.clone()),
@@ -259,6 +271,8 @@ fn record(update: api::Pod, known: Option<PodId>, model: &mut Model, now: Timest
         ),
         place,
         terminating: update.terminating,
+        tenure: update.tenure,
+        peers: update.peers,
         gated: update.gated,
         member,
         gang: None,
@@ -271,6 +285,7 @@ fn differs_to_its_gang(old: &Pod, new: &Pod) -> bool {
     let waits_alike = |(old, new): (&Wait, &Wait)| old.obstacle == new.obstacle && old.notices == new.notices;
     facts(old) != facts(new)
         || old.member != new.member
-        || (new.place == Place::Unplaced && old.labels != new.labels)
+        || (new.place == Place::Unplaced
+            && (&old.labels, old.tenure.run_time) != (&new.labels, new.tenure.run_time))
         || !old.wait.as_deref().zip(new.wait.as_deref()).is_none_or(waits_alike)
 }

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use lockstep_apis::gang::{GangPriority, Notice};
+use lockstep_apis::gang::{GangPriority, GatherRule, Notice};
 
 use super::Scheduler;
 use crate::{
     decision::Outcome,
     effect::{Effect, Report, Subject, Warning},
     gang::{Admission, GroupId, own_obstacle},
-    hold,
+    hold::{self, Wish},
     model::PodId,
     plan::{self, Demand, Explanation, Gap},
     reason::{self, Kind, Reason},
@@ -23,16 +23,21 @@ impl Scheduler {
         let Some(entry) = self.queue.get(group) else { return };
         let (kind, messages) = match (entry.admission.clone(), entry.miss.as_ref().map(|miss| miss.gap)) {
             (Admission::Blocked(reason), _) => (Some(reason.kind), self.group_messages(group, &reason)),
-            (Admission::Ready(_, demand), slept_on) => match self.plan(group, &demand) {
+            (Admission::Ready(_, demand), Some(_)) if self.is_preempting(group) => {
+                (Some(Kind::Preempting), self.preemption_messages(group, &demand))
+            }
+            (Admission::Ready(_, demand), slept_on) => match self.plan(group, &demand, now) {
                 Ok(_) => {
                     self.missed_wakeups += u64::from(matches!(slept_on, Some(Gap::Slots(_))));
                     self.queue.wake(group);
                     (None, Vec::new())
                 }
                 Err(miss) => {
-                    let messages = self.no_room_messages(group, &demand, miss.gap);
+                    let messages = self.no_room_messages(group, &demand, miss.gap, now);
                     // It may now fail for another reason, and must then wait for other things.
-                    self.queue.sleep_on(group, miss);
+                    if slept_on.is_some() {
+                        self.sleep(group, miss);
+                    }
                     (Some(Kind::NoRoom), messages)
                 }
             },
@@ -87,11 +92,42 @@ impl Scheduler {
         messages
     }
 
-    fn no_room_messages(&mut self, group: GroupId, demand: &Arc<Demand>, gap: Gap) -> Messages {
+    fn preemption_messages(&self, group: GroupId, demand: &Demand) -> Messages {
+        let subject = self.subject(group);
+        let message =
+            |pod: &PodId| (*pod, reason::preempting(&subject, self.nomination(*pod).as_deref()).into());
+        demand.classes.iter().flat_map(|class| &class.pods).map(message).collect()
+    }
+
+    fn nomination(&self, pod: PodId) -> Option<Arc<str>> {
+        let (node, _) = self.model.own_nominees.get(&pod)?;
+        self.model.cluster.spec(*node).map(|spec| spec.name.clone())
+    }
+
+    fn no_room_messages(
+        &mut self,
+        group: GroupId,
+        demand: &Arc<Demand>,
+        mut gap: Gap,
+        now: Timestamp,
+    ) -> Messages {
+        // Holds that gather come and go in rounds. A message names them only if they alone keep the group waiting,
+        // so that it does not change with every round.
+        let is_open = self.holds_open_to(group, demand, now);
+        let mut overlooks_gathering = false;
+        if self.holds.iter().any(|(_, hold)| hold.wish.is_gathering() && !is_open(&hold.wish)) {
+            let plan = |this: &mut Self| plan::plan(demand, &mut this.model, &mut this.views);
+            if let Err(miss) =
+                self.with_holds_lifted(group, |wish| is_open(wish) || wish.is_gathering(), plan)
+            {
+                (overlooks_gathering, gap) = (true, miss.gap);
+            }
+        }
         let explain = |this: &mut Self| {
             plan::explain(demand, gap, &mut this.model, &mut this.views, &this.gangs, &this.holds)
         };
-        let kinds = match self.with_holds_lifted(group, demand.priority, explain) {
+        let is_lifted = |wish: &Wish| is_open(wish) || (overlooks_gathering && wish.is_gathering());
+        let kinds = match self.with_holds_lifted(group, is_lifted, explain) {
             Explanation::Group(reason) => return self.group_messages(group, &reason),
             Explanation::Members(kinds) => kinds,
         };
@@ -124,6 +160,7 @@ impl Scheduler {
 
     pub(super) fn write_condition(&mut self, id: PodId, message: Arc<str>, is_fence: bool) {
         let scheduler_name = self.model.profile_of(id).name.clone();
+        let nominated_node = self.nomination(id);
         let pod = &mut self.model.pods[id];
         let Some(wait) = &mut pod.wait else { return };
         wait.sent = Some(message.clone());
@@ -132,6 +169,7 @@ impl Scheduler {
             resource_version: pod.resource_version.clone(),
             message,
             is_transition: wait.shown.is_none(),
+            nominated_node,
             is_fence,
             scheduler_name,
         }));
@@ -166,6 +204,7 @@ impl Scheduler {
         let gang = &mut self.gangs[gang];
         let pod_group_is_due = std::mem::take(&mut gang.notices_due);
 
+        let mut of_pod = wait.notices.clone();
         let mut of_pod_group =
             gang.pod_group().map(|pod_group| pod_group.notices.clone()).unwrap_or_default();
         if let Some(settings) = gang.settings()
@@ -177,6 +216,15 @@ impl Scheduler {
             );
             of_pod_group.push(Notice::invalid(reason::fit_for_a_condition(&message)));
         }
+        let is_wish = |rule: &GatherRule| !rule.is_required && rule.multiple == 1;
+        let disregarded = gang
+            .settings()
+            .filter(|own| !self.model.profiles[own.profile].coscheduling.aware_network_topology);
+        if disregarded.is_some_and(|own| !own.spec.gather.is_empty() && own.spec.gather.iter().all(is_wish)) {
+            let message = "the network topology has no effect, since the scheduler's profile does not set awareNetworkTopology";
+            let notices = if gang.pod_group().is_some() { &mut of_pod_group } else { &mut of_pod };
+            notices.push(Notice::unenforced(message.to_owned()));
+        }
         let mut warn = |object: &_, subject, notice: &Notice| {
             let (object, scheduler_name) = (Clone::clone(object), scheduler_name.clone());
             self.effects.push(Effect::Warning(Warning {
@@ -186,7 +234,7 @@ impl Scheduler {
                 scheduler_name,
             }));
         };
-        for notice in wait.notices.iter().chain(of_pod_group.iter().filter(|notice| notice.is_invalid())) {
+        for notice in of_pod.iter().chain(of_pod_group.iter().filter(|notice| notice.is_invalid())) {
             warn(&pod.object, Subject::Pod, notice);
         }
         if let Some(pod_group) = gang.pod_group().filter(|_| pod_group_is_due) {

@@ -90,6 +90,7 @@ impl Scheduler {
         let (scheduler_name, evicts) = (profile.name.clone(), profile.coscheduling.evict_stalled_gangs);
         let message: Arc<str> = reason::stalled(&subject, bound.len(), evicts).into();
         if is_news {
+            self.end_contest(group, false);
             self.decisions.push(subject.clone(), Outcome::Stalled);
             self.warn_of_stall(group, &message, &scheduler_name);
         }

@@ -10,6 +10,7 @@ use super::Scheduler;
 use crate::{
     commit::Step,
     gang::{Admission, GroupId},
+    hold::Owner,
     reason::Kind,
 };
 
@@ -41,7 +42,7 @@ pub struct Stats {
     pub partly_bound_groups: usize,
     /// Those that have been so for longer than their waiting time.
     pub stalled_groups: usize,
-    /// Gangs for which room is held.
+    /// Gangs and pods for which room is held.
     pub holds: usize,
     /// The CPU that holds keep idle, in thousandths of a core.
     pub held_cpu: i64,
@@ -115,7 +116,7 @@ impl Scheduler {
             shapes: self.model.shapes.len(),
             partly_bound_groups: self.stalls.groups.len(),
             stalled_groups: self.stalls.groups.values().filter(|stall| stall.is_declared).count(),
-            holds: self.holds.iter().count(),
+            holds: self.holds.owners(|owner, _| !matches!(owner, Owner::Beyond(_))).len(),
             held_cpu: self.held(|name| name == CPU),
             held_memory: self.held(|name| name == MEMORY),
             held_gpus: self.held(|name| name.ends_with("/gpu")),
@@ -181,7 +182,7 @@ impl Scheduler {
 
     fn held(&self, is_wanted: fn(&str) -> bool) -> i64 {
         let amounts =
-            self.holds.iter().flat_map(|hold| hold.claims.values()).flat_map(|claim| &claim.amounts);
+            self.holds.iter().flat_map(|(_, hold)| hold.claims.values()).flat_map(|claim| &claim.amounts);
         let wanted = amounts.filter(|(column, _)| is_wanted(self.model.cluster.columns.name(*column)));
         wanted.map(|(_, amount)| *amount).fold(0, i64::saturating_add)
     }

@@ -14,7 +14,7 @@ use crate::{
     arena::Id,
     commit::Step,
     gang::{Gang, GangRef},
-    hold::Hold,
+    hold::Owner,
     model::{ColumnId, Place, Pod},
     plugins::Profiles,
 };
@@ -28,6 +28,12 @@ impl Scheduler {
     /// The gangs whose ids come after `after`, in order. A caller that must not stall the core can take a few at a time.
     pub fn gangs(&self, after: Option<&GangId>) -> impl Iterator<Item = (&GangId, rest::Gang)> {
         self.gangs.named_after(after).map(|(id, gang)| (id, self.gang_view(gang)))
+    }
+
+    /// Every hold, as the REST API shows it.
+    pub fn holds(&self) -> Vec<rest::Hold> {
+        let owners = self.holds.owners(|owner, _| !matches!(owner, Owner::Beyond(_)));
+        owners.into_iter().filter_map(|owner| self.hold_view(owner)).collect()
     }
 
     /// One node, as the REST API shows it.
@@ -105,7 +111,8 @@ impl Scheduler {
             waiting.filter_map(|pod| Some((&self.model.pods[*pod].object.name, self.message_on(*pod)?)));
         view.lockstep.reason = messages.min().map(|(_, message)| message.to_string());
         view.lockstep.phase = self.phase(gang);
-        view.lockstep.hold = self.holds.get(id).map(|hold| self.hold_view(hold));
+        let owners = gang.group.map(Owner::Members).into_iter().chain([Owner::Started(id)]);
+        view.lockstep.hold = owners.into_iter().find_map(|owner| self.hold_view(owner));
         view
     }
 
@@ -122,21 +129,33 @@ impl Scheduler {
         }
     }
 
-    fn hold_view(&self, hold: &Hold) -> rest::Hold {
-        let cluster = &self.model.cluster;
-        let quantity = |(column, amount): &(ColumnId, i64)| {
-            let name = cluster.columns.name(*column);
-            (name.to_owned(), resources::display(name, *amount).to_string())
+    fn hold_view(&self, owner: Owner) -> Option<rest::Hold> {
+        let (hold, cluster, mut view) = (self.holds.get(owner)?, &self.model.cluster, rest::Hold::default());
+        let beyond = match owner {
+            Owner::Started(gang) => {
+                view.owner = format!("gang {}", self.gangs[gang].name());
+                None
+            }
+            Owner::Members(group) | Owner::Beyond(group) => {
+                view.owner = self.subject(group).to_string();
+                self.holds.get(Owner::Beyond(group))
+            }
         };
-        let mut view = rest::Hold::default();
-        view.deadline = hold.wish.deadline;
-        for (node, claim) in &hold.claims {
-            view.nodes.insert(
-                cluster.name(*node).to_string(),
-                claim.amounts.iter().map(quantity).collect::<BTreeMap<_, _>>(),
-            );
+        (view.purpose, view.deadline) = (hold.wish.purpose, hold.wish.deadline);
+        let mut sums: BTreeMap<_, BTreeMap<_, i64>> = BTreeMap::new();
+        for (node, claim) in hold.claims.iter().chain(beyond.iter().flat_map(|beyond| &beyond.claims)) {
+            let sums = sums.entry(cluster.name(*node)).or_default();
+            claim.amounts.iter().for_each(|(column, amount)| {
+                *sums.entry(cluster.columns.name(*column)).or_default() += amount
+            });
         }
-        view
+        let quantity =
+            |(name, amount): (&str, i64)| (name.to_owned(), resources::display(name, amount).to_string());
+        view.nodes = sums
+            .into_iter()
+            .map(|(node, sums)| (node.to_string(), sums.into_iter().map(quantity).collect()))
+            .collect();
+        Some(view)
     }
 }
 

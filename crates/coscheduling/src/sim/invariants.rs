@@ -5,18 +5,20 @@ use std::collections::BTreeMap;
 
 use lockstep_apis::rest;
 
-use super::{Sim, sources};
+use super::{Sim, World, sources};
 use crate::{
-    Bind, Effect, Event, Scheduler, Stats,
+    Bind, Effect, Event, Scheduler,
     model::{Place, Pod, PodId},
     plan::Views,
+    time::after,
 };
 
 impl Sim {
-    /// Invariants 1 and 3, after every step.
+    /// Invariants 1, 3 and 5, after every step.
     pub(super) fn check_step(&mut self, effects: &[Effect]) {
         self.check_releases();
         self.check_new_commit();
+        self.check_preemption(effects);
         for effect in effects {
             match effect {
                 Effect::Bind(bind) => self.check_bind(bind),
@@ -56,7 +58,9 @@ impl Sim {
         let mut new: Vec<_> = core.model.pods.iter().filter_map(is_new).collect();
         new.sort();
         if let Some(commits) = self.commits.as_mut().filter(|_| !new.is_empty()) {
-            commits.push((new.iter().map(|(_, uid, ..)| uid.clone()).collect(), self.told.clone()));
+            let planned: BTreeMap<_, _> =
+                new.iter().map(|(_, uid, node, _)| (uid.clone(), node.clone())).collect();
+            commits.push((planned.keys().cloned().collect(), World { planned, ..self.told.clone() }));
         }
         for (_, uid, node, commit) in new {
             let (told, pod) = (&self.told, &self.told.pods[&uid]);
@@ -69,6 +73,63 @@ impl Sim {
             self.commit_of.insert(uid.clone(), commit);
             self.told.assumed.insert(uid, node);
         }
+    }
+
+    /// Victims have lower priority, make room for a whole plan that is held, and have exited before any more follow.
+    fn check_preemption(&mut self, effects: &[Effect]) {
+        let evictions = effects
+            .iter()
+            .filter_map(|effect| if let Effect::Evict(evict) = effect { Some(evict) } else { None });
+        let new: Vec<_> = evictions
+            .filter(|evict| evict.event_reason == "Preempted" && !self.told.doomed.contains(&*evict.pod.uid))
+            .collect();
+        let Some(first) = new.first() else { return };
+        let (told, model) = (&self.told, &self.core.model);
+        let holds = self.core.holds();
+        let hold = holds
+            .iter()
+            .find(|hold| first.message.contains(&format!("by {},", hold.owner)))
+            .expect("the preemptor holds its room");
+        assert_eq!(hold.purpose, rest::HoldPurpose::Preemption);
+
+        let victims: Vec<_> = new.iter().map(|evict| evict.pod.uid.to_string()).collect();
+        let is_its = |(id, _): &(&PodId, _)| {
+            let pod = &model.pods[**id];
+            let gangs = self.core.gangs.in_group(self.core.gangs[pod.gang.unwrap()].group.unwrap());
+            hold.owner.ends_with(&format!(" {}", pod.object))
+                || hold.owner.ends_with(&format!(" {}", self.core.gangs[gangs[0]].name()))
+        };
+        let nominees: Vec<_> = model
+            .own_nominees
+            .iter()
+            .filter(is_its)
+            .map(|(id, _)| &*told.pods[&*model.pods[*id].object.uid])
+            .collect();
+        let mut seating = told.seating();
+        seating.retain(|(pod, _)| !told.is_leaving(pod) && !victims.contains(&pod.uid));
+        let is_only_near_a_leaver = nominees.iter().any(|pod| pod.near.is_some());
+        assert!(
+            is_only_near_a_leaver || told.can_place_beside(&[(nominees.clone(), nominees.len())], seating),
+            "{} does not fit",
+            hold.owner
+        );
+        for victim in victims.iter().map(|uid| &told.pods[uid]) {
+            assert!(
+                !victim.is_protected()
+                    && nominees.iter().all(|pod| pod.priority > victim.priority && !pod.never_preempts)
+            );
+        }
+        let is_exiting = |uid: &String| {
+            model
+                .pods
+                .find(uid)
+                .is_some_and(|id| model.pods[id].is_exiting(self.now) && !victims.contains(uid))
+        };
+        let group =
+            model.own_nominees.iter().find(is_its).map(|(_, (_, group))| format!("{group:?}")).unwrap();
+        let earlier = self.victims.insert(group, victims.clone()).unwrap_or_default();
+        assert!(!earlier.iter().any(is_exiting), "{} evicts again while its victims exit", hold.owner);
+        self.preemptions.push((victims, self.told.clone()));
     }
 
     /// A bind goes to the planned node, and only once the pod and every required sibling have their volumes.
@@ -96,11 +157,15 @@ impl Sim {
 
     /// Every claim on room is a bound pod, a commit, or a hold that REST shows.
     fn check_claims(&self) {
-        let mut held: BTreeMap<String, i64> = BTreeMap::new();
-        let holds = self.core.holds.iter().next().into_iter().flat_map(|_| self.core.gangs(None));
-        for (node, amounts) in holds.filter_map(|(_, gang)| gang.lockstep.hold).flat_map(|hold| hold.nodes) {
-            *held.entry(node).or_default() +=
-                amounts.get("nvidia.com/gpu").map_or(0, |gpus| gpus.parse().unwrap());
+        let mut held: BTreeMap<String, (i64, i64)> = BTreeMap::new();
+        let (holds, cap) = (self.core.holds(), self.config.profiles[0].coscheduling.max_hold_time);
+        assert!(holds.iter().all(|hold| hold.deadline <= after(self.now, cap)), "{holds:?} outlast the cap");
+        for (node, amounts) in holds.into_iter().flat_map(|hold| hold.nodes) {
+            let (amount, sums) = (
+                |name| amounts.get(name).map_or(0, |text| text.parse().unwrap()),
+                held.entry(node).or_default(),
+            );
+            *sums = (sums.0 + amount("nvidia.com/gpu"), sums.1 + amount("pods"));
         }
         let cluster = &self.core.model.cluster;
         assert_eq!(cluster.nodes().count(), self.told.nodes.len());
@@ -109,8 +174,8 @@ impl Sim {
             let requested =
                 |name| cluster.columns.find(name).map_or(0, |column| cluster.columns.requested(column, node));
             let pods = || seating.iter().filter(|(_, node)| node.name == *spec.name).map(|(pod, _)| pod);
-            let held = held.get(&*spec.name).copied().unwrap_or(0);
-            assert_eq!(requested("pods"), pods().count() as i64, "pods on {}", spec.name);
+            let (held, held_slots) = held.get(&*spec.name).copied().unwrap_or_default();
+            assert_eq!(requested("pods"), pods().count() as i64 + held_slots, "pods on {}", spec.name);
             assert_eq!(
                 requested("nvidia.com/gpu"),
                 pods().map(|pod| pod.gpus).sum::<i64>() + held,
@@ -125,10 +190,10 @@ impl Sim {
         }
     }
 
-    /// Invariants 4 and 5, once all is delivered and no hold is left: a rebuild sees the same, and can place nothing.
+    /// Invariants 4 and 6, once all is delivered and no hold is left: a rebuild sees the same, and can place nothing.
     pub(super) fn check_against_rebuild(&mut self) {
         let mut rebuilt = Scheduler::new(&self.config);
-        Self::tell_of_classes(&mut rebuilt, self.now);
+        self.fixtures.iter().for_each(|fixture| rebuilt.handle(fixture.clone(), self.now));
         for source in sources() {
             self.server.world.list(source).iter().for_each(|change| rebuilt.handle(change.event(), self.now));
             rebuilt.handle(Event::Listed(source), self.now);
@@ -143,11 +208,21 @@ impl Sim {
                 .zip(&pod.member)
                 .for_each(|(twin, own)| twin.start = own.start);
         }
-        rebuilt.handle(Event::Leading(true), self.now);
-        while rebuilt.step(self.now).is_some() {}
-        assert_eq!(rebuilt.take_effects(), []);
-        // A successor gives an interrupted start some time before it calls it stalled.
-        assert_eq!(rebuilt.stats(), Stats { stalled_groups: 0, ..self.core.stats() });
+        if self.gathers() {
+            // Which of several rounds has the room depends on their past.
+            self.core.handle(Event::Leading(false), self.now);
+            [&mut self.core, &mut rebuilt].into_iter().for_each(|core| _ = core.step(self.now));
+        } else {
+            rebuilt.handle(Event::Leading(true), self.now);
+            while rebuilt.step(self.now).is_some() {}
+            // A successor gives an interrupted start some time before it calls it stalled, and may preempt for it.
+            if self.core.stats().stalled_groups == 0 {
+                assert_eq!(rebuilt.take_effects(), []);
+                assert_eq!(rebuilt.stats(), self.core.stats());
+            } else if !rebuilt.holds().is_empty() {
+                return;
+            }
+        }
 
         let unstalled = |mut gang: rest::Gang| {
             if gang.lockstep.phase == rest::Phase::Stalled {

@@ -21,16 +21,23 @@ use std::{
 pub(crate) use histories::{random_node, random_pod, random_relations};
 use jiff::Timestamp;
 use lockstep_apis::{config::SchedulerConfig, context::Kind, gang::GangId, podgroup::Dialect, rest};
-pub(crate) use objects::{HOST, NodeDef, POOL, PodDef, PodGroupDef, gang, node, pod};
+pub(crate) use objects::{HOST, NodeDef, POOL, PodDef, PodGroupDef, RACK, gang, node, pod};
 pub(crate) use oracle::World;
 use server::{Change, Server};
 use storage::{ClaimDef, DYNAMIC, LOCAL, VolumeDef, claim};
 use wire::{Fate, sources};
 
-use crate::{Effect, Event, Scheduler, Source, commit::CommitId, time::after};
+use crate::{Effect, Event, Scheduler, Source, commit::CommitId, gang::Admission, time::after};
 
 /// A history that takes more steps than this at one instant never settles.
 const MAX_STEPS: usize = 100_000;
+
+thread_local! {
+    static FIXTURES: Vec<Event> = {
+        let classes = storage::classes().map(|class| server::object(Kind::StorageClass, class));
+        classes.into_iter().chain([server::object(Kind::ClusterNetworkTopology, objects::network())]).collect()
+    };
+}
 
 pub(crate) struct Sim {
     pub core: Scheduler,
@@ -49,12 +56,18 @@ pub(crate) struct Sim {
     refused: BTreeSet<String>,
     /// Whether claims get their volumes promptly.
     storage_works: bool,
+    /// The objects that never change, of which every scheduler is told.
+    fixtures: Vec<Event>,
+    /// The victims of each preemptor of this scheduler.
+    victims: BTreeMap<String, Vec<String>>,
     /// The commit of each pod in `told.assumed`.
     commit_of: BTreeMap<String, CommitId>,
     /// Every effect so far.
     pub log: Vec<Effect>,
     /// Each commit's pods, with what the core had been told just before it.
     commits: Option<Vec<(Vec<String>, World)>>,
+    /// The same for the victims of each preemption.
+    preemptions: Vec<(Vec<String>, World)>,
     pub trials: usize,
 }
 
@@ -91,10 +104,13 @@ impl Sim {
             lingering: Vec::new(),
             replies: VecDeque::new(),
             storage_works: true,
+            fixtures: FIXTURES.with(|fixtures| fixtures.clone()),
+            victims: BTreeMap::new(),
             commit_of: BTreeMap::new(),
             refused: BTreeSet::new(),
             log: Vec::new(),
             commits: None,
+            preemptions: Vec::new(),
             trials: 0,
         };
         sim.restart();
@@ -183,7 +199,8 @@ impl Sim {
         self.writes.clear();
         self.replies.clear();
         self.commit_of.clear();
-        Self::tell_of_classes(&mut self.core, self.now);
+        self.victims.clear();
+        self.fixtures.iter().for_each(|fixture| self.core.handle(fixture.clone(), self.now));
         sources().for_each(|source| self.relist(source));
     }
 
@@ -194,9 +211,31 @@ impl Sim {
         self.core.handle(Event::Leading(true), self.now);
     }
 
-    fn tell_of_classes(core: &mut Scheduler, now: Timestamp) {
-        thread_local!(static CLASSES: [Event; 2] = storage::classes().map(|class| server::object(Kind::StorageClass, class)));
-        CLASSES.with(|classes| classes.iter().for_each(|class| core.handle(class.clone(), now)));
+    /// Lets so many of the pods with this label be evicted.
+    pub(crate) fn add_budget(&mut self, app: &str, allowed: u32) {
+        let budget = server::object(Kind::PodDisruptionBudget, objects::budget(app, allowed));
+        self.core.handle(budget.clone(), self.now);
+        self.fixtures.push(budget);
+    }
+
+    /// The names of the pods that are being deleted, in order, with spaces between them.
+    pub(crate) fn terminating(&self) -> String {
+        let names: BTreeSet<_> =
+            self.world().pods.values().filter(|pod| pod.terminating).map(|pod| &*pod.name).collect();
+        names.into_iter().collect::<Vec<_>>().join(" ")
+    }
+
+    /// Lets those pods exit.
+    pub(crate) fn reap(&mut self) {
+        let gone: Vec<_> =
+            self.world().pods.values().filter(|pod| pod.terminating).map(|pod| pod.uid.clone()).collect();
+        gone.into_iter().for_each(|uid| self.server.apply(Change::Pod(uid, None)));
+    }
+
+    /// Whether waiting groups hold room in rounds, so that the core never comes to rest for good.
+    fn gathers(&self) -> bool {
+        let has_rounds = |group| matches!(&self.core.queue.get(group).unwrap().admission, Admission::Ready(_, demand) if demand.standing.rounds.is_some());
+        self.core.queue.groups().any(has_rounds)
     }
 
     /// Runs for long enough that conditions are current, though not until the next sweep.
@@ -224,12 +263,12 @@ impl Sim {
         }
     }
 
-    /// Invariant 6: with unchanged inputs, nothing is written.
+    /// Invariant 7: with unchanged inputs, nothing is written.
     pub(crate) fn assert_quiet(&mut self) {
         let written = self.log.len();
         self.run_for(Duration::from_secs(3600));
         assert_eq!(self.log[written..], []);
-        assert_eq!(self.core.next_deadline(), None);
+        assert!(self.gathers() || self.core.next_deadline().is_none());
     }
 
     /// Lets the core decide all that it can, without sending its writes.
@@ -252,7 +291,7 @@ impl Sim {
         if is_due || !effects.is_empty() {
             self.check_step(&effects);
         }
-        self.log.extend_from_slice(&effects);
+        self.log.extend(effects.iter().filter(|effect| !matches!(effect, Effect::NetworkStatus(_))).cloned());
         effects.into_iter().for_each(|effect| self.enqueue(effect));
         is_due
     }

@@ -8,8 +8,10 @@ use serde_json::{Value, json};
 
 pub(super) const NAMESPACE: &str = "ml";
 const GPU: &str = "nvidia.com/gpu";
+const PROTECTED: &str = "scheduling.koordinator.sh/disable-preemptible";
 /// The labels of nodes, and so the topology keys.
 pub(crate) const POOL: &str = "pool";
+pub(crate) const RACK: &str = "rack";
 pub(crate) const HOST: &str = "kubernetes.io/hostname";
 
 /// A topology key, and the value of the label `app` on the pods that are meant.
@@ -22,6 +24,8 @@ pub(crate) struct NodeDef {
     pub cpus: i64,
     pub pod_slots: i64,
     pub pool: &'static str,
+    /// Within its pool.
+    pub rack: u8,
     pub tainted: bool,
     /// Tainted with `PreferNoSchedule`.
     pub discouraged: bool,
@@ -50,7 +54,7 @@ impl NodeDef {
             .collect();
         let allocatable = json!({GPU: self.gpus.to_string(), "cpu": self.cpus.to_string(), "pods": self.pod_slots.to_string()});
         json!({
-            "metadata": {"name": self.name, "labels": {POOL: self.pool, HOST: self.name}},
+            "metadata": {"name": self.name, "labels": {POOL: self.pool, RACK: format!("r{}", self.rack), HOST: self.name}},
             "spec": {"unschedulable": self.cordoned, "taints": taints},
             "status": {"allocatable": allocatable},
         })
@@ -87,6 +91,10 @@ pub(crate) struct PodDef {
     pub bound_at: Option<Timestamp>,
     pub phase: &'static str,
     pub terminating: bool,
+    /// When its grace period ends, which the server sets.
+    pub deleted: Option<Timestamp>,
+    pub run_seconds: Option<u64>,
+    pub never_preempts: bool,
     pub message: Option<String>,
 }
 
@@ -172,6 +180,21 @@ impl PodDef {
         Self { claim: Some(claim.to_owned()), ..self }
     }
 
+    pub(crate) fn protected(mut self) -> Self {
+        self.labels.insert(PROTECTED.to_owned(), "true".to_owned());
+        self
+    }
+
+    pub(crate) fn is_protected(&self) -> bool {
+        self.labels.contains_key(PROTECTED)
+    }
+
+    /// Asks for one rule of Koordinator's topology spec.
+    pub(crate) fn gathered(self, layer: &str, strategy: &str, multiple: u32) -> Self {
+        let rule = json!({"layer": layer, "strategy": strategy, "podCountMultiple": multiple});
+        self.set("network-topology-spec", &json!({"gatherStrategy": [rule]}).to_string())
+    }
+
     pub(super) fn is(&self, app: &str) -> bool {
         self.labels.get("app").is_some_and(|own| own == app)
     }
@@ -190,7 +213,7 @@ impl PodDef {
             self;
         put!(r#"{{"metadata":{{"namespace":"{namespace}","name":"{name}","uid":"{uid}","#);
         put!(r#""resourceVersion":"{version}","creationTimestamp":"{created}","#);
-        self.terminating.then(|| put!(r#""deletionTimestamp":"{created}","#));
+        self.terminating.then(|| put!(r#""deletionTimestamp":"{}","#, self.deleted.unwrap_or(*created)));
         if let Some(uid) = self.owner {
             let name = uid.split('#').next().unwrap();
             put!(r#""ownerReferences":[{{"name":"{name}","uid":"{uid}","controller":true}}],"#);
@@ -203,6 +226,8 @@ impl PodDef {
         self.node.as_ref().inspect(|node| put!(r#""nodeName":"{node}","#));
         self.pool.inspect(|pool| put!(r#""nodeSelector":{{"{POOL}":"{pool}"}},"#));
         self.tolerant.then(|| put!(r#""tolerations":[{{"key":"special","operator":"Exists"}}],"#));
+        self.run_seconds.inspect(|seconds| put!(r#""activeDeadlineSeconds":{seconds},"#));
+        self.never_preempts.then(|| put!(r#""preemptionPolicy":"Never","#));
         self.gated.then(|| put!(r#""schedulingGates":[{{"name":"gate"}}],"#));
         self.claim
             .as_ref()
@@ -275,4 +300,21 @@ impl PodGroupDef {
         let metadata = json!({"namespace": NAMESPACE, "name": name, "uid": uid, "creationTimestamp": created, "annotations": annotations});
         json!({"metadata": metadata, "spec": spec})
     }
+}
+
+/// Pools of racks of nodes. The layers are named after their labels.
+pub(super) fn network() -> Value {
+    let layers = [(POOL, ""), (RACK, POOL), ("NodeTopologyLayer", RACK)];
+    let layers = layers.map(
+        |(name, parent)| json!({"topologyLayer": name, "parentTopologyLayer": parent, "labelKey": [name]}),
+    );
+    json!({"metadata": {"name": "default"}, "spec": {"networkTopologySpec": layers}})
+}
+
+pub(super) fn budget(app: &str, allowed: u32) -> Value {
+    json!({
+        "metadata": {"namespace": NAMESPACE, "name": app},
+        "spec": {"selector": {"matchLabels": {"app": app}}},
+        "status": {"disruptionsAllowed": allowed},
+    })
 }

@@ -24,6 +24,8 @@ pub(crate) struct World {
     pub volumes: BTreeMap<String, Rc<VolumeDef>>,
     /// The nodes of pods whose bind is decided, though the pod does not show it.
     pub assumed: BTreeMap<String, String>,
+    /// The nodes of the commit that is being made.
+    pub planned: BTreeMap<String, String>,
     /// The pods whose eviction is decided, though they do not show it.
     pub doomed: BTreeSet<String>,
 }

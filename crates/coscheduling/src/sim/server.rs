@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     rc::Rc,
+    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -16,7 +17,7 @@ use lockstep_apis::{
 };
 
 use super::{ClaimDef, NodeDef, PodDef, PodGroupDef, VolumeDef, World, objects::NAMESPACE};
-use crate::{Bind, Event, Report, Source};
+use crate::{Bind, Event, Report, Source, time::after};
 
 pub(super) const CLAIMS: Source = Source::Objects(Kind::PersistentVolumeClaim);
 pub(super) const VOLUMES: Source = Source::Objects(Kind::PersistentVolume);
@@ -181,14 +182,20 @@ impl Server {
         assert!(pod.node.is_none(), "{} is bound, yet called unschedulable", pod.name);
         // A patch that changes nothing keeps the version.
         if pod.message.as_deref() != Some(&report.message) {
-            self.edit_pod(&report.pod.uid, |pod| pod.message = Some(report.message.to_string()));
+            self.edit_pod(&report.pod.uid, |pod| {
+                (pod.message, pod.nominated) =
+                    (Some(report.message.to_string()), report.nominated_node.as_deref().map(str::to_owned))
+            });
         }
         true
     }
 
-    pub(super) fn evict(&mut self, uid: &str) {
+    pub(super) fn evict(&mut self, uid: &str, now: Timestamp) {
         if self.world.pods.get(uid).is_some_and(|pod| !pod.terminating) {
-            self.edit_pod(uid, |pod| pod.terminating = true);
+            self.edit_pod(uid, |pod| {
+                (pod.terminating, pod.deleted) =
+                    (true, Some(whole_seconds(after(now, Duration::from_secs(30)))))
+            });
         }
     }
 

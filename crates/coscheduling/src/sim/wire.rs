@@ -97,7 +97,7 @@ impl Sim {
             Effect::Report(report) => Ok(self.server.report(report)),
             Effect::Volume(write) => Ok(self.server.write_volume(write)),
             Effect::Evict(evict) => {
-                self.server.evict(&evict.pod.uid);
+                self.server.evict(&evict.pod.uid, self.now);
                 Ok(true)
             }
             other => unreachable!("{other:?} is not queued"),

@@ -20,7 +20,7 @@ use promise::Promise;
 pub(crate) use promise::Readiness;
 pub(crate) use supply::Misfit;
 
-use crate::model::{ByLabel, NodeId, set_entry, set_member, tally};
+use crate::model::{ByLabel, NodeId, change_shelf, set_entry, set_member, tally};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Storage {
@@ -126,19 +126,5 @@ impl Storage {
 
     fn class_of(&self, claim: &Claim) -> Option<&StorageClass> {
         self.classes.get(&*claim.request.class)
-    }
-}
-
-/// Changes the collection under a key, and drops it if that leaves it empty.
-fn change_shelf<K: Eq + std::hash::Hash + Clone, V: Default>(
-    shelves: &mut HashMap<K, V>,
-    key: K,
-    is_empty: fn(&V) -> bool,
-    change: impl FnOnce(&mut V),
-) {
-    let shelf = shelves.entry(key.clone()).or_default();
-    change(shelf);
-    if is_empty(shelf) {
-        shelves.remove(&key);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use lockstep_apis::meta::Uid;
+use lockstep_apis::{meta::Uid, topology};
 use lockstep_coscheduling::{Bind, Evict, Report, VolumeWrite};
 use lockstep_daemon::events::Event;
 
@@ -12,24 +12,26 @@ const ROUND: usize = 64;
 const MAX_OTHERS_IN_FLIGHT: usize = 8;
 const MAX_EVENTS: usize = 100_000;
 
-/// A write on which room waits. They share the lane of binds.
+/// A write on which room waits, or one that is rare. They share the lane of binds.
 pub(super) enum Urgent {
     Bind(Bind),
     Volume(VolumeWrite),
     Fence(Report),
     Evict(Evict),
+    NetworkStatus(topology::Status),
 }
 
 impl Urgent {
-    pub(super) const LABELS: [&str; 4] = ["bind", "volume", "fence", "eviction"];
+    pub(super) const LABELS: [&str; 5] = ["bind", "volume", "fence", "eviction", "topology"];
 
     pub(super) fn label(&self) -> &'static str {
-        let [bind, volume, fence, eviction] = Self::LABELS;
+        let [bind, volume, fence, eviction, topology] = Self::LABELS;
         match self {
             Self::Bind(_) => bind,
             Self::Volume(_) => volume,
             Self::Fence(_) => fence,
             Self::Evict(_) => eviction,
+            Self::NetworkStatus(_) => topology,
         }
     }
 }

@@ -60,6 +60,13 @@ impl Writer {
                 Write::Bind(Urgent::Bind(bind)) => self.bind(bind).await,
                 Write::Bind(Urgent::Volume(write)) => self.write_volume(write).await,
                 Write::Bind(Urgent::Evict(evict)) => self.evict(evict).await,
+                Write::Bind(Urgent::NetworkStatus(status)) => {
+                    let failure = self.send(requests::set_network_status(&self.client, &status)).await.err();
+                    failure.iter().for_each(|failure| {
+                        self.outbox.complain("write the network topology's status", failure)
+                    });
+                    (failure.as_ref().map(|_| Event::NetworkStatusFailed), failure)
+                }
                 Write::Bind(Urgent::Fence(report)) | Write::Report(report) => self.report(report).await,
                 Write::Event(event) => (None, self.record(event).await),
             };

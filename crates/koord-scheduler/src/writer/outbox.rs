@@ -108,6 +108,7 @@ impl Outbox {
             Effect::Recall(pod) => _ = self.unsent().entry(pod).and_modify(|recalled| *recalled = true),
             Effect::Volume(write) => lanes.push_bind(Urgent::Volume(write)),
             Effect::Evict(evict) => lanes.push_bind(Urgent::Evict(evict)),
+            Effect::NetworkStatus(status) => lanes.push_bind(Urgent::NetworkStatus(status)),
             Effect::Report(report) if report.is_fence => {
                 lanes.drop_report(&report.pod.uid);
                 lanes.push_bind(Urgent::Fence(report));

@@ -7,11 +7,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{
     Client,
     api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
-    core::Request,
+    core::{DynamicObject, Request, Resource},
 };
 use lockstep_apis::{
+    context::Kind,
     meta::ObjectRef,
     storage::{BOUND_BY_CONTROLLER, SELECTED_NODE},
+    topology,
 };
 use lockstep_coscheduling::{Bind, Evict, Report, VolumeWrite};
 use serde_json::{Value, json};
@@ -101,7 +103,8 @@ pub(super) async fn set_unschedulable(client: &Client, report: &Report) -> Resul
     if report.is_transition {
         condition["lastTransitionTime"] = json!(Time(Timestamp::now()));
     }
-    let patch = json!({"metadata": {"resourceVersion": report.resource_version}, "status": {"conditions": [condition]}});
+    let status = json!({"conditions": [condition], "nominatedNodeName": report.nominated_node});
+    let patch = json!({"metadata": {"resourceVersion": report.resource_version}, "status": status});
     patch_status(client, &report.pod, patch).await
 }
 
@@ -150,6 +153,15 @@ pub(super) async fn write_volume(client: &Client, write: &VolumeWrite) -> Result
         other => unreachable!("the core asked for a write that the scheduler does not know: {other:?}"),
     };
     send(client, Request::new(path).patch(name, &PatchParams::default(), &Patch::Merge(patch))).await
+}
+
+pub(super) async fn set_network_status(
+    client: &Client,
+    status: &topology::Status,
+) -> Result<(), kube::Error> {
+    let request = Request::new(DynamicObject::url_path(&Kind::ClusterNetworkTopology.api_resource(), None));
+    let patch = Patch::Merge(json!({"status": status}));
+    send(client, request.patch_subresource("status", topology::NAME, &PatchParams::default(), &patch)).await
 }
 
 async fn patch_status(client: &Client, pod: &ObjectRef, patch: Value) -> Result<(), kube::Error> {

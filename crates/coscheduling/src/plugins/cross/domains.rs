@@ -4,9 +4,15 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::{arena::Id, model::Cluster};
+use lockstep_apis::topology::Layer;
+
+use crate::{
+    arena::Id,
+    model::{Cluster, Tree},
+};
 
 const NONE: u32 = u32::MAX;
+const MAX_TREES: usize = 16;
 
 #[derive(Debug, Default)]
 pub(crate) struct Domains {
@@ -38,15 +44,35 @@ impl Domains {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Layouts {
     by_key: HashMap<(Arc<str>, bool), Arc<Domains>>,
+    trees: HashMap<(Vec<Layer>, bool), Arc<Tree>>,
     made_at: u64,
 }
 
 impl Layouts {
+    /// See [`Tree::new`].
+    pub(crate) fn tree(
+        &mut self,
+        layers: &[Layer],
+        lets_nodes_stand_alone: bool,
+        cluster: &Cluster,
+    ) -> Arc<Tree> {
+        self.forget_if_outdated(cluster);
+        if self.trees.len() > MAX_TREES {
+            self.trees.clear();
+        }
+        let make = || Arc::new(Tree::new(layers, lets_nodes_stand_alone, cluster));
+        self.trees.entry((layers.to_vec(), lets_nodes_stand_alone)).or_insert_with(make).clone()
+    }
+
+    fn forget_if_outdated(&mut self, cluster: &Cluster) {
+        if self.made_at != cluster.labels_changed_at() {
+            *self = Self { made_at: cluster.labels_changed_at(), ..Self::default() };
+        }
+    }
+
     /// With `each_alone`, every node that has the label is a domain, whatever its value.
     pub(crate) fn of(&mut self, key: &Arc<str>, each_alone: bool, cluster: &Cluster) -> Arc<Domains> {
-        if self.made_at != cluster.labels_changed_at() {
-            *self = Self { by_key: HashMap::default(), made_at: cluster.labels_changed_at() };
-        }
+        self.forget_if_outdated(cluster);
         if !cluster.has_label(key) {
             return Arc::default();
         }

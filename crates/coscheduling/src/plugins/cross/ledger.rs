@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::{Domains, Layouts};
 use crate::{
     arena::{Id, id},
-    model::{Model, NodeId, Pod, Query, QueryId, TermId, Topic},
+    model::{Model, NodeId, Pod, Query, QueryId, TermId, Topic, Tree},
 };
 
 id!(CounterId);
@@ -92,6 +92,11 @@ impl<'a> Draft<'a> {
 
     pub(crate) fn domains(&mut self, key: &Arc<str>, each_alone: bool) -> Arc<Domains> {
         self.layouts.of(key, each_alone, &self.model.cluster)
+    }
+
+    pub(crate) fn network(&mut self) -> Option<Arc<Tree>> {
+        let layers = self.model.network.as_ref()?.layers.as_ref().ok()?;
+        Some(self.layouts.tree(layers, true, &self.model.cluster))
     }
 
     /// A counter for a score, of the pods on these nodes or on all.

@@ -1,6 +1,6 @@
 //! The invariants that need to know what each job meant.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use lockstep_apis::{gang::MatchPolicy, rest::Phase};
 
@@ -23,6 +23,7 @@ impl Job {
 impl History {
     /// Invariant 2: no bind until bound and planned members meet every minimum, under the match policy.
     pub(super) fn check_commits(&mut self) {
+        self.check_victims();
         for (planned, told) in self.sim.commits.replace(Vec::new()).unwrap_or_default() {
             let planned_of =
                 |gang: &JobGang| gang.members(&told).filter(|pod| planned.contains(&pod.uid)).count();
@@ -37,6 +38,7 @@ impl History {
                 job.gangs.iter().all(|gang| gang.placed(&told).min(confirmed(gang)) >= gang.minimum);
             job.has_started |= job.commits.iter().any(|commit| commit.iter().all(was_bound));
             job.commits.push(planned.clone());
+            check_topology(job, &planned, &told);
             let has_survivor = job.gangs.iter().any(|gang| gang.placed(&told) > 0);
             for gang in &job.gangs {
                 // A sibling whose settings are gone cannot hold up a job that has started.
@@ -67,6 +69,27 @@ impl History {
         }
     }
 
+    /// A job loses only members above its minimums, or all that run.
+    fn check_victims(&mut self) {
+        for (victims, told) in std::mem::take(&mut self.sim.preemptions) {
+            let running = |gang: &JobGang| {
+                let running = gang
+                    .members(&told)
+                    .filter(|pod| told.node_of(pod).is_some() && !pod.has_ended() && !told.is_leaving(pod));
+                running.fold((0, 0), |(before, after), pod| {
+                    (before + 1, after + usize::from(!victims.contains(&pod.uid)))
+                })
+            };
+            // Without their settings, gangs do not know that they belong together.
+            for job in self.jobs.iter().filter(|job| job.gangs.iter().all(|gang| gang.is_defined(&told))) {
+                let keeps_minimum = |gang: &JobGang| running(gang).1 >= gang.minimum.min(running(gang).0);
+                let is_fine =
+                    job.gangs.iter().all(keeps_minimum) || job.gangs.iter().all(|gang| running(gang).1 == 0);
+                assert!(is_fine, "{victims:?} leave a fragment of {}", job.gangs[0].name);
+            }
+        }
+    }
+
     /// Ends the faults, outlasts every hold, and checks what must be true of a settled cluster.
     pub(super) fn finish(&mut self) {
         self.sim.refused.clear();
@@ -75,9 +98,10 @@ impl History {
         self.take_over();
         for _ in 0..100 {
             let written = self.sim.log.len();
+            self.sim.reap();
             self.sim.run_for(Duration::from_secs(1000));
             self.check_commits();
-            if self.sim.log.len() == written {
+            if self.sim.log.len() == written && self.sim.terminating().is_empty() {
                 break;
             }
         }
@@ -116,6 +140,22 @@ impl History {
     }
 }
 
+/// The planned pods of a job that must gather share one pool, and it is that of a sibling if they have any.
+fn check_topology(job: &Job, planned: &[String], told: &World) {
+    let members = || job.gangs.iter().flat_map(|gang| gang.members(told));
+    let pools = |nodes: Vec<&String>| {
+        nodes.into_iter().filter_map(|node| Some(told.nodes.get(node)?.pool)).collect::<BTreeSet<_>>()
+    };
+    let new = pools(planned.iter().map(|uid| &told.planned[uid]).collect());
+    let siblings = members().filter(|pod| !pod.has_ended() && !told.is_leaving(pod));
+    let old = pools(siblings.filter_map(|pod| told.node_of(pod)).collect());
+    let joins = old.is_empty() || new.is_subset(&old) || job.lost_pod_group;
+    assert!(
+        !job.is_gathered || (new.len() == 1 && joins),
+        "{planned:?} go to {new:?}, and their siblings are in {old:?}"
+    );
+}
+
 fn waits(pod: &PodDef) -> bool {
     pod.node.is_none() && !pod.gated && !pod.terminating && pod.scheduler != "other"
 }
@@ -131,15 +171,19 @@ fn check_it_cannot_start(job: &Job, world: &World) {
     let needs: Vec<_> =
         job.gangs.iter().map(|gang| (gang.members(world).filter(is_ready).collect(), gang.minimum)).collect();
     assert!(
-        !job.gangs.iter().all(is_plain) || !surely_fits(world, &needs),
+        job.is_gathered || !job.gangs.iter().all(is_plain) || !surely_fits(world, &needs),
         "{} fits, yet waits",
         job.gangs[0].name
     );
 }
 
-/// Nominations are beyond the oracle, and the planner may give up if it says so.
+/// Nominations are beyond the oracle. The planner may give up, or respect a hold, if it says so.
 fn surely_fits(world: &World, needs: &[(Vec<&PodDef>, usize)]) -> bool {
-    let gave_up = |pod: &&PodDef| pod.message.as_ref().is_some_and(|message| message.ends_with(GAVE_UP));
+    let gave_up = |pod: &&PodDef| {
+        pod.message.as_ref().is_some_and(|message| {
+            message.ends_with(GAVE_UP) || message.contains("room for a gang that is ahead")
+        })
+    };
     !world.pods.values().any(|pod| pod.nominated.is_some() && pod.scheduler == "other")
         && !needs.iter().flat_map(|(pods, _)| pods).any(gave_up)
         && world.can_place(needs)

@@ -7,13 +7,15 @@ use serde_json::json;
 
 use super::{History, random::POOLS, random_node, random_pod, random_relations};
 use crate::sim::{
-    ClaimDef, DYNAMIC, LOCAL, PodDef, PodGroupDef, VolumeDef, World, claim, pod, server::Change,
+    ClaimDef, DYNAMIC, LOCAL, POOL, PodDef, PodGroupDef, VolumeDef, World, claim, pod, server::Change,
 };
 
 /// One or two gangs that start together.
 pub(super) struct Job {
     pub gangs: Vec<JobGang>,
     pub policy: MatchPolicy,
+    /// Whether all its pods must be in one pool.
+    pub is_gathered: bool,
     /// Whether the server has ever had every gang's minimum bound.
     pub has_started: bool,
     /// The pods of each commit. One that was bound whole is a start too, even if a member left meanwhile.
@@ -58,7 +60,13 @@ impl JobGang {
 
 impl History {
     fn random_pod(&mut self) -> PodDef {
-        let pod = random_pod(&mut self.rng);
+        let (pod, rng) = (random_pod(&mut self.rng), &mut self.rng);
+        let pod = PodDef {
+            never_preempts: rng.u8(..10) == 0,
+            run_seconds: (rng.u8(..4) == 0).then(|| rng.u64(1..200)),
+            ..pod
+        };
+        let pod = if rng.u8(..10) == 0 { pod.protected() } else { pod };
         if self.has_relations && self.rng.bool() { random_relations(pod, &mut self.rng) } else { pod }
     }
 
@@ -68,14 +76,22 @@ impl History {
         let names: Vec<_> =
             (0..self.rng.usize(1..=2)).map(|index| format!("j{}g{index}", self.jobs.len())).collect();
         let ids: Vec<_> = names.iter().map(|name| format!("ml/{name}")).collect();
-        let settings = pod("", 0)
+        let mut settings = pod("", 0)
             .priority(self.rng.i32(0..3))
             .grouped(&ids.iter().map(String::as_str).collect::<Vec<_>>())
             .set("match-policy", &policy.to_string());
+        let is_gathered = self.sim.config.profiles[0].coscheduling.aware_network_topology && self.rng.bool();
+        if is_gathered {
+            settings = settings.gathered(POOL, "MustGather", 1);
+        }
+        if self.has_non_strict_jobs && self.rng.bool() {
+            settings = settings.set("mode", "NonStrict");
+        }
         let gangs = names.into_iter().map(|name| self.new_gang(name, &settings)).collect();
         self.jobs.push(Job {
             gangs,
             policy,
+            is_gathered,
             has_started: false,
             commits: Vec::new(),
             lost_unbound_pod: false,
@@ -163,7 +179,7 @@ impl History {
             }
             4 if runs => server.edit_pod(&pod.uid, |pod| pod.phase = "Succeeded"),
             5 if runs => server.edit_pod(&pod.uid, |pod| pod.phase = "Failed"),
-            6 => server.evict(&pod.uid),
+            6 => server.evict(&pod.uid, self.sim.now),
             _ => server.apply(Change::Pod(pod.uid.clone(), None)),
         }
         for job in self.jobs.iter_mut().filter(|job| job.gangs.iter().any(|gang| gang.owns(&pod))) {

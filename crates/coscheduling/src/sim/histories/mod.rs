@@ -25,6 +25,7 @@ struct History {
     names: usize,
     has_relations: bool,
     has_volumes: bool,
+    has_non_strict_jobs: bool,
     leads: bool,
     binds_seen: usize,
 }
@@ -34,6 +35,7 @@ impl History {
         let mut rng = Rng::with_seed(seed);
         let (sim, has_relations, has_volumes) =
             (Sim::with_config(random_config(&mut rng)), rng.bool(), rng.u8(..3) == 0);
+        let has_non_strict_jobs = rng.u8(..4) == 0;
         let mut history = Self {
             sim,
             rng,
@@ -41,11 +43,13 @@ impl History {
             names: 0,
             has_relations,
             has_volumes,
+            has_non_strict_jobs,
             leads: true,
             binds_seen: 0,
         };
         history.sim.commits = Some(Vec::new());
         history.sim.storage_works = history.rng.bool();
+        history.sim.add_budget("x", history.rng.u32(..2));
         (0..4).for_each(|_| history.change_node());
         history.add_job();
         for _ in 0..ACTS {
@@ -75,7 +79,8 @@ impl History {
                 sim.write(rng.usize(..=sim.writes.len().saturating_sub(1)), fate.unwrap_or(Fate::Arrives));
             }
             162..174 => _ = sim.deliver_reply(),
-            174..176 => _ = sim.land_late(),
+            174 => _ = sim.land_late(),
+            175 => sim.reap(),
             176..184 => sim.now = after(sim.now, Duration::from_millis(rng.u64(..3000))),
             184..190 => sim.run_for(Duration::from_secs(rng.u64(..40))),
             190..193 => sim.server.expire_watch(source),
@@ -131,6 +136,9 @@ fn random_config(rng: &mut Rng) -> SchedulerConfig {
     let profile = &mut config.profiles[0];
     profile.coscheduling.default_timeout = Duration::from_secs([20, 600][rng.usize(..2)]);
     profile.coscheduling.evict_stalled_gangs = rng.bool();
+    profile.coscheduling.enable_preemption = rng.bool();
+    profile.coscheduling.aware_network_topology = rng.u8(..3) == 0;
+    profile.coscheduling.starvation_timeout = Duration::from_secs([0, 0, 30][rng.usize(..3)]);
     profile.volume_binding.bind_timeout = Duration::from_secs([10, 600][rng.usize(..2)]);
     config
 }
@@ -164,6 +172,7 @@ fn random_histories_keep_every_invariant() {
         ("fences", 1),
         ("volume writes", 5),
         ("evictions", 1),
+        ("victims", 5),
         ("stalls", 1),
     ] {
         let count = seen.get(kind).copied().unwrap_or(0);
@@ -180,7 +189,7 @@ fn kind(effect: &Effect) -> Option<&'static str> {
         Effect::Recall(_) => Some("recalls"),
         Effect::Report(report) if report.is_fence => Some("fences"),
         Effect::Volume(_) => Some("volume writes"),
-        Effect::Evict(_) => Some("evictions"),
+        Effect::Evict(evict) => Some(if evict.event_reason == "Preempted" { "victims" } else { "evictions" }),
         Effect::Warning(warning) if warning.notice.reason == "GangStalled" => Some("stalls"),
         _ => None,
     }

@@ -11,6 +11,7 @@ pub(crate) fn random_node(name: &str, rng: &mut Rng) -> NodeDef {
         cpus: rng.i64(2..=8),
         pod_slots: rng.i64(2..=6),
         pool: POOLS[rng.usize(..2)],
+        rack: rng.u8(..2),
         tainted: rng.u8(..6) == 0,
         discouraged: rng.u8(..4) == 0,
         cordoned: rng.u8(..10) == 0,

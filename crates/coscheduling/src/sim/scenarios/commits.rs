@@ -14,7 +14,7 @@ fn interrupted(policy: &str) -> Sim {
 fn an_interrupted_start_is_finished_before_its_room_goes_to_anyone() {
     for policy in ["once-satisfied", "waiting-and-running", "only-waiting"] {
         let mut sim = interrupted(policy);
-        sim.create([pod("urgent", 1).priority(100)]);
+        sim.create([PodDef { never_preempts: true, ..pod("urgent", 1).priority(100) }]);
         sim.settle();
         assert_eq!((sim.bound("g"), sim.bound("urgent")), (4, 0), "{policy}");
     }
@@ -53,7 +53,7 @@ fn a_bind_of_unknown_outcome_keeps_its_room_and_is_repeated() {
     let mut sim = Sim::new().nodes(1, 1);
     sim.create([pod("first", 1)]);
     sim.decide();
-    sim.create([pod("urgent", 1).priority(100)]);
+    sim.create([PodDef { never_preempts: true, ..pod("urgent", 1).priority(100) }]);
     for _ in 0..5 {
         while let Some(index) = sim.writes.iter().position(|write| matches!(write, Effect::Bind(_))) {
             sim.write(index, Fate::RequestLost);

@@ -2,27 +2,30 @@
 
 mod admission;
 mod commits;
+mod gathering;
 mod groups;
 mod holds;
 mod limits;
 mod placement;
 mod policies;
+mod preemption;
 mod relations;
 mod reporting;
 mod setbacks;
+mod topology;
 mod volumes;
 
 use std::time::Duration;
 
 use lockstep_apis::{
     podgroup::Dialect::{Koordinator, SchedulerPlugins, Volcano},
-    rest::Phase,
+    rest::{HoldPurpose, Phase},
 };
 use serde_json::json;
 
 use super::{
-    ClaimDef, DYNAMIC, Fate, HOST, LOCAL, NodeDef, POOL, PodDef, PodGroupDef, Sim, VolumeDef, claim, gang,
-    node, pod,
+    ClaimDef, DYNAMIC, Fate, HOST, LOCAL, NodeDef, POOL, PodDef, PodGroupDef, RACK, Sim, VolumeDef, claim,
+    gang, node, pod,
 };
 use crate::{Effect, Event, Source};
 
@@ -51,4 +54,14 @@ fn nodes_of(sim: &Sim, prefix: &str) -> String {
     let mut nodes: Vec<_> = sim.pods(prefix).into_iter().filter_map(|pod| pod.node.clone()).collect();
     nodes.sort();
     nodes.join(" ")
+}
+
+/// The owner and purpose of each hold.
+fn holds(sim: &Sim) -> Vec<(String, HoldPurpose)> {
+    sim.core.holds().into_iter().map(|hold| (hold.owner, hold.purpose)).collect()
+}
+
+/// One running pod of one GPU on each of the first nodes, each a second younger than the last.
+fn occupy(sim: &mut Sim, name: &str, nodes: usize, change: impl Fn(PodDef) -> PodDef) {
+    pods(name, nodes).enumerate().for_each(|(index, pod)| sim.create([change(pod.on(&format!("n{index}")))]));
 }

@@ -10,7 +10,7 @@ fn killed_after_any_bind_a_successor_finishes_the_gang_first() {
         sim.decide();
         (0..sent).for_each(|_| _ = sim.write(0, fate));
         sim.crash();
-        sim.create([pod("rival", 1).priority(1)]);
+        sim.create([PodDef { never_preempts: true, ..pod("rival", 1).priority(1) }]);
         sim.land_late();
         sim.take_over();
         sim.decide();

@@ -1,0 +1,59 @@
+//! How long a pod stays on its node, and what may end it.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{
+    Scheduled,
+    wire::{Spec, Status},
+};
+use crate::meta::Metadata;
+
+/// Either label, with its value, protects a pod from preemption.
+const PROTECTIONS: [(&str, &str); 2] = [
+    ("scheduling.koordinator.sh/disable-preemptible", "true"),
+    ("quota.scheduling.koordinator.sh/preemptible", "false"),
+];
+const DEFAULT_GRACE_SECONDS: i64 = 30;
+
+/// How long a pod stays on its node, and what may end it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tenure {
+    /// When it started, or else was bound, or else was created.
+    pub started: Timestamp,
+    /// `spec.activeDeadlineSeconds`.
+    pub run_time: Option<Duration>,
+    /// How long it has to exit once it is deleted.
+    pub grace: Duration,
+    /// When that time is over, if it is being deleted.
+    pub deleted: Option<Timestamp>,
+    /// Whether it may evict pods of lower priority.
+    pub may_preempt: bool,
+    /// Whether pods of higher priority may evict it.
+    pub is_preemptible: bool,
+    /// Whether it belongs to its node, as a DaemonSet's pod or a static one does.
+    pub is_permanent: bool,
+}
+
+impl Tenure {
+    pub(super) fn read(metadata: &Metadata, spec: &Spec, status: &Status) -> Self {
+        let seconds = |seconds: i64| Duration::from_secs(seconds.max(0).unsigned_abs());
+        let bound = if let Scheduled::Yes(time) = status.scheduled() { time } else { None };
+        let is_owned_by =
+            |kind| metadata.owner_references.iter().any(|owner| owner.controller && &*owner.kind == kind);
+        // Deleting the mirror of a static pod stops nothing.
+        let is_static = is_owned_by("Node") || metadata.annotation("kubernetes.io/config.mirror").is_some();
+        Self {
+            started: status.start_time.or(bound).unwrap_or(metadata.creation_timestamp),
+            run_time: spec.active_deadline_seconds.map(seconds),
+            grace: seconds(spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS)),
+            deleted: metadata.deletion_timestamp,
+            may_preempt: spec.preemption_policy != "Never",
+            is_preemptible: !is_static
+                && PROTECTIONS.iter().all(|(key, value)| metadata.label(key) != Some(value)),
+            is_permanent: is_static || is_owned_by("DaemonSet"),
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! Disruption budgets, by the pods that they cover.
+
+use foldhash::HashMap;
+use lockstep_apis::{budget::Budget, meta::Key};
+
+use super::{ByLabel, Pod, set_entry};
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Budgets {
+    by_name: HashMap<Key, Budget>,
+    index: ByLabel<Key>,
+}
+
+impl Budgets {
+    /// Each with how many evictions it allows.
+    pub(crate) fn covering<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = (&'a Key, u32)> {
+        let candidates =
+            self.index.candidates(&pod.labels).filter(|key| key.namespace == pod.object.namespace);
+        candidates.filter_map(|key| {
+            let budget = &self.by_name[key];
+            pod.labels.meet(budget.selector.as_ref()?).then_some((key, budget.allowed))
+        })
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.by_name.is_empty()
+    }
+
+    pub(super) fn set(&mut self, key: &Key, budget: &Budget, present: bool) {
+        if let Some(selector) = &budget.selector {
+            self.index.set(selector.anchor(), key.clone(), present);
+            set_entry(&mut self.by_name, key.clone(), budget, present);
+        }
+    }
+}

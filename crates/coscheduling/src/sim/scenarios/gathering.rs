@@ -1,0 +1,144 @@
+use super::*;
+
+fn non_strict(name: &str, size: usize) -> impl Iterator<Item = PodDef> {
+    gang(name, size, 1).map(|pod| pod.set("mode", "NonStrict").set("waiting-time", "1m"))
+}
+
+#[test]
+fn a_non_strict_gang_gathers_room_until_its_waiting_time_and_then_lets_others_through() {
+    let mut sim = Sim::new().nodes(2, 1);
+    occupy(&mut sim, "running", 2, |pod| pod);
+    sim.create(non_strict("g", 2));
+    sim.create([pod("small", 1)]);
+    sim.delete("running-0");
+    sim.run_for(Duration::from_secs(50));
+    assert!(sim.reason("small").contains("room for a gang that is ahead in the queue"));
+    sim.run_for(Duration::from_secs(20));
+    assert_eq!((sim.bound("small"), holds(&sim)), (1, vec![]));
+
+    sim.run_for(minutes(1));
+    sim.delete("small");
+    sim.create([pod("later", 1)]);
+    sim.settle();
+    sim.delete("running-1");
+    sim.settle();
+    assert_eq!((sim.bound("g"), sim.bound("later")), (2, 0));
+}
+
+/// K#872.
+#[test]
+fn two_non_strict_gangs_do_not_split_the_cluster() {
+    let mut sim = Sim::new().nodes(4, 1);
+    occupy(&mut sim, "running", 4, |pod| pod);
+    sim.create(non_strict("first", 3));
+    sim.create(non_strict("second", 3));
+    for name in ["running-3", "running-0", "running-2"] {
+        sim.settle();
+        sim.delete(name);
+    }
+    sim.settle();
+    assert_eq!((sim.bound("first"), sim.bound("second")), (3, 0));
+}
+
+/// Each minute the oldest small job ends, and another is always waiting. Returns the minute in which the gang starts.
+fn minute_of_start(args: &str) -> Option<usize> {
+    let mut sim = Sim::with_args(args).nodes(4, 1);
+    occupy(&mut sim, "small", 4, |pod| pod);
+    sim.create(gang("big", 3, 1));
+    (0..30).find(|minute| {
+        sim.create([pod(&format!("small-{}", minute + 4), 1)]);
+        sim.delete(&format!("small-{minute}"));
+        sim.run_for(minutes(1));
+        sim.bound("big") == 3
+    })
+}
+
+#[test]
+fn a_stream_of_small_jobs_does_not_starve_a_large_one() {
+    assert_eq!(
+        ["", "starvationTimeout: 10m", "starvationTimeout: 0s", "maxHoldTime: 0s"].map(minute_of_start),
+        [Some(7), Some(12), None, None]
+    );
+}
+
+/// Nodes of 8 GPUs with 1, 6 and 2 in use, and a gang that has starved for two whole ones.
+fn starving(run_seconds: Option<u64>) -> Sim {
+    let mut sim = Sim::new().nodes(3, 8);
+    sim.create(
+        [1, 6, 2]
+            .into_iter()
+            .enumerate()
+            .map(|(index, gpus)| PodDef { run_seconds, ..pod("running", gpus).on(&format!("n{index}")) }),
+    );
+    sim.create(gang("big", 2, 8));
+    sim.run_for(minutes(6));
+    sim
+}
+
+#[test]
+fn it_holds_the_nodes_nearest_to_free_and_only_what_it_needs_of_them() {
+    let mut sim = starving(None);
+    assert_eq!(sim.view("big").lockstep.hold.unwrap().nodes.into_keys().collect::<Vec<_>>(), ["n0", "n2"]);
+    sim.create([pod("gpu-0", 2), pod("gpu-1", 1), PodDef { cpus: 64, ..pod("cpu", 0) }]);
+    sim.settle();
+    assert_eq!(
+        (nodes_of(&sim, "gpu"), sim.node_of("cpu"), sim.core.stats().held_gpus),
+        ("n1".to_owned(), "n0", 13)
+    );
+    sim.create([pod("urgent", 4).priority(1)]);
+    sim.settle();
+    assert_eq!(sim.bound("urgent"), 1);
+}
+
+#[test]
+fn held_room_is_lent_to_pods_that_end_before_it_could_be_used() {
+    for (running, borrower, bound) in
+        [(Some(3600), Some(600), 1), (Some(3600), Some(3500), 0), (Some(3600), None, 0), (None, Some(1), 0)]
+    {
+        let mut sim = starving(running);
+        sim.create([PodDef { run_seconds: borrower, ..pod("borrower", 4) }]);
+        sim.settle();
+        assert_eq!(sim.bound("borrower"), bound, "{running:?} {borrower:?}");
+        assert_eq!(
+            sim.view("big").lockstep.hold.unwrap().nodes.into_keys().collect::<Vec<_>>(),
+            ["n0", "n2"]
+        );
+    }
+}
+
+#[test]
+fn no_restart_makes_a_hold_outlast_the_cap() {
+    let mut sim = starving(None);
+    sim.create([pod("small", 4)]);
+    sim.run_for(minutes(10));
+    sim.restart();
+    sim.run_for(minutes(3));
+    assert_eq!(sim.bound("small"), 0);
+    sim.run_for(minutes(2));
+    assert_eq!(sim.bound("small"), 1);
+}
+
+#[test]
+fn a_gang_that_would_not_fit_an_empty_cluster_holds_nothing() {
+    let mut sim = Sim::new().nodes(2, 1);
+    occupy(&mut sim, "running", 1, |pod| pod);
+    sim.create(non_strict("huge", 3).chain(gang("shy", 2, 1).map(|pod| pod.app("shy").apart(POOL, "shy"))));
+    for _ in 0..10 {
+        sim.run_for(minutes(1));
+        assert_eq!(holds(&sim), []);
+    }
+}
+
+#[test]
+fn of_the_starving_gangs_in_one_pool_only_the_first_holds() {
+    let mut sim = two_pools(Sim::new(), &[2, 2], &[2]);
+    sim.create(["a0", "a1", "b0"].map(|node| pod("running", 1).on(node)));
+    [("first", "a"), ("second", "a"), ("other", "b")]
+        .into_iter()
+        .for_each(|(name, pool)| sim.create([pod(name, 2).in_pool(pool)]));
+    sim.run_for(minutes(6));
+    assert_eq!(
+        holds(&sim).into_iter().map(|(owner, _)| owner).collect::<Vec<_>>(),
+        ["pod ml/first", "pod ml/other"]
+    );
+}

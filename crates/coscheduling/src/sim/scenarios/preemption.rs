@@ -1,0 +1,189 @@
+use super::*;
+
+fn full_cluster(nodes: usize, change: impl Fn(PodDef) -> PodDef) -> Sim {
+    let mut sim = Sim::with_args("enablePreemption: true").nodes(nodes, 1);
+    occupy(&mut sim, "low", nodes, change);
+    sim
+}
+
+fn urgent(size: usize) -> impl Iterator<Item = PodDef> {
+    gang("urgent", size, 1).map(|pod| pod.priority(10))
+}
+
+/// SP#443.
+#[test]
+fn nobody_is_evicted_for_a_gang_that_still_could_not_start() {
+    let mut sim = full_cluster(4, |pod| if pod.name == "low-0" { pod.protected() } else { pod });
+    sim.create(urgent(4));
+    sim.settle();
+    assert_eq!(sim.terminating(), "");
+    sim.edit("low-0", |pod| pod.labels.clear());
+    sim.settle();
+    assert_eq!(sim.terminating(), "low-0 low-1 low-2 low-3");
+}
+
+#[test]
+fn the_room_is_held_while_victims_exit_and_across_a_restart() {
+    let mut sim = full_cluster(3, |pod| pod).nodes(4, 1);
+    sim.create([pod("elder", 1).priority(10).near(HOST, "nobody")]);
+    sim.create(urgent(3));
+    sim.settle();
+    assert_eq!(sim.terminating(), "low-1 low-2");
+    assert_eq!(
+        sim.pods("urgent").iter().filter_map(|pod| pod.nominated.as_deref()).collect::<Vec<_>>(),
+        ["n1", "n2", "n3"]
+    );
+
+    sim.delete("low-1");
+    sim.create([pod("again", 1)]);
+    sim.restart();
+    sim.settle();
+    assert_eq!((sim.bound("again"), sim.terminating()), (0, "low-2".to_owned()));
+    assert_eq!(holds(&sim), [("gang ml/urgent".to_owned(), HoldPurpose::Preemption)]);
+    sim.reap();
+    sim.settle();
+    assert_eq!((sim.bound("urgent"), sim.bound("again"), holds(&sim)), (3, 0, vec![]));
+}
+
+#[test]
+fn equal_priority_a_label_or_the_policy_never_prevent_it() {
+    type Change = fn(PodDef) -> PodDef;
+    let cases: [(Change, Change); 3] = [
+        (|pod| pod.priority(10), |pod| pod),
+        (PodDef::protected, |pod| pod),
+        (|pod| pod, |pod| PodDef { never_preempts: true, ..pod }),
+    ];
+    for (victim, preemptor) in cases {
+        let mut sim = full_cluster(1, victim);
+        sim.create(urgent(1).map(preemptor));
+        sim.settle();
+        assert_eq!(sim.terminating(), "");
+    }
+}
+
+#[test]
+fn by_default_plain_pods_preempt_and_gangs_do_not() {
+    let no_plugin = r#"{plugins: {postFilter: {disabled: [{name: "*"}]}}}"#;
+    for (mut sim, victims) in
+        [(Sim::new().nodes(2, 1), "low-1"), (Sim::with_profile(no_plugin).nodes(2, 1), "")]
+    {
+        occupy(&mut sim, "low", 2, |pod| pod);
+        sim.create(urgent(1).chain([pod("plain", 1).priority(10)]));
+        sim.settle();
+        assert_eq!(sim.terminating(), victims);
+    }
+}
+
+#[test]
+fn budgets_count_before_priority_and_priority_before_work() {
+    let mut sim = full_cluster(4, |pod| match &*pod.name {
+        "low-2" => pod.priority(1),
+        "low-3" => pod.app("db"),
+        _ => pod,
+    });
+    sim.add_budget("db", 0);
+    for (index, victim) in ["low-1", "low-0", "low-2", "low-3"].into_iter().enumerate() {
+        sim.create([pod(&format!("urgent-{index}"), 1).priority(10)]);
+        sim.settle();
+        assert_eq!(sim.terminating(), victim);
+        sim.reap();
+        sim.settle();
+    }
+}
+
+#[test]
+fn a_victim_gang_loses_its_surplus_or_goes_whole() {
+    for (needed, victims) in [(2, "low-2 low-3"), (3, "low-0 low-1 low-2 low-3")] {
+        let mut sim = full_cluster(4, |pod| pod.in_gang("low", 2));
+        sim.create(urgent(needed));
+        sim.settle();
+        assert_eq!(sim.terminating(), victims);
+    }
+}
+
+#[test]
+fn a_gang_with_a_protected_member_loses_only_its_surplus() {
+    for (needed, victims) in [(1, "low-2"), (2, "")] {
+        let mut sim =
+            full_cluster(3, |pod| if pod.name == "low-0" { pod.protected() } else { pod }.in_gang("low", 2));
+        sim.create(urgent(needed));
+        sim.settle();
+        assert_eq!(sim.terminating(), victims);
+    }
+}
+
+#[test]
+fn the_victim_is_the_one_that_loses_less_work() {
+    for (wanted, victims) in [(8, "large"), (1, "small-0")] {
+        let mut sim = Sim::new().nodes(2, 8);
+        sim.create([pod("small-1", 7).on("n0"), pod("small-0", 1).on("n0")]);
+        sim.run_for(minutes(5));
+        sim.create([pod("large", 8).on("n1")]);
+        sim.run_for(minutes(10));
+        sim.create([pod("urgent", wanted).priority(10)]);
+        sim.settle();
+        assert_eq!(sim.terminating(), victims);
+    }
+}
+
+#[test]
+fn a_victims_replacement_cannot_block_the_preemptor_again() {
+    let mut sim = two_pools(Sim::new(), &[8, 8], &[]);
+    sim.create([pod("low", 0).app("noisy").on("a0"), pod("urgent", 1).priority(10).apart(POOL, "noisy")]);
+    sim.settle();
+    sim.create([pod("replacement", 0).app("noisy")]);
+    sim.settle();
+    assert_eq!((sim.terminating(), sim.bound("replacement")), ("low".to_owned(), 0));
+    sim.reap();
+    sim.settle();
+    assert_eq!((sim.bound("urgent"), sim.bound("replacement")), (1, 0));
+}
+
+#[test]
+fn a_victim_that_never_exits_is_given_up_on() {
+    let mut sim = full_cluster(2, |pod| pod);
+    sim.create(urgent(1));
+    sim.run_for(minutes(1));
+    assert_eq!(sim.terminating(), "low-1");
+    sim.run_for(minutes(1));
+    assert_eq!(sim.terminating(), "low-0 low-1");
+}
+
+#[test]
+fn a_pod_that_may_not_be_deleted_is_passed_over() {
+    let mut sim = full_cluster(2, |pod| pod);
+    sim.refused.insert("low-1".to_owned());
+    sim.create(urgent(1));
+    sim.settle();
+    assert_eq!(sim.terminating(), "low-0");
+}
+
+#[test]
+fn a_gang_that_lost_members_preempts_for_all_their_replacements_at_once() {
+    let mut sim = Sim::with_args("enablePreemption: true").nodes(3, 1);
+    sim.create(urgent(3));
+    sim.settle();
+    ["urgent-0", "urgent-1"].into_iter().for_each(|name| sim.delete(name));
+    occupy(&mut sim, "low", 2, |pod| pod);
+    sim.create(urgent(3).take(2));
+    sim.settle();
+    assert_eq!(sim.terminating(), "low-0 low-1");
+}
+
+#[test]
+fn a_preemptor_keeps_the_room_for_its_min_resources_too() {
+    let mut sim = full_cluster(3, |pod| pod);
+    sim.create_pod_group(PodGroupDef::new(
+        Koordinator,
+        "spark",
+        json!({"minMember": 1, "minResources": {"nvidia.com/gpu": 3}}),
+    ));
+    sim.create([pod("spark-driver", 1).priority(10).in_pod_group(Koordinator, "spark")]);
+    sim.settle();
+    for victim in ["low-0", "low-1", "low-2"] {
+        sim.delete(victim);
+        sim.create([pod(&format!("again-{victim}"), 1)]);
+        sim.settle();
+    }
+    assert_eq!((sim.bound("spark"), sim.bound("again")), (1, 0));
+}
