@@ -79,6 +79,7 @@ impl Writer {
         group: &PodGroup,
         Announcement { severity, reason, message }: Announcement,
     ) {
+        tracing::info!(pod_group = %group.object, api_version = %group.dialect, reason, "{message}");
         let event = Event::on_pod_group(
             (group.dialect, group.object.clone()),
             NAME.into(),

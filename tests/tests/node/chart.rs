@@ -44,6 +44,10 @@ fn life_of_a_release() {
         assert!(!log.is_empty() && !log.iter().any(|line| line.contains("right")), "{log:#?}");
     }
 
+    let finished = format!("pod_group={}/first ", node.name());
+    let is_finished = |line: &String| line.contains(&finished) && line.contains("Finished");
+    assert_eq!(installed.iter().flat_map(|pod| node.log(pod)).filter(is_finished).count(), 1);
+
     let containers = long.containers();
     values["scheduler"] = json!({"extraNames": ["volcano"]});
     values["koordlet"] = json!({"pluginFailurePolicy": "Fail", "featureGates": {"GPUEnvInject": true}});
