@@ -18,7 +18,7 @@ pub(crate) struct Evictions {
     /// With how often each has failed.
     pending: HashMap<PodId, (Evict, u32)>,
     pub repeats: Timers<PodId>,
-    /// When the API server last refused to delete a pod.
+    /// Until when a pod is passed over, since the API server refused to delete it.
     refused: HashMap<PodId, Timestamp>,
 }
 
@@ -40,11 +40,12 @@ impl Evictions {
 
     /// Such a pod is no victim for a while, or those chosen with it would be evicted for nothing again and again.
     pub(crate) fn was_refused(&self, pod: PodId, now: Timestamp) -> bool {
-        self.refused.get(&pod).is_some_and(|time| now < after(*time, REPRIEVE))
+        self.refused.get(&pod).is_some_and(|time| now < *time)
     }
 
-    pub(crate) fn note_refusal(&mut self, pod: PodId, now: Timestamp) {
-        self.refused.insert(pod, now);
+    /// Returns when that is over.
+    pub(crate) fn note_refusal(&mut self, pod: PodId, now: Timestamp) -> Timestamp {
+        *self.refused.entry(pod).insert_entry(after(now, REPRIEVE)).get()
     }
 
     /// Returns whether it was pending.

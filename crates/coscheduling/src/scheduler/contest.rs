@@ -42,6 +42,8 @@ pub(super) struct Contests {
     hopeful: BTreeSet<GroupId>,
     /// The starving groups that wait for an earlier one's hold to end.
     behind: BTreeSet<GroupId>,
+    /// When a pod that could not be evicted may be chosen again.
+    pub reprieve_ends: Option<Timestamp>,
     pause_until: Timestamp,
     truce_until: Timestamp,
 }
@@ -59,7 +61,8 @@ struct Contest {
 
 impl Contests {
     pub(super) fn next_deadline(&self) -> Option<Timestamp> {
-        self.turns.next().into_iter().chain(self.retries.next().map(|time| time.max(self.pause_until))).min()
+        let retry = self.retries.next().map(|time| time.max(self.pause_until));
+        [self.turns.next(), retry, self.reprieve_ends].into_iter().flatten().min()
     }
 
     /// Call when pods, nodes or holds have changed in a way that could let a group make room.
@@ -97,6 +100,9 @@ struct Bid<'a> {
 
 impl Scheduler {
     pub(super) fn tend_contests(&mut self, now: Timestamp) {
+        if self.contests.reprieve_ends.take_if(|time| *time <= now).is_some() {
+            self.contests.stir();
+        }
         while let Some(group) = self.contests.turns.pop_due(now) {
             self.queue.wake(group);
         }

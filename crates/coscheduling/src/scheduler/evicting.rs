@@ -49,7 +49,7 @@ impl Scheduler {
             EvictOutcome::Unsettled => self.evictions.repeat_later(id, now),
             EvictOutcome::Refused(cause) => {
                 if self.evictions.end(id) {
-                    self.evictions.note_refusal(id, now);
+                    self.contests.reprieve_ends = Some(self.evictions.note_refusal(id, now));
                     self.set_deleted(id, None);
                     self.holds
                         .displaced

@@ -76,6 +76,9 @@ impl Scheduler {
     }
 
     fn group_messages(&self, group: GroupId, reason: &Reason) -> Messages {
+        let members = self.gangs.in_group(group).iter().flat_map(|gang| &self.gangs[*gang].members);
+        let mut waiting = members.map(|id| &self.model.pods[*id]).filter(|pod| pod.is_waiting());
+        let any_backs_off = waiting.any(|pod| pod.refusal().is_some_and(|refusal| refusal.backing_off));
         let mut messages = Messages::new();
         for &id in self.gangs.in_group(group) {
             let gang = &self.gangs[id];
@@ -84,7 +87,8 @@ impl Scheduler {
             let told = gang.members.iter().filter(|pod| {
                 let pod = &self.model.pods[**pod];
                 // While refused pods wait for each other's turn, each keeps showing its own refusal.
-                let shows_refusal = reason.kind == Kind::TooFewPods && pod.refusal().is_some();
+                let shows_refusal =
+                    reason.kind == Kind::TooFewPods && any_backs_off && pod.refusal().is_some();
                 pod.is_waiting() && !shows_refusal && own_obstacle(gang, pod).is_none()
             });
             messages.extend(told.map(|pod| (*pod, message.clone())));

@@ -88,9 +88,9 @@ impl Sim {
         let holds = self.core.holds();
         let hold = holds
             .iter()
+            .filter(|hold| hold.purpose == rest::HoldPurpose::Preemption)
             .find(|hold| first.message.contains(&format!("by {},", hold.owner)))
             .expect("the preemptor holds its room");
-        assert_eq!(hold.purpose, rest::HoldPurpose::Preemption);
 
         let victims: Vec<_> = new.iter().map(|evict| evict.pod.uid.to_string()).collect();
         let is_its = |(id, _): &(&PodId, _)| {

@@ -15,6 +15,7 @@ mod wire;
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     rc::Rc,
+    sync::LazyLock,
     time::Duration,
 };
 
@@ -31,6 +32,9 @@ use crate::{Effect, Event, Scheduler, Source, commit::CommitId, gang::Admission,
 
 /// A history that takes more steps than this at one instant never settles.
 const MAX_STEPS: usize = 100_000;
+
+/// `LOCKSTEP_SIM_TRACE` prints what the core is told and what it does.
+static TRACES: LazyLock<bool> = LazyLock::new(|| std::env::var_os("LOCKSTEP_SIM_TRACE").is_some());
 
 thread_local! {
     static FIXTURES: Vec<Event> = {
@@ -194,6 +198,7 @@ impl Sim {
 
     /// Kills the scheduler. A standby follows the watches, while requests that were on their way can still land.
     fn crash(&mut self) {
+        TRACES.then(|| println!("{} a new scheduler starts", self.now));
         self.core = Scheduler::new(&self.config);
         self.told = World::default();
         self.writes.clear();
@@ -290,6 +295,13 @@ impl Sim {
         let effects = self.core.take_effects();
         if is_due || !effects.is_empty() {
             self.check_step(&effects);
+        }
+        if *TRACES {
+            self.core
+                .take_decisions()
+                .iter()
+                .for_each(|one| println!("{} {} {}", self.now, one.subject, one.outcome));
+            effects.iter().for_each(|effect| println!("{} {effect:?}", self.now));
         }
         self.log.extend(effects.iter().filter(|effect| !matches!(effect, Effect::NetworkStatus(_))).cloned());
         effects.into_iter().for_each(|effect| self.enqueue(effect));

@@ -1,7 +1,7 @@
 //! What lies between the core and the server: writes, replies and watches, each of which can be late or lost.
 
 use super::{
-    Sim,
+    Sim, TRACES,
     server::{CLAIMS, Sight, VOLUMES},
 };
 use crate::{BindOutcome, Effect, Event, EvictOutcome, Source};
@@ -116,6 +116,7 @@ impl Sim {
         if let Event::EvictFinished(uid, EvictOutcome::Refused(_)) = &reply {
             self.told.doomed.remove(&**uid);
         }
+        TRACES.then(|| println!("{} {reply:?}", self.now));
         self.core.handle(reply, self.now);
         true
     }
@@ -125,6 +126,7 @@ impl Sim {
         match self.server.watches.entry(source).or_default().pop_front() {
             None => return false,
             Some(Sight::Change(change)) => {
+                TRACES.then(|| println!("{} {change:?}", self.now));
                 self.core.handle(change.event(), self.now);
                 self.told.apply(change);
             }

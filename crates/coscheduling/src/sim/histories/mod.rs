@@ -17,6 +17,7 @@ use super::{Fate, Sim, server::Sight, sources};
 use crate::{Effect, Event, Source, time::after};
 
 const ACTS: usize = 120;
+const MAX_FAILURES: usize = 10;
 
 struct History {
     sim: Sim,
@@ -143,27 +144,26 @@ fn random_config(rng: &mut Rng) -> SchedulerConfig {
     config
 }
 
-/// Prints the seed if the history panics.
-struct Replay(u64);
-
-impl Drop for Replay {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("replay with LOCKSTEP_SIM_SEEDS={}..{}", self.0, self.0 + 1);
-        }
-    }
+/// Says how to replay the history if it fails.
+fn run(seed: u64) -> Option<Vec<Effect>> {
+    let hint = |_: &_| eprintln!("replay with LOCKSTEP_SIM_SEEDS={seed}..{} LOCKSTEP_SIM_TRACE=1", seed + 1);
+    std::panic::catch_unwind(|| History::run(seed)).inspect_err(hint).ok()
 }
 
 #[test]
 fn random_histories_keep_every_invariant() {
     let seeds = std::env::var("LOCKSTEP_SIM_SEEDS").unwrap_or("0..500".to_owned());
     let (first, end) = seeds.split_once("..").expect("LOCKSTEP_SIM_SEEDS is a range such as 0..1000");
-    let mut seen = BTreeMap::new();
+    let (mut seen, mut failed) = (BTreeMap::new(), Vec::new());
     let seeds = first.parse().unwrap()..end.parse().unwrap();
     for seed in seeds.clone() {
-        let _replay = Replay(seed);
-        History::run(seed).iter().filter_map(kind).for_each(|kind| *seen.entry(kind).or_insert(0) += 1);
+        match run(seed) {
+            Some(log) => log.iter().filter_map(kind).for_each(|kind| *seen.entry(kind).or_insert(0) += 1),
+            None if failed.len() < MAX_FAILURES => failed.push(seed),
+            None => break,
+        }
     }
+    assert_eq!(failed, [0; 0], "these seeds failed");
     let histories = seeds.count();
     println!("{histories} histories: {seen:?}");
     for (kind, per_hundred) in [
@@ -198,7 +198,6 @@ fn kind(effect: &Effect) -> Option<&'static str> {
 #[test]
 fn equal_events_give_equal_effects() {
     for seed in 0..30 {
-        let _replay = Replay(seed);
-        assert_eq!(History::run(seed), History::run(seed));
+        assert_eq!(run(seed).unwrap(), run(seed).unwrap(), "seed {seed}");
     }
 }
