@@ -107,7 +107,7 @@ fn each_daemon_names_exactly_the_rights_that_the_chart_grants_and_recovers() {
     for (component, daemon) in components.iter().zip(&daemons) {
         let mut required = release.granted(component);
         required.retain(|right| {
-            !["podgroups", "priorityclasses", "nodeslos"].iter().any(|optional| right.contains(optional))
+            !["podgroups", "priorityclasses", "clusternetworktopologies", "nodeslos"].iter().any(|optional| right.contains(optional))
         });
         wait_missing(daemon, &required);
         assert_eq!(daemon.metric("lockstep_missing_rights", &[]), Some(required.len() as f64));
@@ -120,7 +120,8 @@ fn each_daemon_names_exactly_the_rights_that_the_chart_grants_and_recovers() {
 #[test]
 #[ignore = "run hack/test-install"]
 fn a_missing_right_stops_only_the_work_that_needs_it() {
-    let release = Release::install(json!({}));
+    let no_preemption = json!({"postFilter": {"disabled": [{"name": "DefaultPreemption"}]}});
+    let release = Release::install(json!({"scheduler": {"plugins": no_preemption}}));
     assert!(!release.granted("scheduler").contains("delete on pods"));
     let lab = &release.lab;
     let names = |rule: &Value, resource: &str| rule["resources"][0] == resource;
