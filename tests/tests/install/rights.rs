@@ -107,7 +107,9 @@ fn each_daemon_names_exactly_the_rights_that_the_chart_grants_and_recovers() {
     for (component, daemon) in components.iter().zip(&daemons) {
         let mut required = release.granted(component);
         required.retain(|right| {
-            !["podgroups", "priorityclasses", "clusternetworktopologies", "nodeslos"].iter().any(|optional| right.contains(optional))
+            !["podgroups", "priorityclasses", "clusternetworktopologies", "nodeslos"]
+                .iter()
+                .any(|optional| right.contains(optional))
         });
         wait_missing(daemon, &required);
         assert_eq!(daemon.metric("lockstep_missing_rights", &[]), Some(required.len() as f64));

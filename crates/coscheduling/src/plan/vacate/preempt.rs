@@ -141,7 +141,14 @@ impl Selection<'_, '_> {
             .flat_map(|herd| &herd.members);
         let lifted = units.iter().flat_map(|unit| &unit.pods).filter(|id| self.vacancy.is_lifted(**id));
         let mut victims: Vec<_> = whole.chain(lifted).copied().collect();
-        victims.sort_unstable();
+        // Those that are in nobody's way go first. If we die halfway, a successor still needs the rest to go.
+        let is_in_the_way = |id: PodId| {
+            self.vacancy.model.pods[id]
+                .place
+                .node()
+                .is_some_and(|node| self.vacancy.shapes_on.contains_key(&node))
+        };
+        victims.sort_unstable_by_key(|id| (is_in_the_way(*id), *id));
         victims.dedup();
         Some(victims)
     }
