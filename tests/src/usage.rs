@@ -13,7 +13,8 @@ pub struct Usage {
 }
 
 impl Usage {
-    pub(crate) fn of(pid: u32) -> Option<Self> {
+    /// Of the process with this id, if it runs.
+    pub fn of(pid: u32) -> Option<Self> {
         Self::from_procfs(pid).or_else(|| Self::from_ps(pid))
     }
 

@@ -1,13 +1,17 @@
-//! Benchmarks on a real control plane. Run them through `hack/bench`.
+//! Benchmarks, on a real control plane or on the core alone. Run them through `hack/bench`.
 //!
 //! A case is a function, and one line in [`CASES`].
 
 mod constraints;
+mod contention;
 mod controller;
 mod handover;
+mod limits;
 #[cfg(target_os = "linux")]
 mod node_agent;
 mod openb;
+mod preemption;
+mod rig;
 mod throughput;
 mod timeline;
 
@@ -27,6 +31,9 @@ const CASES: &[(&str, Case)] = &[
     ("spread", constraints::spread),
     ("controller", controller::run),
     ("handover", handover::run),
+    ("limits", limits::run),
+    ("preemption", preemption::run),
+    ("contention", contention::run),
     #[cfg(target_os = "linux")]
     ("node-agent", node_agent::run),
 ];
@@ -34,7 +41,7 @@ const CASES: &[(&str, Case)] = &[
 /// Enough to keep the API server busy while objects are created.
 const CREATES_IN_FLIGHT: usize = 16;
 
-/// Runs benchmarks on a real control plane, and exits with 1 if one misses its target.
+/// Runs benchmarks, and exits with 1 if one misses its target.
 #[derive(Parser)]
 #[command(name = "hack/bench", bin_name = "hack/bench")]
 struct Options {

@@ -1,7 +1,7 @@
 //! A production cluster's nodes and pods, in synthetic gangs, judged from what the API server holds afterwards.
 
 mod audit;
-mod trace;
+pub(crate) mod trace;
 
 use std::path::Path;
 use std::time::{Duration, Instant};

@@ -21,7 +21,7 @@ fn rows(file: &Path, step: usize) -> Vec<Row> {
     lines.step_by(step).map(|fields| header.clone().zip(fields).collect()).collect()
 }
 
-pub(super) fn nodes(file: &Path, shrink: usize) -> Vec<Value> {
+pub(crate) fn nodes(file: &Path, shrink: usize) -> Vec<Value> {
     let node = |row: &Row| {
         let node = lockstep_tests::nodes(&row["sn"], 1)
             .offer("cpu", format!("{}m", row["cpu_milli"]))
@@ -32,6 +32,15 @@ pub(super) fn nodes(file: &Path, shrink: usize) -> Vec<Value> {
         }
     };
     rows(file, shrink).iter().map(node).collect::<Vec<_>>().manifests()
+}
+
+/// How many seconds each pod with a GPU ran, if it started.
+pub(crate) fn run_times(file: &Path) -> Vec<u64> {
+    let seconds = |row: &Row| {
+        let time = |column| row[column].parse::<f64>().ok();
+        Some((time("deletion_time")? - time("scheduled_time")?) as u64)
+    };
+    rows(file, 1).iter().filter(|row| row["num_gpu"] != "0").filter_map(seconds).collect()
 }
 
 /// The pods in order of arrival. One that shares a GPU in the trace takes a whole one, which overloads the cluster.

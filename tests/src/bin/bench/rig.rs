@@ -1,0 +1,123 @@
+//! The core on a virtual clock, with an API server and kubelets that do all that it asks at once.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use lockstep_apis::{config::SchedulerConfig, node::Node, pod::Pod};
+use lockstep_coscheduling::{Bind, BindOutcome, Effect, Event, EvictOutcome, Scheduler, Source};
+use lockstep_tests::{Value, With, json};
+use rustix::time::{ClockId, clock_gettime};
+
+/// A time on the virtual clock.
+pub(crate) fn at(seconds: i64) -> Timestamp {
+    Timestamp::constant(1_800_000_000, 0) + SignedDuration::from_secs(seconds)
+}
+
+/// The CPU time that `work` takes. The core has one thread and never waits, so on an idle machine this is its
+/// elapsed time too.
+pub(crate) fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
+    let clock = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).expect("a time since the start");
+    let before = clock();
+    (work(), clock() - before)
+}
+
+pub(crate) struct Rig {
+    pub core: Scheduler,
+    pub now: Timestamp,
+    /// The binds that have been confirmed, for the caller to drain.
+    pub binds: Vec<Bind>,
+    /// The same for the names of evicted pods. They go once the caller deletes them.
+    pub evicted: Vec<Arc<str>>,
+    /// The JSON of each pod that waits. A pod's UID is its name.
+    unbound: HashMap<Arc<str>, String>,
+}
+
+impl Rig {
+    /// A leader that has these nodes and no pods, at time zero.
+    pub(crate) fn new(config: &str, nodes: &[Value]) -> Self {
+        let config = SchedulerConfig::parse(config.as_bytes()).expect("a valid config");
+        let (mut core, now) = (Scheduler::new(&config), at(0));
+        for node in nodes {
+            core.handle(Event::Node(Box::new(Node::from_json(&node.to_string()).expect("a node"))), now);
+        }
+        Source::all().for_each(|source| core.handle(Event::Listed(source), now));
+        core.handle(Event::Leading(true), now);
+        Self { core, now, binds: Vec::new(), evicted: Vec::new(), unbound: HashMap::new() }
+    }
+
+    /// Creates a pod now, unless it has a creation time.
+    pub(crate) fn create(&mut self, mut pod: Value) {
+        let metadata = &mut pod["metadata"];
+        metadata["uid"] = metadata["name"].clone();
+        if metadata["creationTimestamp"].is_null() {
+            metadata["creationTimestamp"] = json!(self.now);
+        }
+        let text = pod.to_string();
+        let pod = Pod::from_json(&text).expect("a pod");
+        if pod.node_name.is_none() {
+            self.unbound.insert(pod.object.uid.clone(), text);
+        }
+        self.core.handle(Event::Pod(Box::new(pod)), self.now);
+    }
+
+    pub(crate) fn delete(&mut self, name: Arc<str>) {
+        self.core.handle(Event::PodDeleted(name), self.now);
+    }
+
+    pub(crate) fn has_work(&self) -> bool {
+        self.core.next_deadline().is_some_and(|deadline| deadline <= self.now)
+    }
+
+    /// Does all the work that is due.
+    pub(crate) fn settle(&mut self) {
+        while self.has_work() {
+            self.step();
+        }
+    }
+
+    pub(crate) fn step(&mut self) {
+        self.core.step(self.now);
+        self.write();
+    }
+
+    /// Carries out the core's effects.
+    pub(crate) fn write(&mut self) {
+        self.core.take_decisions();
+        for effect in self.core.take_effects() {
+            let outcome = match effect {
+                Effect::Bind(bind) => {
+                    self.bind(bind);
+                    continue;
+                }
+                Effect::Report(report) => Event::ReportWritten(report.pod.uid, report.message),
+                Effect::Evict(evict) => {
+                    self.evicted.push(evict.pod.name);
+                    Event::EvictFinished(evict.pod.uid, EvictOutcome::Done)
+                }
+                _ => continue,
+            };
+            self.core.handle(outcome, self.now);
+        }
+    }
+
+    fn bind(&mut self, bind: Bind) {
+        let text = self.unbound.remove(&bind.pod.uid).expect("one bind for a pod that waits");
+        let mut pod: Value = serde_json::from_str(&text).expect("the JSON that we wrote");
+        if let Some(annotations) = &bind.annotations {
+            pod = pod.with(json!({"metadata": {"annotations": annotations}}));
+        }
+        self.core.handle(Event::BindFinished(bind.pod.uid.clone(), BindOutcome::Bound), self.now);
+        self.create(running(pod, &bind.node, self.now));
+        self.binds.push(bind);
+    }
+}
+
+/// The pod as it is once it has started on a node.
+pub(crate) fn running(mut pod: Value, node: &str, since: Timestamp) -> Value {
+    let scheduled = json!({"type": "PodScheduled", "status": "True", "lastTransitionTime": since});
+    pod["spec"]["nodeName"] = node.into();
+    pod["status"] = json!({"phase": "Running", "startTime": since, "conditions": [scheduled]});
+    pod
+}
