@@ -11,6 +11,8 @@ profiles:
       - name: Coscheduling
         args:
           defaultTimeout: 300s
+          enablePreemption: true
+          awareNetworkTopology: true
   - schedulerName: gpu-packer
     plugins:
       multiPoint:

@@ -102,7 +102,7 @@ impl ControlPlane {
     }
 
     fn install_priority_classes(&self) {
-        for priority in [Priority::Low, Priority::High] {
+        for priority in [Priority::Low, Priority::Urgent, Priority::High] {
             self.client().send("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", &priority.class());
         }
         let account = json!({"metadata": {"name": "default"}});

@@ -13,11 +13,12 @@ pub struct Refusal<'a> {
 }
 
 impl Cluster {
-    /// Has the API server answer `message` to any bind of the pod with this name.
+    /// Has the API server answer `message` to any bind of the pod with this name, or with this name and a suffix such as a
+    /// Job gives.
     pub fn refuse_binds(&self, pod: &str, message: &str) -> Refusal<'_> {
         let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": pod}, "spec": spec});
         let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]});
-        let check = json!({"expression": format!("object.metadata.name != '{pod}'"), "reason": "Forbidden", "message": message});
+        let check = json!({"expression": format!("!(object.metadata.name + '-').startsWith('{pod}-')"), "reason": "Forbidden", "message": message});
         let objects = [
             object(
                 "ValidatingAdmissionPolicy",

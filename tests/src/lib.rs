@@ -24,6 +24,7 @@ mod crds;
 mod daemon;
 mod faults;
 mod host;
+mod inspect;
 mod kubelet;
 mod lab;
 #[cfg(target_os = "linux")]
@@ -48,6 +49,7 @@ pub use crds::Crds;
 pub use daemon::{Daemon, Launch, Signal};
 pub use faults::Refusal;
 pub use host::Host;
+pub use inspect::coscheduling_config;
 pub use kubelet::Kubelet;
 pub use lab::Lab;
 pub use nri_plugin::NriPlugin;

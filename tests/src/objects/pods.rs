@@ -12,13 +12,15 @@ pub const NAMESPACE: &str = "ml";
 /// The scheduler that they ask for unless told otherwise.
 pub const SCHEDULER_NAME: &str = "koord-scheduler";
 
-/// The priority classes that every lab cluster has. A pod with neither ranks below both.
+/// The priority classes that every lab cluster has. A pod with none ranks below all.
 #[derive(Clone, Copy, Debug)]
 pub enum Priority {
     /// The class `low`.
     Low = 100,
     /// The class `high`.
     High = 1000,
+    /// The class `urgent`, which alone preempts, so that scenarios about order stay about order.
+    Urgent = 2000,
 }
 
 impl Priority {
@@ -26,12 +28,13 @@ impl Priority {
         match self {
             Self::Low => "low",
             Self::High => "high",
+            Self::Urgent => "urgent",
         }
     }
 
-    /// Never preempts, so that scenarios about order stay about order.
     pub(crate) fn class(self) -> Value {
-        json!({"metadata": {"name": self.name()}, "value": self as i32, "preemptionPolicy": "Never"})
+        let policy = if matches!(self, Self::Urgent) { "PreemptLowerPriority" } else { "Never" };
+        json!({"metadata": {"name": self.name()}, "value": self as i32, "preemptionPolicy": policy})
     }
 }
 

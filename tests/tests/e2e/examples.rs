@@ -5,7 +5,8 @@ use lockstep_tests::*;
 #[test]
 fn every_example_runs_under_the_example_config() {
     let lab = Lab::new();
-    lab.create(&nodes("n", 16).gpus(8));
+    let [spine, block] = ["spine", "block"].map(|layer| format!("network.topology.nvidia.com/{layer}"));
+    lab.create(&nodes("n", 32).gpus(8).label(&spine, "east").label(&block, "a"));
     let _controllers = lab.controllers();
     let folder = repository().join("examples");
     let config = folder.join("scheduler-config.yaml");
