@@ -126,6 +126,21 @@ fn most_allocated_packs() {
 }
 
 #[test]
+fn a_nominated_pod_does_not_count_in_scores() {
+    let lab = Lab::new();
+    lab.create(&nodes("n", 2).gpus(8));
+    let nominee = pod("nominee").gpus(4).scheduler("other");
+    lab.create(&[&nominee, &pod("resident").gpus(1).on("n-1")]);
+    lab.patch_status(&nominee, json!({"nominatedNodeName": "n-0"}));
+    let packing = json!({"scoringStrategy": {"type": "MostAllocated", "resources": [{"name": GPU}]}});
+    let profile = crate::config::profile(SCHEDULER_NAME, "NodeResourcesFit", packing);
+    let _scheduler = lab.scheduler_with(&scheduler_config(json!({"profiles": [profile]})));
+    let pod = pod("p").gpus(1);
+    lab.create(&pod);
+    assert_eq!(lab.wait_bound(&pod), ["n-1"]);
+}
+
+#[test]
 fn selectors_and_required_affinity_wait_for_a_label() {
     let lab = Lab::new();
     let chosen = nodes("chosen", 1);

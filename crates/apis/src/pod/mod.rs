@@ -128,6 +128,8 @@ pub struct Needs {
     pub scored_cpu: i64,
     /// Its memory for scoring, in which a container that requests none counts as 200Mi.
     pub scored_memory: i64,
+    /// The same two when nodes are scored for this very pod. kube-scheduler then leaves out pod-level requests.
+    pub scored_on_arrival: [i64; 2],
     /// The node's ports that it takes.
     pub host_ports: Vec<HostPort>,
     /// Its terms of `podAffinity` and `podAntiAffinity`.

@@ -26,22 +26,37 @@ pub(super) fn needs(spec: &Spec, status: &Status) -> (Needs, Option<String>) {
     let main: Vec<_> =
         spec.containers.iter().map(|c| reader.container(c, &status.container_statuses, refused)).collect();
     let init: Vec<_> = (spec.init_containers.iter())
-        .map(|c| (c.is_sidecar(), reader.container(c, &status.init_container_statuses, refused)))
+        .map(|c| {
+            // Of init containers, only sidecars can be resized.
+            let statuses = if c.is_sidecar() { &status.init_container_statuses[..] } else { &[] };
+            (c.is_sidecar(), reader.container(c, statuses, refused))
+        })
         .collect();
     let pod_level = reader.amounts(&spec.resources.requests);
     let overhead = reader.amounts(&spec.overhead);
 
-    let total = |defaults: &[(&'static str, Quantity)]| {
+    let total = |defaults: &[(&'static str, Quantity)], with_pod_level: bool| {
         let mut total = peak(&main, &init, defaults);
-        total.extend(&pod_level);
+        total.extend(pod_level.iter().filter(|_| with_pod_level));
         add(&mut total, &overhead);
         total
     };
-    let scored = total(&SCORING_DEFAULTS);
+    let requests = total(&[], true);
+    let mut scored = total(&SCORING_DEFAULTS, true);
+    // With any pod-level request, only a resource that the pod lacks altogether gets the defaults.
+    scored.extend(requests.iter().filter(|_| !pod_level.is_empty()));
+    let cpu_and_memory = |amounts: &Amounts| {
+        [
+            amounts.get(CPU).map_or(0, |cpu| cpu.millis()),
+            amounts.get(MEMORY).map_or(0, |memory| memory.units()),
+        ]
+    };
+    let [scored_cpu, scored_memory] = cpu_and_memory(&scored);
     let needs = Needs {
-        requests: Resources::from_quantities(total(&[])),
-        scored_cpu: scored.get(CPU).map_or(0, |cpu| cpu.millis()),
-        scored_memory: scored.get(MEMORY).map_or(0, |memory| memory.units()),
+        requests: Resources::from_quantities(requests),
+        scored_cpu,
+        scored_memory,
+        scored_on_arrival: cpu_and_memory(&total(&SCORING_DEFAULTS, false)),
         host_ports: host_ports(spec),
         ..Needs::default()
     };

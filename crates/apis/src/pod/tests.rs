@@ -40,6 +40,20 @@ fn scoring_defaults_apply_only_to_absent_requests() {
 }
 
 #[test]
+fn pod_level_requests_are_scored_as_kube_scheduler_does() {
+    let scored = |containers: Value, requests: Value| {
+        let needs =
+            read(json!({"spec": {"containers": containers, "resources": {"requests": requests}}})).needs;
+        ([needs.scored_cpu, needs.scored_memory], needs.scored_on_arrival)
+    };
+    assert_eq!(scored(json!([{}, {}]), json!({"cpu": "4"})), ([4000, 400 << 20], [200, 400 << 20]));
+    assert_eq!(
+        scored(json!([container("1"), {}]), json!({"memory": "1Gi"})),
+        ([1000, 1 << 30], [1100, 400 << 20])
+    );
+}
+
+#[test]
 fn a_resizing_pod_takes_the_larger_size_unless_the_kubelet_refused() {
     let cpu = |wanted, conditions: Value| {
         let status = json!({"conditions": conditions, "containerStatuses": [container("2")]});
@@ -54,6 +68,16 @@ fn a_resizing_pod_takes_the_larger_size_unless_the_kubelet_refused() {
         cpu("3", json!([{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}])),
         2000
     );
+}
+
+#[test]
+fn of_init_containers_only_sidecars_count_by_their_status() {
+    for (policy, millis) in [("Always", 3000), ("", 1000)] {
+        let mut init = container("1");
+        init["restartPolicy"] = policy.into();
+        let pod = json!({"spec": {"initContainers": [init]}, "status": {"initContainerStatuses": [container("3")]}});
+        assert_eq!(read(pod).needs.requests.get("cpu"), millis);
+    }
 }
 
 #[test]

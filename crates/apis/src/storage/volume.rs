@@ -40,6 +40,8 @@ pub struct Volume {
     pub zones: Vec<(&'static str, String)>,
     /// What a node attaches for it.
     pub attachable: Option<Attachable>,
+    /// Whether it names its CSI driver, rather than a disk that one has taken over.
+    pub is_csi: bool,
     labels: StringMap,
     access_modes: Vec<String>,
     is_block: bool,
@@ -100,6 +102,7 @@ impl Volume {
             claim: spec.claim_ref.map(|ClaimRef { namespace, name, uid }| (Key { namespace, name }, uid)),
             nodes: spec.node_affinity.required,
             zones: ZONE_LABELS.iter().filter_map(zone).collect(),
+            is_csi: spec.csi.is_some(),
             attachable: spec.csi.or_else(|| spec.in_tree.disk()?.attachable()),
             access_modes: spec.access_modes,
             is_block: spec.volume_mode == "Block",

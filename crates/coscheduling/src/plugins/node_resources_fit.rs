@@ -119,7 +119,7 @@ impl LocalScore for NodeResourcesFit {
         for Scored { column, weight, counting } in &self.scored {
             let (own, others) = match counting {
                 Counting::WithDefault(index) => {
-                    (shape.footprint.scored[*index], cluster.scored(node)[*index])
+                    (shape.needs.scored_on_arrival[*index], cluster.scored(node)[*index])
                 }
                 _ => (shape.footprint.amount(*column), cluster.columns.used(*column, node)),
             };

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use lockstep_apis::config;
+use foldhash::HashMap;
+use lockstep_apis::{config, pod::Mount};
 
 use super::{
     Plugin, Rejection,
     cross::{CrossFilter, Draft, Moment, Sieve, Sifted, Subject},
 };
-use crate::model::Columns;
+use crate::model::{Columns, NodeId};
 
 const AT_LIMIT: Rejection = Rejection::would("exceed the limit of attached volumes");
 
@@ -19,17 +20,27 @@ pub(super) fn build(_: &config::Profile, _: &mut Columns) -> Plugin {
 struct NodeVolumeLimits;
 
 impl CrossFilter for NodeVolumeLimits {
-    fn sieve(&self, subject: &Subject, _: &mut Draft) -> Option<Box<dyn Sieve>> {
-        (!subject.pod.mounts.is_empty()).then(|| Box::new(Self) as _)
+    fn sieve(&self, subject: &Subject, draft: &mut Draft) -> Option<Box<dyn Sieve>> {
+        (!subject.pod.mounts.is_empty())
+            .then(|| Box::new(Beside { nominated: draft.nominated_mounts() }) as _)
     }
 }
 
-impl Sieve for NodeVolumeLimits {
+/// The volumes of nominated pods count, though only on their own nodes.
+struct Beside {
+    nominated: HashMap<NodeId, Vec<Mount>>,
+}
+
+impl Sieve for Beside {
     fn sift(&self, at: &Moment, nodes: &mut Sifted) {
         let storage = &at.model.storage;
         let wanted = storage.to_attach(at.pod.mounts.iter());
         if !wanted.is_empty() {
-            nodes.keep_specs(at.model, AT_LIMIT, |node, spec| storage.can_attach(&wanted, node, spec));
+            nodes.keep_specs(at.model, AT_LIMIT, |node, spec| {
+                // A nominee may bring a volume that the pod would share, or may never come.
+                let fits_beside = |expected: &[Mount]| storage.can_attach(&wanted, node, spec, expected);
+                fits_beside(&[]) && self.nominated.get(&node).is_none_or(|mounts| fits_beside(mounts))
+            });
         }
     }
 }

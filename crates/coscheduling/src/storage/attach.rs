@@ -50,7 +50,15 @@ impl Storage {
         mounts.filter_map(attached).collect()
     }
 
-    pub(crate) fn can_attach(&self, wanted: &BTreeSet<Attached>, id: NodeId, node: &NodeSpec) -> bool {
+    /// `expected` are the volumes of pods that are not on the node yet.
+    pub(crate) fn can_attach(
+        &self,
+        wanted: &BTreeSet<Attached>,
+        id: NodeId,
+        node: &NodeSpec,
+        expected: &[Mount],
+    ) -> bool {
+        let mounts = || self.mounts_on(id).chain(expected);
         let Some(limits) = self.csi_nodes.get(&node.name).map(|csi_node| &csi_node.limits) else {
             return true;
         };
@@ -58,12 +66,14 @@ impl Storage {
             return true;
         };
         let attachments = self.attachments.get(&node.name);
-        if wanted.len() + self.mounts_on(id).count() + attachments.map_or(0, BTreeSet::len) <= *lowest {
+        if wanted.len() + mounts().count() + attachments.map_or(0, BTreeSet::len) <= *lowest {
             return true;
         }
-        let in_use = self.to_attach(self.mounts_on(id));
+        let in_use = self.to_attach(mounts());
         let lingering = attachments.into_iter().flatten();
-        let lingering = lingering.filter_map(|(_, volume)| self.volumes.get(volume)?.attachable.as_ref());
+        let lingering = lingering.filter_map(|(_, volume)| {
+            self.volumes.get(volume).filter(|volume| volume.is_csi)?.attachable.as_ref()
+        });
         let lingering: BTreeSet<_> = lingering.map(Attached::from).collect();
         limits.iter().all(|(driver, limit)| {
             let is_its = |volume: &&Attached| volume.driver == **driver;

@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, ops::Index, sync::Arc};
 
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
+use lockstep_apis::pod::Mount;
 
 use super::{Domains, Layouts};
 use crate::{
@@ -88,6 +89,15 @@ impl<'a> Draft<'a> {
 
     pub(crate) fn len(&self) -> usize {
         self.opened.counters.len()
+    }
+
+    /// The volumes of the nominated pods, by node.
+    pub(crate) fn nominated_mounts(&self) -> HashMap<NodeId, Vec<Mount>> {
+        let mut mounts = HashMap::<_, Vec<_>>::default();
+        for (pod, node) in self.nominees.iter().filter(|(pod, _)| !pod.mounts.is_empty()) {
+            mounts.entry(*node).or_default().extend(pod.mounts.iter().cloned());
+        }
+        mounts
     }
 
     pub(crate) fn domains(&mut self, key: &Arc<str>, each_alone: bool) -> Arc<Domains> {
