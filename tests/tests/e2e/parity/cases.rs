@@ -102,6 +102,7 @@ fn unlike() -> Vec<Case> {
         ]},
     });
     let avoiding = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [outside]}});
+    let twice = ["a", "b"].map(|name| json!({"name": name, "persistentVolumeClaim": {"claimName": "twice"}}));
     let in_zone = in_tree("vol-6").with(json!({"metadata": {"labels": {ZONE: "a"}}}));
     vec![
         Case {
@@ -125,6 +126,16 @@ fn unlike() -> Vec<Case> {
             .concat(),
             pod: pod("p").claim("single"),
             accepted: (false, true),
+        },
+        Case {
+            name: "named-twice",
+            objects: vec![
+                local_class("local"),
+                volume("sole", "local").with(json!({"status": {"phase": "Available"}})),
+                claim("twice", "local"),
+            ],
+            pod: pod("p").spec(json!({"volumes": twice})),
+            accepted: (true, false),
         },
         Case {
             name: "user-without-node",
@@ -157,8 +168,8 @@ fn corners_have_their_documented_verdicts() {
     for case in &cases {
         lab.create(&nodes(case.name, 1).label(ZONE, "a"));
         lab.create(&case.objects);
-        for nominee in case.objects.iter().filter(|object| object["status"].is_object()) {
-            lab.patch_status(nominee, nominee["status"].clone());
+        for object in case.objects.iter().filter(|object| object["status"].is_object()) {
+            lab.patch_status(object, object["status"].clone());
         }
     }
     let profiles = [Profile::default()];

@@ -1,5 +1,7 @@
 //! Random storage. No controller runs, so bound claims are written as the controller would leave them.
 
+use std::collections::BTreeSet;
+
 use lockstep_tests::*;
 
 use super::dice::{Dice, pruned};
@@ -58,7 +60,15 @@ impl Storage {
             };
             source.with(json!({"name": name}))
         };
-        dice.some(1..=dice.pick(&[1, 2, 3]), &["u", "v", "w"]).into_iter().map(mount).collect()
+        let mut mounts: Vec<_> =
+            dice.some(1..=dice.pick(&[1, 2, 3]), &["u", "v", "w"]).into_iter().map(mount).collect();
+        // kube-scheduler wants two volumes for an unbound claim that a pod names twice.
+        let mut unbound = BTreeSet::new();
+        mounts.retain(|mount| {
+            let name = mount["persistentVolumeClaim"]["claimName"].as_str();
+            name.is_none_or(|name| !name.starts_with("waiting") || unbound.insert(name.to_owned()))
+        });
+        mounts.into()
     }
 
     /// The claims that a pod names, each with its volume if it is bound.
