@@ -78,6 +78,38 @@ pub(crate) fn plan(demand: &Arc<Demand>, model: &mut Model, views: &mut Views) -
     beside_nominees(demand, model, |model| attempt(demand, model, views).plan)
 }
 
+/// A plan for one demand that leaves room for the others' minimums. `None` if there is none, or if the demands
+/// cannot be taken as one: a topology or an order of placement is one group's own.
+pub(crate) fn plan_beside(
+    demand: &Arc<Demand>,
+    others: &[Arc<Demand>],
+    model: &mut Model,
+    views: &mut Views,
+) -> Option<Plan> {
+    let mut joint = Demand::clone(demand);
+    for other in others.iter().filter(|other| other.nearness.is_none()) {
+        let offset = joint.quotas.len();
+        let shifted = |class: &Class| Class {
+            quota: class.quota + offset,
+            role_quota: class.role_quota.map(|own| own + offset),
+            ..class.clone()
+        };
+        joint.classes.extend(other.classes.iter().map(shifted));
+        joint.quotas.extend_from_slice(&other.quotas);
+    }
+    let joint = Arc::new(joint);
+    if joint.nearness.is_some()
+        || !Ties::of(&joint, model, views).is_ok_and(|(ties, _)| !ties.depend_on_order())
+    {
+        return None;
+    }
+    let mut plan = plan(&joint, model, views).ok()?;
+    plan.retain(|placement| {
+        demand.quotas.iter().any(|quota| Some(quota.gang) == model.pods[placement.pod].gang)
+    });
+    Some(plan)
+}
+
 /// A trial's outcome, what that depends on beside the room on nodes, and what it cost.
 struct Attempt {
     plan: Result<Plan, Miss>,

@@ -79,6 +79,15 @@ impl Queue {
         }
     }
 
+    /// The demands of the partly bound groups that are to be tried. They are at the head of the queue.
+    pub(crate) fn interrupted(&self) -> impl Iterator<Item = Arc<Demand>> {
+        let groups = self.active.iter().take_while(|(rank, _)| rank.interrupted.0);
+        groups.filter_map(|(_, group)| match &self.entries[group].admission {
+            Admission::Ready(_, demand) => Some(demand.clone()),
+            _ => None,
+        })
+    }
+
     /// Takes note of a group whose members or settings changed.
     pub(crate) fn admit(&mut self, group: GroupId, admission: Admission, now: Timestamp) {
         if admission == Admission::Idle {

@@ -40,6 +40,8 @@ pub(super) struct Contests {
     retries: Timers<GroupId>,
     /// The groups that try again after the next change.
     hopeful: BTreeSet<GroupId>,
+    /// The groups that may preempt and found no pod of lower priority, by their own.
+    unopposed: BTreeSet<(i32, GroupId)>,
     /// The starving groups that wait for an earlier one's hold to end.
     behind: BTreeSet<GroupId>,
     /// When a pod that could not be evicted may be chosen again.
@@ -53,6 +55,7 @@ struct Contest {
     failures: u32,
     next_try: Timestamp,
     has_its_turn: bool,
+    unopposed_at: Option<i32>,
     /// The pods that its preemption waits for, and since when. It evicts no more until they have gone.
     awaited: Vec<Uid>,
     preempting_since: Option<Timestamp>,
@@ -99,9 +102,19 @@ struct Bid<'a> {
 }
 
 impl Scheduler {
+    /// Room that is spread thin wakes nobody, and can go to pods that a waiting group could then preempt.
+    pub(super) fn has_new_opponent(&self) -> bool {
+        self.contests.unopposed.last().is_some_and(|(priority, _)| self.model.has_pod_below(*priority))
+    }
+
     pub(super) fn tend_contests(&mut self, now: Timestamp) {
         if self.contests.reprieve_ends.take_if(|time| *time <= now).is_some() {
             self.contests.stir();
+        }
+        while self.has_new_opponent()
+            && let Some((_, group)) = self.contests.unopposed.pop_last()
+        {
+            self.queue.wake(group);
         }
         while let Some(group) = self.contests.turns.pop_due(now) {
             self.queue.wake(group);
@@ -143,7 +156,11 @@ impl Scheduler {
     /// Forgets a group that no longer waits, or cannot be tried.
     pub(super) fn end_contest(&mut self, group: GroupId, for_good: bool) {
         self.end_hold(group);
-        let Contests { groups, turns, retries, hopeful, behind, .. } = &mut self.contests;
+        let Contests { groups, turns, retries, hopeful, unopposed, behind, .. } = &mut self.contests;
+        groups
+            .get(&group)
+            .and_then(|contest| contest.unopposed_at)
+            .inspect(|priority| _ = unopposed.remove(&(*priority, group)));
         turns.cancel(group);
         retries.cancel(group);
         _ = (hopeful.remove(&group), behind.remove(&group), for_good.then(|| groups.remove(&group)));
@@ -175,9 +192,13 @@ impl Scheduler {
     /// Returns how many pods it evicts now, if it holds room for a preemption.
     fn preempt(&mut self, bid: &mut Bid) -> Option<usize> {
         let (group, now, standing) = (bid.group, bid.now, &bid.demand.standing);
-        if !standing.may_preempt
-            || !(self.model.has_pod_below(bid.demand.priority) || self.is_preempting(group))
-        {
+        if !standing.may_preempt {
+            return None;
+        }
+        if !(self.model.has_pod_below(bid.demand.priority) || self.is_preempting(group)) {
+            let old = self.contests.of(group).unopposed_at.replace(bid.demand.priority);
+            old.inspect(|priority| _ = self.contests.unopposed.remove(&(*priority, group)));
+            self.contests.unopposed.insert((bid.demand.priority, group));
             return None;
         }
         let (was_preempting, pods) = (self.is_preempting(group), &self.model.pods);

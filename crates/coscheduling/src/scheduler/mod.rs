@@ -45,6 +45,8 @@ const SWEEP_DELAY: Duration = Duration::from_secs(30);
 /// Counts of pods that no sleeping group depends on are dropped when there are this many more.
 const SPARE_QUERIES: usize = 256;
 
+const MAX_PLANNED_TOGETHER: usize = 64;
+
 /// The scheduling core.
 ///
 /// Pass it each [`Event`](crate::Event) with [`handle`](Self::handle), call [`step`](Self::step) whenever
@@ -148,7 +150,8 @@ impl Scheduler {
     /// When [`step`](Self::step) next has work, which may be in the past. `None` means only after another event.
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let planning = || {
-            if self.has_changes() || self.next_trial().is_some() {
+            if self.has_changes() || self.next_trial().is_some() || (self.leading && self.has_new_opponent())
+            {
                 return Some(Timestamp::MIN);
             }
             let leader_timers = [
@@ -359,7 +362,8 @@ impl Scheduler {
             placed: 0,
             victims: None,
         };
-        match self.plan(group, demand, now) {
+        match self.plan_with_the_interrupted(group, demand).map_or_else(|| self.plan(group, demand, now), Ok)
+        {
             Ok(plan) => {
                 attempt.placed = plan.len();
                 self.commit(group, &plan, now);
@@ -383,6 +387,19 @@ impl Scheduler {
             *missing = 1;
         }
         self.queue.sleep(group, miss);
+    }
+
+    /// After a crash several starts can be interrupted, and the rest of one must not take the room of another's.
+    fn plan_with_the_interrupted(&mut self, group: GroupId, demand: &Arc<Demand>) -> Option<Plan> {
+        let all: Vec<_> = self.queue.interrupted().take(MAX_PLANNED_TOGETHER).collect();
+        if all.len() < 2 {
+            return None;
+        }
+        self.with_holds_lifted(
+            group,
+            |_| false,
+            |this| plan::plan_beside(demand, &all[1..], &mut this.model, &mut this.views),
+        )
     }
 
     /// Plans on free room and the group's own holds. Only if that fails does it take the holds that yield or lend.

@@ -271,7 +271,8 @@ impl Sim {
     /// Invariant 7: with unchanged inputs, nothing is written.
     pub(crate) fn assert_quiet(&mut self) {
         let written = self.log.len();
-        self.run_for(Duration::from_secs(3600));
+        // Longer than any timer, and than a round with its rest.
+        self.run_for(Duration::from_secs(1300));
         assert_eq!(self.log[written..], []);
         assert!(self.gathers() || self.core.next_deadline().is_none());
     }

@@ -1,10 +1,16 @@
 //! The simulator's objects: plain data that renders as Kubernetes' JSON.
 
-use std::{collections::BTreeMap, fmt::Write};
+use std::{
+    cell::OnceCell,
+    collections::BTreeMap,
+    fmt::{self, Write},
+};
 
 use jiff::Timestamp;
 use lockstep_apis::podgroup::Dialect;
 use serde_json::{Value, json};
+
+use crate::Event;
 
 pub(super) const NAMESPACE: &str = "ml";
 const GPU: &str = "nvidia.com/gpu";
@@ -16,6 +22,29 @@ pub(crate) const HOST: &str = "kubernetes.io/hostname";
 
 /// A topology key, and the value of the label `app` on the pods that are meant.
 pub(crate) type Relation = (&'static str, &'static str);
+
+/// The event for one version of an object, which every list shows again. A copy starts empty, since it is made to
+/// be changed.
+#[derive(Default)]
+pub(crate) struct Memo(pub OnceCell<Box<Event>>);
+
+impl Clone for Memo {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+impl fmt::Debug for Memo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
+}
+
+impl Memo {
+    pub(super) fn event(&self, parse: impl FnOnce() -> Event) -> Event {
+        Event::clone(self.0.get_or_init(|| Box::new(parse())))
+    }
+}
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct NodeDef {
@@ -30,6 +59,7 @@ pub(crate) struct NodeDef {
     /// Tainted with `PreferNoSchedule`.
     pub discouraged: bool,
     pub cordoned: bool,
+    pub parsed: Memo,
 }
 
 pub(crate) fn node(name: &str, gpus: i64) -> NodeDef {
@@ -96,6 +126,7 @@ pub(crate) struct PodDef {
     pub run_seconds: Option<u64>,
     pub never_preempts: bool,
     pub message: Option<String>,
+    pub parsed: Memo,
 }
 
 pub(crate) fn pod(name: &str, gpus: i64) -> PodDef {
@@ -281,6 +312,7 @@ pub(crate) struct PodGroupDef {
     pub created: Timestamp,
     pub annotations: BTreeMap<String, String>,
     pub spec: Value,
+    pub parsed: Memo,
 }
 
 impl PodGroupDef {
@@ -292,6 +324,7 @@ impl PodGroupDef {
             created: Timestamp::UNIX_EPOCH,
             annotations: BTreeMap::new(),
             spec,
+            parsed: Memo::default(),
         }
     }
 

@@ -1,6 +1,7 @@
 //! An API server in memory. It answers the scheduler's writes as the real one does.
 
 use std::{
+    cell::OnceCell,
     collections::{BTreeMap, BTreeSet, VecDeque},
     rc::Rc,
     time::Duration,
@@ -12,7 +13,7 @@ use lockstep_apis::{
     gang::GangId,
     meta::Key,
     node::Node,
-    pod::Pod,
+    pod::{Pod, Scheduled},
     podgroup::{Dialect, PodGroup},
 };
 
@@ -78,22 +79,28 @@ impl Change {
     pub(super) fn event(&self) -> Event {
         let key = |namespace: &str| Key { namespace: namespace.into(), name: self.name().into() };
         match self {
-            Self::Node(_, Some(node)) => {
-                Event::Node(Box::new(Node::from_json(&node.json().to_string()).unwrap()))
-            }
+            Self::Node(_, Some(node)) => node
+                .parsed
+                .event(|| Event::Node(Box::new(Node::from_json(&node.json().to_string()).unwrap()))),
             Self::Node(name, None) => Event::NodeDeleted(name.as_str().into()),
-            Self::Pod(_, Some(pod)) => Event::Pod(Box::new(Pod::from_json(&pod.json()).unwrap())),
-            Self::Pod(uid, None) => Event::PodDeleted(uid.as_str().into()),
-            Self::PodGroup((dialect, _), Some(group)) => {
-                Event::PodGroup(Box::new(PodGroup::from_json(*dialect, &group.json().to_string()).unwrap()))
+            Self::Pod(_, Some(pod)) => {
+                pod.parsed.event(|| Event::Pod(Box::new(Pod::from_json(&pod.json()).unwrap())))
             }
+            Self::Pod(uid, None) => Event::PodDeleted(uid.as_str().into()),
+            Self::PodGroup((dialect, _), Some(group)) => group.parsed.event(|| {
+                Event::PodGroup(Box::new(PodGroup::from_json(*dialect, &group.json().to_string()).unwrap()))
+            }),
             Self::PodGroup((dialect, name), None) => Event::PodGroupDeleted(
                 *dialect,
                 GangId { namespace: NAMESPACE.into(), name: name.as_str().into() },
             ),
-            Self::Claim(_, Some(claim)) => object(Kind::PersistentVolumeClaim, claim.json()),
+            Self::Claim(_, Some(claim)) => {
+                claim.parsed.event(|| object(Kind::PersistentVolumeClaim, claim.json()))
+            }
             Self::Claim(_, None) => Event::ObjectDeleted(Kind::PersistentVolumeClaim, key(NAMESPACE)),
-            Self::Volume(_, Some(volume)) => object(Kind::PersistentVolume, volume.json()),
+            Self::Volume(_, Some(volume)) => {
+                volume.parsed.event(|| object(Kind::PersistentVolume, volume.json()))
+            }
             Self::Volume(_, None) => Event::ObjectDeleted(Kind::PersistentVolume, key("")),
         }
     }
@@ -182,9 +189,17 @@ impl Server {
         assert!(pod.node.is_none(), "{} is bound, yet called unschedulable", pod.name);
         // A patch that changes nothing keeps the version.
         if pod.message.as_deref() != Some(&report.message) {
+            let mut parsed = pod.parsed.0.get().cloned();
             self.edit_pod(&report.pod.uid, |pod| {
-                (pod.message, pod.nominated) =
-                    (Some(report.message.to_string()), report.nominated_node.as_deref().map(str::to_owned))
+                pod.message = Some(report.message.to_string());
+                pod.nominated = report.nominated_node.as_deref().map(str::to_owned);
+                // Most versions of pods come from here, and parsing each would be a third of the simulator's time.
+                if let Some(Event::Pod(own)) = parsed.as_deref_mut() {
+                    own.resource_version = pod.version.to_string().into();
+                    (own.scheduled, own.nominated_node) =
+                        (Scheduled::No(report.message.clone()), report.nominated_node.clone());
+                }
+                pod.parsed.0 = parsed.map(OnceCell::from).unwrap_or_default();
             });
         }
         true

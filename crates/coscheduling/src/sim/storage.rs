@@ -5,7 +5,7 @@ use std::rc::Rc;
 use serde_json::{Value, json};
 
 use super::{
-    objects::{NAMESPACE, POOL},
+    objects::{Memo, NAMESPACE, POOL},
     server::{Change, Server},
 };
 use crate::VolumeWrite;
@@ -22,6 +22,7 @@ pub(crate) struct ClaimDef {
     pub is_for_many_nodes: bool,
     pub selected_node: Option<String>,
     pub volume: Option<String>,
+    pub parsed: Memo,
 }
 
 /// A volume that the nodes of one pool can reach.
@@ -32,6 +33,7 @@ pub(crate) struct VolumeDef {
     pub class: &'static str,
     pub pool: &'static str,
     pub claim: Option<String>,
+    pub parsed: Memo,
 }
 
 pub(crate) fn claim(name: &str, class: &'static str) -> ClaimDef {
@@ -131,7 +133,7 @@ impl Server {
                     class: DYNAMIC,
                     pool: node.pool,
                     claim: Some(claim.name),
-                    version: 0,
+                    ..VolumeDef::default()
                 });
             }
             (None, None) => self.set_claim(ClaimDef { selected_node: None, ..claim }),

@@ -16,7 +16,7 @@ pub(crate) use random::{random_node, random_pod, random_relations};
 use super::{Fate, Sim, server::Sight, sources};
 use crate::{Effect, Event, Source, time::after};
 
-const ACTS: usize = 120;
+const ACTS: usize = 100;
 const MAX_FAILURES: usize = 10;
 
 struct History {

@@ -130,3 +130,21 @@ fn a_gang_that_started_and_lost_pods_is_not_stalled() {
         assert_eq!((sim.view("g").lockstep.phase, stall_events(&sim)), (Phase::Started, 0), "{policy}");
     }
 }
+
+#[test]
+fn the_rest_of_one_interrupted_start_leaves_room_for_the_rest_of_another() {
+    let mut sim = two_pools(Sim::new(), &[4], &[2, 2, 4]);
+    for (name, gpus) in [("first", 2), ("second", 4)] {
+        sim.create(
+            gang(name, 2, gpus).map(|pod| if pod.name.ends_with('0') { pod.in_pool("b") } else { pod }),
+        );
+    }
+    sim.decide();
+    sim.writes.retain(|write| matches!(write, Effect::Bind(bind) if bind.pod.name.ends_with('0')));
+    while sim.write(0, Fate::Arrives) {}
+    // A node that the first would prefer is the only one that takes the second.
+    sim.edit("first-1", |pod| pod.preferred_pool = Some("a"));
+    sim.restart();
+    sim.settle();
+    assert_eq!((sim.bound("first"), sim.bound("second")), (2, 2));
+}
