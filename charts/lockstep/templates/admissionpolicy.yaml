@@ -43,7 +43,9 @@ spec:
         variables.annotations.filter(key,
           object.metadata.?annotations[?key] != variables.old.?annotations[?key]) +
         ['runtimeproxy.koordinator.sh/skip-hookserver'].filter(key,
-          object.metadata.?labels[?key] != variables.old.?labels[?key])
+          object.metadata.?labels[?key] != variables.old.?labels[?key]) +
+        ['koordinator.sh/qosClass'].filter(key,
+          (object.metadata.?labels[?key].orValue('') == 'SYSTEM') != (variables.old.?labels[?key].orValue('') == 'SYSTEM'))
   validations:
     - expression: size(variables.changed) == 0
       reason: Forbidden

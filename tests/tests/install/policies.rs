@@ -77,8 +77,10 @@ fn only_allowed_users_set_the_annotations_that_grant() {
     }
     let bypass = "runtimeproxy.koordinator.sh/skip-hookserver";
     assert_refused(create(&pod("unhooked").label(bypass, "true")), bypass);
+    let class = "koordinator.sh/qosClass";
+    assert_refused(create(&pod("system").label(class, "SYSTEM")), class);
     create(&pod("plain")).unwrap();
-    create(&gang("member", 1).label("koordinator.sh/qosClass", "BE")).unwrap();
+    create(&gang("member", 1).label(class, "BE")).unwrap();
 
     // An administrator may, and the owner can still change the rest of such a pod.
     lab.create(&[&pinned, &pod("plain")]);
