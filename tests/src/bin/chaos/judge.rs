@@ -33,8 +33,6 @@ struct Gang {
     bound: BTreeSet<String>,
     commits: BTreeSet<String>,
     first_bind: Option<Instant>,
-    /// The gangs that were partly bound at the same time.
-    rivals: BTreeSet<String>,
     /// Its owner has begun to remove it, so nothing more is owed to it.
     is_ending: bool,
 }
@@ -66,8 +64,6 @@ pub(crate) struct Judge {
     changes: usize,
     longest_start: Duration,
     broken: Vec<String>,
-    /// Each partly bound gang whose room went to another, and how.
-    displaced: Vec<(String, String)>,
 }
 
 impl Judge {
@@ -114,35 +110,16 @@ impl Judge {
         let describe = |fault| format!("at version {version}, the bind of {pod} to {node} {fault}");
         self.broken.extend(faults.into_iter().map(describe));
 
-        let mut others = Vec::new();
-        for (name, other) in self.gangs.iter_mut().filter(|(name, it)| *name != gang && it.is_partly_bound())
-        {
-            other.rivals.insert(gang.clone());
-            others.push(name.clone());
+        for (name, other) in self.gangs.iter().filter(|(name, it)| *name != gang && it.is_partly_bound()) {
             if other.rest_fits(&room_before) && !other.rest_fits(&self.free) {
-                self.displaced.push((
-                    name.clone(),
-                    describe(format!("took the room of {name}, which is partly bound")),
-                ));
+                self.broken.push(describe(format!("took the room of {name}, which is partly bound")));
             }
         }
-        self.gangs.entry(gang.clone()).or_default().rivals.extend(others);
     }
 
     /// What must never happen, and did.
     pub(crate) fn broken(&self) -> &[String] {
         &self.broken
-    }
-
-    /// Once the history is complete: where a partly bound gang lost its room while another start was interrupted too,
-    /// and where it did so otherwise.
-    pub(crate) fn displacements(&self) -> [Vec<String>; 2] {
-        let is_contested =
-            |name: &str| self.gangs[name].rivals.iter().any(|rival| self.gangs[rival].commits.len() > 1);
-        [true, false].map(|contested| {
-            let chosen = self.displaced.iter().filter(|(name, _)| is_contested(name) == contested);
-            chosen.map(|(_, how)| how.clone()).collect()
-        })
     }
 
     /// What must pass once faults stop, although no gang ends.
@@ -222,8 +199,7 @@ mod tests {
             ("a0 a1", "a fits, but has not started"),
         ] {
             let judge = after(steps);
-            let findings =
-                [judge.broken(), &judge.displacements()[1], &judge.unsettled(1)].concat().join("\n");
+            let findings = [judge.broken(), &judge.unsettled(1)].concat().join("\n");
             assert!(findings.contains(finding), "{steps}: {findings}");
         }
         let queued = after("a0 a1 b0 b1 a0+ a1+");

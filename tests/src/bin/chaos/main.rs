@@ -40,9 +40,6 @@ struct Options {
     /// Let both replicas lead, to see the judge fail.
     #[arg(long)]
     no_election: bool,
-    /// Also fail where one interrupted start takes the room of another; see docs/guarantees.md.
-    #[arg(long)]
-    strict: bool,
 }
 
 fn main() -> ExitCode {
@@ -82,14 +79,8 @@ fn main() -> ExitCode {
     }
     findings.extend_from_slice(history.judge().broken());
     findings.extend(replicas.complaints());
-    let [mut contests, others] = history.judge().displacements();
-    findings.extend(others);
-    if options.strict {
-        findings.append(&mut contests);
-    }
 
     println!("\n{}\n{}", replicas.summary(), history.judge().summary());
-    contests.iter().for_each(|contest| println!("Between interrupted starts: {contest}"));
     findings.iter().take(20).for_each(|finding| println!("BROKEN: {finding}"));
     if findings.is_empty() {
         println!("No node was overfilled, no gang stayed partly bound, and every gang that fits started.");
