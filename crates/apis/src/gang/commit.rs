@@ -29,12 +29,15 @@ pub struct CommitMark {
     /// A digest of the ids of the group's gangs at the time, if there were several.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gangs: Option<Arc<str>>,
+    /// How many members that were no newer it left unbound. That they still wait does not show an interruption.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left_out: Option<u32>,
 }
 
 impl CommitMark {
     /// A mark for a group of one gang.
     pub fn new(id: Arc<str>, size: u32, newest_member: Timestamp, pod_group: Option<Uid>) -> Self {
-        Self { id, size, newest_member, pod_group, gangs: None }
+        Self { id, size, newest_member, pod_group, gangs: None, left_out: None }
     }
 
     /// Our annotation, and those that Koordinator puts on pods that it releases together.

@@ -158,6 +158,7 @@ impl Draft {
                     gang: id,
                     shape: pod.shape,
                     priority: pod.priority,
+                    queue_priority: priority,
                     quota: first_quota,
                     role_quota: role_quota.map(|quota| first_quota + quota),
                     pods: Vec::new(),

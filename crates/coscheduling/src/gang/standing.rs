@@ -11,6 +11,8 @@ use crate::{hold::Rounds, model::Model};
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Standing {
     pub may_preempt: bool,
+    /// Not before this, since a bind or a volume has failed.
+    pub preempts_from: Option<Timestamp>,
     /// Whether a predecessor may have made room for it.
     pub is_nominated: bool,
     pub max_hold: Duration,
@@ -42,6 +44,7 @@ impl Standing {
                 && !args.max_hold_time.is_zero()
                 && ready().all(|pod| pod.tenure.may_preempt)
                 && settings().all(|own| !own.spec.never_preempts),
+            preempts_from: ready().filter_map(|pod| Some(pod.refusal()?.meek_until)).max(),
             is_nominated: ready().any(|pod| pod.wait.as_ref().is_some_and(|wait| wait.nominated.is_some())),
             max_hold: args.max_hold_time,
             rounds: Rounds::new(since, non_strict, args).filter(|_| group.iter().zip(censuses).any(is_short)),

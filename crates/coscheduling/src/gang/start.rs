@@ -1,8 +1,8 @@
 //! Whether a group has started whole. One bound pod never proves that.
 //!
 //! A start is whole when every pod of its commit is bound, or when bound members meet every minimum. For a commit
-//! that we did not witness and of which pods are missing, the pods tell: if a member that is old enough to have
-//! been in it still waits, it was interrupted; otherwise it was whole and has lost pods since. Pods that
+//! that we did not witness and of which pods are missing, the pods tell: if more members that are old enough to have
+//! been in it still wait than it left out, it was interrupted; otherwise it was whole and has lost pods since. Pods that
 //! a predecessor of our name bound without a mark are judged the same way.
 
 use std::sync::Arc;
@@ -113,7 +113,9 @@ fn judge_commits(group: &[GangRef], gangs: &Gangs, pods: &mut Pods) {
     }
     let unbound =
         members().map(|(_, id)| &pods[id]).filter(|pod| !is_confirmed(pod) && pod.profile.is_some());
-    let oldest_unbound = unbound.clone().map(|pod| pod.created).min();
+    let mut unbound_since: Vec<_> = unbound.clone().map(|pod| pod.created).collect();
+    unbound_since.sort_unstable();
+    let oldest_unbound = unbound_since.first().copied();
     // A predecessor that left pods waiting may have known that their gang had not started.
     let any_turned_down =
         unbound.clone().any(|pod| pod.wait.as_ref().is_some_and(|wait| wait.shown.is_some()));
@@ -133,7 +135,8 @@ fn judge_commits(group: &[GangRef], gangs: &Gangs, pods: &mut Pods) {
             continue;
         };
         let seen_incomplete = present.iter().any(|id| start(&pods[*id]) == Some(Start::Incomplete));
-        let looks_interrupted = oldest_unbound.is_some_and(|created| created <= commit.newest_member);
+        let as_old = unbound_since.partition_point(|created| *created <= commit.newest_member);
+        let looks_interrupted = as_old > commit.left_out.unwrap_or(0) as usize;
         if present.len() >= commit.size as usize || !(seen_incomplete || looks_interrupted) {
             set_start(present, Start::Whole, pods);
         } else {

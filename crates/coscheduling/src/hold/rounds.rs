@@ -42,6 +42,11 @@ impl Rounds {
         non_strict.or(starvation_timeout).map(|_| Self { since, non_strict, starvation_timeout, max_hold })
     }
 
+    /// Counts from an earlier pod if there was one, so that replacing pods does not prolong a round.
+    pub(crate) fn continuing(self, earlier: Option<Self>) -> Self {
+        Self { since: earlier.map_or(self.since, |earlier| earlier.since.min(self.since)), ..self }
+    }
+
     pub(crate) fn is_non_strict(&self) -> bool {
         self.non_strict.is_some()
     }

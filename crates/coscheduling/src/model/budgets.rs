@@ -22,6 +22,13 @@ impl Budgets {
         })
     }
 
+    /// Counts an eviction until the budgets' own status does.
+    pub(crate) fn spend(&mut self, pod: &Pod) {
+        for key in self.covering(pod).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.by_name.entry(key).and_modify(|budget| budget.allowed = budget.allowed.saturating_sub(1));
+        }
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.by_name.is_empty()
     }

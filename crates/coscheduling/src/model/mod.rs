@@ -61,8 +61,8 @@ pub(crate) struct Model {
     pub network_peers: HashMap<Arc<str>, HashMap<NodeId, u32>>,
     /// The unbound pods for which another scheduler is making room.
     pub nominees: BTreeSet<PodId>,
-    /// Those for which we are, with their nodes and groups.
-    pub own_nominees: BTreeMap<PodId, (NodeId, GroupId)>,
+    /// Those for which we are.
+    pub own_nominees: BTreeMap<PodId, Nominee>,
     /// Why a kind of object cannot be read.
     pub unreadable: BTreeMap<Kind, String>,
     /// What has changed since sleepers were last woken, beside the room on nodes.
@@ -70,6 +70,14 @@ pub(crate) struct Model {
     residents: Vec<BTreeSet<PodId>>,
     /// How many seated pods have each priority.
     priorities: HashMap<i32, u32>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Nominee {
+    pub node: NodeId,
+    pub group: GroupId,
+    /// That at which its group preempts, which a PodGroup may set.
+    pub priority: i32,
 }
 
 /// Something on which cross-node filters depend, and for which a group can wait.

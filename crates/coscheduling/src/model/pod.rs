@@ -113,6 +113,8 @@ pub(crate) struct Refusal {
     pub message: String,
     pub count: u32,
     pub backing_off: bool,
+    /// Until then it does not preempt, or it would evict each victim's replacement for nothing.
+    pub meek_until: Timestamp,
     /// The last nodes on which it failed. Others are tried first.
     pub nodes: Vec<Arc<str>>,
 }

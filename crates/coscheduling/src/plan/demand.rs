@@ -27,6 +27,8 @@ pub(crate) struct Class {
     pub gang: GangRef,
     pub shape: ShapeId,
     pub priority: i32,
+    /// The same, unless its PodGroup sets one.
+    pub queue_priority: i32,
     /// The index of its gang's quota.
     pub quota: usize,
     pub role_quota: Option<usize>,
@@ -56,20 +58,25 @@ impl Demand {
         let ours = model
             .own_nominees
             .iter()
-            .map(|(id, (node, _))| (*id, *node))
-            .filter(move |(id, _)| !is_member(*id));
-        theirs.chain(ours).filter(|(id, _)| model.pods[*id].priority >= self.priority)
+            .filter(move |(id, own)| own.priority >= self.priority && !is_member(**id));
+        theirs
+            .filter(|(id, _)| model.pods[*id].priority >= self.priority)
+            .chain(ours.map(|(id, own)| (*id, own.node)))
     }
 
     /// What to make room for, in order of preference. A group that needs no quorum wants its minimum back, or else
     /// one more pod.
     pub(crate) fn aims(self: &Arc<Self>) -> Vec<Arc<Self>> {
-        if self.missing() > 0 || self.pod_count() == 1 {
+        // A member of lower priority must not get room that was made in a sibling's name.
+        let counts = |class: &&Class| class.queue_priority >= self.priority;
+        if self.pod_count() == 1 || (self.missing() > 0 && self.classes.iter().all(|class| counts(&class))) {
             return vec![self.clone()];
         }
-        let highest = self.classes.iter().map(|class| class.priority).max();
-        let classes = self.classes.iter().filter(|class| Some(class.priority) == highest).cloned().collect();
-        let one_more = Self { classes, ..(**self).clone() };
+        let one_more =
+            Self { classes: self.classes.iter().filter(counts).cloned().collect(), ..(**self).clone() };
+        if self.missing() > 0 {
+            return vec![Arc::new(one_more)];
+        }
         let mut minimum = one_more.clone();
         for (index, quota) in minimum.quotas.iter_mut().enumerate() {
             let waiting = one_more

@@ -89,10 +89,15 @@ impl Scheduler {
         };
         let id = digest(pods().map(|pod| &*pod.object.uid));
         let (group_id, gangs) = (self.gangs.group_names(group).join(","), self.gangs.group_digest(group));
+        let members = named().flat_map(|gang| &self.gangs[*gang].members).map(|id| &self.model.pods[*id]);
+        let as_old = members.filter(|pod| {
+            pod.place == Place::Unplaced && pod.profile.is_some() && pod.is_live() && pod.created <= newest
+        });
+        let left_out = Some((as_old.count() - plan.len()) as u32).filter(|count| *count > 0);
         let mark = |gang: &GangRef| {
             let pod_group = self.gangs[*gang].pod_group().map(|pod_group| pod_group.object.uid.clone());
             let mut mark = CommitMark::new(id.clone(), plan.len() as u32, newest, pod_group);
-            mark.gangs = gangs.clone();
+            (mark.gangs, mark.left_out) = (gangs.clone(), left_out);
             (*gang, (mark.clone(), Arc::new(mark.annotations(&group_id))))
         };
         named().map(mark).collect()
@@ -115,8 +120,13 @@ impl Scheduler {
             BindOutcome::Bound => return self.confirm_bind(id, now),
             BindOutcome::Recalled => {}
             BindOutcome::Refused(cause) => {
-                let cause = reason::bind_refused(&own.bind.node, &cause).into();
-                (own.withdrawn, own.is_at_fault) = (Some(Setback { cause, may_recur: true }), true);
+                let cause: Arc<str> = reason::bind_refused(&own.bind.node, &cause).into();
+                (own.withdrawn, own.is_at_fault) =
+                    (Some(Setback { cause: cause.clone(), may_recur: true }), true);
+                // The rest would only make a larger fragment, or wait in line for the same slow refusal.
+                if let (true, commit) = (own.is_required, own.commit) {
+                    self.withdraw_commit(commit, Setback { cause, may_recur: false }, now);
+                }
             }
             BindOutcome::Unsettled(cause) => {
                 own.unanswered = Some(own.bind.resource_version.clone());
@@ -129,6 +139,8 @@ impl Scheduler {
     }
 
     fn repeat_later(&mut self, id: PodId, cause: &str, now: Timestamp) {
+        // Its siblings may be bound by now, and the time until it is stalled must run.
+        self.model.pods[id].gang.inspect(|gang| self.gangs.touch(*gang));
         // The cause may differ with every failure, and one is enough.
         let shows_it = self.message_on(id).is_some_and(|message| message.starts_with(reason::BIND_UNSETTLED));
         if self.commits.rest(id, now) >= FAILURES_BEFORE_REPORT && !shows_it {

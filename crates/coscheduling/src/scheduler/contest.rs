@@ -17,8 +17,8 @@ use crate::{
     arena::Id,
     decision::Outcome,
     gang::GroupId,
-    hold::{Goal, Owner, Reserve, Wish},
-    model::{PodId, Topic},
+    hold::{Goal, Owner, Reserve, Rounds, Wish},
+    model::{Nominee, PodId, Topic},
     plan::{self, Demand, Eligibility, Opening, Plan, Preemption},
     queue::Rank,
     reason,
@@ -55,6 +55,7 @@ struct Contest {
     failures: u32,
     next_try: Timestamp,
     has_its_turn: bool,
+    rounds: Option<Rounds>,
     unopposed_at: Option<i32>,
     /// The pods that its preemption waits for, and since when. It evicts no more until they have gone.
     awaited: Vec<Uid>,
@@ -175,7 +176,7 @@ impl Scheduler {
     pub(super) fn end_hold(&mut self, group: GroupId) {
         if self.holds.set(Owner::Members(group), None, &mut self.model.cluster) {
             self.holds.set(Owner::Beyond(group), None, &mut self.model.cluster);
-            self.nominate(group, Plan::new());
+            self.nominate(group, Plan::new(), 0);
             self.contests.stir();
             std::mem::take(&mut self.contests.behind).into_iter().for_each(|next| self.queue.wake(next));
         }
@@ -199,6 +200,11 @@ impl Scheduler {
             let old = self.contests.of(group).unopposed_at.replace(bid.demand.priority);
             old.inspect(|priority| _ = self.contests.unopposed.remove(&(*priority, group)));
             self.contests.unopposed.insert((bid.demand.priority, group));
+            return None;
+        }
+        if let Some(time) = standing.preempts_from.filter(|time| now < *time) {
+            self.contests.of(group);
+            self.contests.retries.set(group, time);
             return None;
         }
         let (was_preempting, pods) = (self.is_preempting(group), &self.model.pods);
@@ -246,7 +252,7 @@ impl Scheduler {
         contest.awaited = awaited.iter().map(|id| self.model.pods[*id].object.uid.clone()).collect();
         (contest.preempting_since, contest.failures) = (Some(since), 0);
         self.hold(bid, &aim, &opening.plan, (HoldPurpose::Preemption, deadline), None);
-        self.nominate(group, opening.plan);
+        self.nominate(group, opening.plan, aim.priority);
         Some(victims.len())
     }
 
@@ -272,7 +278,7 @@ impl Scheduler {
                 let opening = Opening { plan: nominated.clone(), awaited: awaited.to_vec() };
                 return Ok((aim, Preemption { opening, victims: Vec::new() }));
             }
-            match plan::preempt(&aim, model, views, gangs, eligibility, now) {
+            match plan::preempt(&aim, model, views, gangs, eligibility, awaited, now) {
                 (Some(preemption), _) => return Ok((aim, preemption)),
                 (None, work) => wasted += work,
             }
@@ -284,7 +290,8 @@ impl Scheduler {
     fn gather(&mut self, bid: &mut Bid) -> bool {
         let (group, now) = (bid.group, bid.now);
         let Some(rounds) = bid.demand.standing.rounds else { return false };
-        let round = rounds.at(now);
+        let contest = self.contests.of(group);
+        let round = contest.rounds.insert(rounds.continuing(contest.rounds)).at(now);
         self.contests.turns.set(group, round.ends);
         let Some(purpose) = round.purpose else { return false };
         let held =
@@ -303,7 +310,6 @@ impl Scheduler {
             return false;
         }
         if !(bid.may_search || is_holding) {
-            self.contests.of(group);
             self.contests.retry(group);
             return false;
         }
@@ -317,7 +323,7 @@ impl Scheduler {
         };
         let lends_until = awaited.iter().filter_map(|id| self.model.pods[*id].ends_by()).max();
         self.hold(bid, &aim, &plan, (purpose, round.ends), lends_until);
-        self.nominate(group, Plan::new());
+        self.nominate(group, Plan::new(), 0);
         true
     }
 
@@ -378,11 +384,13 @@ impl Scheduler {
         self.holds.set(Owner::Beyond(group), beyond, &mut self.model.cluster);
     }
 
-    fn nominate(&mut self, group: GroupId, plan: Plan) {
+    fn nominate(&mut self, group: GroupId, plan: Plan, priority: i32) {
         let contest = self.contests.groups.get_mut(&group);
         let Some(contest) = contest.filter(|contest| contest.nominated != plan) else { return };
-        self.model.own_nominees.retain(|_, (_, owner)| *owner != group);
-        self.model.own_nominees.extend(plan.iter().map(|placement| (placement.pod, (placement.node, group))));
+        self.model.own_nominees.retain(|_, nominee| nominee.group != group);
+        self.model.own_nominees.extend(
+            plan.iter().map(|placement| (placement.pod, Nominee { node: placement.node, group, priority })),
+        );
         contest.nominated = plan;
         self.model.changed.insert(Topic::Layout);
         self.queue.review_at_once(group);

@@ -36,6 +36,7 @@ impl Scheduler {
             };
             self.evictions.begin(id, evict.clone());
             self.effects.push(Effect::Evict(evict));
+            self.model.budgets.spend(&self.model.pods[id]);
             self.member_lost(id, now);
             self.set_deleted(id, Some(after(now, self.model.pods[id].tenure.grace)));
         }

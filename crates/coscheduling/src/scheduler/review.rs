@@ -104,8 +104,7 @@ impl Scheduler {
     }
 
     fn nomination(&self, pod: PodId) -> Option<Arc<str>> {
-        let (node, _) = self.model.own_nominees.get(&pod)?;
-        self.model.cluster.spec(*node).map(|spec| spec.name.clone())
+        self.model.cluster.spec(self.model.own_nominees.get(&pod)?.node).map(|spec| spec.name.clone())
     }
 
     fn no_room_messages(

@@ -76,9 +76,9 @@ impl Scheduler {
 
     /// A standby's deadlines have passed without a try, so it starts them again when it takes over.
     pub(super) fn allow_for_takeover(&mut self, now: Timestamp) {
-        while let Some(group) = self.stalls.deadlines.pop_due(after(now, WHILE_BINDING)) {
-            self.stalls.deadlines.set(group, after(now, GRACE));
-        }
+        let end = after(now, GRACE);
+        let due: Vec<_> = std::iter::from_fn(|| self.stalls.deadlines.pop_due(end)).collect();
+        due.into_iter().for_each(|group| self.stalls.deadlines.set(group, end));
     }
 
     pub(super) fn stall_deadline_passed(&mut self, group: GroupId, now: Timestamp) {
@@ -98,12 +98,21 @@ impl Scheduler {
             return;
         }
         let binding = self.gangs.in_group(group).iter().flat_map(|gang| &self.gangs[*gang].binding);
-        let binding: Vec<_> = binding.map(|id| (self.commits[*id].commit, self.commits[*id].step)).collect();
-        if binding.iter().any(|(_, step)| *step == Step::Sent) {
-            return self.stalls.deadlines.set(group, after(now, WHILE_BINDING));
+        let binding: Vec<_> = binding.copied().collect();
+        // A bind that is under way, or whose outcome is unknown, may have completed the gang.
+        let is_open = |id: &PodId| self.commits[*id].step == Step::Sent || self.may_still_land(*id);
+        let must_wait = binding.iter().any(is_open);
+        for id in binding {
+            if !must_wait || self.may_still_land(id) {
+                self.withdraw_commit(
+                    self.commits[id].commit,
+                    Setback { cause: message.clone(), may_recur: must_wait },
+                    now,
+                );
+            }
         }
-        for (commit, _) in binding {
-            self.withdraw_commit(commit, Setback { cause: message.clone(), may_recur: false }, now);
+        if must_wait {
+            return self.stalls.deadlines.set(group, after(now, WHILE_BINDING));
         }
         self.evict(&bound, subject, (STALLED, STALLED), message, scheduler_name, now);
     }

@@ -1,5 +1,7 @@
 //! Giving up binds that can no longer succeed, or should not, so that the rest of their gang is planned again.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use lockstep_apis::meta::Key;
 
@@ -10,10 +12,13 @@ use crate::{
     effect::Effect,
     model::{NodeChange, NodeId, Place, PodId, Refusal, Start, Topic},
     reason,
+    time::{after, backoff},
 };
 
 /// How many nodes a pod remembers to avoid.
 const SHUNNED_NODES: usize = 8;
+const FIRST_MEEKNESS: Duration = Duration::from_secs(60);
+const MAX_MEEKNESS: Duration = Duration::from_secs(3600);
 
 impl Scheduler {
     /// Withdraws a pod's bind, and with a required one the whole commit.
@@ -155,7 +160,9 @@ impl Scheduler {
                 nodes.truncate(SHUNNED_NODES);
             }
             let (message, count) = (reason::fit_for_a_condition(&setback.cause), count.saturating_add(1));
-            wait.refusal = Some(Refusal { message: message.clone(), count, backing_off: true, nodes });
+            let meek_until = after(now, backoff(FIRST_MEEKNESS, MAX_MEEKNESS, count));
+            wait.refusal =
+                Some(Refusal { message: message.clone(), count, backing_off: true, meek_until, nodes });
             self.commits.retry_later(id, count, now);
             self.report(id, message.into());
         }

@@ -113,11 +113,15 @@ impl Sim {
             "{} does not fit",
             hold.owner
         );
+        assert!(nominees.iter().all(|pod| !pod.never_preempts));
+        // A PodGroup's class overrides its pods' priorities, and only the core is told of classes.
+        let has_classes = told.pod_groups.values().any(|group| group.spec["priorityClassName"].is_string());
+        let lowest = match has_classes {
+            true => model.own_nominees.iter().filter(is_its).map(|(_, nominee)| nominee.priority).min(),
+            false => nominees.iter().map(|pod| pod.priority).min(),
+        };
         for victim in victims.iter().map(|uid| &told.pods[uid]) {
-            assert!(
-                !victim.is_protected()
-                    && nominees.iter().all(|pod| pod.priority > victim.priority && !pod.never_preempts)
-            );
+            assert!(!victim.is_protected() && lowest.is_none_or(|lowest| lowest > victim.priority));
         }
         let is_exiting = |uid: &String| {
             model
@@ -125,8 +129,12 @@ impl Sim {
                 .find(uid)
                 .is_some_and(|id| model.pods[id].is_exiting(self.now) && !victims.contains(uid))
         };
-        let group =
-            model.own_nominees.iter().find(is_its).map(|(_, (_, group))| format!("{group:?}")).unwrap();
+        let group = model
+            .own_nominees
+            .iter()
+            .find(is_its)
+            .map(|(_, nominee)| format!("{:?}", nominee.group))
+            .unwrap();
         let earlier = self.victims.insert(group, victims.clone()).unwrap_or_default();
         assert!(!earlier.iter().any(is_exiting), "{} evicts again while its victims exit", hold.owner);
         self.preemptions.push((victims, self.told.clone()));

@@ -34,11 +34,11 @@ pub(super) enum Failure {
 impl Failure {
     fn of_status(code: u16, message: String) -> Self {
         match code {
-            404 | 409 => Self::Outdated(message),
             // A webhook may deny with any code, and one that cannot be reached gives 500. Both precede the write.
             _ if message.contains("admission webhook") || message.contains("failed calling webhook") => {
                 Self::Refused(message)
             }
+            404 | 409 => Self::Outdated(message),
             401 | 408 | 429 | 500.. => Self::Unknown(message),
             _ => Self::Refused(message),
         }
@@ -194,6 +194,7 @@ mod tests {
             (422, "denied by policy", "refused"),
             (500, "Internal error occurred: failed calling webhook \"w\"", "refused"),
             (409, "pod p is already assigned to node \"n1\"", "outdated"),
+            (409, "admission webhook \"w\" denied the request", "refused"),
             (404, "not found", "outdated"),
             (401, "Unauthorized", "error"),
             (429, "Too many requests", "error"),

@@ -17,6 +17,7 @@ use crate::{
     gang::Gangs,
     model::{Model, PodId},
     plan::{Demand, Placement, Ties, Views, beside_nominees},
+    time::after,
 };
 
 pub(crate) struct Preemption {
@@ -25,18 +26,33 @@ pub(crate) struct Preemption {
     pub victims: Vec<PodId>,
 }
 
-/// Pods that are exiting count as gone. Without `eligibility`, nobody else may go. Also returns what it cost.
+/// Pods that are exiting count as gone, if they will be while room can be held or are `awaited` already.
+/// Without `eligibility`, nobody else may go. Also returns what it cost.
 pub(crate) fn preempt(
     demand: &Arc<Demand>,
     model: &mut Model,
     views: &mut Views,
     gangs: &Gangs,
     eligibility: Option<Eligibility>,
+    awaited: &[PodId],
     now: Timestamp,
 ) -> (Option<Preemption>, usize) {
     beside_nominees(demand, model, |model| {
         let relevant = relevant_pods(demand, model, views);
-        let exiting: Vec<_> = relevant.iter().copied().filter(|id| model.pods[*id].is_exiting(now)).collect();
+        let members = demand.classes.iter().flat_map(|class| &class.pods);
+        let nominated: BTreeSet<_> = members
+            .filter_map(|id| model.cluster.find(model.pods[*id].wait.as_ref()?.nominated.as_ref()?))
+            .collect();
+        let (soon, awaited) = (after(now, demand.standing.max_hold), BTreeSet::from_iter(awaited));
+        let is_worth_waiting_for = |id: &PodId| {
+            let pod = &model.pods[*id];
+            // A successor knows its predecessor's victims only by their nodes.
+            pod.is_exiting(now)
+                && (pod.tenure.deleted <= Some(soon)
+                    || awaited.contains(id)
+                    || pod.seat.is_some_and(|node| nominated.contains(&node)))
+        };
+        let exiting: Vec<_> = relevant.iter().copied().filter(is_worth_waiting_for).collect();
         let mut vacancy = Vacancy::new(demand, model, views);
         vacancy.work += relevant.len() / 8;
         vacancy.lift(&exiting);
@@ -44,8 +60,20 @@ pub(crate) fn preempt(
             Some(Vec::new())
         } else {
             eligibility.and_then(|rules| {
-                let candidates = Candidates::among(&relevant, &rules, demand, vacancy.model, gangs, now);
-                Selection { vacancy: &mut vacancy, candidates }.choose()
+                let choose = |rules: &Eligibility, vacancy: &mut Vacancy| {
+                    let candidates = Candidates::among(&relevant, rules, demand, vacancy.model, gangs, now);
+                    Selection { vacancy, candidates }.choose()
+                };
+                choose(&rules, &mut vacancy).or_else(|| {
+                    // With all candidates gone, so may be the pods that members must be near.
+                    let anchors = anchors(demand, &relevant, vacancy.model)?;
+                    vacancy.put_back(&vacancy.ever_lifted.clone());
+                    vacancy.lift(&exiting);
+                    choose(
+                        &Eligibility { resists: &|id| anchors.contains(&id) || (rules.resists)(id), ..rules },
+                        &mut vacancy,
+                    )
+                })
             })
         };
         let preemption = victims.map(|victims| {
@@ -72,6 +100,15 @@ fn relevant_pods(demand: &Arc<Demand>, model: &mut Model, views: &mut Views) -> 
     let nodes =
         model.cluster.nodes().map(|(node, _)| node).filter(|node| is_tied || admitted.contains(node.index()));
     nodes.flat_map(|node| model.residents(node)).collect()
+}
+
+/// Those of the pods that a member's required affinity selects, if there are any.
+fn anchors(demand: &Demand, pods: &[PodId], model: &Model) -> Option<BTreeSet<PodId>> {
+    let terms = demand.classes.iter().flat_map(|class| &model.shapes[class.shape].needs.pod_affinity);
+    let terms: Vec<_> = terms.filter(|term| !term.is_anti && term.weight.is_none()).collect();
+    let is_selected = |id: &PodId| terms.iter().any(|term| model.peers.selects(&term.pods, &model.pods[*id]));
+    Some(pods.iter().copied().filter(is_selected).collect::<BTreeSet<_>>())
+        .filter(|anchors| !anchors.is_empty())
 }
 
 /// Takes up the plan that the members' nominations show, if that still holds.

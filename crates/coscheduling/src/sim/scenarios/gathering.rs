@@ -142,3 +142,16 @@ fn of_the_starving_gangs_in_one_pool_only_the_first_holds() {
         ["pod ml/first", "pod ml/other"]
     );
 }
+
+#[test]
+fn replacing_its_pods_does_not_prolong_a_round() {
+    let mut sim = Sim::new().nodes(2, 1);
+    occupy(&mut sim, "running", 1, |pod| pod);
+    sim.create(non_strict("g", 2).chain([pod("small", 1)]));
+    for turn in 0..8 {
+        sim.settle();
+        sim.delete(&format!("g-{}", turn % 2));
+        sim.create(non_strict("g", 2).skip(turn % 2).take(1));
+    }
+    assert_eq!(sim.bound("small"), 1);
+}

@@ -187,3 +187,97 @@ fn a_preemptor_keeps_the_room_for_its_min_resources_too() {
     }
     assert_eq!((sim.bound("spark"), sim.bound("again")), (1, 0));
 }
+
+fn victims_so_far(sim: &Sim) -> usize {
+    sim.log.iter().filter(|effect| matches!(effect, Effect::Evict(_))).count()
+}
+
+/// Each victim exits within ten seconds, and is replaced.
+fn replace_victims_for(sim: &mut Sim, length: Duration, replacement: PodDef) {
+    for _ in 0..length.as_secs() / 10 {
+        sim.settle();
+        if !sim.terminating().is_empty() {
+            sim.create([replacement.clone()]);
+            sim.run_for(Duration::ZERO);
+            sim.reap();
+        }
+    }
+}
+
+#[test]
+fn a_preemptor_that_cannot_be_bound_evicts_ever_more_rarely() {
+    let mut sim = full_cluster(1, |pod| pod);
+    sim.refused.insert("urgent-0".to_owned());
+    sim.create(urgent(1));
+    replace_victims_for(&mut sim, minutes(30), pod("low", 1));
+    assert!((2..=5).contains(&victims_so_far(&sim)), "{}", victims_so_far(&sim));
+}
+
+#[test]
+fn a_nomination_counts_at_the_priority_of_its_pod_group() {
+    let mut sim = Sim::with_args("enablePreemption: true").nodes(1, 8);
+    let class = lockstep_apis::priority_class::PriorityClass::from_json(
+        r#"{"metadata": {"name": "high"}, "value": 10}"#,
+    );
+    sim.core.handle(Event::PriorityClass(class.unwrap()), sim.now);
+    sim.create_pod_group(PodGroupDef::new(
+        Volcano,
+        "g",
+        json!({"minMember": 1, "priorityClassName": "high"}),
+    ));
+    let noisy = pod("noisy", 0).app("noisy").priority(5);
+    sim.create([noisy.clone().on("n0"), pod("g-0", 1).in_pod_group(Volcano, "g").apart(HOST, "noisy")]);
+    sim.settle();
+    sim.create([PodDef { never_preempts: true, ..noisy }]);
+    sim.settle();
+    sim.reap();
+    sim.settle();
+    assert_eq!((sim.bound("g"), victims_so_far(&sim)), (1, 1));
+}
+
+#[test]
+fn a_member_does_not_preempt_at_its_siblings_priority() {
+    let mut sim = full_cluster(1, |pod| pod.priority(5));
+    sim.create([pod("g-0", 9).priority(10).in_gang("g", 1), pod("g-1", 1).in_gang("g", 1)]);
+    sim.settle();
+    assert_eq!(sim.terminating(), "");
+}
+
+#[test]
+fn a_gang_preempts_pods_that_came_after_it_failed() {
+    let mut sim = full_cluster(2, |pod| pod.priority(10));
+    sim.create(urgent(2).chain([pod("backfill", 1)]));
+    for name in ["low-0", "low-1"] {
+        sim.settle();
+        sim.delete(name);
+    }
+    sim.settle();
+    assert_eq!(sim.terminating(), "backfill");
+}
+
+#[test]
+fn nobody_waits_for_a_pod_that_may_take_a_day_to_exit() {
+    let mut sim = full_cluster(2, |pod| pod);
+    let tomorrow = crate::time::after(sim.now, minutes(1440));
+    sim.edit("low-0", |pod| (pod.terminating, pod.deleted) = (true, Some(tomorrow)));
+    sim.create(urgent(1));
+    sim.settle();
+    assert_eq!(sim.terminating(), "low-0 low-1");
+}
+
+#[test]
+fn the_pod_that_a_preemptor_must_be_near_is_no_victim() {
+    let mut sim = full_cluster(2, |pod| if pod.name == "low-1" { pod.app("cache") } else { pod });
+    sim.create(urgent(1).map(|pod| pod.near(POOL, "cache")));
+    sim.settle();
+    assert_eq!(sim.terminating(), "low-0");
+}
+
+#[test]
+fn two_preemptors_do_not_spend_one_budget_twice() {
+    let mut sim = full_cluster(3, |pod| if pod.name == "low-0" { pod.priority(5) } else { pod.app("db") });
+    sim.add_budget("db", 1);
+    sim.create(pods("urgent", 2).map(|pod| pod.priority(10)));
+    sim.settle();
+    assert_eq!(sim.terminating(), "low-0 low-2");
+}

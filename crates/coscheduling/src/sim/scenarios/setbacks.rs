@@ -133,18 +133,64 @@ fn a_gang_that_started_and_lost_pods_is_not_stalled() {
 
 #[test]
 fn the_rest_of_one_interrupted_start_leaves_room_for_the_rest_of_another() {
-    let mut sim = two_pools(Sim::new(), &[4], &[2, 2, 4]);
+    let mut sim = two_pools(Sim::new(), &[2, 4], &[2, 4]);
     for (name, gpus) in [("first", 2), ("second", 4)] {
-        sim.create(
-            gang(name, 2, gpus).map(|pod| if pod.name.ends_with('0') { pod.in_pool("b") } else { pod }),
-        );
+        sim.create(gang(name, 2, gpus).zip(["b", "a"]).map(|(pod, pool)| pod.in_pool(pool)));
     }
     sim.decide();
-    sim.writes.retain(|write| matches!(write, Effect::Bind(bind) if bind.pod.name.ends_with('0')));
+    sim.writes.retain(|write| matches!(write, Effect::Bind(bind) if bind.node.starts_with('b')));
     while sim.write(0, Fate::Arrives) {}
-    // A node that the first would prefer is the only one that takes the second.
-    sim.edit("first-1", |pod| pod.preferred_pool = Some("a"));
+    // The first now prefers the only node that takes the second.
+    sim.set_node(NodeDef { discouraged: true, ..node("a0", 2).in_pool("a") });
     sim.restart();
     sim.settle();
     assert_eq!((sim.bound("first"), sim.bound("second")), (2, 2));
+}
+
+#[test]
+fn a_successor_does_not_take_a_waiting_surplus_for_an_interrupted_start() {
+    let mut sim = Sim::with_args("evictStalledGangs: true").nodes(2, 1);
+    sim.create(pods("g", 3).map(|pod| pod.in_gang("g", 2)));
+    sim.settle();
+    sim.delete("g-1");
+    sim.delete_node("n1");
+    sim.restart();
+    sim.run_for(minutes(30));
+    assert_eq!((sim.view("g").lockstep.phase, sim.terminating()), (Phase::Started, String::new()));
+}
+
+/// A gang of two whose second bind meets this fate, as does every later write for `seconds`, while no watch delivers.
+fn cut_off(fate: Fate, seconds: u64) -> Sim {
+    let mut sim = Sim::with_args("evictStalledGangs: true, defaultTimeout: 10s").nodes(2, 1);
+    sim.create(gang("g", 2, 1));
+    sim.decide();
+    sim.write(0, Fate::Arrives);
+    sim.write(0, fate);
+    for _ in 0..seconds {
+        while sim.deliver_reply() || sim.step() || sim.write(0, Fate::RequestLost) {}
+        sim.now = crate::time::after(sim.now, Duration::from_secs(1));
+    }
+    sim
+}
+
+#[test]
+fn a_bind_that_stays_unsettled_stalls_its_gang_but_evicts_nobody_until_it_is_fenced() {
+    for fate in [Fate::RequestLost, Fate::ReplyLost] {
+        let mut sim = cut_off(fate, 30);
+        assert_eq!(sim.view("g").lockstep.phase, Phase::Stalled);
+        assert!(!sim.log.iter().any(|effect| matches!(effect, Effect::Evict(_))));
+        sim.run_for(minutes(1));
+        assert!(fate == Fate::RequestLost || (sim.bound("g"), sim.terminating()) == (2, String::new()));
+    }
+}
+
+#[test]
+fn a_refusal_recalls_the_binds_that_are_still_in_line() {
+    let mut sim = Sim::new().nodes(3, 1);
+    sim.refused.insert("g-0".to_owned());
+    sim.create(gang("g", 3, 1));
+    sim.decide();
+    sim.write(0, Fate::Arrives);
+    sim.decide();
+    assert!(!sim.writes.iter().any(|write| matches!(write, Effect::Bind(_))));
 }
