@@ -22,6 +22,9 @@ pub(crate) use supply::Misfit;
 
 use crate::model::{ByLabel, NodeId, change_shelf, set_entry, set_member, tally};
 
+/// Of a VolumeAttachment.
+type NameAndVolume = (Arc<str>, Arc<str>);
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Storage {
     claims: HashMap<Key, Arc<Claim>>,
@@ -36,8 +39,8 @@ pub(crate) struct Storage {
     /// The volumes that name a claim.
     kept: HashMap<Key, BTreeSet<Arc<str>>>,
     capacities_by_class: HashMap<String, ByLabel<Key>>,
-    /// By the node's name, each VolumeAttachment's name and volume.
-    attachments: HashMap<Arc<str>, BTreeSet<(Arc<str>, Arc<str>)>>,
+    /// By the node's name.
+    attachments: HashMap<Arc<str>, BTreeSet<NameAndVolume>>,
 
     /// The volumes of each pod on a node.
     mounted: HashMap<NodeId, Vec<Arc<[Mount]>>>,
