@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::gang::{MatchPolicy, Mode};
 
@@ -123,7 +123,7 @@ pub struct GangExtension {
 }
 
 /// What room is kept for.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum HoldPurpose {
     /// A preemptor, while its victims exit.
@@ -135,10 +135,13 @@ pub enum HoldPurpose {
     NonStrict,
     /// A group that has waited too long.
     Starvation,
+    /// A purpose of a later Lockstep.
+    #[serde(other)]
+    Unknown,
 }
 
 /// How far a gang's start has come.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Phase {
     /// It has no plan.
@@ -154,11 +157,14 @@ pub enum Phase {
     Stalled,
     /// It has started whole.
     Started,
+    /// A phase of a later Lockstep.
+    #[serde(other)]
+    Unknown,
 }
 
 /// Room that is kept for a gang or a pod.
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Hold {
     /// `gang ml/train` or `pod ml/web`. A group goes by its first gang.

@@ -1,9 +1,9 @@
 //! Nodes' taints and pods' tolerations.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// What a taint does to pods that do not tolerate it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Effect {
     /// They are not placed on the node.
@@ -21,7 +21,7 @@ pub enum Effect {
 }
 
 /// An entry of a node's `spec.taints`.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Taint {
     /// The taint's key.
@@ -56,6 +56,12 @@ enum Operator {
 }
 
 impl Toleration {
+    /// The one that covers this taint and no other.
+    pub fn of(taint: &Taint) -> Self {
+        let Taint { key, value, effect } = taint.clone();
+        Self { key, operator: Operator::Equal, value, effect: Some(effect) }
+    }
+
     /// Whether this covers a taint with the given key, value and effect.
     pub fn tolerates(&self, key: &str, value: &str, effect: Effect) -> bool {
         let numbers = || value.parse::<i64>().ok().zip(self.value.parse::<i64>().ok());

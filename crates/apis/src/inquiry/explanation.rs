@@ -1,0 +1,194 @@
+//! Why a job waits, and what would start it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, Job};
+use crate::{rest::HoldPurpose, taint::Taint};
+
+/// Why a job waits. A gang's covers its whole group.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The instant that it shows.
+    pub time: Timestamp,
+    /// The job's line in a listing.
+    #[serde(flatten)]
+    pub entry: Entry,
+    /// The kind of answer.
+    pub cause: Cause,
+    /// The answer in one sentence.
+    pub text: String,
+    /// What keeps single pods from being tried at all, a sentence each.
+    pub obstacles: Vec<String>,
+    /// How far each kind of waiting member got in the best trial.
+    pub shapes: Vec<Shape>,
+    /// What there is too little of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shortage: Option<Shortage>,
+    /// The first of the jobs that get the first pick of any room.
+    pub ahead: Vec<Entry>,
+    /// How many of those there are.
+    pub ahead_count: usize,
+    /// The largest holds of others on nodes that it could use.
+    pub holds: Vec<Blocker>,
+    /// Whether it would fit without the holds of others.
+    pub fits_without_holds: bool,
+    /// Whether it could not fit even in an empty cluster.
+    pub never_fits: bool,
+    /// Changes of which any one starts it at once, with no eviction.
+    pub remedies: Vec<Remedy>,
+    /// Whether the search for those ran out of time.
+    pub is_cut_short: bool,
+}
+
+/// The kind of an [`Explanation`].
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Cause {
+    /// No pod of it waits for Lockstep.
+    #[default]
+    NotWaiting,
+    /// It fits, and its turn, its volumes or its binds are under way.
+    Starting,
+    /// Its PodGroup is missing, or a setting is illegal.
+    Settings,
+    /// Another gang of its group is missing.
+    Sibling,
+    /// Too few of its pods exist.
+    TooFewPods,
+    /// Each waiting pod has an obstacle of its own.
+    BlockedPod,
+    /// It waits for its victims to exit.
+    Preempting,
+    /// It does not fit.
+    NoRoom,
+    /// A cause of a later Lockstep.
+    #[serde(other)]
+    Unknown,
+}
+
+/// Waiting members of one gang that scheduling cannot tell apart.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Shape {
+    /// The first of them, as `namespace/name`.
+    pub example: String,
+    /// Their role.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<String>,
+    /// What each requests.
+    pub requests: BTreeMap<String, String>,
+    /// How many there are.
+    pub pods: usize,
+    /// How many fit.
+    pub fit: usize,
+    /// Why no node takes one more, the commonest first. A node that lacks two resources counts twice.
+    pub removals: Vec<Removal>,
+}
+
+/// The nodes that one filter rules out for one reason.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Removal {
+    /// The plugin's name.
+    pub filter: String,
+    /// How many nodes.
+    pub nodes: u32,
+    /// Such as `12 nodes lack nvidia.com/gpu`.
+    pub text: String,
+}
+
+/// What there is too little of, on the nodes that a job may use.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Shortage {
+    /// In what way.
+    pub scarcity: Scarcity,
+    /// The resource, if one alone decides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource: Option<String>,
+    /// Such as `14 nvidia.com/gpu are free, but no node has 8`.
+    pub text: String,
+}
+
+/// In what way room is lacking.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Scarcity {
+    /// Less is free than it needs.
+    #[default]
+    Short,
+    /// Enough is free, in pieces that are too small or too far apart.
+    Fragmented,
+    /// Resources are not the trouble: a selector, taint, port, volume or affinity is.
+    Constrained,
+    /// A way of a later Lockstep.
+    #[serde(other)]
+    Unknown,
+}
+
+/// Another job's hold.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Blocker {
+    /// `gang ml/train` or `pod ml/web`.
+    pub owner: String,
+    /// What it is for.
+    pub purpose: HoldPurpose,
+    /// When it lapses.
+    pub deadline: Timestamp,
+    /// On how many of the nodes that the job could use it keeps room.
+    pub nodes: usize,
+}
+
+/// A change that starts a job, as a trial has shown.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Remedy {
+    /// Such as `add 2 nodes like gpu-7`.
+    pub text: String,
+    /// The same for programs.
+    pub change: Change,
+}
+
+/// What a [`Remedy`] changes.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type")]
+#[non_exhaustive]
+pub enum Change {
+    /// More nodes, with the labels, taints, size and DaemonSets' pods of one that exists.
+    AddNodes {
+        /// That node.
+        like: String,
+        /// How many.
+        count: usize,
+    },
+    /// These jobs end.
+    EndJobs {
+        /// The jobs.
+        jobs: Vec<Job>,
+    },
+    /// The waiting pods tolerate these taints.
+    Tolerate {
+        /// The taints.
+        taints: Vec<Taint>,
+    },
+    /// The group need only be within one domain of a higher layer.
+    WidenTopology {
+        /// That layer, or `None` for anywhere.
+        layer: Option<String>,
+    },
+    /// A change of a later Lockstep.
+    #[default]
+    #[serde(other)]
+    Unknown,
+}

@@ -1,0 +1,74 @@
+//! What the scheduler would do.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Explanation, Job};
+
+/// What would become of some jobs.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Forecast {
+    /// The instant that it is for.
+    pub time: Timestamp,
+    /// Whether they would all start.
+    pub starts: bool,
+    /// Each of them, by name.
+    pub jobs: Vec<Fate>,
+    /// Remarks on the manifests, a sentence each.
+    pub notes: Vec<String>,
+}
+
+/// What would become of one job.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Fate {
+    /// The job.
+    #[serde(flatten)]
+    pub job: Job,
+    /// Whether it would start.
+    pub outcome: Outcome,
+    /// How many pods of it were asked about.
+    pub pods: usize,
+    /// Those that would get a node.
+    pub placed: Vec<Seat>,
+    /// The pods that it would evict. A group's are under its first gang.
+    pub victims: Vec<Seat>,
+    /// Why it would wait, in one sentence.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The same in full, for the first few that would wait.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub explanation: Option<Explanation>,
+}
+
+/// Whether a job would start.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// At once.
+    Starts,
+    /// Once its victims, or pods that are already being deleted, have exited.
+    StartsAfterExits,
+    /// No.
+    #[default]
+    Waits,
+    /// An outcome of a later Lockstep.
+    #[serde(other)]
+    Unknown,
+}
+
+/// A pod on a node.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Seat {
+    /// The pod's namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// The node.
+    pub node: String,
+}

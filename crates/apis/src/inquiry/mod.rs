@@ -1,0 +1,17 @@
+//! The bodies of Lockstep's own routes, which say why a job waits and whether another would start.
+//!
+//! A *job* is a gang, or a pod that is in none. Every `text` is a sentence for people, and may be reworded. A reader
+//! skips keys that it does not know, and takes an enum's unknown value as `Unknown`.
+
+mod explanation;
+mod forecast;
+mod map;
+mod queue;
+
+pub use explanation::{Blocker, Cause, Change, Explanation, Remedy, Removal, Scarcity, Shape, Shortage};
+pub use forecast::{Fate, Forecast, Outcome, Seat};
+pub use map::{MapNode, NodeMap};
+pub use queue::{Description, Entry, Job, Kind, Listing, Member, MemberState};
+
+/// Where the routes are.
+pub const PREFIX: &str = "/apis/lockstep/v1";

@@ -1,0 +1,150 @@
+//! Jobs and their members.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::rest::{Hold, Phase};
+
+/// A job's identity. It shows as `gang ml/train` or `pod ml/web`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Job {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name there.
+    pub name: String,
+    /// Whether it is a gang.
+    pub kind: Kind,
+}
+
+/// What a [`Job`] is.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Kind {
+    /// A gang.
+    #[default]
+    Gang,
+    /// A pod that is in none.
+    Pod,
+}
+
+impl fmt::Display for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.kind == Kind::Gang { "gang" } else { "pod" };
+        write!(f, "{kind} {}/{}", self.namespace, self.name)
+    }
+}
+
+/// All gangs, and the other pods that wait.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Listing {
+    /// The instant that it shows.
+    pub time: Timestamp,
+    /// Those in the queue, in its order, then the others that wait, then the rest.
+    pub items: Vec<Entry>,
+    /// How many more there are, past the limit.
+    pub omitted: usize,
+}
+
+/// One line about a job.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Entry {
+    /// The job.
+    #[serde(flatten)]
+    pub job: Job,
+    /// How far its start has come.
+    pub phase: Phase,
+    /// Its place in the queue, from 1, if it has all that it needs to be tried. Gangs of one group share it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub position: Option<usize>,
+    /// The priority at which it queues, or else its pods' lowest.
+    pub priority: i32,
+    /// How many pods must start together.
+    pub minimum: u32,
+    /// Its pods that have not ended.
+    pub pods: usize,
+    /// Those of them that have a node.
+    pub bound: usize,
+    /// The GPUs that they all request.
+    pub gpus: i64,
+    /// When its oldest pod or its PodGroup was created.
+    pub created: Timestamp,
+    /// When its oldest waiting pod was created.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting_since: Option<Timestamp>,
+    /// The reason that the first of its waiting pods, by name, shows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+/// A job with its settings and members.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Description {
+    /// The instant that it shows.
+    pub time: Timestamp,
+    /// Its line in a [`Listing`].
+    #[serde(flatten)]
+    pub entry: Entry,
+    /// Its settings, as pairs of a title and a text.
+    pub settings: Vec<(String, String)>,
+    /// Its pods, with `w-2` before `w-10`.
+    pub members: Vec<Member>,
+    /// The room that is kept for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
+}
+
+/// A pod of a job.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Member {
+    /// Its name.
+    pub name: String,
+    /// Its role, such as `worker`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<String>,
+    /// Its state.
+    pub state: MemberState,
+    /// Its node, or the one on which room is being made for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// The reason that it shows, unless that is the job's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+/// What a [`Member`] is doing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum MemberState {
+    /// It waits for a node.
+    #[default]
+    Waiting,
+    /// It has scheduling gates.
+    Gated,
+    /// It waits for another scheduler.
+    Elsewhere,
+    /// Room is being made for it.
+    Nominated,
+    /// It has a node, and waits for volumes or its bind.
+    Binding,
+    /// It is bound.
+    Bound,
+    /// It is being deleted.
+    Terminating,
+    /// It ended well.
+    Succeeded,
+    /// It ended in failure.
+    Failed,
+    /// A state of a later Lockstep.
+    #[serde(other)]
+    Unknown,
+}
