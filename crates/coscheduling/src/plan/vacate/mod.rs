@@ -10,12 +10,13 @@ mod victims;
 use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 pub(crate) use drain::drain;
+use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 use jiff::Timestamp;
 pub(crate) use preempt::{Preemption, preempt};
 pub(crate) use victims::Eligibility;
 
-use super::{Demand, Plan, Ties, Views, attempt, beside_nominees, topology, trial::Trial};
+use super::{Demand, Plan, Ties, Views, attempt, beside_nominees, check_slots, topology, trial::Trial};
 use crate::{
     arena::Id,
     model::{Model, NodeId, PodId, ShapeId, Topic},
@@ -57,24 +58,37 @@ struct Vacancy<'a> {
     views: &'a mut Views,
     /// Roughly how many nodes and pods have been looked at.
     work: usize,
-    /// The required placements of the last plan that was found. They hold on the model as it is.
+    /// Whether the members are alike and tied to nothing, so that counting slots gives the planner's verdict.
+    slots_decide: bool,
+    /// The required placements of the last plan that was found. They hold on the model as it is, except that where
+    /// slots decide, they need [`Self::renew_plan`] once pods have been put back.
     plan: Plan,
     shapes_on: HashMap<NodeId, Vec<ShapeId>>,
     /// What else that plan depends on.
     topics: BTreeSet<Topic>,
-    ever_lifted: Vec<PodId>,
+    /// By pod, for those that may be taken off.
+    seats: Vec<Option<(NodeId, ShapeId)>>,
+    lifted: FixedBitSet,
     changed_before: BTreeSet<Topic>,
 }
 
 impl<'a> Vacancy<'a> {
     fn new(demand: &'a Arc<Demand>, model: &'a mut Model, views: &'a mut Views) -> Self {
+        // Taking pods off the model adds no ties.
+        let slots_decide = demand.classes.len() == 1
+            && check_slots(demand, |_| demand.missing().max(1)).is_ok()
+            && demand.nearness.is_none()
+            && demand.reserves.is_empty()
+            && Ties::of(demand, model, views).is_ok_and(|(ties, _)| ties.topics().is_empty());
         Self {
+            slots_decide,
             changed_before: std::mem::take(&mut model.changed),
             work: 0,
             plan: Plan::new(),
             shapes_on: HashMap::default(),
             topics: BTreeSet::new(),
-            ever_lifted: Vec::new(),
+            seats: Vec::new(),
+            lifted: FixedBitSet::new(),
             demand,
             model,
             views,
@@ -82,27 +96,55 @@ impl<'a> Vacancy<'a> {
     }
 
     fn is_lifted(&self, id: PodId) -> bool {
-        let pod = &self.model.pods[id];
-        pod.seat.is_none() && pod.place.node().is_some()
+        self.lifted.contains(id.index())
     }
 
     /// A pod on a node that does not exist stays, since it is in nobody's way and keeps that node's id.
     fn lift(&mut self, pods: &[PodId]) {
         self.work += pods.len();
+        self.note_seats(pods);
+        pods.iter().for_each(|id| self.set_lifted(*id, true));
+    }
+
+    fn note_seats(&mut self, pods: &[PodId]) {
         for &id in pods {
-            if self.model.pods[id].seat.is_some_and(|node| self.model.cluster.spec(node).is_some()) {
-                self.model.unseat(id);
-                self.ever_lifted.push(id);
+            if self.seats.len() <= id.index() {
+                self.seats.resize(id.index() + 1, None);
+                self.lifted.grow(id.index() + 1);
+            }
+            if self.seats[id.index()].is_none() {
+                let pod = &self.model.pods[id];
+                let node = pod.seat.filter(|node| self.model.cluster.spec(*node).is_some());
+                self.seats[id.index()] = node.map(|node| (node, pod.shape));
             }
         }
     }
 
     fn put_back(&mut self, pods: &[PodId]) {
-        for &id in pods {
-            if let (None, Some(node)) = (self.model.pods[id].seat, self.model.pods[id].place.node()) {
-                self.model.seat(id, node);
-            }
+        pods.iter().for_each(|id| self.set_lifted(*id, false));
+    }
+
+    fn set_lifted(&mut self, id: PodId, lifted: bool) {
+        let seat = self.seats.get(id.index()).copied().flatten();
+        let Some((node, shape)) = seat.filter(|_| self.is_lifted(id) != lifted) else { return };
+        self.lifted.set(id.index(), lifted);
+        if self.slots_decide {
+            // Nothing but its room matters, and that is far cheaper to move.
+            self.model.cluster.set_claim(node, &self.model.shapes[shape].footprint, !lifted);
+        } else if lifted {
+            self.model.unseat(id);
+        } else {
+            self.model.seat(id, node);
         }
+    }
+
+    fn lifted_pods(&self) -> Vec<PodId> {
+        self.lifted.ones().map(PodId::new).collect()
+    }
+
+    /// Only where slots decide.
+    fn has_slots(&mut self) -> bool {
+        self.views.of(self.demand.classes[0].shape, self.model).total_slots >= self.demand.missing().max(1)
     }
 
     fn find_plan(&mut self) -> bool {
@@ -134,11 +176,21 @@ impl<'a> Vacancy<'a> {
         self.model.changed.clear();
         self.put_back(&pods);
         self.work += pods.len();
-        let fits = self.plan_survives(&pods) || (self.work < WORK_BUDGET && self.find_plan());
+        let fits = if self.slots_decide {
+            self.has_slots()
+        } else {
+            self.plan_survives(&pods) || (self.work < WORK_BUDGET && self.find_plan())
+        };
         if !fits {
-            pods.iter().for_each(|id| _ = self.model.unseat(*id));
+            pods.iter().for_each(|id| self.set_lifted(*id, true));
         }
         fits
+    }
+
+    fn renew_plan(&mut self) {
+        if self.slots_decide && !self.passes(&self.plan.clone()) {
+            self.find_plan();
+        }
     }
 
     fn plan_survives(&mut self, put_back: &[PodId]) -> bool {
@@ -185,12 +237,8 @@ impl<'a> Vacancy<'a> {
     }
 
     fn opening(&mut self) -> Opening {
-        self.ever_lifted.sort_unstable();
-        self.ever_lifted.dedup();
-        Opening {
-            plan: self.plan.clone(),
-            awaited: self.ever_lifted.iter().copied().filter(|id| self.is_lifted(*id)).collect(),
-        }
+        self.renew_plan();
+        Opening { plan: self.plan.clone(), awaited: self.lifted_pods() }
     }
 
     /// Puts back as many of these as can be, the first first.
@@ -201,8 +249,7 @@ impl<'a> Vacancy<'a> {
 
 impl Drop for Vacancy<'_> {
     fn drop(&mut self) {
-        let lifted = std::mem::take(&mut self.ever_lifted);
-        self.put_back(&lifted);
+        self.put_back(&self.lifted_pods());
         self.model.changed = std::mem::take(&mut self.changed_before);
     }
 }

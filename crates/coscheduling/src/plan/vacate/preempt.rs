@@ -55,6 +55,7 @@ pub(crate) fn preempt(
         let exiting: Vec<_> = relevant.iter().copied().filter(is_worth_waiting_for).collect();
         let mut vacancy = Vacancy::new(demand, model, views);
         vacancy.work += relevant.len() / 8;
+        vacancy.note_seats(&relevant);
         vacancy.lift(&exiting);
         let victims = if !exiting.is_empty() && (resume(&mut vacancy) || vacancy.find_plan()) {
             Some(Vec::new())
@@ -67,7 +68,7 @@ pub(crate) fn preempt(
                 choose(&rules, &mut vacancy).or_else(|| {
                     // With all candidates gone, so may be the pods that members must be near.
                     let anchors = anchors(demand, &relevant, vacancy.model)?;
-                    vacancy.put_back(&vacancy.ever_lifted.clone());
+                    vacancy.put_back(&vacancy.lifted_pods());
                     vacancy.lift(&exiting);
                     choose(
                         &Eligibility { resists: &|id| anchors.contains(&id) || (rules.resists)(id), ..rules },
@@ -77,6 +78,7 @@ pub(crate) fn preempt(
             })
         };
         let preemption = victims.map(|victims| {
+            vacancy.renew_plan();
             let is_needless = |id: &&PodId| {
                 vacancy.model.pods[**id]
                     .place
@@ -99,7 +101,10 @@ fn relevant_pods(demand: &Arc<Demand>, model: &mut Model, views: &mut Views) -> 
     demand.classes.iter().for_each(|class| admitted.union_with(&views.of(class.shape, model).admitted));
     let nodes =
         model.cluster.nodes().map(|(node, _)| node).filter(|node| is_tied || admitted.contains(node.index()));
-    nodes.flat_map(|node| model.residents(node)).collect()
+    let mut pods: Vec<_> = nodes.flat_map(|node| model.residents(node)).collect();
+    // The order in which they lie in memory. Reading them is most of the cost on a large cluster.
+    pods.sort_unstable();
+    pods
 }
 
 /// Those of the pods that a member's required affinity selects, if there are any.
@@ -136,7 +141,10 @@ struct Selection<'a, 'b> {
 
 impl Selection<'_, '_> {
     fn choose(mut self) -> Option<Vec<PodId>> {
-        let units = std::mem::take(&mut self.candidates.units);
+        let mut units = std::mem::take(&mut self.candidates.units);
+        if self.vacancy.slots_decide {
+            self.drop_the_dearest(&mut units);
+        }
         units.iter().for_each(|unit| self.vacancy.lift(&unit.pods));
         if units.is_empty() || !self.vacancy.find_plan() {
             return None;
@@ -170,6 +178,7 @@ impl Selection<'_, '_> {
                 .collect::<Vec<_>>(),
         );
 
+        self.vacancy.renew_plan();
         let whole = self
             .candidates
             .herds
@@ -185,9 +194,33 @@ impl Selection<'_, '_> {
                 .node()
                 .is_some_and(|node| self.vacancy.shapes_on.contains_key(&node))
         };
-        victims.sort_unstable_by_key(|id| (is_in_the_way(*id), *id));
+        victims.sort_by_cached_key(|id| (is_in_the_way(*id), *id));
         victims.dedup();
         Some(victims)
+    }
+
+    /// If the cheapest units make room with no budget or minimum in question, all dearer ones would be spared.
+    fn drop_the_dearest(&mut self, units: &mut Vec<Unit>) {
+        let Self { vacancy, candidates: Candidates { herds, .. } } = self;
+        let mut dear = units.len();
+        while dear > 0 && !vacancy.has_slots() {
+            let next = dear.saturating_sub((units.len() - dear) / 4 + 1);
+            for unit in units[next..dear].iter().filter(|unit| unit.surplus_of.is_none()) {
+                let (herd, model) = (unit.core_of.map(|herd| &herds[herd]), &*vacancy.model);
+                let pods = herd.map_or(&unit.pods, |herd| &herd.members);
+                let has_budget = |id: &PodId| model.budgets.covering(&model.pods[*id]).next().is_some();
+                if herd.is_none_or(|herd| herd.can_go_whole)
+                    && (model.budgets.is_empty() || !pods.iter().any(has_budget))
+                {
+                    vacancy.lift(pods);
+                }
+            }
+            dear = next;
+        }
+        // A herd's core stays in the list if it has members there, since it decides their fate.
+        let has_surplus =
+            |unit: &Unit| unit.core_of.is_some_and(|herd| herds[herd].members.len() > unit.pods.len());
+        units.extract_if(..dear, |unit| !has_surplus(unit)).for_each(drop);
     }
 
     /// The dearest untried units that would have to be spared for every budget to hold. They count as tried.

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use crate::{
     gang::{GangRef, Gangs, GroupId, Surroundings},
-    model::{ColumnId, Model, Place, Pod, PodId},
+    model::{ColumnId, Model, NodeId, Place, Pod, PodId},
     plan::Demand,
 };
 
@@ -30,6 +30,8 @@ pub(super) struct Unit {
     pub surplus_of: Option<usize>,
     priority: i32,
     cost: f64,
+    /// For a pod without a gang. Equal ones are spared node by node, which leaves whole nodes free.
+    node: Option<NodeId>,
 }
 
 /// The running members of a group that may be evicted. It loses only those above its minimum, or all.
@@ -98,7 +100,7 @@ impl Candidates {
         for &id in pods.iter().filter(|id| judge.is_eligible(**id)) {
             match model.pods[id].gang.and_then(|gang| gangs[gang].group) {
                 Some(group) => _ = groups.insert(group),
-                None => candidates.units.push(judge.unit(vec![id])),
+                None => candidates.units.push(Unit { node: model.pods[id].seat, ..judge.unit(vec![id]) }),
             }
         }
         groups
@@ -106,7 +108,9 @@ impl Candidates {
             .filter(|group| *group != rules.preemptor)
             .for_each(|group| candidates.add_herd(group, &judge));
         let key = |unit: &Unit| (unit.priority, unit.cost.to_bits(), unit.core_of.is_some());
-        candidates.units.sort_by_key(|unit| std::cmp::Reverse(key(unit)));
+        candidates
+            .units
+            .sort_by_cached_key(|unit| (std::cmp::Reverse(key(unit)), unit.node.is_none(), unit.node));
         candidates
     }
 
@@ -219,6 +223,6 @@ impl Judge<'_> {
             work += own * (self.now.as_second() - pod.tenure.started.as_second()).max(1) as f64;
             size += own;
         }
-        Unit { pods, core_of: None, surplus_of: None, priority, cost: work / needed.min(size) }
+        Unit { pods, core_of: None, surplus_of: None, node: None, priority, cost: work / needed.min(size) }
     }
 }

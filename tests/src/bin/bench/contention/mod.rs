@@ -42,29 +42,37 @@ fn policies() -> Vec<Policy> {
 
 pub(crate) fn run(options: &Options) -> Vec<String> {
     let Some(data) = data_or_skip("contention") else { return Vec::new() };
-    let nodes = trace::nodes(&data.join("openb/openb_node_list_all_node.csv"), options.shrink.into());
-    let run_times = trace::run_times(&data.join("openb/openb_pod_list_default.csv"));
-    let gpus = nodes
-        .iter()
-        .filter_map(|node| node["status"]["allocatable"][GPU].as_str()?.parse::<u64>().ok())
-        .sum();
+    let mut nodes = trace::nodes(&data.join("openb/openb_node_list_all_node.csv"), options.shrink.into());
+    let gpus_of = |node: &Value| node["status"]["allocatable"][GPU].as_str()?.parse::<u64>().ok();
+    nodes.retain(|node| gpus_of(node).is_some());
+    let gpus = nodes.iter().filter_map(gpus_of).sum();
+    let run_times = &trace::run_times(&data.join("openb/openb_pod_list_default.csv"));
+    println!("Synthetic jobs (seed {}) on {} nodes with {gpus} GPUs", options.seed, nodes.len());
 
-    let (mut loads, mut misses) = (Vec::new(), Vec::new());
-    for load in LOADS {
-        let jobs = stream::generate(&run_times, load * gpus as f64, options.shrink.into(), options.seed);
-        println!("Load {load}: {} synthetic jobs (seed {}) on {gpus} GPUs", jobs.len(), options.seed);
+    let compare = |load: f64| {
+        let jobs = stream::generate(run_times, load * gpus as f64, options.shrink.into(), options.seed);
         let (mut results, mut fifo) = (Results::new(), None);
         for policy in policies() {
             let (starts, cpu) = timed(|| replay::replay(&jobs, &nodes, &policy));
             let summary = Summary::of(&jobs, &starts, fifo.get_or_insert_with(|| starts.clone()), gpus);
             let waiting = starts.iter().filter(|start| start.is_none()).count();
             println!(
-                "  {}: GPU use {:.1}%, {} starved, {waiting} wait at the end; {cpu:.1?} of CPU",
-                policy.name, summary.gpu_use, summary.starved
+                "Load {load}, {}: GPU use {:.1}%, {} starved, {waiting} wait at the end; {cpu:.1?} of CPU{}",
+                policy.name,
+                summary.gpu_use,
+                summary.starved,
+                table(&summary)
             );
-            print_waits(&summary);
             results.push((policy.name, summary));
         }
+        (load, results)
+    };
+    let loads = std::thread::scope(|scope| {
+        LOADS.map(|load| scope.spawn(move || compare(load))).map(|thread| thread.join().expect("a replay"))
+    });
+
+    let mut misses = Vec::new();
+    for (load, results) in &loads {
         let (off, defaults) = (&results[1].1, &results[2].1);
         if defaults.starved > 0 {
             misses.push(format!("load {load}: {} jobs starve with the defaults", defaults.starved));
@@ -73,7 +81,6 @@ pub(crate) fn run(options: &Options) -> Vec<String> {
         if lost > MOST_POINTS_LOST {
             misses.push(format!("load {load}: the defaults cost {lost:.1} points of GPU use"));
         }
-        loads.push((load, results));
     }
     match plot::draw(&repository().join(PLOT), &loads) {
         Ok(()) => println!("The plot is in {PLOT}."),
@@ -82,14 +89,17 @@ pub(crate) fn run(options: &Options) -> Vec<String> {
     misses
 }
 
-fn print_waits(summary: &Summary) {
+fn table(summary: &Summary) -> String {
     let row = |title: &str, cell: fn(&u64, &Waits) -> String| {
         let cells: String =
             summary.waits.iter().map(|(gpus, waits)| format!("{:>7}", cell(gpus, waits))).collect();
-        println!("    {title:<18}{cells}");
+        format!("\n  {title:<18}{cells}")
     };
-    row("GPUs", |gpus, _| gpus.to_string());
-    row("jobs", |_, waits| waits.jobs.to_string());
-    row("mean wait (h)", |_, waits| format!("{:.2}", waits.mean()));
-    row("longest wait (h)", |_, waits| format!("{:.1}", waits.longest));
+    [
+        row("GPUs", |gpus, _| gpus.to_string()),
+        row("jobs", |_, waits| waits.jobs.to_string()),
+        row("mean wait (h)", |_, waits| format!("{:.2}", waits.mean())),
+        row("longest wait (h)", |_, waits| format!("{:.1}", waits.longest)),
+    ]
+    .concat()
 }

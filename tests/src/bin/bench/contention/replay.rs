@@ -10,7 +10,7 @@ use crate::rig::{Rig, at};
 
 /// How many waiting jobs of each size the core sees. Later ones are no different and rank behind these, and it would
 /// spend most of a replay on telling thousands of them why they wait.
-const SHOWN_OF_EACH_SIZE: usize = 4;
+const SHOWN_OF_EACH_SIZE: usize = 2;
 
 /// Jobs that wait in order of arrival, of which the core sees the first few.
 #[derive(Default)]
