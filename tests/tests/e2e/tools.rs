@@ -143,3 +143,13 @@ fn the_throughput_benchmark_reaches_a_verdict() {
     assert!(log.contains("Lockstep against kube-scheduler"));
     assert_eq!(code, Some(log.contains("MISSED").into()));
 }
+
+#[test]
+fn the_benchmarks_of_the_core_miss_nothing_but_a_time() {
+    for (case, last_row) in [("limits", "spread over zones"), ("preemption", "gangs of 16 pods")] {
+        let (bench, code) = bench(case);
+        let log = bench.log();
+        assert!(matches!(code, Some(0 | 1)) && log.contains(last_row));
+        assert_eq!(log.matches("MISSED").count(), log.matches("is not under").count());
+    }
+}

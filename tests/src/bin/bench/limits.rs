@@ -87,7 +87,7 @@ fn measure(variant: &Variant, node_count: usize) -> Result<(), String> {
         longest
     });
     let memory = peak_mebibytes().map_or("unknown".into(), |peak| format!("{peak} MiB"));
-    println!("{:<28}{total:>10.2?}{longest:>15.0?}{memory:>14}", variant.name);
+    println!("{:<28}{total:>10.2?}{longest:>15.2?}{memory:>14}", variant.name);
 
     let index = |name: &str| {
         name.rsplit_once('-').and_then(|(_, index)| index.parse::<usize>().ok()).expect("an index")

@@ -43,7 +43,7 @@ fn draw_use(area: &Area, results: &Results) -> Result<()> {
         .margin_left(62)
         .margin_right(22)
         .x_label_area_size(42)
-        .build_cartesian_2d(0.0..100.0, results.len() as f64..0.0)?;
+        .build_cartesian_2d(0.0..100.0, 0.0..results.len() as f64)?;
     let mut mesh = chart.configure_mesh();
     mesh.disable_mesh()
         .x_desc("GPU use (%)")
@@ -51,13 +51,13 @@ fn draw_use(area: &Area, results: &Results) -> Result<()> {
         .label_style(FONT)
         .draw()?;
     for (row, ((name, summary), colour)) in results.iter().zip(COLOURS).enumerate() {
-        let row = row as f64;
+        let top = (results.len() - row) as f64;
         chart.draw_series([Rectangle::new(
-            [(0.0, row + 0.05), (summary.gpu_use, row + 0.9)],
+            [(0.0, top - 0.05), (summary.gpu_use, top - 0.9)],
             colour.filled(),
         )])?;
         let label = format!("{name}: {:.1}%, {} starved", summary.gpu_use, summary.starved);
-        chart.draw_series([Text::new(label, (1.5, row + 0.25), FONT.into_font().color(&WHITE))])?;
+        chart.draw_series([Text::new(label, (1.5, top - 0.25), FONT.into_font().color(&WHITE))])?;
     }
     Ok(())
 }
@@ -71,7 +71,8 @@ fn draw_waits(area: &Area, results: &Results, most_hours: f64) -> Result<()> {
         .build_cartesian_2d(0..10u32, 0.0..most_hours)?;
     chart
         .configure_mesh()
-        .max_light_lines(0)
+        .max_light_lines(1)
+        .x_labels(11)
         .label_style(FONT)
         .x_desc("GPUs in the job")
         .x_label_formatter(&|power| (1 << power).to_string())
