@@ -5,11 +5,16 @@
 
 use std::borrow::Cow;
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
-use serde_saphyr::{Budget, DuplicateKeyPolicy, Options, UserMessageFormatter};
+use serde_saphyr::{Budget, DuplicateKeyPolicy, NonFiniteFloatPolicy, Options, UserMessageFormatter};
+
+use crate::text::clip;
 
 /// Far deeper than any Kubernetes object, and shallow enough for a small stack.
 const MAX_DEPTH: usize = 32;
+const MAX_DOCUMENTS: usize = 50_000;
+const BOM: char = '\u{feff}';
 
 /// Why bytes could not be read as YAML or JSON.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -31,28 +36,64 @@ pub enum DocumentError {
 
 /// Returns the documents in `bytes` that are not empty.
 pub(crate) fn decode(bytes: &[u8], limit: usize) -> Result<Vec<Value>, DocumentError> {
+    let text = text(bytes, limit)?;
+    let mut documents: Vec<Value> = from_yaml(&text, options(budget())).or_else(|error| {
+        // Several JSON values in a row, as jq prints them, are not YAML.
+        from_json(&text).ok().filter(|values| values.len() > 1).ok_or(error)
+    })?;
+    documents.retain(|document| !document.is_null());
+    Ok(documents)
+}
+
+/// The same for what a program printed, which can be far larger. Only `limit` and what aliases add are bounded.
+pub(crate) fn decode_large<T: DeserializeOwned>(bytes: &[u8], limit: usize) -> Result<Vec<T>, DocumentError> {
+    let text = text(bytes, limit)?;
+    let documents: Vec<Option<T>> = from_json(&text).or_else(|_| {
+        let mut budget = budget();
+        (budget.max_events, budget.max_nodes, budget.max_documents) = (usize::MAX, usize::MAX, usize::MAX);
+        budget.max_total_scalar_bytes = budget.max_total_scalar_bytes.max(text.len());
+        let mut options = options(budget);
+        // Go leaves a hash such as 5e99999 unquoted, since it is no number there.
+        options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
+        from_yaml(&text, options)
+    })?;
+    Ok(documents.into_iter().flatten().collect())
+}
+
+fn text(bytes: &[u8], limit: usize) -> Result<Cow<'_, str>, DocumentError> {
     if bytes.len() > limit {
         return Err(DocumentError::TooLarge { limit });
     }
-    let text = to_text(bytes).filter(|text| !text.contains('\0')).ok_or(DocumentError::Encoding)?;
+    to_text(bytes).filter(|text| !text.contains('\0')).ok_or(DocumentError::Encoding)
+}
 
+fn budget() -> Budget {
     let mut budget = Budget::default();
     budget.max_depth = MAX_DEPTH;
+    budget.max_documents = MAX_DOCUMENTS;
     // Many profiles may share one anchor; the totals already bound what aliases expand to.
     budget.enforce_alias_anchor_ratio = false;
+    budget
+}
+
+fn options(budget: Budget) -> Options {
     let mut options = Options::default();
     options.budget = Some(budget);
     options.duplicate_keys = DuplicateKeyPolicy::Error;
     options.with_snippet = false;
+    options
+}
 
-    let mut documents: Vec<Value> =
-        serde_saphyr::from_str_multiple_with_options(text.trim_start_matches('\u{feff}'), options).map_err(
-            |error| {
-                DocumentError::Syntax(error.render_with_formatter(&UserMessageFormatter).replace('\n', " "))
-            },
-        )?;
-    documents.retain(|document| !document.is_null());
-    Ok(documents)
+fn from_yaml<T: DeserializeOwned>(text: &str, options: Options) -> Result<Vec<T>, DocumentError> {
+    serde_saphyr::from_str_multiple_with_options(text.trim_start_matches(BOM), options).map_err(|error| {
+        DocumentError::Syntax(
+            clip(&error.render_with_formatter(&UserMessageFormatter), 300).replace('\n', " "),
+        )
+    })
+}
+
+fn from_json<T: DeserializeOwned>(text: &str) -> serde_json::Result<Vec<T>> {
+    serde_json::Deserializer::from_str(text.trim_start_matches(BOM)).into_iter().collect()
 }
 
 /// Without a byte-order mark, UTF-16 shows in the zero half of the first character, which is ASCII.

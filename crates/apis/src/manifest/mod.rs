@@ -1,6 +1,22 @@
 //! Files of Kubernetes objects, as people write them and as `kubectl get` prints them.
 
-use crate::{context, node::Node, pod::Pod, podgroup::PodGroup, priority_class::PriorityClass};
+mod defaults;
+mod dump;
+mod file;
+mod job;
+mod json;
+mod kind;
+mod submission;
+#[cfg(test)]
+mod tests;
+
+pub use dump::Dump;
+pub use file::{Manifest, Manifests};
+pub use submission::Submission;
+
+use crate::{
+    config::DocumentError, context, node::Node, pod::Pod, podgroup::PodGroup, priority_class::PriorityClass,
+};
 
 /// An object of any kind that scheduling reads.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -16,4 +32,51 @@ pub enum Object {
     PriorityClass(PriorityClass),
     /// Any other.
     Context(Box<context::Object>),
+}
+
+/// Why manifests cannot be used. It shows as one line.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ManifestError {
+    /// The bytes are not YAML or JSON.
+    #[error(transparent)]
+    Document(#[from] DocumentError),
+    /// One object is at fault.
+    #[error("{object}: {field}: {problem}")]
+    Field {
+        /// Such as `Job "train"`, or `document 2` if it has no name.
+        object: String,
+        /// Such as `spec.parallelism`.
+        field: String,
+        /// What was found and what is allowed.
+        problem: String,
+    },
+    /// There is nothing to schedule. It holds a hint.
+    #[error("the manifests make no pods: {0}")]
+    NoPods(String),
+}
+
+/// What is wrong with a field of an object that the caller will name.
+struct Fault {
+    field: String,
+    problem: String,
+}
+
+impl Fault {
+    fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self { field: field.into(), problem: problem.into() }
+    }
+
+    fn under(self, parent: &str) -> Self {
+        Self { field: format!("{parent}.{}", self.field), ..self }
+    }
+
+    fn of(self, object: &str) -> ManifestError {
+        let line = |text: &str| crate::text::clip(text, 300).replace(char::is_control, " ");
+        ManifestError::Field {
+            object: object.to_owned(),
+            field: line(&self.field),
+            problem: line(&self.problem),
+        }
+    }
 }

@@ -1,0 +1,92 @@
+//! Edits of JSON of any shape. Unlike indexing, they leave a value of the wrong type for its reader to report.
+
+use serde_json::{Map, Value};
+
+use super::Fault;
+use crate::text::clip;
+
+/// Sets the value at `path`, making the maps on the way.
+pub(super) fn set(value: &mut Value, path: &[&str], new: impl Into<Value>) {
+    if let Some(slot) = slot(value, path) {
+        *slot = new.into();
+    }
+}
+
+/// The same, unless there is a value other than the empty string.
+pub(super) fn set_default(value: &mut Value, path: &[&str], new: impl Into<Value>) {
+    if let Some(slot) = slot(value, path).filter(|slot| slot.is_null() || **slot == "") {
+        *slot = new.into();
+    }
+}
+
+fn slot<'a>(value: &'a mut Value, path: &[&str]) -> Option<&'a mut Value> {
+    path.iter().try_fold(value, |value, key| {
+        if value.is_null() {
+            *value = Map::new().into();
+        }
+        Some(value.as_object_mut()?.entry(*key).or_insert(Value::Null))
+    })
+}
+
+pub(super) fn remove(value: &mut Value, pointer: &str, keys: &[&str]) {
+    if let Some(Value::Object(map)) = value.pointer_mut(pointer) {
+        for key in keys {
+            map.remove(*key);
+        }
+    }
+}
+
+pub(super) fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub(super) fn items_mut<'a>(value: &'a mut Value, pointer: &str) -> &'a mut [Value] {
+    value.pointer_mut(pointer).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
+}
+
+pub(super) fn text(value: &Value) -> Option<&str> {
+    value.as_str().filter(|text| !text.is_empty())
+}
+
+/// To the API server a key without a value is absent.
+pub(super) fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(map) => {
+            map.retain(|_, value| !value.is_null());
+            map.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+pub(super) fn illegal(field: impl Into<String>, value: &Value, rule: impl std::fmt::Display) -> Fault {
+    let found = if value.is_null() { "missing".to_owned() } else { clip(&value.to_string(), 64) };
+    Fault::new(field, format!("is {found}, but {rule}"))
+}
+
+/// The path of what is on a line of `value` when that is pretty-printed. Lines count from 0.
+pub(super) fn path_to_line(value: &Value, line: usize) -> String {
+    let children: Vec<_> = match value {
+        Value::Object(map) => map.iter().map(|(key, child)| (format!(".{key}"), child)).collect(),
+        Value::Array(items) => items.iter().enumerate().map(|(i, child)| (format!("[{i}]"), child)).collect(),
+        _ => Vec::new(),
+    };
+    let mut first = 1;
+    for (step, child) in children {
+        let end = first + height(child);
+        if (first..end).contains(&line) {
+            return step + &path_to_line(child, line - first);
+        }
+        first = end;
+    }
+    String::new()
+}
+
+fn height(value: &Value) -> usize {
+    let inner: usize = match value {
+        Value::Object(map) => map.values().map(height).sum(),
+        other => items(other).iter().map(height).sum(),
+    };
+    if inner == 0 { 1 } else { inner + 2 }
+}

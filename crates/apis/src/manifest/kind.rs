@@ -1,0 +1,93 @@
+//! Tells the kinds that scheduling reads from the rest, and hands each to its reader.
+
+use std::sync::LazyLock;
+
+use serde_json::Value;
+
+use super::{Fault, Object, json};
+use crate::{
+    context,
+    meta::Unreadable,
+    node::Node,
+    pod::Pod,
+    podgroup::{Dialect, PodGroup},
+    priority_class::PriorityClass,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Kind {
+    Node,
+    Pod,
+    PodGroup(Dialect),
+    PriorityClass,
+    Context(context::Kind),
+}
+
+static KINDS: LazyLock<Vec<(String, String, Kind)>> = LazyLock::new(|| {
+    let plain = [
+        ("v1", "Pod", Kind::Pod),
+        ("v1", "Node", Kind::Node),
+        ("scheduling.k8s.io/v1", "PriorityClass", Kind::PriorityClass),
+    ];
+    let groups = Dialect::ALL.iter().map(|dialect| (dialect.api_resource(), Kind::PodGroup(*dialect)));
+    let others = context::Kind::ALL.iter().map(|kind| (kind.api_resource(), Kind::Context(*kind)));
+    (plain.into_iter().map(|(version, name, kind)| (version.to_owned(), name.to_owned(), kind)))
+        .chain(groups.chain(others).map(|(resource, kind)| (resource.api_version, resource.kind, kind)))
+        .collect()
+});
+
+impl Kind {
+    pub(super) const CLAIM: Self = Self::Context(context::Kind::PersistentVolumeClaim);
+
+    pub(super) fn of(object: &Value) -> Option<Self> {
+        let known = KINDS
+            .iter()
+            .find(|(version, name, _)| object["kind"] == *name && object["apiVersion"] == *version);
+        known.map(|(.., kind)| *kind)
+    }
+
+    pub(super) fn is_namespaced(self) -> bool {
+        use context::Kind::*;
+        !matches!(
+            self,
+            Self::Node
+                | Self::PriorityClass
+                | Self::Context(
+                    Namespace
+                        | PersistentVolume
+                        | StorageClass
+                        | CsiNode
+                        | CsiDriver
+                        | VolumeAttachment
+                        | ClusterNetworkTopology
+                )
+        )
+    }
+
+    /// Reads an object that is as the API server would send it, and gives the size of its JSON too.
+    pub(super) fn read(self, object: &Value) -> Result<(Object, usize), Fault> {
+        let compact = object.to_string();
+        // The readers report a line. With one value on each, that is a field.
+        let read = self.read_json(&compact).or_else(|_| self.read_json(&format!("{object:#}")));
+        read.map(|read| (read, compact.len())).map_err(|error| {
+            let message = error.to_string();
+            let (problem, place) = message.rsplit_once(" at line ").unwrap_or((&message, ""));
+            let line = place.split(' ').next().and_then(|line| line.parse::<usize>().ok()).unwrap_or(0);
+            let path = json::path_to_line(object, line.saturating_sub(1));
+            let is_unquoted = problem.ends_with("expected a string")
+                && ["integer", "boolean", "floating point"].iter().any(|found| problem.contains(found));
+            let hint = if is_unquoted { "; put it in quotes" } else { "" };
+            Fault::new(path.strip_prefix('.').unwrap_or("the object"), format!("{problem}{hint}"))
+        })
+    }
+
+    fn read_json(self, json: &str) -> Result<Object, Unreadable> {
+        Ok(match self {
+            Self::Node => Object::Node(Node::from_json(json)?.into()),
+            Self::Pod => Object::Pod(Pod::from_json(json)?.into()),
+            Self::PodGroup(dialect) => Object::PodGroup(PodGroup::from_json(dialect, json)?.into()),
+            Self::PriorityClass => Object::PriorityClass(PriorityClass::from_json(json)?),
+            Self::Context(kind) => Object::Context(context::Object::from_json(kind, json)?.into()),
+        })
+    }
+}

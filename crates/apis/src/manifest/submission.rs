@@ -1,0 +1,258 @@
+//! What would be in the cluster once some manifests were applied.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{
+    Fault, Manifest, ManifestError, Manifests, Object, defaults, file,
+    job::Job,
+    json::{self as edit, illegal},
+    kind::Kind,
+};
+use crate::{context, podgroup::Dialect, priority_class::PriorityClass};
+
+const MAX_PODS: usize = 20_000;
+const MAX_OBJECTS: usize = 3 * MAX_PODS;
+const MAX_CLASSES: usize = 1000;
+/// Of the JSON of all objects together, since a short Job can stand for many large pods.
+const MAX_MEBIBYTES: usize = 32;
+const MAX_NOTES: usize = 40;
+
+/// Manifests, as the API server and the controllers of Jobs and ephemeral volumes would turn them into objects.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Submission {
+    /// The objects. No real object has the UID of one.
+    pub objects: Vec<Object>,
+    /// What was left out or assumed, a sentence each.
+    pub notes: Vec<String>,
+}
+
+impl Submission {
+    /// Reads a file as [`Manifests::read`] does, and goes on as [`new`](Self::new).
+    pub fn read(
+        bytes: &[u8],
+        namespace: &str,
+        classes: &[PriorityClass],
+        now: Timestamp,
+    ) -> Result<Self, ManifestError> {
+        Self::new(Manifests::read(bytes)?, namespace, classes, now)
+    }
+
+    /// Makes the objects at `now`, in `namespace` unless they name another. `classes` are those of the cluster.
+    ///
+    /// # Errors
+    ///
+    /// Returns the first fault. There must be 1 to 20,000 pods.
+    pub fn new(
+        manifests: Manifests,
+        namespace: &str,
+        classes: &[PriorityClass],
+        now: Timestamp,
+    ) -> Result<Self, ManifestError> {
+        if !file::is_name(namespace) {
+            return Err(
+                illegal("namespace", &namespace.into(), "must be a namespace's name").of("the request")
+            );
+        }
+        let Manifests { mut items, notes } = manifests;
+        let mut maker = Maker {
+            namespace: if namespace.is_empty() { "default" } else { namespace },
+            classes: classes.to_vec(),
+            now: now.to_string(),
+            made: Self { objects: Vec::new(), notes },
+            names: HashSet::new(),
+            serial: 0,
+            pods: 0,
+            bytes: 0,
+        };
+        // A pod may name a class that comes later in the file.
+        items.sort_by_key(|manifest| Kind::of(&manifest.json) != Some(Kind::PriorityClass));
+        for mut manifest in items {
+            manifest.redact();
+            let Manifest { title, json } = manifest;
+            maker.add(json, &title).map_err(|fault| fault.of(&title))?;
+        }
+        if maker.pods == 0 {
+            let hint = maker.made.notes.into_iter().next();
+            return Err(ManifestError::NoPods(hint.unwrap_or_else(|| "add a Pod or a batch/v1 Job".into())));
+        }
+        Ok(maker.made)
+    }
+}
+
+struct Maker<'a> {
+    namespace: &'a str,
+    classes: Vec<PriorityClass>,
+    now: String,
+    made: Submission,
+    /// The kind, or `None` for a Job, with the namespace and name.
+    names: HashSet<(Option<Kind>, String)>,
+    serial: usize,
+    pods: usize,
+    bytes: usize,
+}
+
+impl Maker<'_> {
+    fn add(&mut self, mut object: Value, title: &str) -> Result<(), Fault> {
+        let Some(kind) = Kind::of(&object) else { return self.add_job(object, title) };
+        match kind {
+            Kind::Pod => {
+                self.prepare_pods(&mut object, 1, title)?;
+                return self.add_pod(object, title);
+            }
+            Kind::CLAIM => self.prepare_claim(&mut object, title)?,
+            Kind::PodGroup(Dialect::Native) if !object["spec"]["priorityClassName"].is_null() => {
+                defaults::priority(&mut object["spec"], &self.classes)
+                    .map_err(|fault| fault.under("spec"))?;
+            }
+            Kind::Context(context::Kind::PersistentVolume) => {
+                defaults::quantities(&mut object, &["spec", "capacity"])?;
+                edit::set(&mut object, &["status", "phase"], "Available");
+            }
+            Kind::Context(context::Kind::Namespace) => {
+                let name = object["metadata"]["name"].as_str().unwrap_or("").to_owned();
+                edit::set(&mut object, &["metadata", "labels", "kubernetes.io/metadata.name"], name);
+            }
+            _ => {}
+        }
+        self.identify(Some(kind), &mut object)?;
+        self.store(kind, &object)
+    }
+
+    fn add_job(&mut self, mut object: Value, title: &str) -> Result<(), Fault> {
+        self.identify(None, &mut object)?;
+        let mut job = Job::read(&object)?;
+        if object["spec"]["suspend"] == true {
+            self.note(format!("{title} is suspended, and counts as resumed"));
+        }
+        if job.pods == 0 {
+            self.note(format!("{title} runs no pods, since its parallelism or completions is 0"));
+        }
+        let in_template =
+            |fault: Fault| if fault.field == SIZE { fault } else { fault.under("spec.template") };
+        self.prepare_pods(&mut job.template, job.pods, title).map_err(in_template)?;
+        (0..job.pods).try_for_each(|index| self.add_pod(job.pod(index), title)).map_err(in_template)
+    }
+
+    /// Refuses too many or too large pods before any is made.
+    fn prepare_pods(&mut self, template: &mut Value, count: usize, title: &str) -> Result<(), Fault> {
+        self.pods = self.pods.saturating_add(count);
+        if self.pods > MAX_PODS {
+            return Err(too_much(format!("{MAX_PODS} pods")));
+        }
+        let spec = &template["spec"];
+        if edit::text(&spec["runtimeClassName"]).is_some() && spec["priority"].is_null() {
+            self.note(format!(
+                "{title} names a RuntimeClass, whose overhead and node selector are not counted"
+            ));
+        }
+        defaults::pod(template, &self.classes)?;
+        self.check_size(count.saturating_mul(template.to_string().len()))
+    }
+
+    fn add_pod(&mut self, mut pod: Value, title: &str) -> Result<(), Fault> {
+        self.identify(Some(Kind::Pod), &mut pod)?;
+        defaults::merge_label_keys(&mut pod)?;
+        self.store(Kind::Pod, &pod)?;
+        for (index, volume) in edit::items(&pod["spec"]["volumes"]).iter().enumerate() {
+            if !volume["ephemeral"].is_null() {
+                let place = format!("spec.volumes[{index}].ephemeral.volumeClaimTemplate");
+                let in_volume = |fault: Fault| if fault.field == SIZE { fault } else { fault.under(&place) };
+                self.add_ephemeral_claim(&pod["metadata"], volume, title).map_err(in_volume)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_ephemeral_claim(&mut self, pod: &Value, volume: &Value, title: &str) -> Result<(), Fault> {
+        let template = &volume["ephemeral"]["volumeClaimTemplate"];
+        if !template["spec"].is_object() {
+            return Err(illegal("spec", &template["spec"], "must describe a claim"));
+        }
+        let [pod_name, volume_name] = [pod, volume].map(|named| named["name"].as_str().unwrap_or(""));
+        let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": pod_name, "uid": pod["uid"], "controller": true});
+        let mut claim = json!({
+            "metadata": {
+                "name": format!("{pod_name}-{volume_name}"),
+                "namespace": pod["namespace"],
+                "annotations": template["metadata"]["annotations"],
+                "ownerReferences": [owner],
+            },
+            "spec": template["spec"],
+        });
+        self.prepare_claim(&mut claim, &format!("a volume of {title}"))?;
+        self.identify(Some(Kind::CLAIM), &mut claim)?;
+        self.store(Kind::CLAIM, &claim)
+    }
+
+    fn prepare_claim(&mut self, claim: &mut Value, title: &str) -> Result<(), Fault> {
+        if claim["spec"]["storageClassName"].is_null() {
+            self.note(format!("{title} names no storage class, and is not given the cluster's default"));
+        }
+        defaults::quantities(claim, &["spec", "resources", "requests"])
+    }
+
+    /// Gives an object its namespace, name, UID and time.
+    fn identify(&mut self, kind: Option<Kind>, object: &mut Value) -> Result<(), Fault> {
+        self.serial += 1;
+        if self.serial > MAX_OBJECTS {
+            return Err(too_much(format!("{MAX_OBJECTS} objects")));
+        }
+        if kind.is_none_or(Kind::is_namespaced) {
+            edit::set_default(object, &["metadata", "namespace"], self.namespace);
+        } else {
+            edit::remove(object, "/metadata", &["namespace"]);
+        }
+        let generated =
+            format!("{:.58}{:05}", object["metadata"]["generateName"].as_str().unwrap_or(""), self.serial);
+        edit::set_default(object, &["metadata", "name"], generated);
+        // Real UIDs are hexadecimal. These sort after them, so they lose ties in the queue.
+        edit::set(object, &["metadata", "uid"], format!("what-if-{:06}", self.serial));
+        edit::set(object, &["metadata", "resourceVersion"], "1");
+        edit::set(object, &["metadata", "creationTimestamp"], self.now.as_str());
+
+        let metadata = &object["metadata"];
+        if !self.names.insert((kind, format!("{}{}", metadata["namespace"], metadata["name"]))) {
+            return Err(illegal("metadata.name", &metadata["name"], "an earlier object has that name too"));
+        }
+        Ok(())
+    }
+
+    fn store(&mut self, kind: Kind, object: &Value) -> Result<(), Fault> {
+        let (object, bytes) = kind.read(object)?;
+        self.check_size(bytes)?;
+        self.bytes += bytes;
+        if let Object::PriorityClass(class) = &object {
+            // Classes are made first, so all objects so far are classes.
+            if self.made.objects.len() == MAX_CLASSES {
+                return Err(too_much(format!("{MAX_CLASSES} PriorityClasses")));
+            }
+            self.classes.retain(|other| other.name != class.name);
+            self.classes.push(class.clone());
+        }
+        self.made.objects.push(object);
+        Ok(())
+    }
+
+    fn check_size(&self, more_bytes: usize) -> Result<(), Fault> {
+        if self.bytes.saturating_add(more_bytes) > MAX_MEBIBYTES << 20 {
+            return Err(too_much(format!("{MAX_MEBIBYTES} MiB of objects")));
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, note: String) {
+        if self.made.notes.len() < MAX_NOTES && !self.made.notes.contains(&note) {
+            self.made.notes.push(note);
+        }
+    }
+}
+
+/// Stands for the field where a limit on all objects together is passed.
+const SIZE: &str = "size";
+
+fn too_much(limit: String) -> Fault {
+    Fault::new(SIZE, format!("with it the manifests make more than {limit}; ask about fewer at once"))
+}
