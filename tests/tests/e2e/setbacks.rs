@@ -36,6 +36,20 @@ fn a_stalled_gang_is_shown_blocks_nobody_and_completes_once_allowed() {
 }
 
 #[test]
+fn binds_that_wait_for_the_rate_limit_are_recalled_too() {
+    let lab = Lab::new();
+    let (cluster, train) = (nodes("n", 1).gpus(24), gang("train", 24).gpus(1));
+    lab.create(&cluster);
+    lab.create(&train);
+    let scheduler =
+        lab.scheduler_with(&scheduler_config(json!({"clientConnection": {"qps": 2, "burst": 1}})));
+    wait_for("a bind", || require(lab.bound(&train) > 0, "none"));
+    lab.patch(&cluster, json!({"spec": {"unschedulable": true}}));
+    scheduler.wait_phase("train", "Interrupted");
+    assert!(lab.bound(&train) < 24);
+}
+
+#[test]
 fn on_request_a_stalled_gang_is_evicted_and_its_job_starts_again() {
     let lab = Lab::new();
     lab.create(&nodes("n", 2).gpus(1));

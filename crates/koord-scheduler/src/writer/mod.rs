@@ -84,10 +84,14 @@ impl Writer {
     }
 
     async fn bind(&self, bind: Bind) -> (Option<Event>, Option<Failure>) {
+        // A recall can come while the bind waits for its turn. One that came before costs no turn.
+        if !self.outbox.is_recalled(&bind.pod.uid) {
+            self.wait_for_rate().await;
+        }
         if self.outbox.was_recalled(&bind.pod.uid) {
             return (Some(Event::BindFinished(bind.pod.uid, BindOutcome::Recalled)), None);
         }
-        let failure = self.send(requests::bind(&self.client, &bind)).await.err();
+        let failure = self.send_now(requests::bind(&self.client, &bind)).await.err();
         let outcome = match &failure {
             None => BindOutcome::Bound,
             Some(Failure::Refused(cause)) => BindOutcome::Refused(cause.clone()),
@@ -177,9 +181,17 @@ impl Writer {
     }
 
     async fn send(&self, request: impl Future<Output = Result<(), kube::Error>>) -> Result<(), Failure> {
+        self.wait_for_rate().await;
+        self.send_now(request).await
+    }
+
+    async fn wait_for_rate(&self) {
         if let Some(rate) = &self.rate {
             rate.wait().await;
         }
+    }
+
+    async fn send_now(&self, request: impl Future<Output = Result<(), kube::Error>>) -> Result<(), Failure> {
         // A Lease does not fence writes, so a leader that is past its renewal deadline must stop by itself.
         if !self.leadership.is_valid() {
             return Err(Failure::Unknown("this replica no longer leads".to_owned()));

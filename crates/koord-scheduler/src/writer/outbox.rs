@@ -76,6 +76,10 @@ impl Outbox {
         self.unsent().remove(pod) == Some(true)
     }
 
+    pub(super) fn is_recalled(&self, pod: &Uid) -> bool {
+        self.unsent().get(pod) == Some(&true)
+    }
+
     fn unsent(&self) -> MutexGuard<'_, HashMap<Uid, bool>> {
         self.unsent.lock().unwrap_or_else(PoisonError::into_inner)
     }
