@@ -56,6 +56,19 @@ struct Image {
 }
 
 impl Node {
+    /// A node that has no labels and offers nothing.
+    pub fn named(name: Arc<str>) -> Self {
+        Self {
+            name,
+            resource_version: Arc::default(),
+            labels: BTreeMap::new(),
+            taints: Vec::new(),
+            unschedulable: false,
+            allocatable: Resources::default(),
+            images: BTreeMap::new(),
+        }
+    }
+
     /// Reads a Node as the API server sends it.
     pub fn from_json(json: &str) -> Result<Self, Unreadable> {
         let Parts::<Spec, Status> { metadata, spec, status } = serde_json::from_str(json)?;

@@ -48,6 +48,11 @@ impl Resources {
     }
 }
 
+/// Whether a resource is whole GPUs, of any maker.
+pub fn is_gpu(name: &str) -> bool {
+    name.ends_with("/gpu")
+}
+
 /// Whether a resource is counted in bytes.
 pub fn is_in_bytes(name: &str) -> bool {
     name == MEMORY || name == EPHEMERAL_STORAGE || name.starts_with("hugepages-")

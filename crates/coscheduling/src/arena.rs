@@ -1,11 +1,9 @@
 //! Dense storage with typed ids. An id is reused after its entry is removed.
 
 use std::{
-    marker::PhantomData,
     ops::{Index, IndexMut},
+    sync::Arc,
 };
-
-use slab::Slab;
 
 pub(crate) trait Id: Copy {
     fn new(index: usize) -> Self;
@@ -30,47 +28,88 @@ macro_rules! id {
 }
 pub(crate) use id;
 
+const CHUNK: usize = 32;
+
+/// A copy shares each chunk with the original until either changes it, so that copying a large cluster is cheap.
 #[derive(Debug, Clone)]
-pub(crate) struct Arena<I, T>(Slab<T>, PhantomData<I>);
+pub(crate) struct Arena<I, T> {
+    chunks: Vec<Arc<[Option<T>; CHUNK]>>,
+    /// The last is used next.
+    free: Vec<I>,
+}
 
 impl<I, T> Default for Arena<I, T> {
     fn default() -> Self {
-        Self(Slab::new(), PhantomData)
+        Self { chunks: Vec::new(), free: Vec::new() }
     }
 }
 
-impl<I: Id, T> Arena<I, T> {
+impl<I: Id, T: Clone> Arena<I, T> {
     pub(crate) fn insert(&mut self, value: T) -> I {
-        I::new(self.0.insert(value))
+        let id = self.free.pop().unwrap_or_else(|| {
+            let first = self.chunks.len() * CHUNK;
+            self.chunks.push(Arc::new([const { None }; CHUNK]));
+            self.free.extend((first + 1..first + CHUNK).rev().map(I::new));
+            I::new(first)
+        });
+        *self.slot(id) = Some(value);
+        id
     }
 
     pub(crate) fn remove(&mut self, id: I) -> T {
-        self.0.remove(id.index())
+        self.free.push(id);
+        self.slot(id).take().expect(IN_USE)
     }
 
     pub(crate) fn get(&self, id: I) -> Option<&T> {
-        self.0.get(id.index())
+        self.chunks.get(id.index() / CHUNK)?[id.index() % CHUNK].as_ref()
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.0.len()
+        self.chunks.len() * CHUNK - self.free.len()
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (I, &T)> {
-        self.0.iter().map(|(index, value)| (I::new(index), value))
+        let slots = self.chunks.iter().flat_map(|chunk| chunk.iter());
+        slots.enumerate().filter_map(|(index, slot)| Some((I::new(index), slot.as_ref()?)))
+    }
+
+    fn slot(&mut self, id: I) -> &mut Option<T> {
+        &mut Arc::make_mut(&mut self.chunks[id.index() / CHUNK])[id.index() % CHUNK]
     }
 }
 
-impl<I: Id, T> Index<I> for Arena<I, T> {
+const IN_USE: &str = "an id is used only while its entry exists";
+
+impl<I: Id, T: Clone> Index<I> for Arena<I, T> {
     type Output = T;
 
     fn index(&self, id: I) -> &T {
-        &self.0[id.index()]
+        self.get(id).expect(IN_USE)
     }
 }
 
-impl<I: Id, T> IndexMut<I> for Arena<I, T> {
+impl<I: Id, T: Clone> IndexMut<I> for Arena<I, T> {
     fn index_mut(&mut self, id: I) -> &mut T {
-        &mut self.0[id.index()]
+        self.slot(id).as_mut().expect(IN_USE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    id!(TestId);
+
+    #[test]
+    fn a_copy_and_its_original_change_apart() {
+        let mut original = Arena::<TestId, usize>::default();
+        let ids: Vec<_> = (0..100).map(|value| original.insert(value)).collect();
+        let mut copy = original.clone();
+        copy[ids[3]] = 1000;
+        assert_eq!(original.remove(ids[70]), 70);
+        assert_eq!((original[ids[3]], copy[ids[70]], original.len(), copy.len()), (3, 70, 99, 100));
+        assert_eq!((original.insert(7), copy.insert(7).index()), (ids[70], 100));
+        assert!(copy.iter().map(|(id, _)| id.index()).eq(0..=100));
     }
 }

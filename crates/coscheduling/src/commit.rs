@@ -110,6 +110,11 @@ impl Commits {
         self.unconfirmed.get(&pod)
     }
 
+    /// The pods whose bind awaits its outcome.
+    pub(crate) fn sent(&self) -> BTreeSet<PodId> {
+        self.unconfirmed.iter().filter(|(_, bind)| bind.step == Step::Sent).map(|(pod, _)| *pod).collect()
+    }
+
     pub(crate) fn needing(&self, pod: PodId) -> Option<CommitId> {
         self.needed_by.get(&pod).copied()
     }

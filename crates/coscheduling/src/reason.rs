@@ -276,16 +276,17 @@ pub(crate) fn stalled(subject: &str, bound: usize, evicts: bool) -> String {
 pub(crate) fn causes(counts: BTreeMap<Rejection, u32>) -> String {
     let mut counts: Vec<_> = counts.into_iter().collect();
     counts.sort_by_key(|(_, count)| Reverse(*count));
-    let mut parts: Vec<_> = (counts.iter().take(MAX_CAUSES))
-        .map(|(rejection, count)| match count {
-            1 => format!("1 node {} {}", rejection.one, rejection.object),
-            _ => format!("{count} nodes {} {}", rejection.many, rejection.object),
-        })
-        .collect();
+    let mut parts: Vec<_> =
+        counts.iter().take(MAX_CAUSES).map(|(cause, nodes)| cause.sentence(*nodes)).collect();
     if counts.len() > MAX_CAUSES {
         parts.push("and more".to_owned());
     }
     if parts.is_empty() { "the cluster has no nodes".to_owned() } else { parts.join(", ") }
+}
+
+/// "1 node", "2 nodes".
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// A PodGroup that has the gang's name and does not define it is probably what its owner meant.

@@ -77,6 +77,16 @@ impl Engine {
         call(&self.queries, |core| read(&core.scheduler)).await
     }
 
+    /// A copy of the core, its time, and how long copying took. It blocks, so it is for a thread with no runtime.
+    pub(crate) fn copy(&self) -> Result<(Scheduler, Timestamp, Duration)> {
+        let (reply, answer) = oneshot::channel();
+        _ = self.queries.blocking_send(Box::new(move |core| {
+            let started = Instant::now();
+            _ = reply.send((core.scheduler.clone(), core.clock.now(), started.elapsed()));
+        }));
+        answer.blocking_recv().map_err(|_| anyhow!("the scheduling thread has stopped"))
+    }
+
     /// Stops the core from planning for good, and returns how many of its binds are unconfirmed.
     pub(crate) async fn step_down(&self) -> Result<usize> {
         call(&self.orders, |core| {
@@ -241,12 +251,12 @@ impl Clock {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use lockstep_apis::config::SchedulerConfig;
 
     use super::*;
 
-    fn start() -> (Engine, mpsc::Sender<Event>) {
+    pub(crate) fn start() -> (Engine, mpsc::Sender<Event>) {
         let config = SchedulerConfig::default();
         let metrics = Arc::new(Metrics::new(&prometheus::Registry::new(), &config).unwrap());
         let ((events, inbox), outbox) = (mpsc::channel(1), Arc::new(Outbox::new(metrics.clone())));

@@ -8,6 +8,7 @@
 
 mod engine;
 mod handover;
+mod inquiry;
 mod metrics;
 mod rest;
 mod rights;

@@ -19,7 +19,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::{sync::Semaphore, time::timeout};
 
-use crate::{engine::Engine, metrics::Metrics};
+use crate::{engine::Engine, inquiry, metrics::Metrics};
 
 const PREFIX: &str = "/apis/v1/";
 /// In upstream's notation, sorted.
@@ -52,7 +52,8 @@ pub(crate) fn routes(
     readiness: Readiness,
     registry: prometheus::Registry,
     metrics: Arc<Metrics>,
-) -> serde_json::Result<Router> {
+) -> anyhow::Result<Router> {
+    let inquiries = inquiry::routes(engine.clone(), leadership.clone())?;
     let configz = Json(json!({"componentconfig": serde_json::to_value(config)?}));
     let lists = Semaphore::new(CONCURRENT_LISTS);
     let api =
@@ -65,6 +66,7 @@ pub(crate) fn routes(
         .route("/apis/v1/plugins/Coscheduling/holds", get(holds))
         .route("/configz", get(configz))
         .with_state(api.clone())
+        .merge(inquiries)
         .merge(http::routes(registry, readiness, move || engine.check_alive()))
         .fallback((StatusCode::NOT_FOUND, "404 page not found"))
         .layer(middleware::from_fn_with_state(api, prepare)))
@@ -135,6 +137,6 @@ fn answer(found: anyhow::Result<Option<impl Serialize>>, missing: String) -> Res
     }
 }
 
-fn message(status: StatusCode, message: String) -> Response {
+pub(crate) fn message(status: StatusCode, message: String) -> Response {
     (status, Json(json!({"message": message}))).into_response()
 }

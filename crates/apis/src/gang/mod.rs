@@ -76,6 +76,19 @@ impl GatherRule {
     }
 }
 
+/// Shows as `must be in one rack in multiples of 2`.
+impl fmt::Display for GatherRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = if self.is_required { "must" } else { "would rather" };
+        match &self.layer {
+            GatherLayer::Any => write!(f, "{verb} be close together"),
+            GatherLayer::Named(name) | GatherLayer::Label(name) => write!(f, "{verb} be in one {name}"),
+            GatherLayer::Tier(tier) => write!(f, "{verb} be in one domain of tier {tier}"),
+        }?;
+        if self.multiple > 1 { write!(f, " in multiples of {}", self.multiple) } else { Ok(()) }
+    }
+}
+
 /// How a dialect names a layer.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]

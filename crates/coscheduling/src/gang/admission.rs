@@ -5,6 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 use lockstep_apis::{
     gang::{GangPriority, MatchPolicy},
     podgroup::Dialect,
+    priority_class::PriorityClass,
 };
 
 use super::{
@@ -32,7 +33,7 @@ pub(crate) enum Admission {
 /// What admission needs to know beyond pods and gangs.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Surroundings {
-    pub priority_classes: BTreeMap<Arc<str>, i32>,
+    pub priority_classes: BTreeMap<Arc<str>, PriorityClass>,
     /// Why a dialect's PodGroups cannot be read.
     pub unavailable: BTreeMap<Dialect, String>,
 }
@@ -42,7 +43,7 @@ impl Surroundings {
     pub(crate) fn priority(&self, settings: &Settings) -> Option<i32> {
         match settings.spec.priority.as_ref()? {
             GangPriority::Value(value) => Some(*value),
-            GangPriority::Class(name) => self.priority_classes.get(name).copied(),
+            GangPriority::Class(name) => self.priority_classes.get(name).map(|class| class.value),
             _ => None,
         }
     }
@@ -231,6 +232,6 @@ fn in_order_of_preference(members: &[PodId], is_ranked: bool, pods: &Pods) -> Ve
 }
 
 /// A name's parts between dashes, ordered so that numbers go by value. An indexed Job's pods end in a random part.
-fn numbered(name: &str) -> Vec<(usize, &str)> {
+pub(crate) fn numbered(name: &str) -> Vec<(usize, &str)> {
     name.split('-').map(|part| (part.len(), part)).collect()
 }

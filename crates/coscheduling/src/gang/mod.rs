@@ -18,7 +18,7 @@ use std::{
     ops::{Bound, Index, IndexMut},
 };
 
-pub(crate) use admission::{Admission, Surroundings, admit, needs_no_quorum};
+pub(crate) use admission::{Admission, Surroundings, admit, needs_no_quorum, numbered};
 pub(crate) use census::{Census, own_obstacle};
 pub(crate) use definition::{Definition, Settings};
 use foldhash::HashMap;

@@ -29,6 +29,12 @@ pub(crate) struct Nearness {
 }
 
 impl Nearness {
+    /// The name of a level.
+    pub(crate) fn layer(&self, level: usize) -> &str {
+        let name = |index| self.layers.get(index).map_or(NODE_LAYER, |layer: &Layer| &layer.name);
+        level.checked_sub(1).map_or(CLUSTER_LAYER, name)
+    }
+
     /// The rules of every gang apply to the whole group.
     pub(super) fn of(
         group: &[GangRef],

@@ -68,6 +68,12 @@ impl Holds {
         holds.filter(|hold| !hold.lifted).map(|hold| hold.wish.purpose).min()
     }
 
+    /// How much of a resource all holds keep on a node.
+    pub(crate) fn held_on(&self, node: NodeId, column: ColumnId) -> i64 {
+        let owners = self.by_node.get(&node).into_iter().flatten();
+        owners.filter_map(|owner| self.holds[owner].claims.get(&node)).map(|claim| claim.amount(column)).sum()
+    }
+
     /// Returns whether that changed anything.
     pub(crate) fn set(&mut self, owner: Owner, wish: Option<Wish>, cluster: &mut Cluster) -> bool {
         if self.holds.get(&owner).map(|hold| &hold.wish) == wish.as_ref() {

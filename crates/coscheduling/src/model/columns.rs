@@ -106,6 +106,12 @@ impl Columns {
         (self.allocatable(id, node) - self.requested(id, node)).max(0)
     }
 
+    /// At most how many pods with these requests a node takes when it is empty.
+    pub(crate) fn capacity(&self, amounts: &[(ColumnId, i64)], node: NodeId) -> u64 {
+        let slots = amounts.iter().map(|(column, amount)| self.allocatable(*column, node) / amount);
+        slots.min().unwrap_or(i64::MAX).clamp(0, u32::MAX.into()) as u64
+    }
+
     pub(super) fn set_allocatable(&mut self, id: ColumnId, node: NodeId, amount: i64) {
         *row(&mut self.columns[id].allocatable, node) = amount;
     }

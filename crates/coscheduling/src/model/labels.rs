@@ -26,16 +26,23 @@ impl Labels {
         self.0.iter().map(|(key, _)| key)
     }
 
-    fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(key, value)| (&**key, &**value))
     }
 }
 
 /// Keeps one copy of each label key and value.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Default)]
 pub(crate) struct Interner {
     texts: HashSet<Arc<str>>,
     purge_at: usize,
+}
+
+/// It only saves memory, so a copy starts empty.
+impl Clone for Interner {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
 }
 
 impl Interner {

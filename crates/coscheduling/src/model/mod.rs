@@ -120,6 +120,11 @@ impl Model {
         &self.profiles[self.shapes[self.pods[pod].shape].profile]
     }
 
+    /// The requests of a shape that must be free on a node.
+    pub(crate) fn amounts(&self, shape: ShapeId) -> Vec<(ColumnId, i64)> {
+        self.profiles[self.shapes[shape].profile].amounts(&self.shapes[shape], &self.cluster.columns)
+    }
+
     /// The pods that are seated on a node.
     pub(crate) fn residents(&self, node: NodeId) -> impl Iterator<Item = PodId> {
         self.residents.get(node.index()).into_iter().flatten().copied()

@@ -16,16 +16,18 @@ use crate::{
     gang::{Gangs, Nearness},
     hold::Holds,
     model::Model,
-    plugins::Rejection,
+    plugins::{COSCHEDULING, Rejection},
     reason::{self, Reason},
 };
 
 const UNEVEN: Rejection = Rejection {
+    filter: COSCHEDULING,
     one: "has",
     many: "have",
     object: "room, but not in the counts that podCountMultiple asks for",
 };
-const NOMINATED: Rejection = Rejection { one: "keeps", many: "keep", object: "room for a nominated pod" };
+const NOMINATED: Rejection =
+    Rejection { filter: COSCHEDULING, one: "keeps", many: "keep", object: "room for a nominated pod" };
 
 pub(crate) enum Explanation {
     /// The minimum does not fit.
@@ -50,13 +52,7 @@ pub(crate) fn explain(
 
 fn explain_trial(trial: &mut Trial, gap: Gap, gangs: &Gangs, holds: &Holds) -> Explanation {
     let demand = trial.demand.clone();
-    let bounds = match &demand.nearness {
-        Some(nearness) => Some(Bounds::new(topology::come_closest(trial, nearness), nearness)),
-        None => {
-            come_closest(trial);
-            None
-        }
-    };
+    let bounds = best_attempt(trial);
     let causes = |trial: &mut Trial, class, holds| causes(trial, class, holds, bounds.as_ref());
 
     // A role says more than its gang does, so roles come first.
@@ -84,9 +80,19 @@ fn explain_trial(trial: &mut Trial, gap: Gap, gangs: &Gangs, holds: &Holds) -> E
     }
 }
 
+/// Leaves the trial where the most successful attempt stops, and returns its domain if the group asks for one.
+pub(super) fn best_attempt(trial: &mut Trial) -> Option<Bounds> {
+    let demand = trial.demand.clone();
+    let Some(nearness) = &demand.nearness else {
+        come_closest(trial);
+        return None;
+    };
+    Some(Bounds::new(topology::come_closest(trial, nearness), nearness))
+}
+
 /// The network domain in which the group came closest.
-struct Bounds {
-    nodes: BTreeSet<usize>,
+pub(super) struct Bounds {
+    pub nodes: BTreeSet<usize>,
     object: String,
     has_multiples: bool,
 }
@@ -116,10 +122,9 @@ fn held(purpose: HoldPurpose) -> Rejection<'static> {
         HoldPurpose::Preemption => "room for a preemptor",
         _ => "room for a gang that is ahead in the queue",
     };
-    Rejection { one: "keeps", many: "keep", object }
+    Rejection { filter: COSCHEDULING, one: "keeps", many: "keep", object }
 }
 
-/// Leaves the trial where the most successful attempt stops.
 fn come_closest(trial: &mut Trial) {
     let roomiest = huddle::huddles(trial).into_iter().next().map(|(huddle, _)| (Some(huddle), STRATEGIES[0]));
     let strategies = &STRATEGIES[..if trial.ties.leave_no_choice() { 1 } else { STRATEGIES.len() }];
@@ -140,12 +145,25 @@ fn come_closest(trial: &mut Trial) {
     }
 }
 
-/// Counts, for each filter, the nodes that it rules out for one more member of a class.
 fn causes(trial: &mut Trial, class: usize, holds: &Holds, bounds: Option<&Bounds>) -> Arc<str> {
     let is_shared = trial.ties.rules(class).sieves.is_empty() && bounds.is_none();
     if let Some(known) = trial.view(class).causes.clone().filter(|_| is_shared) {
         return known;
     }
+    let causes: Arc<str> = reason::causes(removals(trial, class, holds, bounds)).into();
+    if is_shared {
+        trial.view(class).causes = Some(causes.clone());
+    }
+    causes
+}
+
+/// Counts, for each filter, the nodes that it rules out for one more member of a class.
+pub(super) fn removals<'a>(
+    trial: &'a Trial,
+    class: usize,
+    holds: &Holds,
+    bounds: Option<&'a Bounds>,
+) -> BTreeMap<Rejection<'a>, u32> {
     let Model { cluster, shapes, profiles, .. } = &*trial.model;
     let shape = &shapes[trial.demand.classes[class].shape];
     let profile = &profiles[shape.profile];
@@ -170,13 +188,9 @@ fn causes(trial: &mut Trial, class: usize, holds: &Holds, bounds: Option<&Bounds
     let sifted = trial.sift(class, with_room);
     sifted.rejected.into_iter().for_each(|(rejection, nodes)| count(rejection, nodes));
     if let Some(Bounds { nodes, object, has_multiples }) = bounds {
-        let outside = Rejection { one: "is outside", many: "are outside", object };
+        let outside = Rejection { filter: COSCHEDULING, one: "is outside", many: "are outside", object };
         let cause = |node| if nodes.contains(node) { has_multiples.then_some(UNEVEN) } else { Some(outside) };
         sifted.nodes.iter().filter_map(cause).for_each(|rejection| count(rejection, 1));
     }
-    let causes: Arc<str> = reason::causes(counts).into();
-    if is_shared {
-        trial.view(class).causes = Some(causes.clone());
-    }
-    causes
+    counts
 }

@@ -5,9 +5,11 @@
 
 mod choose;
 mod demand;
+mod diagnose;
 mod explain;
 mod greedy;
 mod huddle;
+mod scarcity;
 mod search;
 #[cfg(test)]
 mod tests;
@@ -24,13 +26,16 @@ use std::{
 
 use demand::Tally;
 pub(crate) use demand::{Class, Demand, Quota};
+pub(crate) use diagnose::{Diagnosis, diagnose};
 pub(crate) use explain::{Explanation, explain};
 use greedy::STRATEGIES;
 use search::Searched;
 pub(crate) use ties::MAX_COUNTERS;
 use ties::Ties;
 use trial::{Huddle, Trial};
-pub(crate) use vacate::{Eligibility, Opening, Preemption, drain, preempt, still_stands};
+pub(crate) use vacate::{
+    Eligibility, Opening, Preemption, drain, must_end, never_fits, preempt, still_stands,
+};
 pub(crate) use views::Views;
 
 use crate::{

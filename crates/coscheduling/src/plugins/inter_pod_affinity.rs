@@ -20,11 +20,13 @@ use crate::{
     model::{Columns, Query},
 };
 
+pub(super) const NAME: &str = "InterPodAffinity";
+
 const FAR: Rejection =
-    Rejection { one: "does not match", many: "do not match", object: "the pod's podAffinity" };
-const NEAR: Rejection = Rejection::would("break the pod's podAntiAffinity");
-const UNWELCOME: Rejection = Rejection::would("break another pod's podAntiAffinity");
-const NEAR_NOMINEE: Rejection = Rejection::would("break podAntiAffinity with a nominated pod");
+    Rejection { filter: NAME, one: "does not match", many: "do not match", object: "the pod's podAffinity" };
+const NEAR: Rejection = Rejection::would(NAME, "break the pod's podAntiAffinity");
+const UNWELCOME: Rejection = Rejection::would(NAME, "break another pod's podAntiAffinity");
+const NEAR_NOMINEE: Rejection = Rejection::would(NAME, "break podAntiAffinity with a nominated pod");
 
 pub(super) fn build(config: &config::Profile, _: &mut Columns) -> Plugin {
     let plugin = Arc::new(InterPodAffinity(config.inter_pod_affinity.clone()));

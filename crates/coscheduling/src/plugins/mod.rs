@@ -25,31 +25,32 @@ use std::sync::Arc;
 use cross::{CrossFilter, CrossScore};
 use lockstep_apis::{config, pod::Needs};
 pub(crate) use profile::{Profile, ProfileId, Profiles};
+pub(crate) use taint_toleration::barring_taints;
 
-use crate::model::{Cluster, Columns, NodeChange, NodeId, NodeSpec, Shape};
+use crate::model::{Cluster, ColumnId, Columns, NodeChange, NodeId, NodeSpec, Shape};
 
 type Build = fn(&config::Profile, &mut Columns) -> Plugin;
 
 /// In the order in which filters run.
 const REGISTRY: [(&str, Build); 14] = [
-    ("NodeUnschedulable", node_unschedulable::build),
-    ("TaintToleration", taint_toleration::build),
-    ("NodeAffinity", node_affinity::build),
-    ("NodePorts", node_ports::build),
-    ("NodeResourcesFit", node_resources_fit::build),
-    ("VolumeRestrictions", volume_restrictions::build),
-    ("NodeVolumeLimits", node_volume_limits::build),
-    (VOLUME_BINDING, volume_binding::build),
-    ("VolumeZone", volume_zone::build),
-    ("PodTopologySpread", pod_topology_spread::build),
-    ("InterPodAffinity", inter_pod_affinity::build),
+    (node_unschedulable::NAME, node_unschedulable::build),
+    (taint_toleration::NAME, taint_toleration::build),
+    (node_affinity::NAME, node_affinity::build),
+    (node_ports::NAME, node_ports::build),
+    (node_resources_fit::NAME, node_resources_fit::build),
+    (volume_restrictions::NAME, volume_restrictions::build),
+    (node_volume_limits::NAME, node_volume_limits::build),
+    (volume_binding::NAME, volume_binding::build),
+    (volume_zone::NAME, volume_zone::build),
+    (pod_topology_spread::NAME, pod_topology_spread::build),
+    (inter_pod_affinity::NAME, inter_pod_affinity::build),
     ("NodeResourcesBalancedAllocation", balanced_allocation::build),
     ("ImageLocality", image_locality::build),
     (COSCHEDULING, network_peers::build),
 ];
 
-const COSCHEDULING: &str = "Coscheduling";
-const VOLUME_BINDING: &str = "VolumeBinding";
+pub(crate) const COSCHEDULING: &str = "Coscheduling";
+pub(crate) const RESOURCES_FIT: &str = node_resources_fit::NAME;
 
 /// Plugins whose work the core always does.
 const BUILT_IN: [&str; 5] =
@@ -83,6 +84,10 @@ trait LocalFilter: Send + Sync {
     fn wakes_on(&self) -> NodeChange;
     /// How many more pods of the shape the node could take. Placing any pod must never raise this.
     fn slots(&self, shape: &Shape, cluster: &Cluster, node: NodeId) -> u32;
+    /// The requests that it wants to be free.
+    fn amounts(&self, _: &Shape, _: &Columns) -> Vec<(ColumnId, i64)> {
+        Vec::new()
+    }
     /// Every reason why the node could take none.
     fn rejections<'a>(
         &self,
@@ -110,12 +115,21 @@ pub(crate) struct Rejection<'a> {
     pub one: &'static str,
     pub many: &'static str,
     pub object: &'a str,
+    /// The plugin that says so.
+    pub filter: &'static str,
 }
 
 impl<'a> Rejection<'a> {
     /// For a sentence that is the same for one node and for several.
-    const fn would(object: &'a str) -> Self {
-        Self { one: "would", many: "would", object }
+    const fn would(filter: &'static str, object: &'a str) -> Self {
+        Self { filter, one: "would", many: "would", object }
+    }
+
+    pub(crate) fn sentence(&self, nodes: u32) -> String {
+        match nodes {
+            1 => format!("1 node {} {}", self.one, self.object),
+            _ => format!("{nodes} nodes {} {}", self.many, self.object),
+        }
     }
 }
 

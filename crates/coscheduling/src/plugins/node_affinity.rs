@@ -11,6 +11,8 @@ use lockstep_apis::{
 use super::{Plugin, Rejection, StaticFilter, StaticScore, share};
 use crate::model::{Columns, NodeChange, NodeSpec};
 
+pub(super) const NAME: &str = "NodeAffinity";
+
 pub(super) fn build(config: &config::Profile, _: &mut Columns) -> Plugin {
     let plugin = Arc::new(NodeAffinity { added: config.added_affinity.clone().unwrap_or_default() });
     Plugin::Static(Some(plugin.clone()), Some(plugin))
@@ -39,7 +41,7 @@ impl StaticFilter for NodeAffinity {
         } else {
             return Ok(());
         };
-        Err(Rejection { one: "does not match", many: "do not match", object })
+        Err(Rejection { filter: NAME, one: "does not match", many: "do not match", object })
     }
 }
 

@@ -7,6 +7,8 @@ use lockstep_apis::config;
 use super::{LocalFilter, Plugin, Rejection};
 use crate::model::{Cluster, Columns, NodeChange, NodeId, Shape};
 
+pub(super) const NAME: &str = "NodePorts";
+
 pub(super) fn build(_: &config::Profile, _: &mut Columns) -> Plugin {
     Plugin::Local(Some(Arc::new(NodePorts)), None)
 }
@@ -33,7 +35,12 @@ impl LocalFilter for NodePorts {
         found: &mut Vec<Rejection<'a>>,
     ) {
         if self.slots(shape, cluster, node) == 0 {
-            found.push(Rejection { one: "has", many: "have", object: "the pod's host port in use" });
+            found.push(Rejection {
+                filter: NAME,
+                one: "has",
+                many: "have",
+                object: "the pod's host port in use",
+            });
         }
     }
 }

@@ -10,6 +10,8 @@ use lockstep_apis::{
 use super::{LocalFilter, LocalScore, MAX_SCORE, Plugin, Rejection, share};
 use crate::model::{Cluster, ColumnId, Columns, NodeChange, NodeId, Shape};
 
+pub(super) const NAME: &str = "NodeResourcesFit";
+
 /// A configured curve scores from 0 to 10.
 const CURVE_SCALE: i64 = MAX_SCORE as i64 / 10;
 
@@ -94,6 +96,10 @@ impl LocalFilter for NodeResourcesFit {
         fewest.and_then(|slots| slots.try_into().ok()).unwrap_or(u32::MAX)
     }
 
+    fn amounts(&self, shape: &Shape, columns: &Columns) -> Vec<(ColumnId, i64)> {
+        self.checked(shape, columns).collect()
+    }
+
     fn rejections<'a>(
         &self,
         shape: &Shape,
@@ -106,7 +112,7 @@ impl LocalFilter for NodeResourcesFit {
             self.checked(shape, columns).filter(|(column, amount)| columns.free(*column, node) < *amount)
         {
             let object = if column == columns.pods() { "a free pod slot" } else { columns.name(column) };
-            found.push(Rejection { one: "lacks", many: "lack", object });
+            found.push(Rejection { filter: NAME, one: "lacks", many: "lack", object });
         }
     }
 }

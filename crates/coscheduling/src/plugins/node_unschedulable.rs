@@ -7,6 +7,8 @@ use lockstep_apis::{config, pod::Needs, taint::Effect};
 use super::{Plugin, Rejection, StaticFilter};
 use crate::model::{Columns, NodeChange, NodeSpec};
 
+pub(super) const NAME: &str = "NodeUnschedulable";
+
 const TAINT_KEY: &str = "node.kubernetes.io/unschedulable";
 
 pub(super) fn build(_: &config::Profile, _: &mut Columns) -> Plugin {
@@ -24,7 +26,7 @@ impl StaticFilter for NodeUnschedulable {
         if node.unschedulable
             && !needs.tolerations.iter().any(|own| own.tolerates(TAINT_KEY, "", Effect::NoSchedule))
         {
-            return Err(Rejection { one: "is", many: "are", object: "cordoned" });
+            return Err(Rejection { filter: NAME, one: "is", many: "are", object: "cordoned" });
         }
         Ok(())
     }

@@ -11,7 +11,9 @@ use super::{
 };
 use crate::model::{Columns, NodeId};
 
-const AT_LIMIT: Rejection = Rejection::would("exceed the limit of attached volumes");
+pub(super) const NAME: &str = "NodeVolumeLimits";
+
+const AT_LIMIT: Rejection = Rejection::would(NAME, "exceed the limit of attached volumes");
 
 pub(super) fn build(_: &config::Profile, _: &mut Columns) -> Plugin {
     Plugin::Cross(Some(Arc::new(NodeVolumeLimits)), None)

@@ -23,11 +23,17 @@ use crate::{
     model::{Columns, Query},
 };
 
+pub(super) const NAME: &str = "PodTopologySpread";
+
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
-const UNLABELLED: Rejection =
-    Rejection { one: "lacks", many: "lack", object: "a label of the pod's topologySpreadConstraints" };
-const SKEWED: Rejection = Rejection::would("break the pod's topologySpreadConstraints");
+const UNLABELLED: Rejection = Rejection {
+    filter: NAME,
+    one: "lacks",
+    many: "lack",
+    object: "a label of the pod's topologySpreadConstraints",
+};
+const SKEWED: Rejection = Rejection::would(NAME, "break the pod's topologySpreadConstraints");
 
 pub(super) fn build(config: &config::Profile, _: &mut Columns) -> Plugin {
     let plugin = Arc::new(PodTopologySpread(config.pod_topology_spread.clone()));

@@ -9,12 +9,12 @@ use lockstep_apis::{
 
 use super::{
     COSCHEDULING, LocalFilter, LocalScore, Plugin, REGISTRY, Rejection, StaticFilter, StaticScore,
-    VOLUME_BINDING,
     cross::{CrossFilter, CrossScore, Draft, Rules, Subject},
+    volume_binding,
 };
 use crate::{
     arena::{Id, id},
-    model::{Cluster, Columns, NodeChange, NodeId, NodeSpec, Shape},
+    model::{Cluster, ColumnId, Columns, NodeChange, NodeId, NodeSpec, Shape},
 };
 
 id!(ProfileId);
@@ -67,7 +67,9 @@ impl Profile {
             name: config.scheduler_name.as_str().into(),
             coscheduling: config.coscheduling.clone(),
             preempts_for_plain_pods: config.preempts_for_plain_pods(),
-            volume_timeout: config.filters(VOLUME_BINDING).then_some(config.volume_binding.bind_timeout),
+            volume_timeout: config
+                .filters(volume_binding::NAME)
+                .then_some(config.volume_binding.bind_timeout),
             wakes_on,
             static_scores,
             static_filters,
@@ -86,6 +88,11 @@ impl Profile {
     /// How many more pods of the shape an admitting node could take.
     pub(crate) fn slots(&self, shape: &Shape, cluster: &Cluster, node: NodeId) -> u32 {
         self.local_filters.iter().map(|filter| filter.slots(shape, cluster, node)).min().unwrap_or(u32::MAX)
+    }
+
+    /// The shape's requests, but for those that the profile ignores.
+    pub(crate) fn amounts(&self, shape: &Shape, columns: &Columns) -> Vec<(ColumnId, i64)> {
+        self.local_filters.iter().flat_map(|filter| filter.amounts(shape, columns)).collect()
     }
 
     pub(crate) fn local_rejections<'a>(
@@ -130,6 +137,10 @@ impl Profiles {
 
     pub(crate) fn find(&self, scheduler_name: &str) -> Option<ProfileId> {
         self.0.iter().position(|profile| &*profile.name == scheduler_name).map(ProfileId::new)
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|profile| &*profile.name)
     }
 
     pub(crate) fn any_follows_the_network(&self) -> bool {

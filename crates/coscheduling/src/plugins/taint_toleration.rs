@@ -11,6 +11,8 @@ use lockstep_apis::{
 use super::{MAX_SCORE, Plugin, Rejection, StaticFilter, StaticScore, share};
 use crate::model::{Columns, NodeChange, NodeSpec};
 
+pub(super) const NAME: &str = "TaintToleration";
+
 pub(super) fn build(_: &config::Profile, _: &mut Columns) -> Plugin {
     Plugin::Static(Some(Arc::new(TaintToleration)), Some(Arc::new(TaintToleration)))
 }
@@ -24,9 +26,13 @@ fn untolerated<'a>(needs: &Needs, node: &'a NodeSpec) -> impl Iterator<Item = &'
     node.taints.iter().filter(move |taint| !tolerates(taint))
 }
 
-/// The first taint that keeps the pod off the node.
+/// The taints that keep the pod off the node.
+pub(crate) fn barring_taints<'a>(needs: &Needs, node: &'a NodeSpec) -> impl Iterator<Item = &'a Taint> {
+    untolerated(needs, node).filter(|taint| taint.effect != Effect::PreferNoSchedule)
+}
+
 pub(super) fn barring_taint<'a>(needs: &Needs, node: &'a NodeSpec) -> Option<&'a Taint> {
-    untolerated(needs, node).find(|taint| taint.effect != Effect::PreferNoSchedule)
+    barring_taints(needs, node).next()
 }
 
 impl StaticFilter for TaintToleration {
@@ -37,6 +43,7 @@ impl StaticFilter for TaintToleration {
     fn check<'a>(&self, needs: &Needs, node: &'a NodeSpec) -> Result<(), Rejection<'a>> {
         barring_taint(needs, node).map_or(Ok(()), |taint| {
             Err(Rejection {
+                filter: NAME,
                 one: "has the untolerated taint",
                 many: "have the untolerated taint",
                 object: &taint.key,

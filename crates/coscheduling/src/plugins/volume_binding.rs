@@ -14,16 +14,34 @@ use crate::{
     storage::Misfit,
 };
 
+pub(super) const NAME: &str = "VolumeBinding";
+
 const REJECTIONS: [(Misfit, Rejection); 4] = [
-    (Misfit::Unreachable, Rejection { one: "cannot", many: "cannot", object: "reach the pod's volume" }),
+    (
+        Misfit::Unreachable,
+        Rejection { filter: NAME, one: "cannot", many: "cannot", object: "reach the pod's volume" },
+    ),
     (
         Misfit::ProvisionedElsewhere,
-        Rejection { one: "is", many: "are", object: "not where the pod's volume is being provisioned" },
+        Rejection {
+            filter: NAME,
+            one: "is",
+            many: "are",
+            object: "not where the pod's volume is being provisioned",
+        },
     ),
-    (Misfit::NoVolume, Rejection { one: "has", many: "have", object: "no volume for the pod's claim" }),
+    (
+        Misfit::NoVolume,
+        Rejection { filter: NAME, one: "has", many: "have", object: "no volume for the pod's claim" },
+    ),
     (
         Misfit::NoCapacity,
-        Rejection { one: "lacks", many: "lack", object: "storage capacity for the pod's claim" },
+        Rejection {
+            filter: NAME,
+            one: "lacks",
+            many: "lack",
+            object: "storage capacity for the pod's claim",
+        },
     ),
 ];
 

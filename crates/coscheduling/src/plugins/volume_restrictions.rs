@@ -11,8 +11,12 @@ use super::{
 };
 use crate::model::{Columns, NodeId};
 
-const DISK_IN_USE: Rejection = Rejection { one: "has", many: "have", object: "the pod's disk in use" };
-const CLAIM_IN_USE: Rejection = Rejection::would("share the pod's ReadWriteOncePod claim with another pod");
+pub(super) const NAME: &str = "VolumeRestrictions";
+
+const DISK_IN_USE: Rejection =
+    Rejection { filter: NAME, one: "has", many: "have", object: "the pod's disk in use" };
+const CLAIM_IN_USE: Rejection =
+    Rejection::would(NAME, "share the pod's ReadWriteOncePod claim with another pod");
 
 pub(super) fn build(_: &config::Profile, _: &mut Columns) -> Plugin {
     Plugin::Cross(Some(Arc::new(VolumeRestrictions)), None)

@@ -10,8 +10,10 @@ use super::{
 };
 use crate::model::Columns;
 
+pub(super) const NAME: &str = "VolumeZone";
+
 const ELSEWHERE: Rejection =
-    Rejection { one: "is", many: "are", object: "outside the zone of the pod's volume" };
+    Rejection { filter: NAME, one: "is", many: "are", object: "outside the zone of the pod's volume" };
 
 pub(super) fn build(_: &config::Profile, _: &mut Columns) -> Plugin {
     Plugin::Cross(Some(Arc::new(VolumeZone)), None)

@@ -70,22 +70,31 @@ impl Queue {
         if let Admission::Ready(rank, _) = &self.entries.get(&group)?.admission { Some(rank) } else { None }
     }
 
+    pub(crate) fn demand(&self, group: GroupId) -> Option<&Arc<Demand>> {
+        if let Admission::Ready(_, demand) = &self.entries.get(&group)?.admission {
+            Some(demand)
+        } else {
+            None
+        }
+    }
+
+    /// The groups that have all that they need to be tried, in the order in which they are.
+    pub(crate) fn in_order(&self) -> Vec<GroupId> {
+        let mut ranked: Vec<_> = self.groups().filter_map(|group| Some((self.rank(group)?, group))).collect();
+        ranked.sort_unstable();
+        ranked.into_iter().map(|(_, group)| group).collect()
+    }
+
     /// The next group to try. It stays in the queue.
     pub(crate) fn head(&self) -> Option<(GroupId, Arc<Demand>)> {
         let (_, group) = self.active.first()?;
-        match &self.entries[group].admission {
-            Admission::Ready(_, demand) => Some((*group, demand.clone())),
-            _ => None,
-        }
+        Some((*group, self.demand(*group)?.clone()))
     }
 
     /// The demands of the partly bound groups that are to be tried. They are at the head of the queue.
     pub(crate) fn interrupted(&self) -> impl Iterator<Item = Arc<Demand>> {
         let groups = self.active.iter().take_while(|(rank, _)| rank.interrupted.0);
-        groups.filter_map(|(_, group)| match &self.entries[group].admission {
-            Admission::Ready(_, demand) => Some(demand.clone()),
-            _ => None,
-        })
+        groups.filter_map(|(_, group)| self.demand(*group).cloned())
     }
 
     /// Takes note of a group whose members or settings changed.

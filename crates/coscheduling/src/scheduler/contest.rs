@@ -80,6 +80,16 @@ impl Contests {
         self.groups.get(&group).is_some_and(|contest| contest.has_its_turn)
     }
 
+    /// Lets the next group search at once. For a copy, whose time stands still.
+    pub(super) fn end_pause(&mut self) {
+        self.pause_until = Timestamp::MIN;
+    }
+
+    /// The pods that a group's preemption waits for.
+    pub(super) fn awaited_by(&self, group: GroupId) -> &[Uid] {
+        self.groups.get(&group).map_or(&[], |contest| &contest.awaited)
+    }
+
     fn retry(&mut self, group: GroupId) {
         if let Some(contest) = self.groups.get(&group).filter(|_| !self.retries.is_set(group)) {
             self.retries.set(group, contest.next_try);
@@ -232,8 +242,9 @@ impl Scheduler {
             return None;
         }
 
-        let found =
-            self.foreseeing(bid, |this| this.find_victims(bid.demand, group, &nominated, &awaited, now));
+        let found = self.foreseeing(group, bid.rank, |this| {
+            this.find_victims(bid.demand, group, &nominated, &awaited, now)
+        });
         let (aim, Preemption { opening, victims }) = found.map_err(|work| bid.wasted = Some(work)).ok()?;
         if !victims.is_empty() {
             let (subject, first) = (self.subject(group), aim.classes[0].pods[0]);
@@ -315,8 +326,9 @@ impl Scheduler {
         }
 
         let aim = bid.demand.aims().swap_remove(0);
-        let (opening, work) =
-            self.foreseeing(bid, |this| plan::drain(&aim, &mut this.model, &mut this.views, lent.as_ref()));
+        let (opening, work) = self.foreseeing(group, bid.rank, |this| {
+            plan::drain(&aim, &mut this.model, &mut this.views, lent.as_ref())
+        });
         let Some(Opening { plan, awaited }) = opening else {
             *bid.wasted.get_or_insert(0) += work;
             return false;
@@ -344,10 +356,15 @@ impl Scheduler {
 
     /// Runs `look` on the cluster as it will be for the group: without the holds that yield to it, and with all that
     /// the others will claim.
-    fn foreseeing<T>(&mut self, bid: &Bid, look: impl FnOnce(&mut Self) -> T) -> T {
+    pub(super) fn foreseeing<T>(
+        &mut self,
+        group: GroupId,
+        rank: &Rank,
+        look: impl FnOnce(&mut Self) -> T,
+    ) -> T {
         self.with_holds_lifted(
-            bid.group,
-            |wish| wish.yields_to(bid.rank),
+            group,
+            |wish| wish.yields_to(rank),
             |this| {
                 this.holds.foresee(true, &mut this.model.cluster);
                 let seen = look(this);

@@ -13,6 +13,7 @@ use lockstep_apis::{
     meta::Key,
     node::Node,
     podgroup::Dialect,
+    priority_class::PriorityClass,
 };
 
 use super::{SWEEP_DELAY, Scheduler, network};
@@ -90,7 +91,7 @@ impl Scheduler {
             Event::PodGroupDeleted(dialect, id) => self.gangs.remove_pod_group(dialect, &id),
             Event::PriorityClass(class) => {
                 self.sources.saw(Source::PriorityClasses, &class.name);
-                self.set_priority_class(class.name, Some(class.value));
+                self.set_priority_class(class.name.clone(), Some(class));
             }
             Event::PriorityClassDeleted(name) => self.set_priority_class(name, None),
             Event::Object(object) => {
@@ -159,7 +160,7 @@ impl Scheduler {
         }
     }
 
-    fn apply_node(&mut self, node: Node) {
+    pub(super) fn apply_node(&mut self, node: Node) {
         let (node, change) = self.model.cluster.apply_node(node);
         if change != NodeChange::NONE {
             self.note_gain(node, change);
@@ -171,7 +172,7 @@ impl Scheduler {
         }
     }
 
-    fn remove_node(&mut self, name: &str) {
+    pub(super) fn remove_node(&mut self, name: &str) {
         let cluster = &mut self.model.cluster;
         if let Some(node) = cluster.find(name).filter(|node| cluster.spec(*node).is_some()) {
             self.holds.vacate(node, cluster);
@@ -181,12 +182,11 @@ impl Scheduler {
         }
     }
 
-    fn set_priority_class(&mut self, name: Arc<str>, value: Option<i32>) {
-        let classes = &mut self.surroundings.priority_classes;
-        let old = match value {
-            Some(value) => classes.insert(name.clone(), value),
-            None => classes.remove(&name),
-        };
+    fn set_priority_class(&mut self, name: Arc<str>, class: Option<PriorityClass>) {
+        let (classes, value) =
+            (&mut self.surroundings.priority_classes, class.as_ref().map(|class| class.value));
+        let old = classes.remove(&name).map(|class| class.value);
+        classes.extend(class.map(|class| (name.clone(), class)));
         if old != value {
             let named = Some(GangPriority::Class(name));
             self.gangs

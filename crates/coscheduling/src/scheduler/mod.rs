@@ -3,6 +3,7 @@
 mod binding;
 mod contest;
 mod evicting;
+mod inquiry;
 mod intake;
 mod network;
 mod pods;
@@ -20,6 +21,7 @@ use std::{
 };
 
 use contest::Contests;
+pub use inquiry::{InquiryError, Patience, Snapshot};
 use intake::Sources;
 use jiff::Timestamp;
 use lockstep_apis::config::SchedulerConfig;
@@ -182,6 +184,16 @@ impl Scheduler {
 
     /// Does a bounded piece of work: at most one trial, which it returns, and one review of a group's conditions.
     pub fn step(&mut self, now: Timestamp) -> Option<Attempt> {
+        self.catch_up(now)?;
+        if let Some(group) = self.queue.reviews.pop_due(now) {
+            self.review(group, now);
+        }
+        let (group, demand) = self.next_trial()?;
+        Some(self.try_group(group, &demand, now))
+    }
+
+    /// Does all that comes before a trial. `None` if this is no time for one.
+    fn catch_up(&mut self, now: Timestamp) -> Option<()> {
         self.tend_writes(now);
         if !self.sources.are_current() {
             return None;
@@ -209,11 +221,7 @@ impl Scheduler {
                 .into_iter()
                 .for_each(|group| self.queue.request_review(group, now));
         }
-        if let Some(group) = self.queue.reviews.pop_due(now) {
-            self.review(group, now);
-        }
-        let (group, demand) = self.next_trial()?;
-        Some(self.try_group(group, &demand, now))
+        Some(())
     }
 
     /// Carries on with the commits and evictions that are under way.

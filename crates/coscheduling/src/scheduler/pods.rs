@@ -195,7 +195,7 @@ impl Scheduler {
         }
     }
 
-    fn release_shape(&mut self, shape: ShapeId) {
+    pub(super) fn release_shape(&mut self, shape: ShapeId) {
         let Model { shapes, cluster, peers, .. } = &mut self.model;
         if let Some(serial) = shapes.release(shape, &mut cluster.columns, peers) {
             self.views.forget(serial);

@@ -19,9 +19,10 @@ use crate::{
 type Messages = Vec<(PodId, Arc<str>)>;
 
 impl Scheduler {
-    pub(super) fn review(&mut self, group: GroupId, now: Timestamp) {
-        let Some(entry) = self.queue.get(group) else { return };
-        let (kind, messages) = match (entry.admission.clone(), entry.miss.as_ref().map(|miss| miss.gap)) {
+    /// Why a group waits, and what each of its pods should be told of that.
+    pub(super) fn verdict(&mut self, group: GroupId, now: Timestamp) -> (Option<Kind>, Messages) {
+        let Some(entry) = self.queue.get(group) else { return (None, Vec::new()) };
+        match (entry.admission.clone(), entry.miss.as_ref().map(|miss| miss.gap)) {
             (Admission::Blocked(reason), _) => (Some(reason.kind), self.group_messages(group, &reason)),
             (Admission::Ready(_, demand), Some(_)) if self.is_preempting(group) => {
                 (Some(Kind::Preempting), self.preemption_messages(group, &demand))
@@ -42,8 +43,14 @@ impl Scheduler {
                 }
             },
             (Admission::Idle | Admission::Parked, _) => (None, Vec::new()),
-        };
+        }
+    }
 
+    pub(super) fn review(&mut self, group: GroupId, now: Timestamp) {
+        if self.queue.get(group).is_none() {
+            return;
+        }
+        let (kind, messages) = self.verdict(group, now);
         let is_news = self.queue.get(group).is_some_and(|entry| entry.pacer.kind() != kind);
         if let Some((_, message)) = messages.first().filter(|_| is_news) {
             self.decisions.push(self.subject(group), Outcome::Waits(message.clone()));
@@ -68,7 +75,7 @@ impl Scheduler {
     }
 
     /// The group's waiting members, each with its own obstacle if it has one.
-    fn waiting_members(&self, group: GroupId) -> impl Iterator<Item = (PodId, Option<String>)> {
+    pub(super) fn waiting_members(&self, group: GroupId) -> impl Iterator<Item = (PodId, Option<String>)> {
         self.gangs.in_group(group).iter().map(|gang| &self.gangs[*gang]).flat_map(move |gang| {
             let waiting = gang.members.iter().filter(move |pod| self.model.pods[**pod].is_waiting());
             waiting.map(move |pod| (*pod, own_obstacle(gang, &self.model.pods[*pod])))
@@ -103,19 +110,20 @@ impl Scheduler {
         demand.classes.iter().flat_map(|class| &class.pods).map(message).collect()
     }
 
-    fn nomination(&self, pod: PodId) -> Option<Arc<str>> {
+    pub(super) fn nomination(&self, pod: PodId) -> Option<Arc<str>> {
         self.model.cluster.spec(self.model.own_nominees.get(&pod)?.node).map(|spec| spec.name.clone())
     }
 
-    fn no_room_messages(
+    /// Runs `look` on the cluster as an explanation shows it. Holds that gather come and go in rounds, so they count
+    /// only if they alone keep the group waiting, and a message does not change with every round.
+    pub(super) fn as_explained<T>(
         &mut self,
         group: GroupId,
         demand: &Arc<Demand>,
         mut gap: Gap,
         now: Timestamp,
-    ) -> Messages {
-        // Holds that gather come and go in rounds. A message names them only if they alone keep the group waiting,
-        // so that it does not change with every round.
+        look: impl FnOnce(&mut Self, Gap) -> T,
+    ) -> T {
         let is_open = self.holds_open_to(group, demand, now);
         let mut overlooks_gathering = false;
         if self.holds.iter().any(|(_, hold)| hold.wish.is_gathering() && !is_open(&hold.wish)) {
@@ -126,11 +134,21 @@ impl Scheduler {
                 (overlooks_gathering, gap) = (true, miss.gap);
             }
         }
-        let explain = |this: &mut Self| {
+        let is_lifted = |wish: &Wish| is_open(wish) || (overlooks_gathering && wish.is_gathering());
+        self.with_holds_lifted(group, is_lifted, |this| look(this, gap))
+    }
+
+    fn no_room_messages(
+        &mut self,
+        group: GroupId,
+        demand: &Arc<Demand>,
+        gap: Gap,
+        now: Timestamp,
+    ) -> Messages {
+        let explain = |this: &mut Self, gap| {
             plan::explain(demand, gap, &mut this.model, &mut this.views, &this.gangs, &this.holds)
         };
-        let is_lifted = |wish: &Wish| is_open(wish) || (overlooks_gathering && wish.is_gathering());
-        let kinds = match self.with_holds_lifted(group, is_lifted, explain) {
+        let kinds = match self.as_explained(group, demand, gap, now, explain) {
             Explanation::Group(reason) => return self.group_messages(group, &reason),
             Explanation::Members(kinds) => kinds,
         };

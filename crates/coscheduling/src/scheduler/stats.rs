@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use jiff::Timestamp;
-use lockstep_apis::resources::{CPU, MEMORY};
+use lockstep_apis::resources::{CPU, MEMORY, is_gpu};
 
 use super::Scheduler;
 use crate::{
@@ -119,7 +119,7 @@ impl Scheduler {
             holds: self.holds.owners(|owner, _| !matches!(owner, Owner::Beyond(_))).len(),
             held_cpu: self.held(|name| name == CPU),
             held_memory: self.held(|name| name == MEMORY),
-            held_gpus: self.held(|name| name.ends_with("/gpu")),
+            held_gpus: self.held(is_gpu),
             missed_wakeups: self.missed_wakeups,
             ..Stats::default()
         };

@@ -111,12 +111,11 @@ impl Scheduler {
             waiting.filter_map(|pod| Some((&self.model.pods[*pod].object.name, self.message_on(*pod)?)));
         view.lockstep.reason = messages.min().map(|(_, message)| message.to_string());
         view.lockstep.phase = self.phase(gang);
-        let owners = gang.group.map(Owner::Members).into_iter().chain([Owner::Started(id)]);
-        view.lockstep.hold = owners.into_iter().find_map(|owner| self.hold_view(owner));
+        view.lockstep.hold = self.hold_of(id);
         view
     }
 
-    fn phase(&self, gang: &Gang) -> rest::Phase {
+    pub(super) fn phase(&self, gang: &Gang) -> rest::Phase {
         let stall = gang.group.and_then(|group| self.stalls.groups.get(&group));
         let mut steps = gang.binding.iter().map(|pod| self.commits[*pod].step);
         match stall {
@@ -129,18 +128,26 @@ impl Scheduler {
         }
     }
 
+    pub(super) fn owner_name(&self, owner: Owner) -> String {
+        match owner {
+            Owner::Started(gang) => format!("gang {}", self.gangs[gang].name()),
+            Owner::Members(group) | Owner::Beyond(group) => self.subject(group).to_string(),
+        }
+    }
+
+    /// Its group's hold, or else its own.
+    pub(super) fn hold_of(&self, gang: GangRef) -> Option<rest::Hold> {
+        let mut owners = self.gangs[gang].group.map(Owner::Members).into_iter().chain([Owner::Started(gang)]);
+        owners.find_map(|owner| self.hold_view(owner))
+    }
+
     fn hold_view(&self, owner: Owner) -> Option<rest::Hold> {
         let (hold, cluster, mut view) = (self.holds.get(owner)?, &self.model.cluster, rest::Hold::default());
         let beyond = match owner {
-            Owner::Started(gang) => {
-                view.owner = format!("gang {}", self.gangs[gang].name());
-                None
-            }
-            Owner::Members(group) | Owner::Beyond(group) => {
-                view.owner = self.subject(group).to_string();
-                self.holds.get(Owner::Beyond(group))
-            }
+            Owner::Started(_) => None,
+            Owner::Members(group) | Owner::Beyond(group) => self.holds.get(Owner::Beyond(group)),
         };
+        view.owner = self.owner_name(owner);
         (view.purpose, view.deadline) = (hold.wish.purpose, hold.wish.deadline);
         let mut sums: BTreeMap<_, BTreeMap<_, i64>> = BTreeMap::new();
         for (node, claim) in hold.claims.iter().chain(beyond.iter().flat_map(|beyond| &beyond.claims)) {

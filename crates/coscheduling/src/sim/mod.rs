@@ -7,6 +7,7 @@ mod histories;
 mod invariants;
 mod objects;
 mod oracle;
+mod predictions;
 mod scenarios;
 mod server;
 mod storage;
@@ -21,14 +22,25 @@ use std::{
 
 pub(crate) use histories::{random_node, random_pod, random_relations};
 use jiff::Timestamp;
-use lockstep_apis::{config::SchedulerConfig, context::Kind, gang::GangId, podgroup::Dialect, rest};
+use lockstep_apis::{
+    config::SchedulerConfig,
+    context::Kind,
+    gang::GangId,
+    inquiry::{Explanation, Forecast},
+    manifest::{Object, Submission},
+    pod::Pod,
+    podgroup::Dialect,
+    rest,
+};
 pub(crate) use objects::{HOST, NodeDef, POOL, PodDef, PodGroupDef, RACK, gang, node, pod};
 pub(crate) use oracle::World;
 use server::{Change, Server};
 use storage::{ClaimDef, DYNAMIC, LOCAL, VolumeDef, claim};
 use wire::{Fate, sources};
 
-use crate::{Effect, Event, Scheduler, Source, commit::CommitId, gang::Admission, time::after};
+use crate::{
+    Effect, Event, InquiryError, Scheduler, Snapshot, Source, commit::CommitId, gang::Admission, time::after,
+};
 
 /// A history that takes more steps than this at one instant never settles.
 const MAX_STEPS: usize = 100_000;
@@ -188,6 +200,24 @@ impl Sim {
 
     pub(crate) fn view(&self, name: &str) -> rest::Gang {
         self.core.gang(&GangId { namespace: objects::NAMESPACE.into(), name: name.into() }).unwrap()
+    }
+
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        Snapshot::new(self.core.clone(), self.now, &|| true).unwrap()
+    }
+
+    pub(crate) fn why(&self, name: &str) -> Explanation {
+        self.snapshot().why(objects::NAMESPACE, name, &|| true).unwrap()
+    }
+
+    /// What would become of these pods if they were created now.
+    pub(crate) fn fit(&self, pods: &[PodDef]) -> Result<Forecast, InquiryError> {
+        let mut submission = Submission::default();
+        for pod in pods {
+            let pod = PodDef { uid: format!("new-{}", pod.name), created: self.now, ..pod.clone() };
+            submission.objects.push(Object::Pod(Box::new(Pod::from_json(&pod.json()).unwrap())));
+        }
+        self.snapshot().fit(submission, &|| true)
     }
 
     /// Kills the scheduler, with the writes that it had not sent, and has another take over.

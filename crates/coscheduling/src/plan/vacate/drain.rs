@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use super::{Opening, Vacancy};
 use crate::{
     arena::Id,
-    model::{Model, NodeId, PodId, Shape},
-    plan::{Demand, Views, beside_nominees, check_slots},
+    model::{Model, NodeId, PodId},
+    plan::{Class, Demand, Views, beside_nominees, check_slots},
 };
 
 /// Until when a hold lends its room, and its nodes.
@@ -23,15 +23,7 @@ pub(crate) fn drain(
     lent: Option<&Lent>,
 ) -> (Option<Opening>, usize) {
     let scanned = model.cluster.width() / 8;
-    let slots_if_empty = |shape, views: &mut Views| {
-        views
-            .of(shape, model)
-            .admitted
-            .ones()
-            .map(|node| capacity(&model.shapes[shape], NodeId::new(node), model))
-            .sum()
-    };
-    if check_slots(demand, |class| slots_if_empty(class.shape, views)).is_err() {
+    if lacks_capacity(demand, model, views) {
         return (None, scanned);
     }
     let nodes = nearest_first(demand, model, views, lent);
@@ -60,18 +52,17 @@ pub(crate) fn drain(
     })
 }
 
-/// At most how many pods of a shape a node takes when it is empty.
-fn capacity(shape: &Shape, node: NodeId, model: &Model) -> u64 {
-    let slots = shape
-        .footprint
-        .amounts
-        .iter()
-        .map(|(column, amount)| model.cluster.columns.allocatable(*column, node) / amount);
-    slots.min().unwrap_or(0).clamp(0, u32::MAX.into()) as u64
+/// Whether the nodes are too few or too small, whatever they hold.
+pub(super) fn lacks_capacity(demand: &Demand, model: &Model, views: &mut Views) -> bool {
+    let slots_if_empty = |class: &Class| {
+        let (amounts, admitted) = (model.amounts(class.shape), &views.of(class.shape, model).admitted);
+        admitted.ones().map(|node| model.cluster.columns.capacity(&amounts, NodeId::new(node))).sum()
+    };
+    check_slots(demand, slots_if_empty).is_err()
 }
 
 /// The pods on a node that can be expected to end before the group starts.
-fn mortals(node: NodeId, demand: &Demand, model: &Model) -> Vec<PodId> {
+pub(super) fn mortals(node: NodeId, demand: &Demand, model: &Model) -> Vec<PodId> {
     let is_sibling = |id: PodId| demand.quotas.iter().any(|quota| Some(quota.gang) == model.pods[id].gang);
     model.residents(node).filter(|id| !model.pods[*id].tenure.is_permanent && !is_sibling(*id)).collect()
 }
@@ -80,18 +71,18 @@ fn mortals(node: NodeId, demand: &Demand, model: &Model) -> Vec<PodId> {
 fn nearest_first(demand: &Demand, model: &Model, views: &mut Views, lent: Option<&Lent>) -> Vec<NodeId> {
     let mut loads = vec![f64::INFINITY; model.cluster.width()];
     for id in demand.classes.iter().map(|class| class.shape).collect::<BTreeSet<_>>() {
-        let (shape, columns) = (&model.shapes[id], &model.cluster.columns);
+        let (amounts, columns) = (model.amounts(id), &model.cluster.columns);
         for node in views
             .of(id, model)
             .admitted
             .ones()
             .map(NodeId::new)
-            .filter(|node| capacity(shape, *node, model) > 0)
+            .filter(|node| columns.capacity(&amounts, *node) > 0)
         {
             let soon = lent.filter(|(_, nodes)| nodes.contains(&node)).map(|(until, _)| *until);
             let ends_soon = |id: &PodId| model.pods[*id].ends_by().is_some_and(|end| Some(end) <= soon);
             let leaving = || soon.into_iter().flat_map(|_| model.residents(node)).filter(ends_soon);
-            let load = shape.footprint.amounts.iter().map(|(column, _)| {
+            let load = amounts.iter().map(|(column, _)| {
                 let freed: f64 = leaving()
                     .map(|id| model.shapes[model.pods[id].shape].footprint.amount(*column) as f64)
                     .sum();

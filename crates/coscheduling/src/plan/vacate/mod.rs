@@ -4,6 +4,7 @@
 //! Every verdict is the planner's, so all filters and the topology hold, and none that stays off could be spared.
 
 mod drain;
+mod outlook;
 mod preempt;
 mod victims;
 
@@ -13,6 +14,7 @@ pub(crate) use drain::drain;
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 use jiff::Timestamp;
+pub(crate) use outlook::{must_end, never_fits};
 pub(crate) use preempt::{Preemption, preempt};
 pub(crate) use victims::Eligibility;
 

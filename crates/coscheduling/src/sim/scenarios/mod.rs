@@ -2,6 +2,7 @@
 
 mod admission;
 mod commits;
+mod explanations;
 mod gathering;
 mod groups;
 mod holds;

@@ -1,0 +1,106 @@
+//! The figures behind a group's message: how far each kind of member gets, and what stops it.
+
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
+
+use lockstep_apis::{
+    inquiry::{Removal, Scarcity, Shape, Shortage},
+    resources,
+};
+
+use super::{
+    Demand, Ties, Views, beside_nominees,
+    explain::{Bounds, best_attempt, removals},
+    greedy, scarcity,
+    trial::Trial,
+};
+use crate::{
+    fill,
+    hold::Holds,
+    model::{Model, ShapeId},
+};
+
+/// Each costs a pass over all nodes.
+const MAX_SHAPES: usize = 16;
+const MAX_REMOVALS: usize = 16;
+
+#[derive(Default)]
+pub(crate) struct Diagnosis {
+    pub shapes: Vec<Shape>,
+    pub shortage: Option<Shortage>,
+    /// The shapes that find no room, each with how many more of it would count.
+    pub lacking: Vec<(ShapeId, u32)>,
+    /// The nodes of the network domain in which the group came closest.
+    pub roomiest: BTreeSet<usize>,
+}
+
+pub(crate) fn diagnose(
+    demand: &Arc<Demand>,
+    model: &mut Model,
+    views: &mut Views,
+    holds: &Holds,
+) -> Diagnosis {
+    beside_nominees(demand, model, |model| match Ties::of(demand, model, views) {
+        Ok(ties) => diagnose_trial(&mut Trial::new(ties, model, views), holds),
+        Err(_) => Diagnosis::default(),
+    })
+}
+
+fn diagnose_trial(trial: &mut Trial, holds: &Holds) -> Diagnosis {
+    let (bounds, demand) = (best_attempt(trial), trial.demand.clone());
+    // A group that needs no quorum lacks room for any one member.
+    let lacks = |class| if demand.missing() == 0 { 1 } else { trial.wanted_of(class) };
+    let mut classes: Vec<_> = (0..demand.classes.len()).map(|class| (class, lacks(class))).collect();
+    classes.sort_by_key(|(_, lacks)| *lacks == 0);
+    classes.truncate(MAX_SHAPES);
+    let stuck: Vec<_> = classes.iter().copied().filter(|(_, lacks)| *lacks > 0).collect();
+
+    let mut shapes: Vec<_> = classes.iter().map(|(class, _)| shape(trial, *class)).collect();
+    for (shape, (class, _)) in shapes.iter_mut().zip(&stuck) {
+        shape.removals = listed_removals(trial, *class, holds, bounds.as_ref());
+    }
+    let beyond_members = stuck.is_empty().then(|| trial.reserve_shortage()).flatten().map(|short| {
+        let [needed, free] =
+            [short.needed, short.free].map(|amount| resources::display(&short.resource, amount));
+        let text = format!("its minResources ask for {needed} {}, and {free} are free", short.resource);
+        fill!(Shortage { scarcity: Scarcity::Short, resource: Some(short.resource.to_string()), text })
+    });
+    let required = stuck.first().map(|(class, lacks)| (*class, trial.placed_of(*class) + lacks));
+    if bounds.is_none() && trial.ties.leave_no_choice() {
+        greedy::place_surplus(trial);
+    }
+    for (shape, (class, _)) in shapes.iter_mut().zip(&classes) {
+        shape.fit = trial.placed_of(*class) as usize;
+    }
+
+    trial.rewind(0);
+    let shortage = required.map(|(class, pods)| scarcity::judge(trial, class, pods, &shapes[0].removals));
+    Diagnosis {
+        shortage: shortage.or(beyond_members),
+        lacking: stuck.iter().map(|(class, lacks)| (demand.classes[*class].shape, *lacks)).collect(),
+        roomiest: bounds.map(|bounds| bounds.nodes).unwrap_or_default(),
+        shapes,
+    }
+}
+
+fn shape(trial: &Trial, class: usize) -> Shape {
+    let class = &trial.demand.classes[class];
+    let (pod, requests) = (&trial.model.pods[class.pods[0]], &trial.model.shapes[class.shape].needs.requests);
+    let shown = |(name, amount): (&str, i64)| (name.to_owned(), resources::display(name, amount).to_string());
+    fill!(Shape {
+        example: pod.object.to_string(),
+        role: pod.role().map(ToString::to_string),
+        requests: requests.iter().map(shown).collect(),
+        pods: class.pods.len(),
+    })
+}
+
+fn listed_removals(trial: &Trial, class: usize, holds: &Holds, bounds: Option<&Bounds>) -> Vec<Removal> {
+    let mut counts: Vec<_> = removals(trial, class, holds, bounds).into_iter().collect();
+    counts.sort_by_key(|(_, nodes)| Reverse(*nodes));
+    let listed = counts.into_iter().take(MAX_REMOVALS);
+    listed
+        .map(|(cause, nodes)| {
+            fill!(Removal { filter: cause.filter.to_owned(), nodes, text: cause.sentence(nodes) })
+        })
+        .collect()
+}

@@ -1,0 +1,66 @@
+//! The nodes, by where they are in the network.
+
+use lockstep_apis::{
+    inquiry::{MapNode, NodeMap},
+    resources::{CPU, is_gpu},
+    topology::Layer,
+};
+
+use super::Snapshot;
+use crate::{
+    fill,
+    gang::numbered,
+    model::{ColumnId, NodeSpec},
+};
+
+const ZONE: &str = "topology.kubernetes.io/zone";
+
+impl Snapshot {
+    /// Every node, with what is in use there.
+    pub fn nodes(&self) -> NodeMap {
+        let (model, cluster) = (&self.core.model, &self.core.model.cluster);
+        let network = model.network.as_ref().and_then(|network| network.layers.clone().ok());
+        let zones = || cluster.has_label(ZONE).then(|| Layer::of_label(&ZONE.into())).into_iter().collect();
+        let layers: Vec<_> = network.unwrap_or_else(zones);
+        let domain = |layer: &Layer, spec: &NodeSpec| {
+            let label =
+                layer.label_keys.iter().find_map(|key| spec.labels.get(key).filter(|own| !own.is_empty()));
+            label.unwrap_or_default().to_owned()
+        };
+
+        let columns = &cluster.columns;
+        let gpus: Vec<_> = columns.ids().filter(|column| is_gpu(columns.name(*column))).collect();
+        let cpu: Vec<_> = columns.find(CPU).into_iter().collect();
+        let sum = |of: &[ColumnId], amount: &dyn Fn(ColumnId) -> i64| {
+            of.iter().map(|column| amount(*column)).fold(0, i64::saturating_add)
+        };
+        let node = |(node, spec)| {
+            let held = |column| self.core.holds.held_on(node, column);
+            let (offered, used) = (
+                |column| columns.allocatable(column, node),
+                |column| columns.requested(column, node) - held(column),
+            );
+            fill!(MapNode {
+                domains: layers.iter().map(|layer| domain(layer, spec)).collect(),
+                name: spec.name.to_string(),
+                gpus: sum(&gpus, &offered),
+                used_gpus: sum(&gpus, &used),
+                held_gpus: sum(&gpus, &held),
+                cpu: sum(&cpu, &offered),
+                used_cpu: sum(&cpu, &used),
+                cordoned: spec.unschedulable,
+            })
+        };
+        let mut nodes: Vec<_> = cluster.nodes().map(node).collect();
+        let owned =
+            |name: &String| numbered(name).into_iter().map(|(size, part)| (size, part.to_owned())).collect();
+        nodes.sort_by_cached_key(|node| {
+            node.domains.iter().chain([&node.name]).map(owned).collect::<Vec<Vec<_>>>()
+        });
+        fill!(NodeMap {
+            time: self.now,
+            layers: layers.iter().map(|layer| layer.name.to_string()).collect(),
+            nodes
+        })
+    }
+}

@@ -1,0 +1,234 @@
+//! The smallest changes that would start a group. Each is made on a copy, where the group must then fit in its turn.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use lockstep_apis::{
+    inquiry::{Change, Remedy},
+    taint::Taint,
+    text::clip,
+};
+
+use super::{InquiryError, Patience};
+use crate::{
+    arena::Id,
+    fill,
+    gang::GroupId,
+    model::{NodeId, NodeSpec},
+    plan::{Demand, Diagnosis},
+    plugins::barring_taints,
+    reason::counted,
+    scheduler::Scheduler,
+};
+
+/// How many kinds of node, and sets of taints, are tried.
+const MAX_CANDIDATES: usize = 3;
+const MAX_NODES: usize = 20_000;
+const MAX_TAINTS: usize = 8;
+/// Taints that say that a node is unwell, going away or not for work. Nobody should be told to tolerate them.
+const WARNINGS: [&str; 6] = [
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/disrupted",
+];
+
+pub(super) type Found = Result<Option<Remedy>, InquiryError>;
+
+/// A group that does not fit.
+pub(super) struct Patient<'a> {
+    pub core: &'a mut Scheduler,
+    pub group: GroupId,
+    pub demand: Arc<Demand>,
+    pub diagnosis: &'a Diagnosis,
+    pub now: Timestamp,
+    pub patience: Patience<'a>,
+}
+
+impl Patient<'_> {
+    pub(super) fn starts_after(&self, change: impl FnOnce(&mut Scheduler)) -> Result<bool, InquiryError> {
+        let mut copy = self.core.clone();
+        change(&mut copy);
+        Ok(copy.fits_in_its_turn(self.group, self.now, self.patience)?.0)
+    }
+
+    pub(super) fn wider_topology(&mut self) -> Found {
+        let Some(nearness) = &self.demand.nearness else { return Ok(None) };
+        for level in (0..nearness.level).rev() {
+            let layer = (level > 0).then(|| nearness.layer(level));
+            if self.starts_after(|copy| copy.widen_topology(self.group, layer))? {
+                let narrow = nearness.layer(nearness.level);
+                let text = match layer {
+                    Some(wide) => format!("require one {wide} instead of one {narrow}"),
+                    None => format!("drop the requirement of one {narrow}"),
+                };
+                let change = Change::WidenTopology { layer: layer.map(str::to_owned) };
+                return Ok(Some(fill!(Remedy { text, change })));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn toleration(&mut self) -> Found {
+        for taints in self.sets_of_taints() {
+            if self.starts_after(|copy| copy.tolerate(&self.demand, &taints))? {
+                let shown: Vec<_> = taints.iter().map(show_taint).collect();
+                let text = format!(
+                    "tolerate the taint{} {}",
+                    if shown.len() == 1 { "" } else { "s" },
+                    shown.join(", ")
+                );
+                return Ok(Some(fill!(Remedy { text, change: Change::Tolerate { taints } })));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The commonest sets that keep the group off a node that is large enough, the smallest first, and then all.
+    fn sets_of_taints(&self) -> Vec<Vec<Taint>> {
+        let model = &self.core.model;
+        let mut sets: BTreeMap<BTreeSet<&Taint>, usize> = BTreeMap::new();
+        for (shape, _) in &self.diagnosis.lacking {
+            let amounts = model.amounts(*shape);
+            for (node, spec) in model.cluster.nodes().filter(|(_, spec)| !spec.taints.is_empty()) {
+                let taints: BTreeSet<_> = barring_taints(&model.shapes[*shape].needs, spec).collect();
+                let warns = |taint: &&Taint| WARNINGS.iter().any(|prefix| taint.key.starts_with(prefix));
+                if !taints.is_empty()
+                    && !taints.iter().any(warns)
+                    && model.cluster.columns.capacity(&amounts, node) > 0
+                {
+                    *sets.entry(taints).or_default() += 1;
+                }
+            }
+        }
+        let all: BTreeSet<_> = sets.keys().flatten().copied().collect();
+        let mut sets: Vec<_> = sets.into_iter().collect();
+        sets.sort_by_key(|(_, nodes)| Reverse(*nodes));
+        let mut sets: Vec<_> = sets.into_iter().take(MAX_CANDIDATES).map(|(set, _)| set).collect();
+        sets.sort_by_key(BTreeSet::len);
+        sets.extend((!all.is_empty() && !sets.contains(&all)).then_some(all));
+        sets.into_iter()
+            .filter(|set| set.len() <= MAX_TAINTS)
+            .map(|set| set.into_iter().cloned().collect())
+            .collect()
+    }
+
+    pub(super) fn more_nodes(&mut self) -> Found {
+        let queue = &self.core.queue;
+        let first = queue.groups().filter(|group| queue.rank(*group) <= queue.rank(self.group));
+        // Every new node that helps takes a pod, or a part of a `minResources`.
+        let pods: usize =
+            first.filter_map(|group| queue.demand(group)).map(|demand| demand.pod_count()).sum();
+        let enough = |pods| if self.demand.reserves.is_empty() { MAX_NODES.min(pods) } else { MAX_NODES };
+        let (most, most_alone) = (enough(pods), enough(self.demand.pod_count()));
+
+        for (like, guess) in self.templates() {
+            let starts = |count| self.starts_after(|copy| copy.add_nodes_like(like, count));
+            let could_help = || {
+                let mut copy = self.core.clone();
+                copy.add_nodes_like(like, most_alone);
+                copy.plan(self.group, &self.demand, self.now).is_ok()
+            };
+            let guess = guess.clamp(1, most);
+            let count = match starts(guess)? {
+                true => Some(least(0, guess, starts)?),
+                false if could_help() => least_above(guess, most, starts)?,
+                false => None,
+            };
+            if let Some(count) = count {
+                let like = self.core.model.cluster.name(like).to_string();
+                let text = format!("add {} like {like}", counted(count, "node"));
+                return Ok(Some(fill!(Remedy { text, change: Change::AddNodes { like, count } })));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Nodes of different kinds to add more of, the likeliest first, each with a guess at how many.
+    fn templates(&mut self) -> Vec<(NodeId, usize)> {
+        let Scheduler { model, views, .. } = &mut *self.core;
+        let mut lacking = self.diagnosis.lacking.clone();
+        if lacking.is_empty() {
+            lacking.push((self.demand.classes[0].shape, 1));
+        }
+        // For each node: the shapes that it could not take, and how many like it the others would need.
+        let mut fitness = vec![(lacking.len(), 0); model.cluster.width()];
+        for (shape, pods) in &lacking {
+            let amounts = model.amounts(*shape);
+            for node in views.of(*shape, model).admitted.ones() {
+                let capacity = model.cluster.columns.capacity(&amounts, NodeId::new(node));
+                if capacity > 0 {
+                    let (left_out, guess) = fitness[node];
+                    fitness[node] = (left_out - 1, guess.max(u64::from(*pods).div_ceil(capacity) as usize));
+                }
+            }
+        }
+        let mut nodes: Vec<_> =
+            model.cluster.nodes().filter(|(node, _)| fitness[node.index()].1 > 0).collect();
+        let mut templates = Vec::new();
+        while templates.len() < MAX_CANDIDATES
+            && let Some(&(best, spec)) = nodes.iter().min_by_key(|(node, spec)| {
+                let (left_out, guess) = fitness[node.index()];
+                (
+                    left_out,
+                    !self.diagnosis.roomiest.contains(&node.index()),
+                    guess,
+                    spec.name.len(),
+                    &spec.name,
+                )
+            })
+        {
+            templates.push((best, fitness[best.index()].1));
+            nodes.retain(|(_, other)| !are_alike(spec, other));
+        }
+        templates
+    }
+}
+
+fn are_alike(one: &NodeSpec, other: &NodeSpec) -> bool {
+    let differs = |(key, value): (&str, &str)| {
+        key != "kubernetes.io/hostname" && value != &*one.name && other.labels.get(key) != Some(value)
+    };
+    one.allocatable == other.allocatable && !one.labels.iter().any(differs)
+}
+
+fn show_taint(taint: &Taint) -> String {
+    let value = if taint.value.is_empty() { String::new() } else { format!("={}", clip(&taint.value, 64)) };
+    format!("{}{value}:{:?}", taint.key, taint.effect)
+}
+
+/// The least count that works, given one that does not and one that does. That is likely the answer.
+fn least(
+    mut fails: usize,
+    mut works: usize,
+    test: impl Fn(usize) -> Result<bool, InquiryError>,
+) -> Result<usize, InquiryError> {
+    let mut next = works - 1;
+    while fails + 1 < works {
+        *(if test(next)? { &mut works } else { &mut fails }) = next;
+        next = fails.midpoint(works);
+    }
+    Ok(works)
+}
+
+fn least_above(
+    mut fails: usize,
+    most: usize,
+    test: impl Fn(usize) -> Result<bool, InquiryError>,
+) -> Result<Option<usize>, InquiryError> {
+    let mut stride = 1;
+    while fails < most {
+        let next = most.min(fails + stride);
+        if test(next)? {
+            return least(fails, next, test).map(Some);
+        }
+        (fails, stride) = (next, 4 * stride);
+    }
+    Ok(None)
+}

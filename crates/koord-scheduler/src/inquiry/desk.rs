@@ -1,0 +1,149 @@
+//! The thread that answers questions, one at a time and at the lowest priority, on a copy of the core.
+
+use std::{
+    io,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender, TrySendError},
+    time::{Duration, Instant},
+};
+
+use lockstep_apis::manifest::ManifestError;
+use lockstep_coscheduling::{InquiryError, Patience, Snapshot};
+use tokio::sync::oneshot;
+
+use crate::engine::Engine;
+
+/// Further questions are refused at once.
+const QUEUE: usize = 16;
+/// After this, a question starts no further trial.
+const TIME_LIMIT: Duration = Duration::from_secs(5);
+/// A copy serves for this many times as long as it took to make, so copying gets at most 1% of the core's thread.
+const COPY_LIFE_FACTOR: u32 = 100;
+const MAX_COPY_LIFE: Duration = Duration::from_secs(5);
+
+pub(super) enum Refusal {
+    Busy,
+    Manifests(ManifestError),
+    Inquiry(InquiryError),
+    Broken(String),
+}
+
+type Answer = Result<Vec<u8>, Refusal>;
+type Ask = Box<dyn FnOnce(&mut Snapshot, Patience) -> Answer + Send>;
+type Request = (Ask, oneshot::Sender<Answer>);
+
+#[derive(Clone)]
+pub(super) struct Desk(SyncSender<Request>);
+
+impl Desk {
+    pub(super) fn open(engine: Engine) -> io::Result<Self> {
+        let (sender, requests) = mpsc::sync_channel(QUEUE);
+        let clerk = Clerk { engine, copy: None };
+        std::thread::Builder::new().name("inquiry".to_owned()).spawn(move || clerk.serve(&requests))?;
+        Ok(Self(sender))
+    }
+
+    pub(super) async fn ask(
+        &self,
+        ask: impl FnOnce(&mut Snapshot, Patience) -> Answer + Send + 'static,
+    ) -> Answer {
+        let (reply, answer) = oneshot::channel();
+        if let Err(TrySendError::Full(_)) = self.0.try_send((Box::new(ask), reply)) {
+            return Err(Refusal::Busy);
+        }
+        answer.await.unwrap_or_else(|_| {
+            Err(Refusal::Broken("the question met a bug; see the scheduler's log".to_owned()))
+        })
+    }
+}
+
+struct Clerk {
+    engine: Engine,
+    /// With the end of its life.
+    copy: Option<(Snapshot, Instant)>,
+}
+
+impl Clerk {
+    fn serve(mut self, requests: &Receiver<Request>) {
+        // On Linux this is the thread's own priority.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::process::setpriority_process(None, 19);
+        loop {
+            let received = match &self.copy {
+                Some((_, end)) => requests.recv_timeout(end.saturating_duration_since(Instant::now())),
+                None => requests.recv().map_err(Into::into),
+            };
+            self.copy.take_if(|(_, end)| *end <= Instant::now());
+            match received {
+                // A bug that a question finds costs that question and the copy, and nothing else.
+                Ok(request) => _ = catch_unwind(AssertUnwindSafe(|| self.answer(request))),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    }
+
+    fn answer(&mut self, (ask, reply): Request) {
+        if reply.is_closed() {
+            return;
+        }
+        let started = Instant::now();
+        let patience = || started.elapsed() < TIME_LIMIT && !reply.is_closed();
+        let answer = self.copy.take().map_or_else(|| self.fresh_copy(&patience), Ok).and_then(
+            |(mut snapshot, end)| {
+                let answer = ask(&mut snapshot, &patience);
+                self.copy = Some((snapshot, end));
+                answer
+            },
+        );
+        _ = reply.send(answer);
+    }
+
+    fn fresh_copy(&self, patience: Patience) -> Result<(Snapshot, Instant), Refusal> {
+        let (core, now, took) = self.engine.copy().map_err(|error| Refusal::Broken(error.to_string()))?;
+        let end = Instant::now() + (took * COPY_LIFE_FACTOR).min(MAX_COPY_LIFE);
+        Ok((Snapshot::new(core, now, patience)?, end))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use lockstep_coscheduling::{Event, Source};
+
+    use super::*;
+    use crate::engine::tests::start;
+
+    async fn synced_desk() -> (Desk, Engine, tokio::sync::mpsc::Sender<Event>) {
+        let (engine, events) = start();
+        for event in Source::all().map(Event::Listed).chain([Event::Leading(true)]) {
+            events.send(event).await.unwrap();
+        }
+        (Desk::open(engine.clone()).unwrap(), engine, events)
+    }
+
+    #[tokio::test]
+    async fn a_question_that_hangs_holds_up_only_other_questions() {
+        let (desk, engine, _events) = synced_desk().await;
+        let ((entered, has_entered), (release, released)) = (oneshot::channel(), mpsc::channel::<()>());
+        let hangs = desk.ask(move |_, _| {
+            _ = (entered.send(()), released.recv());
+            Ok(Vec::new())
+        });
+        let meanwhile = async {
+            has_entered.await.unwrap();
+            let queued = || desk.0.try_send((Box::new(|_, _| Ok(Vec::new())), oneshot::channel().0)).ok();
+            assert_eq!(std::iter::from_fn(queued).count(), QUEUE);
+            assert!(matches!(desk.ask(|_, _| Ok(Vec::new())).await, Err(Refusal::Busy)));
+            assert!(engine.ask(|core| core.is_synced()).await.unwrap());
+            drop(release);
+        };
+        assert!(tokio::join!(hangs, meanwhile).0.is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_question_that_panics_costs_no_other() {
+        let (desk, _, _events) = synced_desk().await;
+        assert!(matches!(desk.ask(|_, _| panic!("planted")).await, Err(Refusal::Broken(_))));
+        assert!(desk.ask(|_, _| Ok(Vec::new())).await.is_ok());
+    }
+}
