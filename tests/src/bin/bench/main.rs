@@ -14,6 +14,7 @@ mod preemption;
 mod rig;
 mod throughput;
 mod timeline;
+mod why;
 
 use std::num::NonZero;
 use std::process::ExitCode;
@@ -34,6 +35,7 @@ const CASES: &[(&str, Case)] = &[
     ("limits", limits::run),
     ("preemption", preemption::run),
     ("contention", contention::run),
+    ("why", why::run),
     #[cfg(target_os = "linux")]
     ("node-agent", node_agent::run),
 ];

@@ -5,7 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use lockstep_apis::{config::SchedulerConfig, node::Node, pod::Pod};
+use lockstep_apis::{
+    config::SchedulerConfig,
+    context::{Kind, Object},
+    node::Node,
+    pod::Pod,
+};
 use lockstep_coscheduling::{Bind, BindOutcome, Effect, Event, EvictOutcome, Scheduler, Source};
 use lockstep_tests::{Value, With, json};
 use rustix::time::{ClockId, clock_gettime};
@@ -45,6 +50,12 @@ impl Rig {
         Source::all().for_each(|source| core.handle(Event::Listed(source), now));
         core.handle(Event::Leading(true), now);
         Self { core, now, binds: Vec::new(), evicted: Vec::new(), unbound: HashMap::new() }
+    }
+
+    pub(crate) fn set_network(&mut self, network: &Value) {
+        let network =
+            Object::from_json(Kind::ClusterNetworkTopology, &network.to_string()).expect("a network");
+        self.core.handle(Event::Object(Box::new(network)), self.now);
     }
 
     /// Creates a pod now, unless it has a creation time.
