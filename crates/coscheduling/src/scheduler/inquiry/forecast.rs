@@ -159,12 +159,12 @@ impl Scheduler {
         let pods = question.pods.iter().filter_map(|uid| self.model.pods.find(uid));
         let mut placed: Vec<_> = pods.filter_map(|pod| self.seat_of(pod)).collect();
         placed.sort_by(|one, other| numbered(&one.name).cmp(&numbered(&other.name)));
-        let outcome = if placed.len() < if question.is_surplus { question.pods.len() } else { 1 } {
-            Outcome::Waits
-        } else if question.pods.iter().any(|uid| rehearsal.delayed.contains(uid)) {
-            Outcome::StartsAfterExits
-        } else {
-            Outcome::Starts
+        let needed = if question.is_surplus { question.pods.len() } else { 1 };
+        let prompt = question.pods.iter().filter(|uid| !rehearsal.delayed.contains(*uid)).count();
+        let outcome = match (placed.len() >= needed, prompt >= needed) {
+            (false, _) => Outcome::Waits,
+            (true, false) => Outcome::StartsAfterExits,
+            (true, true) => Outcome::Starts,
         };
         let victims = rehearsal.victims.remove(&*job.to_string()).unwrap_or_default();
         fill!(Fate { job: job.clone(), outcome, pods: question.pods.len(), placed, victims })

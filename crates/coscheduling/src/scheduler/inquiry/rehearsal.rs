@@ -24,7 +24,7 @@ pub(super) type Wanted = BTreeSet<Uid>;
 pub(super) struct Rehearsal {
     /// By the subject of the decision.
     pub victims: BTreeMap<Arc<str>, Vec<Seat>>,
-    /// The wanted pods whose group had to wait for others to exit.
+    /// The wanted pods that had no node until others exited.
     pub delayed: BTreeSet<Uid>,
 }
 
@@ -39,26 +39,25 @@ impl Scheduler {
         let mut rehearsal = Rehearsal::default();
         for _ in 0..MAX_ROUNDS {
             while let Some((group, demand)) = self.next_turn(now, patience)? {
-                if self.wanted_in(&demand, wanted).next().is_some() {
+                if self.has_any(&demand, wanted) {
                     self.contests.end_pause();
                 }
                 self.try_group(group, &demand, now);
                 self.note_victims(&mut rehearsal);
             }
-            let mut exits = BTreeSet::new();
-            for group in self.queue.groups().filter(|group| self.is_preempting(*group)) {
-                let own: Vec<_> =
-                    self.queue.demand(group).iter().flat_map(|own| self.wanted_in(own, wanted)).collect();
-                if !own.is_empty() {
-                    rehearsal.delayed.extend(own);
-                    exits.extend(
-                        self.contests.awaited_by(group).iter().filter_map(|uid| self.model.pods.find(uid)),
-                    );
-                }
-            }
+            let is_wanted = |group: &GroupId| {
+                self.is_preempting(*group)
+                    && self.queue.demand(*group).is_some_and(|own| self.has_any(own, wanted))
+            };
+            let awaited =
+                self.queue.groups().filter(is_wanted).flat_map(|group| self.contests.awaited_by(group));
+            let exits: BTreeSet<_> = awaited.filter_map(|uid| self.model.pods.find(uid)).collect();
             if exits.is_empty() {
                 break;
             }
+            let waits =
+                |uid: &&Uid| self.model.pods.find(uid).is_some_and(|pod| self.model.pods[pod].seat.is_none());
+            rehearsal.delayed.extend(wanted.iter().filter(waits).cloned());
             exits.into_iter().for_each(|pod| self.remove_pod(pod, now));
         }
         Ok(rehearsal)
@@ -115,9 +114,9 @@ impl Scheduler {
         }
     }
 
-    fn wanted_in<'a>(&'a self, demand: &'a Demand, wanted: &'a Wanted) -> impl Iterator<Item = Uid> {
-        let members = demand.classes.iter().flat_map(|class| &class.pods);
-        members.map(|pod| &self.model.pods[*pod].object.uid).filter(|uid| wanted.contains(*uid)).cloned()
+    fn has_any(&self, demand: &Demand, wanted: &Wanted) -> bool {
+        let mut members = demand.classes.iter().flat_map(|class| &class.pods);
+        members.any(|pod| wanted.contains(&self.model.pods[*pod].object.uid))
     }
 
     fn note_victims(&mut self, rehearsal: &mut Rehearsal) {
