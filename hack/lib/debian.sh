@@ -41,7 +41,7 @@ open_suite() {
 #   target       the package that this metapackage stands for
 #   with-needs   the package and all that it depends on, the C library included
 unpack_debian() {
-  local folder=$1 state=$1.apt package=$4 archive
+  local folder=$1 state=$1.apt package=$4
   open_suite "$state" "$2" || return
   if [[ $3 == target ]]; then
     package=$(private_apt "$state" apt-cache depends "$package" | awk '$1 == "Depends:" && !n++ { print $2 }')
@@ -51,8 +51,28 @@ unpack_debian() {
   else
     (cd "$state/archives" && private_apt "$state" apt-get download "$package" >&2)
   fi || return
-  for archive in "$state"/archives/*.deb; do
-    dpkg-deb --extract "$archive" "$folder" || return
+  extract_archives "$state" "$folder"
+}
+
+# unpack_beside_host FOLDER PACKAGE...: these packages of the host's own suite, and what it lacks to run them.
+unpack_beside_host() {
+  local folder=$1 state=$1.apt
+  shift
+  open_suite "$state" "$(host_suite)" && cp /var/lib/dpkg/status "$state/status" &&
+    private_apt "$state" apt-get install --yes --download-only --no-install-recommends --reinstall "$@" >&2 &&
+    extract_archives "$state" "$folder"
+}
+
+# Prints the name of the host's Debian release. Fails on any other system.
+host_suite() {
+  grep -qsx ID=debian /etc/os-release && sed -n 's/^VERSION_CODENAME=//p' /etc/os-release
+}
+
+# extract_archives STATE FOLDER
+extract_archives() {
+  local archive
+  for archive in "$1"/archives/*.deb; do
+    dpkg-deb --extract "$archive" "$2" || return
   done
-  rm -rf "$state"
+  rm -rf "$1"
 }

@@ -10,6 +10,7 @@ mod engine;
 mod handover;
 mod inquiry;
 mod metrics;
+mod page;
 mod rest;
 mod rights;
 mod run;

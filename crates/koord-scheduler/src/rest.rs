@@ -68,6 +68,7 @@ pub(crate) fn routes(
         .with_state(api.clone())
         .merge(inquiries)
         .merge(http::routes(registry, readiness, move || engine.check_alive()))
+        .merge(crate::page::routes())
         .fallback((StatusCode::NOT_FOUND, "404 page not found"))
         .layer(middleware::from_fn_with_state(api, prepare)))
 }

@@ -1,0 +1,71 @@
+// The chosen job's title, figures and settings.
+
+import { draw, find, h } from "./dom.js";
+import { isAddressable } from "./fragment.js";
+import { badge, duration, fullName, holding, number, section } from "./words.js";
+
+/** @import { Failure } from "./api.js" */
+/** @import { Description, JobName } from "./types.js" */
+
+const head = find("#job-head", HTMLElement);
+const facts = find("#job-facts", HTMLElement);
+
+/**
+ * @param {JobName | undefined} chosen
+ * @param {Description | undefined} job
+ * @param {Failure | undefined} failure
+ */
+export function showJob(chosen, job, failure) {
+  document.title = chosen ? `${fullName(job ?? chosen)} · Lockstep` : "Lockstep";
+  if (!chosen) {
+    draw(head, h("p", { class: "state" }, "Choose a job to see why it waits, or where it runs."));
+  } else if (!job) {
+    const text = isAddressable(chosen) ? absence(failure) : "A browser cannot ask for a job of this name.";
+    draw(head, title(chosen), h("p", { class: "state" }, text));
+  } else {
+    draw(head, title(job, job.phase), figures(job), failure && h("p", { class: "callout" }, absence(failure)));
+  }
+  const settings = job?.settings.map(([name, text]) => h("div", {}, h("dt", {}, name), h("dd", {}, text))) ?? [];
+  draw(
+    facts,
+    job?.hold && section("Its hold", h("p", {}, `It ${holding(Object.keys(job.hold.nodes).length, job.hold, job.time)}.`)),
+    settings.length > 0 && section("Settings", h("dl", { class: "settings" }, settings)),
+  );
+}
+
+/** @param {Failure | undefined} failure */
+function absence(failure) {
+  if (!failure) return "Loading…";
+  if (failure.status === 404) return "The scheduler knows no such job. It may have ended, or not been created yet.";
+  return failure.status === 0 ? "The scheduler does not answer." : `The scheduler does not answer: ${failure.message}`;
+}
+
+/**
+ * @param {JobName} job
+ * @param {string} [phase]
+ */
+function title(job, phase) {
+  return h(
+    "div",
+    { class: "title" },
+    h("h2", {}, h("span", { class: "note" }, `${job.namespace}/`), job.name),
+    phase && badge(phase),
+    h("a", { class: "close", href: "#", "aria-label": "Close the job", title: "Close (Esc)" }, "×"),
+  );
+}
+
+/** @param {Description} job */
+function figures(job) {
+  /** @type {[string, string | false | undefined][]} */
+  const all = [
+    ["Waiting", job.waitingSince && duration(job.waitingSince, job.time)],
+    ["Age", !job.waitingSince && duration(job.created, job.time)],
+    ["In queue", job.position !== undefined && `#${job.position}`],
+    ["Placed", `${number(job.bound)} of ${number(job.pods)}`],
+    ["Minimum", job.kind === "Gang" && number(job.minimum)],
+    ["GPUs", job.gpus > 0 && number(job.gpus)],
+    ["Priority", String(job.priority)],
+  ];
+  const known = all.filter(([, value]) => value);
+  return h("dl", { class: "figures" }, known.map(([name, value]) => h("div", { key: name }, h("dt", {}, name), h("dd", {}, value))));
+}

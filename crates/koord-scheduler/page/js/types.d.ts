@@ -1,0 +1,60 @@
+// The routes' bodies, as far as the page reads them. crates/apis/src/inquiry defines them.
+
+export type JobName = { namespace: string; name: string };
+export type Job = JobName & { kind: "Gang" | "Pod" };
+
+export type Entry = Job & {
+  phase: string;
+  position?: number;
+  priority: number;
+  minimum: number;
+  pods: number;
+  bound: number;
+  gpus: number;
+  created: string;
+  waitingSince?: string;
+  reason?: string;
+};
+export type Listing = { time: string; items: Entry[]; omitted: number };
+
+export type Member = { name: string; role?: string; state: string; node?: string; reason?: string };
+export type Hold = { purpose: string; deadline: string; nodes: Record<string, Record<string, string>> };
+export type Description = Entry & { time: string; settings: [string, string][]; members: Member[]; hold?: Hold };
+
+export type Shape = {
+  example: string;
+  role?: string;
+  requests: Record<string, string>;
+  pods: number;
+  fit: number;
+  removals: { filter: string; text: string }[];
+};
+export type Blocker = { owner: string; purpose: string; deadline: string; nodes: number };
+export type Remedy = { text: string; change: { jobs?: Job[] } };
+export type Explanation = Entry & {
+  time: string;
+  cause: string;
+  text: string;
+  obstacles: string[];
+  shapes: Shape[];
+  shortage?: { scarcity: string; text: string };
+  ahead: Entry[];
+  aheadCount: number;
+  holds: Blocker[];
+  fitsWithoutHolds: boolean;
+  neverFits: boolean;
+  remedies: Remedy[];
+  isCutShort: boolean;
+};
+
+export type MapNode = {
+  name: string;
+  domains: string[];
+  gpus: number;
+  usedGpus: number;
+  heldGpus: number;
+  cpu: number;
+  usedCpu: number;
+  cordoned: boolean;
+};
+export type NodeMap = { time: string; layers: string[]; nodes: MapNode[] };

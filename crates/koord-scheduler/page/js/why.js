@@ -1,0 +1,113 @@
+// Why the chosen job waits, and what would start it.
+
+import { draw, find, h } from "./dom.js";
+import { parseName } from "./fragment.js";
+import { capitalized, count, holding, jobLink, meter, number, quantities, section } from "./words.js";
+
+/** @import { Feed } from "./feeds.js" */
+/** @import { Explanation, Remedy, Shape } from "./types.js" */
+
+const MOST_LINKS = 12;
+const CAUSES = new Map([
+  ["NotWaiting", "Not waiting"],
+  ["Starting", "Starting"],
+  ["Settings", "Its settings are missing or wrong"],
+  ["Sibling", "A gang of its group is missing"],
+  ["TooFewPods", "Pods are missing"],
+  ["BlockedPod", "Its pods are blocked"],
+  ["Preempting", "Its victims are exiting"],
+  ["NoRoom", "There is no room"],
+]);
+const SCARCITIES = new Map([
+  ["Short", "Too little is free"],
+  ["Fragmented", "The free room is fragmented"],
+  ["Constrained", "Its constraints rule nodes out"],
+]);
+
+const panel = find("#why", HTMLElement);
+
+/** @param {Feed<Explanation>} feed */
+export function showWhy({ route, body: why, failure }) {
+  const trouble = failure?.status ? failure.message : "the scheduler does not answer";
+  if (!why) {
+    const text = failure ? `No explanation yet: ${trouble}. Trying again…` : "Working out why it waits…";
+    draw(panel, route && h("p", { class: "verdict note" }, text));
+    return;
+  }
+  draw(
+    panel,
+    verdict(why),
+    failure && h("p", { class: "callout" }, `This explanation is old: ${trouble}.`),
+    why.obstacles.length > 0 && section("Obstacles", h("ul", {}, why.obstacles.map((text) => h("li", {}, capitalized(text))))),
+    (why.remedies.length > 0 || why.isCutShort) && remedies(why),
+    why.shapes.length > 0 && section("How far it gets", why.shapes.map(shape)),
+    why.holds.length > 0 && holds(why),
+    why.aheadCount > 0 && ahead(why),
+  );
+}
+
+/** @param {Explanation} why */
+function verdict(why) {
+  const { shortage } = why;
+  const headline = (why.cause === "NoRoom" && SCARCITIES.get(shortage?.scarcity ?? "")) || CAUSES.get(why.cause);
+  return h(
+    "div",
+    { class: "verdict" },
+    h("h3", {}, why.neverFits ? "It could not fit even in an empty cluster" : (headline ?? "It waits")),
+    h("p", {}, capitalized(why.text)),
+    shortage && !why.text.includes(shortage.text) && h("p", {}, capitalized(shortage.text)),
+  );
+}
+
+/** @param {Explanation} why */
+function remedies(why) {
+  return section(
+    why.remedies.length > 1 ? "Any one of these would start it" : "What would start it",
+    h("ul", { class: "remedies" }, why.remedies.map(remedy)),
+    why.isCutShort && h("p", { class: "note" }, "The search ran out of time, so there may be other ways."),
+  );
+}
+
+/** @param {Remedy} remedy */
+function remedy({ text, change: { jobs = [] } }) {
+  const rest = jobs.length > MOST_LINKS && h("span", {}, `and ${number(jobs.length - MOST_LINKS)} more`);
+  const links = jobs.length > 0 && h("div", { class: "links" }, jobs.slice(0, MOST_LINKS).map(jobLink), rest);
+  return h("li", {}, capitalized(text), links);
+}
+
+/** @param {Shape} shape */
+function shape({ example, role, requests, pods, fit, removals }) {
+  return h(
+    "div",
+    { class: "shape" },
+    h(
+      "div",
+      { class: "line" },
+      h("b", {}, role ?? (pods === 1 ? parseName(example).name : `Pods like ${parseName(example).name}`)),
+      meter(pods, fit),
+      h("span", {}, `${number(fit)} of ${number(pods)} fit`),
+    ),
+    h("p", { class: "note" }, `Each requests ${quantities(requests) || "nothing"}`),
+    removals.map(({ filter, text }) => h("div", { class: "line" }, h("span", {}, text), h("span", { class: "tag" }, filter))),
+  );
+}
+
+/** @param {Explanation} why */
+function holds(why) {
+  const items = why.holds.map((hold) => {
+    const owner = parseName(hold.owner.replace(/^(gang|pod) /, ""));
+    return h("li", { key: hold.owner }, jobLink(owner), ` ${holding(hold.nodes, hold, why.time)}`);
+  });
+  const effect = why.fitsWithoutHolds ? "It would fit without them." : "It would not fit without them either.";
+  return section("Holds of others", h("ul", {}, items), h("p", { class: "note" }, effect));
+}
+
+/** @param {Explanation} why */
+function ahead(why) {
+  const lines = why.ahead.map((job) => {
+    const size = job.gpus > 0 ? count(job.gpus, "GPU") : count(job.pods, "pod");
+    return h("div", { class: "line" }, jobLink(job), h("span", { class: "note" }, `${size}, priority ${job.priority}`));
+  });
+  const rest = why.aheadCount - why.ahead.length;
+  return section("Ahead in the queue", lines, rest > 0 && h("p", { class: "note" }, `and ${number(rest)} more`));
+}
