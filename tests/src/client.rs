@@ -59,6 +59,12 @@ impl Client {
         block_on(async { kube::Client::try_from(config) }).map(Self).map_err(|error| error.to_string())
     }
 
+    /// For a server that has neither TLS nor accounts.
+    pub(crate) fn plain(url: &str) -> Self {
+        let config = kube::Config::new(url.parse().expect("a valid URL"));
+        Self(block_on(async { kube::Client::try_from(config) }).expect("make a client"))
+    }
+
     /// The underlying client, for watches. Use it inside [`block_on`].
     pub fn kube(&self) -> &kube::Client {
         &self.0

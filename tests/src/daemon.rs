@@ -87,6 +87,12 @@ impl Launch {
         self.flag(flag, format!("{}:{number}", Ipv4Addr::LOCALHOST))
     }
 
+    /// The same for a program that listens on loopback by itself, and takes only `--port`.
+    pub(crate) fn serving_locally(mut self) -> Self {
+        let number = self.port.insert(Port::reserve()).number;
+        self.flag("port", number)
+    }
+
     /// Has [`Daemon::get`] talk to the port that the program uses in a network of its own.
     #[cfg(target_os = "linux")]
     pub(crate) fn serving_on(mut self, number: u16) -> Self {

@@ -15,6 +15,7 @@
 //! lab.wait_bound(&train);
 //! ```
 
+mod browser;
 mod chart;
 mod client;
 mod cluster;
@@ -41,6 +42,7 @@ mod scheduler;
 mod usage;
 mod wait;
 
+pub use browser::{Browser, Key};
 pub use chart::{CHART_NAMESPACE, REGISTRY, build_images, chart, render_chart, tool};
 pub use client::{Client, Response, block_on};
 pub use cluster::Cluster;

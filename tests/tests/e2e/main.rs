@@ -22,6 +22,7 @@ mod membership;
 mod metrics;
 mod native;
 mod operators;
+mod page;
 mod parity;
 mod plugins;
 mod reporting;

@@ -1,0 +1,77 @@
+//! An empty cluster, an unknown job, a standby, a proxy's prefix, and a scheduler that goes away.
+
+use super::*;
+
+#[test]
+fn it_says_when_there_is_nothing_and_outlasts_the_scheduler() {
+    let lab = Lab::new();
+    let Some(browser) = Browser::start_or_skip() else { return };
+    let scheduler = lab.scheduler();
+    let root = scheduler.url();
+    browser.open(&root);
+    browser.wait_text("#queue-state", "No jobs.");
+    browser.wait_text("#map-state", "The cluster has no nodes.");
+    assert_eq!(browser.value("location.pathname"), "/ui/");
+    assert_eq!(browser.texts("#notices"), [""]);
+    browser.screenshot("empty");
+    assert_clean(&browser, &root, &[]);
+
+    let illegal =
+        ["../..", "ml/%2E%2E", "ml/"].map(|fragment| (fragment, "cannot ask for a job of this name"));
+    let unknown = ["%zz", "a/b/why?c", "ml/train"].map(|fragment| (fragment, "knows no such job"));
+    for (fragment, text) in [illegal, unknown].concat() {
+        browser.open(&format!("{root}/ui/#"));
+        browser.wait_text("#job", "Choose a job");
+        browser.open(&format!("{root}/ui/#{fragment}"));
+        browser.wait_text("#job", text);
+    }
+    browser.screenshot("unknown");
+    lab.create(&gang("train", 2));
+    refresh_until(&browser, "#members-count", "2");
+    refresh_until(&browser, NAMES, "ml/train");
+    assert_clean(&browser, &root, &["404"]);
+
+    scheduler.signal(Signal::KILL);
+    refresh_until(&browser, "#notices", "The scheduler cannot be reached.");
+    assert_eq!(browser.texts(NAMES), ["ml/train"]);
+    browser.screenshot("unreachable");
+
+    lab.create(&nodes("n", 2));
+    scheduler.restart();
+    // Nobody presses Refresh here.
+    browser.wait_text("#totals", "0 waiting 1 started 2 nodes");
+    browser.wait_text("#marks", "Placed on");
+    wait_texts(&browser, "#notices", &[""]);
+    assert_clean(&browser, &root, &["net::ERR_", "503"]);
+}
+
+#[test]
+fn a_standby_answers_under_a_proxys_prefix_and_says_what_it_is() {
+    let lab = Lab::new();
+    let Some(browser) = Browser::start_or_skip() else { return };
+    lab.ensure_namespace("koordinator-system");
+    lab.create(&nodes("n", 1).gpus(1));
+    lab.create(&gang("train", 2).gpus(1));
+    let leader = Scheduler::start(lab.daemon("koord-scheduler"));
+    leader.wait_status("/apis/lockstep/v1/jobs", 200);
+    let standby = Scheduler::start(lab.daemon("koord-scheduler"));
+
+    // The API server refuses to proxy to loopback, so kubectl's proxy lends the prefix.
+    let prefix = "/k8s/api/v1/namespaces/lockstep-system/services/scheduler:http/proxy";
+    let proxy = Launch::kubernetes("kubectl").args(["proxy"]).flag("server", standby.url());
+    let proxy = proxy.flag("api-prefix", format!("{prefix}/")).serving().start();
+    proxy.wait_status(&format!("{prefix}/readyz"), 200);
+    let root = format!("{}{prefix}", proxy.url());
+
+    browser.open(&format!("{root}/#ml/train"));
+    browser.wait_text("#notices", "This replica is a standby.");
+    browser.wait_text("#why .shape", "1 of 2 fit");
+    browser.wait_text("#totals", "1 waiting 0 started 1 node");
+    browser.screenshot("standby");
+
+    leader.stop(Signal::TERM);
+    standby.wait_status("/apis/lockstep/v1/jobs", 200);
+    refresh(&browser);
+    wait_texts(&browser, "#notices", &[""]);
+    assert_clean(&browser, &root, &[]);
+}
