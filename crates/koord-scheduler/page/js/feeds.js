@@ -5,8 +5,8 @@ import { ask } from "./api.js";
 /** @import { Failure } from "./api.js" */
 
 const RETRY_MS = 3000;
-const LONGEST_PAUSE_MS = 60_000;
-// A slow answer is asked for less often, so that the page keeps the scheduler busy for a tenth of the time at most.
+const LONGEST_PAUSE_MS = 30_000;
+// A slow answer is asked for less often, to spare the scheduler and the link.
 const PAUSE_PER_COST = 9;
 
 /** @type {Feed<unknown>[]} */

@@ -23,7 +23,9 @@ export function showJob(chosen, job, failure) {
     const text = isAddressable(chosen) ? absence(failure) : "A browser cannot ask for a job of this name.";
     draw(head, title(chosen), h("p", { class: "state" }, text));
   } else {
-    draw(head, title(job, job.phase), figures(job), failure && h("p", { class: "callout" }, absence(failure)));
+    // If nothing answers at all, the page's notice says so.
+    const warning = failure && failure.status > 0 && h("p", { class: "callout" }, absence(failure));
+    draw(head, title(job, job.phase), figures(job), warning);
   }
   const settings = job?.settings.map(([name, text]) => h("div", {}, h("dt", {}, name), h("dd", {}, text))) ?? [];
   draw(
@@ -62,7 +64,7 @@ function figures(job) {
     ["Age", !job.waitingSince && duration(job.created, job.time)],
     ["In queue", job.position !== undefined && `#${job.position}`],
     ["Placed", `${number(job.bound)} of ${number(job.pods)}`],
-    ["Minimum", job.kind === "Gang" && number(job.minimum)],
+    ["Minimum", job.kind === "Gang" && job.minimum > 0 && number(job.minimum)],
     ["GPUs", job.gpus > 0 && number(job.gpus)],
     ["Priority", String(job.priority)],
   ];

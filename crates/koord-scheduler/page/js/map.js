@@ -51,7 +51,7 @@ export function markOnMap(latest) {
 function redraw() {
   const nodes = map?.nodes ?? [];
   panel.dataset.size = SIZES.find(([most]) => nodes.length <= most)?.[1];
-  panel.classList.toggle("marking", footprint.size > 0);
+  panel.parentElement?.classList.toggle("marking", footprint.size > 0);
   draw(panel, nodes.length > 0 && sketchLayer(nodes, 0));
   describeNodesWith(describe);
 
@@ -71,8 +71,8 @@ function redraw() {
 function sketchLayer(nodes, depth) {
   const below = (map?.layers.length ?? 0) - depth;
   if (below === 0) {
-    const columns = depth === 0 ? "auto-fill" : columnsFor(nodes.length);
-    return h("div", { key: "cells", class: "cells", style: `--columns: ${columns}` }, nodes.map(sketchNode));
+    const style = `--columns: ${columnsFor(nodes.length)}`;
+    return h("div", { key: "cells", class: "cells", style }, nodes.map(sketchNode));
   }
   /** @type {Map<string, MapNode[]>} */
   const domains = new Map();
@@ -80,10 +80,11 @@ function sketchLayer(nodes, depth) {
     const name = node.domains[depth] ?? "";
     if (!domains.get(name)?.push(node)) domains.set(name, [node]);
   }
-  const sketches = [...domains].map(([name, members]) => {
+  const unlabelledLast = [...domains].sort(([a], [b]) => Number(a === "") - Number(b === ""));
+  const sketches = unlabelledLast.map(([name, members]) => {
     const gpus = members.reduce((sum, node) => sum + node.gpus, 0);
     const free = members.reduce((sum, node) => sum + freeGpus(node), 0);
-    const room = gpus > 0 && h("span", { class: "note" }, `${number(free)} free`);
+    const room = gpus > 0 && h("span", { class: "note" }, `${below > 1 ? count(free, "GPU") : number(free)} free`);
     const title = `${name || "No label"}: ${count(members.length, "node")}, ${count(free, "free GPU")}`;
     const label = h("div", { class: "label", title }, h("span", {}, name || "No label"), room);
     // Nodes that have none of the labels need not be told so at every layer.

@@ -2,7 +2,7 @@
 
 import { draw, find, h } from "./dom.js";
 import { parseName } from "./fragment.js";
-import { capitalized, count, holding, jobLink, meter, number, quantities, section } from "./words.js";
+import { capitalized, count, fullName, holding, jobLink, meter, number, quantities, section } from "./words.js";
 
 /** @import { Feed } from "./feeds.js" */
 /** @import { Explanation, Remedy, Shape } from "./types.js" */
@@ -16,7 +16,6 @@ const CAUSES = new Map([
   ["TooFewPods", "Pods are missing"],
   ["BlockedPod", "Its pods are blocked"],
   ["Preempting", "Its victims are exiting"],
-  ["NoRoom", "There is no room"],
 ]);
 const SCARCITIES = new Map([
   ["Short", "Too little is free"],
@@ -37,7 +36,7 @@ export function showWhy({ route, body: why, failure }) {
   draw(
     panel,
     verdict(why),
-    failure && h("p", { class: "callout" }, `This explanation is old: ${trouble}.`),
+    failure && failure.status > 0 && h("p", { class: "callout" }, `This explanation is old: ${trouble}.`),
     why.obstacles.length > 0 && section("Obstacles", h("ul", {}, why.obstacles.map((text) => h("li", {}, capitalized(text))))),
     (why.remedies.length > 0 || why.isCutShort) && remedies(why),
     why.shapes.length > 0 && section("How far it gets", why.shapes.map(shape)),
@@ -48,15 +47,22 @@ export function showWhy({ route, body: why, failure }) {
 
 /** @param {Explanation} why */
 function verdict(why) {
-  const { shortage } = why;
-  const headline = (why.cause === "NoRoom" && SCARCITIES.get(shortage?.scarcity ?? "")) || CAUSES.get(why.cause);
+  const shortage = why.shortage && !why.text.includes(why.shortage.text) && why.shortage.text;
   return h(
     "div",
     { class: "verdict" },
-    h("h3", {}, why.neverFits ? "It could not fit even in an empty cluster" : (headline ?? "It waits")),
-    h("p", {}, capitalized(why.text)),
-    shortage && !why.text.includes(shortage.text) && h("p", {}, capitalized(shortage.text)),
+    h("h3", {}, headline(why)),
+    shortage && h("p", {}, capitalized(shortage)),
+    h("p", { class: shortage ? "note" : undefined }, capitalized(why.text)),
   );
+}
+
+/** @param {Explanation} why */
+function headline(why) {
+  if (why.neverFits) return "It could not fit even in an empty cluster";
+  if (why.cause !== "NoRoom") return CAUSES.get(why.cause) ?? "It waits";
+  if (why.fitsWithoutHolds && why.holds.length > 0) return "The room that it needs is held for others";
+  return SCARCITIES.get(why.shortage?.scarcity ?? "") ?? "There is no room";
 }
 
 /** @param {Explanation} why */
@@ -68,11 +74,20 @@ function remedies(why) {
   );
 }
 
-/** @param {Remedy} remedy */
+/**
+ * The jobs that the sentence names become links in it, and the others follow.
+ * @param {Remedy} remedy
+ */
 function remedy({ text, change: { jobs = [] } }) {
-  const rest = jobs.length > MOST_LINKS && h("span", {}, `and ${number(jobs.length - MOST_LINKS)} more`);
-  const links = jobs.length > 0 && h("div", { class: "links" }, jobs.slice(0, MOST_LINKS).map(jobLink), rest);
-  return h("li", {}, capitalized(text), links);
+  const unnamed = new Map(jobs.map((job) => [fullName(job), job]));
+  const words = capitalized(text).split(/([ ,]+)/).map((word) => {
+    const job = unnamed.get(word);
+    unnamed.delete(word);
+    return job ? jobLink(job) : word;
+  });
+  const links = [...unnamed.values()].slice(0, MOST_LINKS).map(jobLink);
+  const rest = unnamed.size > MOST_LINKS && h("span", {}, `and ${number(unnamed.size - MOST_LINKS)} more`);
+  return h("li", {}, words, links.length > 0 && h("div", { class: "links" }, links, rest));
 }
 
 /** @param {Shape} shape */
@@ -87,7 +102,7 @@ function shape({ example, role, requests, pods, fit, removals }) {
       meter(pods, fit),
       h("span", {}, `${number(fit)} of ${number(pods)} fit`),
     ),
-    h("p", { class: "note" }, `Each requests ${quantities(requests) || "nothing"}`),
+    h("p", { class: "note" }, `Each requests ${quantities(requests) || "nothing"}.`, removals.length > 0 && " No more fit, as:"),
     removals.map(({ filter, text }) => h("div", { class: "line" }, h("span", {}, text), h("span", { class: "tag" }, filter))),
   );
 }

@@ -26,6 +26,7 @@ export function duration(from, to) {
   const minutes = Math.floor(seconds / 60);
   const hours = Math.floor(minutes / 60);
   if (minutes === 0) return `${seconds}s`;
+  if (minutes < 10) return `${minutes}m ${seconds % 60}s`;
   if (hours === 0) return `${minutes}m`;
   return hours < 24 ? `${hours}h ${minutes % 60}m` : `${Math.floor(hours / 24)}d ${hours % 24}h`;
 }
@@ -48,7 +49,7 @@ export function quantities(resources) {
 const PURPOSES = new Map([
   ["Preemption", "while its victims exit"],
   ["MinResources", "for pods yet to be created"],
-  ["NonStrict", "to gather room"],
+  ["NonStrict", "as it frees up"],
   ["Starvation", "after waiting too long"],
 ]);
 

@@ -3,7 +3,7 @@
 use super::*;
 
 /// Three spines of four blocks of eight nodes, on which 13 nodes are idle. `ml/llama-tune` needs 16, and holds.
-fn fill(lab: &Lab) {
+fn busy_scheduler(lab: &Lab) -> Scheduler {
     let blocks: Vec<_> = (0..12).map(|index| block(index / 4 + 1, index + 1, 8)).collect();
     lab.create_concurrently(&blocks, 8);
     lab.create(&nodes("cpu", 8));
@@ -26,9 +26,12 @@ fn fill(lab: &Lab) {
     ];
     lab.create_concurrently(&work, 8);
 
+    lab.create(&job("ml", "llama-tune", 16, 8).setting("mode", "NonStrict").priority(Priority::High));
+    let scheduler = lab.scheduler_with(&coscheduling_config(json!({"awareNetworkTopology": true})));
+    scheduler.wait_hold("llama-tune", "NonStrict", 16);
+
     let in_one_block = json!({"gatherStrategy": [{"layer": "BlockLayer", "strategy": "MustGather"}]});
     let waiting = [
-        job("ml", "llama-tune", 16, 8).setting("mode", "NonStrict").priority(Priority::High),
         job("speech", "vocoder", 4, 8)
             .setting("network-topology-spec", &in_one_block.to_string())
             .priority(Priority::Low),
@@ -36,6 +39,8 @@ fn fill(lab: &Lab) {
         pod("notebook").namespace("vision").gpus(16),
     ];
     lab.create_concurrently(&waiting, 8);
+    lab.catch_up();
+    scheduler
 }
 
 fn answer(scheduler: &Scheduler, route: &str) -> Value {
@@ -52,9 +57,7 @@ fn assert_shows(browser: &Browser, selector: &str, text: &Value) {
 fn it_shows_the_queue_explains_a_wait_and_lights_up_a_gangs_nodes() {
     let lab = Lab::new();
     let Some(browser) = Browser::start_or_skip() else { return };
-    fill(&lab);
-    let scheduler = lab.scheduler_with(&coscheduling_config(json!({"awareNetworkTopology": true})));
-    lab.catch_up();
+    let scheduler = busy_scheduler(&lab);
     browser.open(&scheduler.url());
 
     refresh_until(&browser, "#totals", "4 waiting 6 started 104 nodes 528 of 768 GPUs in use");
@@ -73,9 +76,8 @@ fn it_shows_the_queue_explains_a_wait_and_lights_up_a_gangs_nodes() {
 }
 
 fn check_map(browser: &Browser) {
-    let mut spines = browser.texts("#map > .domains > .domain > .label > :first-child");
-    spines.sort();
-    assert_eq!(spines, ["No label", "spine-1", "spine-2", "spine-3"]);
+    let spines = browser.texts("#map > .domains > .domain > .label > :first-child");
+    assert_eq!(spines, ["spine-1", "spine-2", "spine-3", "No label"]);
     assert_eq!(browser.attributes("[title^='block-07'] + .cells .node", "data-node")[0], "gpu-07-0");
     assert_eq!(browser.texts("#map .domain .leaf").len(), 12);
     for (node, class) in [
@@ -110,7 +112,7 @@ fn check_waiting_gangs(browser: &Browser, scheduler: &Scheduler) {
     browser.click("#jobs a[href='#speech/vocoder']");
     browser.wait_text("#why", "Ahead in the queue ml/llama-tune 128 GPUs, priority 1000");
     browser.wait_text("#why", "Holds of others ml/llama-tune holds room on");
-    browser.wait_text("#why", "It would fit without them.");
+    browser.wait_text("#why", "The room that it needs is held for others");
     assert_eq!(marked(browser, "placed"), [""; 0]);
     browser.screenshot("behind");
 
@@ -121,10 +123,10 @@ fn check_waiting_gangs(browser: &Browser, scheduler: &Scheduler) {
     assert_shows(browser, "#why .verdict", &why["shortage"]["text"]);
     assert_shows(browser, "#why .shape", &why["shapes"][0]["removals"][0]["text"]);
     assert_shows(browser, "#why .remedies", &why["remedies"][0]["text"]);
+    assert_eq!(browser.attributes("#why .remedies a", "href"), ["#research/ablation"]);
     browser.wait_text("#why .verdict h3", "The free room is fragmented");
     let hold = scheduler.gang_state("llama-tune")["hold"].take();
     let held: Vec<_> = hold["nodes"].as_object().expect("a hold").keys().cloned().collect();
-    assert!(held.len() >= 13, "{hold}");
     assert_eq!(marked(browser, "held"), held);
     assert_eq!(browser.texts("#jobs [aria-current] a"), ["ml/llama-tune"]);
     browser.hover("h1");
@@ -194,14 +196,14 @@ fn a_shared_link_follows_a_preemptor_from_its_nomination_to_its_start() {
     // A pod stands for its gang, and the redirect keeps the fragment.
     browser.open(&format!("{}/ui#ml/urgent-1", scheduler.url()));
     browser.wait_text("#marks", "ml/urgent Nominated on 2 nodes");
-    assert_eq!(marked(&browser, "nominated"), nominated);
+    wait_marked(&browser, "nominated", &nominated);
     browser.wait_text("#why", "Its victims are exiting");
     browser.wait_text("#job-facts", "It holds room on 2 nodes while its victims exit");
     browser.screenshot("nominated");
 
     lab.kubelet().sync();
     refresh_until(&browser, "#job .title", "Started");
-    assert_eq!(marked(&browser, "placed"), nominated);
+    wait_marked(&browser, "placed", &nominated);
     assert_eq!(browser.texts("#why"), [""]);
     assert_clean(&browser, &scheduler.url(), &[]);
 }

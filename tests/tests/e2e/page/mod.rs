@@ -67,6 +67,14 @@ fn marked(browser: &Browser, class: &str) -> Vec<String> {
     nodes
 }
 
+#[track_caller]
+fn wait_marked(browser: &Browser, class: &str, expected: &[String]) {
+    wait_for(&format!("{expected:?} to be {class}"), || {
+        let nodes = marked(browser, class);
+        require(nodes == expected, nodes)
+    });
+}
+
 /// Since the last check, every request went below `root`, and the console shows only the `expected` failed ones.
 #[track_caller]
 fn assert_clean(browser: &Browser, root: &str, expected: &[&str]) {

@@ -1,5 +1,7 @@
 //! The page at the scheduler's limits. It prints the figures of `docs/page.md`.
 
+use std::time::Duration;
+
 use super::*;
 
 const NODES: usize = 5_000;
@@ -45,7 +47,11 @@ fn it_stays_usable_at_5000_nodes() {
     }
     lab.create_concurrently(&pods("waiter", JOBS - 1).gpus(16), 32);
     let scheduler = lab.scheduler();
-    lab.catch_up();
+    // Their conditions take minutes more to write, but the page does not wait for those.
+    wait_within(Duration::from_secs(300), "every waiting pod to have a reason", || {
+        let reasons = scheduler.get("/apis/lockstep/v1/jobs").body.matches("no node fits").count();
+        require(reasons == JOBS - 1, reasons)
+    });
 
     browser.open(&scheduler.url());
     browser.wait_text("#totals", "9,999 waiting 1 started 5,000 nodes");
