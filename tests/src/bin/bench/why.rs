@@ -41,8 +41,9 @@ pub(crate) fn run(options: &Options) -> Vec<String> {
     let mut misses = Vec::new();
     for is_last in [false, true] {
         if is_last {
-            (0..shrunk(WAITING))
-                .for_each(|index| submit(&mut rig, &whole(&format!("ahead-{index}"), 8), -WAITED_SECONDS));
+            (0..shrunk(WAITING)).for_each(|index| {
+                _ = submit(&mut rig, &whole(&format!("ahead-{index}"), 8), -WAITED_SECONDS)
+            });
         }
         for (title, pods) in &cases {
             let before = rig.core.clone();
