@@ -77,7 +77,7 @@ impl Browser {
         let id = client.send("POST", "/session", &wishes).json()["value"]["sessionId"].take();
         let session = format!("/session/{}", id.as_str().expect("a session's id"));
         let browser = Self { client, session, _driver: driver, _files: files };
-        browser.resize(1440, 860);
+        browser.resize(1440, 790);
         browser.prefer("light");
         Some(browser)
     }

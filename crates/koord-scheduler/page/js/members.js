@@ -36,7 +36,7 @@ function sketchRow({ name, role, state, node, reason }) {
   const cells = [
     cell({ title: name }, name, role && h("span", { class: "tag" }, role)),
     cell({}, badge(state)),
-    cell({ title: where }, where),
+    cell({ title: where }, node ?? reason),
   ];
   return { cells };
 }

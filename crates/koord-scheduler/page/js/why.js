@@ -102,7 +102,7 @@ function shape({ example, role, requests, pods, fit, removals }) {
       meter(pods, fit),
       h("span", {}, `${number(fit)} of ${number(pods)} fit`),
     ),
-    h("p", { class: "note" }, `Each requests ${quantities(requests) || "nothing"}.`, removals.length > 0 && " No more fit, as:"),
+    h("p", { class: "note" }, `Each requests ${quantities(requests) || "nothing"}.`, removals.length > 0 && " For one more:"),
     removals.map(({ filter, text }) => h("div", { class: "line" }, h("span", {}, text), h("span", { class: "tag" }, filter))),
   );
 }
