@@ -77,7 +77,8 @@ fn members_that_another_scheduler_bound_count_towards_the_minimum() {
     let lab = Lab::new();
     lab.create(&nodes("n", 1));
     let train = gang("train", 4);
-    lab.create(&[train.numbered(0..2).on("n-0"), train.numbered(2..3)]);
+    // The waiting pod comes first. One that is younger than the binds would be a replacement in a started gang.
+    lab.create(&[train.numbered(2..3), train.numbered(0..2).on("n-0")]);
     let _scheduler = lab.scheduler();
     lab.wait_pending(&train.numbered(2..3), "needs 4 pods, 3 exist");
 
