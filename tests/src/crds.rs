@@ -58,6 +58,13 @@ impl Cluster {
                 let response = self.client().try_send("GET", &path, &Value::Null)?;
                 require(response.is_success(), response)
             });
+            // It can be served before its status says so.
+            let own = format!("{DEFINITIONS}/{}", definition["metadata"]["name"].as_str().expect("a name"));
+            wait_for(&format!("{own} to be established"), || {
+                let conditions = self.client().get::<Value>(&own)["status"]["conditions"].take();
+                let is_established = |one: &Value| one["type"] == "Established" && one["status"] == "True";
+                require(conditions.as_array().is_some_and(|all| all.iter().any(is_established)), conditions)
+            });
         }
     }
 
