@@ -10,7 +10,7 @@ use serde::{
 use serde_json::{Map, Value};
 
 use super::{ManifestError, Object, file, json, kind::Kind};
-use crate::{config::document, priority_class::PriorityClass};
+use crate::{config::document, priority_class::PriorityClass, text::quoted};
 
 const MAX_NOTES: usize = 20;
 
@@ -20,7 +20,7 @@ const MAX_NOTES: usize = 20;
 pub struct Dump {
     /// The latest time at which the objects say that something happened.
     pub time: Timestamp,
-    /// A sentence for each of the first objects that are unreadable. They are skipped, as the scheduler skips them.
+    /// A sentence for each of the first things that were skipped: unreadable objects, and kinds that do not count.
     pub notes: Vec<String>,
     objects: Vec<Object>,
     inferred: BTreeMap<Arc<str>, PriorityClass>,
@@ -30,7 +30,7 @@ impl Dump {
     /// The size of the largest file that [`add`](Self::add) takes.
     pub const MAX_BYTES: usize = (1 << 31) - 1;
 
-    /// Adds the objects of a file of YAML or JSON. Kinds that scheduling does not read are passed over.
+    /// Adds the objects of a file of YAML or JSON.
     pub fn add(&mut self, bytes: &[u8]) -> Result<(), ManifestError> {
         let documents: Vec<Document> = document::decode_large(bytes, Self::MAX_BYTES)?;
         for item in documents.into_iter().flat_map(|document| document.0) {
@@ -40,10 +40,11 @@ impl Dump {
                     self.objects.push(object);
                     self.inferred.extend(class.map(|class| (class.name.clone(), class)));
                 }
-                Item::Unreadable(error) if self.notes.len() < MAX_NOTES => {
-                    self.notes.push(format!("skipped {error}"));
+                Item::Skipped(note) => {
+                    if self.notes.len() < MAX_NOTES && !self.notes.contains(&note) {
+                        self.notes.push(note);
+                    }
                 }
-                Item::Unreadable(_) | Item::Other => {}
                 Item::NoObject => {
                     let rule = "a dump must be the output of kubectl get with -o yaml or -o json";
                     return Err(json::illegal("kind", &Value::Null, rule).of("an item"));
@@ -70,21 +71,27 @@ struct Document(Vec<Item>);
 
 enum Item {
     Read { object: Object, time: Timestamp, class: Option<PriorityClass> },
-    Unreadable(ManifestError),
-    Other,
+    Skipped(String),
     NoObject,
 }
 
 impl Item {
     fn read(value: &Value) -> Self {
+        let Some(name) = value["kind"].as_str() else { return Self::NoObject };
         let Some(kind) = Kind::of(value) else {
-            return if value["kind"].is_string() { Self::Other } else { Self::NoObject };
+            let (name, version) = (quoted(name), quoted(value["apiVersion"].as_str().unwrap_or("")));
+            return Self::Skipped(format!(
+                "skipped the kind {name} of {version}, which the scheduler does not read"
+            ));
+        };
+        let Some(title) = file::title(value) else {
+            return Self::Skipped(format!("skipped a {name} without a name"));
         };
         match kind.read(value) {
             Ok((object, _)) => {
                 Self::Read { class: class_of(&object, value), object, time: latest_time(value) }
             }
-            Err(fault) => Self::Unreadable(fault.of(&file::title(value).unwrap_or_else(|| "an item".into()))),
+            Err(fault) => Self::Skipped(format!("skipped {}", fault.of(&title))),
         }
     }
 }

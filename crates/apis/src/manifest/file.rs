@@ -56,7 +56,7 @@ impl Manifests {
     pub fn read(bytes: &[u8]) -> Result<Self, ManifestError> {
         let mut manifests = Self::default();
         for (index, mut document) in document::decode(bytes, Self::MAX_BYTES)?.into_iter().enumerate() {
-            json::drop_nulls(&mut document);
+            json::normalize(&mut document);
             manifests.add(document, &format!("document {}", index + 1))?;
         }
         Ok(manifests)
@@ -79,6 +79,10 @@ impl Manifests {
         }
 
         let title = title(&object);
+        if let Some(meant) = Kind::misspelt(&object) {
+            let fault = json::illegal("kind", &object["kind"], format!("must be spelt {meant}"));
+            return Err(fault.of(title.as_deref().unwrap_or(place)));
+        }
         if let Some((makes_pods, note)) = reason_to_skip(&object) {
             let version = clip(&object["apiVersion"].as_str().unwrap_or("").escape_debug().to_string(), 64);
             let note = format!("{} ({version}) is left out: {note}", title.as_deref().unwrap_or(place));

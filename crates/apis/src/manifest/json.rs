@@ -48,14 +48,19 @@ pub(super) fn text(value: &Value) -> Option<&str> {
     value.as_str().filter(|text| !text.is_empty())
 }
 
-/// To the API server a key without a value is absent.
-pub(super) fn drop_nulls(value: &mut Value) {
+/// To kubectl and the API server, a key without a value is absent, and 2.0 is 2.
+pub(super) fn normalize(value: &mut Value) {
     match value {
         Value::Object(map) => {
             map.retain(|_, value| !value.is_null());
-            map.values_mut().for_each(drop_nulls);
+            map.values_mut().for_each(normalize);
         }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Array(items) => items.iter_mut().for_each(normalize),
+        Value::Number(number) => {
+            if let Some(whole) = number.to_string().strip_suffix(".0").and_then(|text| text.parse().ok()) {
+                *number = whole;
+            }
+        }
         _ => {}
     }
 }

@@ -46,6 +46,15 @@ impl Kind {
         known.map(|(.., kind)| *kind)
     }
 
+    /// The name of a kind, or `Job`, from which the object's differs only in case or punctuation.
+    pub(super) fn misspelt(object: &Value) -> Option<&'static str> {
+        let given = object["kind"].as_str()?;
+        let letters = given.trim_matches(|character: char| !character.is_alphanumeric());
+        let known = KINDS.iter().map(|(version, name, _)| (&**version, &**name)).chain([("batch/v1", "Job")]);
+        (known.filter(|(version, _)| object["apiVersion"] == *version).map(|(_, name)| name))
+            .find(|name| *name != given && name.eq_ignore_ascii_case(letters))
+    }
+
     pub(super) fn is_namespaced(self) -> bool {
         use context::Kind::*;
         !matches!(

@@ -115,6 +115,7 @@ fn a_job_runs_the_lesser_of_its_parallelism_and_completions() {
     for (spec, count) in [
         (json!({}), 1),
         (json!({"completions": 5}), 1),
+        (json!({"parallelism": 2.0}), 2),
         (json!({"parallelism": 4, "completions": null}), 4),
         (json!({"parallelism": 4, "completions": 3}), 3),
     ] {
@@ -181,6 +182,7 @@ fn each_fault_is_one_line_with_its_object_and_field() {
             with(pod(plain()), json!({"metadata": {"name": "A\n"}})),
             r#"Pod "A\n": metadata.name: is "A\n", but"#,
         ),
+        (with(pod(plain()), json!({"kind": "pod"})), r#"kind: is "pod", but must be spelt Pod"#),
         (pod(json!({"containers": []})), r#"Pod "p": spec.containers: is [], but"#),
         (
             pod(json!({"priorityClassName": "gone"})),
@@ -234,7 +236,9 @@ fn a_dump_is_read_as_it_is_and_its_classes_are_inferred() {
     let mut dump = Dump::default();
     dump.add(DUMP.as_bytes()).unwrap();
     assert_eq!(dump.time, NOW);
-    assert!(matches!(&dump.notes[..], [note] if note.starts_with(r#"skipped Pod "bad": spec.priority: "#)));
+    assert!(
+        matches!(&dump.notes[..], [pod, kind] if pod.starts_with(r#"skipped Pod "bad": spec.priority: "#) && kind.contains("Secret"))
+    );
     let [Object::Node(_), Object::Pod(pod), Object::PriorityClass(mid)] = &dump.clone().into_objects()[..]
     else {
         panic!()
