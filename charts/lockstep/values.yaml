@@ -42,6 +42,8 @@ scheduler:
     name: koord-scheduler
     # Empty is the release's namespace. Another one must exist.
     namespace: ""
+  # RBAC subjects that may use kubectl gang, such as {kind: Group, name: ml-team}. They see every namespace's jobs.
+  viewers: []
   replicas: 2
   resources:
     requests: {cpu: 200m, memory: 256Mi}
@@ -131,6 +133,7 @@ networkPolicy:
   # Close the daemons' ports, which have no authentication, to all but these peers.
   enabled: false
   # NetworkPolicy peers, such as {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}.
+  # kubectl gang comes from the API server, whose addresses take an ipBlock.
   from: []
 
 admissionPolicy:

@@ -105,6 +105,22 @@ impl Launch {
         Self { quiet: true, ..self }
     }
 
+    /// Runs the process to its end on this input, and keeps its two outputs apart.
+    pub fn run(mut self, input: &[u8]) -> crate::Printed {
+        let [stdin, stdout, stderr] = ["stdin", "stdout", "stderr"].map(|name| self.home.path().join(name));
+        fs::write(&stdin, input).expect("write a program's input");
+        let create = |path| File::create(path).expect("create a program's output");
+        self.command.stdin(File::open(stdin).expect("open a program's input"));
+        self.command.stdout(create(&stdout)).stderr(create(&stderr));
+        reaper::adopt(&mut self.command);
+        let mut child = self.command.spawn().expect("start a program");
+        let status =
+            wait_for("a program to end", || child.try_wait().expect("poll a child").ok_or("it runs".into()));
+        let [out, err] =
+            [stdout, stderr].map(|path| fs::read_to_string(path).expect("read a program's output"));
+        crate::Printed { code: status.code(), out, err }
+    }
+
     /// Starts the process, with both of its outputs going to its log.
     pub fn start(self) -> Daemon {
         let Self { mut command, home, port, quiet } = self;

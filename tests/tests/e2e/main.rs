@@ -24,6 +24,7 @@ mod native;
 mod operators;
 mod page;
 mod parity;
+mod plugin;
 mod plugins;
 mod reporting;
 mod rest;

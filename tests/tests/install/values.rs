@@ -33,6 +33,7 @@ fn a_wrong_value_is_refused_by_name() {
         ("logging.format", json!("yaml")),
         ("schedular", json!({})),
         ("scheduler.replicas", json!(-1)),
+        ("scheduler.viewers", json!(["ml-team"])),
         ("scheduler.extraNames", json!(["Volcano Scheduler"])),
         ("scheduler.coscheduling.defaultTimeout", json!(600)),
         ("scheduler.coscheduling.maxHoldTime", json!("-1m")),

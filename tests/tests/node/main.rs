@@ -20,6 +20,7 @@ mod failures;
 mod grpc;
 mod lab;
 mod monitoring;
+mod plugin;
 mod pods;
 mod recovery;
 mod repair;
@@ -29,7 +30,9 @@ mod values;
 /// Before any node starts, since a build replaces programs that a node may be about to run.
 fn build_programs() {
     lockstep_tests::workspace_test("real_cgroups");
-    for program in ["koordlet", "koord-runtime-proxy", "koord-scheduler", "podgroup-controller"] {
+    for program in
+        ["koordlet", "koord-runtime-proxy", "koord-scheduler", "podgroup-controller", "kubectl-gang"]
+    {
         lockstep_tests::workspace_binary(program);
     }
 }

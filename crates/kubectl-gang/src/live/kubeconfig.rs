@@ -1,0 +1,54 @@
+//! Finds the cluster as kubectl does.
+
+use std::{env, path::PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use kube::{
+    Config,
+    config::{Kubeconfig, KubeconfigError},
+};
+
+use crate::cli::Options;
+
+/// `None` if nothing names a cluster.
+pub(super) fn load(options: &Options) -> Result<Option<Config>> {
+    let mut merged = Kubeconfig::default();
+    for path in options.kubeconfig.clone().map_or_else(usual_files, |path| vec![path]) {
+        merged = (Kubeconfig::read_from(&path).and_then(|next| merged.merge(next)))
+            .map_err(|error| anyhow!("cannot load the kubeconfig {}: {}", path.display(), problem(&error)))?;
+    }
+    let Some(name) =
+        options.context.clone().or(merged.current_context.take()).filter(|name| !name.is_empty())
+    else {
+        if !merged.contexts.is_empty() && options.scheduler_url.is_none() {
+            bail!("the kubeconfig has no current context; pass --context");
+        }
+        return Ok(Config::incluster().ok());
+    };
+    if !merged.contexts.iter().any(|context| context.name == name) {
+        bail!("the kubeconfig has no context {name:?}; kubectl config get-contexts lists those that it has");
+    }
+    merged.current_context = Some(name.clone());
+    Config::try_from(merged)
+        .map(Some)
+        .with_context(|| format!("cannot use the kubeconfig's context {name:?}"))
+}
+
+/// Of these, a file that does not exist is passed over.
+fn usual_files() -> Vec<PathBuf> {
+    let mut files: Vec<_> = match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
+        Some(list) => env::split_paths(&list).collect(),
+        None => env::home_dir().map(|home| home.join(".kube").join("config")).into_iter().collect(),
+    };
+    files.retain(|file| file.exists());
+    files
+}
+
+fn problem(error: &KubeconfigError) -> String {
+    match error {
+        KubeconfigError::ReadConfig(cause, _) => cause.to_string(),
+        // The full message quotes the lines around the mistake, which may hold a token.
+        KubeconfigError::Parse(cause) => cause.without_snippet().to_string(),
+        other => other.to_string(),
+    }
+}

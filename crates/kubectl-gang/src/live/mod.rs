@@ -1,0 +1,143 @@
+//! Asks the scheduler that leads.
+
+mod admission;
+mod connection;
+mod kubeconfig;
+mod refusal;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use http::Method;
+use lockstep_apis::{
+    inquiry::{Description, Explanation, Forecast, Listing, PREFIX},
+    manifest::{Manifest, Manifests},
+};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use self::{connection::Connection, refusal::Refusal};
+use crate::{
+    ask::{Scheduler, UnknownJob},
+    cli::{Options, Service},
+};
+
+/// The scheduler takes no larger body.
+const MAX_BODY_BYTES: usize = 1 << 20;
+
+pub(crate) struct Live {
+    route: Route,
+    timeout: Duration,
+}
+
+enum Route {
+    /// Through the API server, which picks a replica at random for each request.
+    Proxy { cluster: Connection, service: Service },
+    /// The scheduler gets none of the cluster's credentials.
+    Direct { scheduler: Connection, cluster: Option<Connection> },
+}
+
+impl Live {
+    pub(crate) fn connect(options: &Options) -> Result<Self> {
+        let cluster = kubeconfig::load(options)?.map(Connection::new).transpose()?;
+        let route = match &options.scheduler_url {
+            Some(url) => Route::Direct { scheduler: Connection::anonymous(url)?, cluster },
+            None => Route::Proxy {
+                cluster: cluster.context(
+                    "there is no kubeconfig; set KUBECONFIG, or pass --kubeconfig or --scheduler-url",
+                )?,
+                service: options.scheduler_service.clone(),
+            },
+        };
+        Ok(Self { route, timeout: options.request_timeout })
+    }
+
+    fn cluster(&self) -> Option<&Connection> {
+        match &self.route {
+            Route::Proxy { cluster, .. } => Some(cluster),
+            Route::Direct { cluster, .. } => cluster.as_ref(),
+        }
+    }
+
+    /// Every request only reads, so any may be repeated. `None` is the scheduler's own "not found".
+    fn request<T: DeserializeOwned>(&self, method: Method, path: &str, body: &[u8]) -> Result<Option<T>> {
+        let (connection, path) = match &self.route {
+            Route::Proxy { cluster, service: Service { namespace, name, port } } => (
+                cluster,
+                format!("/api/v1/namespaces/{namespace}/services/{name}:{port}/proxy{PREFIX}{path}"),
+            ),
+            Route::Direct { scheduler, .. } => (scheduler, format!("{PREFIX}{path}")),
+        };
+        let deadline = Instant::now() + self.timeout;
+        let mut tries = 0;
+        loop {
+            let reply = (connection.send(method.clone(), &path, body, deadline))
+                .map_err(|error| refusal::unreachable(&self.route, &error))?;
+            if reply.status == 200 {
+                return serde_json::from_slice(&reply.body)
+                    .map(Some)
+                    .map_err(|_| refusal::stranger(&self.route));
+            }
+            let Some(Refusal { error, pause }) = Refusal::read(&reply, &self.route, tries) else {
+                return Ok(None);
+            };
+            match pause.filter(|pause| Instant::now() + *pause + Duration::from_millis(500) < deadline) {
+                Some(pause) => std::thread::sleep(pause),
+                None => return Err(error),
+            }
+            tries += 1;
+        }
+    }
+
+    fn job<T: DeserializeOwned>(&self, namespace: &str, name: &str, suffix: &str) -> Result<T> {
+        let path = format!("/jobs/{}/{}{suffix}", encode(namespace), encode(name));
+        let unknown = || UnknownJob { namespace: namespace.to_owned(), name: name.to_owned() };
+        Ok(self.request(Method::GET, &path, &[])?.ok_or_else(unknown)?)
+    }
+}
+
+fn encode(text: &str) -> String {
+    utf8_percent_encode(text, &const { NON_ALPHANUMERIC.remove(b'-') }).to_string()
+}
+
+impl Scheduler for Live {
+    fn namespace(&self) -> Option<&str> {
+        Some(self.cluster().map_or("default", Connection::namespace))
+    }
+
+    fn list(&mut self, namespace: Option<&str>) -> Result<Listing> {
+        let query =
+            namespace.map(|namespace| format!("?namespace={}", encode(namespace))).unwrap_or_default();
+        self.request(Method::GET, &format!("/jobs{query}"), &[])?
+            .ok_or_else(|| refusal::stranger(&self.route))
+    }
+
+    fn describe(&mut self, namespace: &str, name: &str) -> Result<Description> {
+        self.job(namespace, name, "")
+    }
+
+    fn why(&mut self, namespace: &str, name: &str) -> Result<Explanation> {
+        self.job(namespace, name, "/why")
+    }
+
+    fn admit(&mut self, manifests: &mut Manifests, namespace: &str) -> Result<()> {
+        self.cluster().map_or(Ok(()), |cluster| admission::admit(cluster, manifests, namespace, self.timeout))
+    }
+
+    fn fit(&mut self, mut manifests: Manifests, namespace: &str) -> Result<Forecast> {
+        manifests.items.iter_mut().for_each(Manifest::redact);
+        let items: Vec<_> = manifests.items.iter().map(|manifest| &manifest.json).collect();
+        let body = json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
+        ensure!(
+            body.len() <= MAX_BODY_BYTES,
+            "the scheduler takes at most 1 MiB of manifests; describe equal pods as one Job, or use simulate"
+        );
+        let path = format!("/fit?namespace={}", encode(namespace));
+        let mut forecast: Forecast = self
+            .request(Method::POST, &path, body.as_bytes())?
+            .ok_or_else(|| refusal::stranger(&self.route))?;
+        forecast.notes.splice(0..0, manifests.notes);
+        Ok(forecast)
+    }
+}

@@ -1,0 +1,94 @@
+//! `why`.
+
+use lockstep_apis::inquiry::{Blocker, Cause, Change, Entry, Explanation, Remedy, Shape};
+
+use super::{
+    Answer, Style,
+    layout::{Cell, Page, Row},
+    words,
+};
+use crate::terminal::{BAD, BOLD, DIM, GOOD, PLAIN};
+
+impl Answer for Explanation {
+    /// Each answer costs the scheduler trials.
+    const POLL_SECONDS: u64 = 3;
+
+    fn text(&self, style: Style) -> String {
+        let mut page = Page::new(style);
+        page.line(BOLD, &self.text);
+        if let Some(wait) = words::wait(&self.entry, self.time) {
+            page.line(DIM, &format!("Waiting {wait}."));
+        }
+        details(&mut page, self, style);
+        page.text
+    }
+}
+
+/// All but the first sentence.
+pub(super) fn details(page: &mut Page, why: &Explanation, style: Style) {
+    page.section("Pods that cannot be tried:", why.obstacles.iter().map(|text| vec![text.into()]).collect());
+    if !why.shapes.is_empty() {
+        page.paragraph(BOLD, "What fits:");
+        why.shapes.iter().for_each(|one| shape(page, one));
+    }
+    let mut lacks: Vec<Row> = why.shortage.iter().map(|shortage| vec![(&shortage.text).into()]).collect();
+    lacks.extend(
+        why.never_fits.then(|| vec![Cell(BAD, "it would not fit even if the cluster were empty".into())]),
+    );
+    page.section("What is lacking:", lacks);
+
+    page.section("Ahead in the queue:", why.ahead.iter().map(|entry| ahead(entry, why)).collect());
+    if why.ahead_count > why.ahead.len() && !why.ahead.is_empty() {
+        page.line(DIM, &format!("  and {} more", why.ahead_count - why.ahead.len()));
+    }
+    let title =
+        if why.fits_without_holds { "It would fit but for these holds:" } else { "Holds on its nodes:" };
+    page.section(title, why.holds.iter().map(|one| hold(one, why)).collect());
+
+    let title =
+        if why.remedies.len() == 1 { "This would start it:" } else { "Any one of these would start it:" };
+    page.section(title, why.remedies.iter().flat_map(|one| remedy(one, style)).collect());
+    if why.is_cut_short {
+        page.paragraph(DIM, "The search for changes that would start it ran out of time.");
+    } else if why.remedies.is_empty() && why.cause == Cause::NoRoom {
+        page.paragraph(PLAIN, "No single change was found that would start it.");
+    }
+}
+
+fn shape(page: &mut Page, shape: &Shape) {
+    let example = shape.example.split_once('/').map_or(&*shape.example, |(_, name)| name);
+    let role = shape.role.as_ref().map(|role| format!("{role}: ")).unwrap_or_default();
+    let (pods, requests) = (words::count(shape.pods, "pod"), words::amounts(&shape.requests));
+    page.line(PLAIN, &format!("  {} of {pods} like {example} ({role}{requests})", shape.fit));
+    page.rows(
+        "    ",
+        shape.removals.iter().map(|one| vec![(&one.text).into(), Cell(DIM, one.filter.clone())]).collect(),
+    );
+}
+
+fn ahead(entry: &Entry, why: &Explanation) -> Row {
+    let waited = entry.waiting_since.map(|since| format!("waiting for {}", words::span(since, why.time)));
+    vec![
+        (&entry.job).into(),
+        words::count(entry.pods.saturating_sub(entry.bound), "pod").into(),
+        format!("priority {}", entry.priority).into(),
+        waited.unwrap_or_default().into(),
+    ]
+}
+
+fn hold(hold: &Blocker, why: &Explanation) -> Row {
+    let (nodes, left) = (words::count(hold.nodes, "node"), words::span(why.time, hold.deadline));
+    let purpose = words::purpose(hold.purpose);
+    vec![format!("{} keeps room on {nodes} {purpose}, for {left} more at most", hold.owner).into()]
+}
+
+fn remedy(remedy: &Remedy, style: Style) -> Vec<Row> {
+    let mut rows = vec![vec![Cell(GOOD, remedy.text.clone())]];
+    // The sentence names only the first of many jobs.
+    if let Change::EndJobs { jobs } = &remedy.change
+        && style.is_wide()
+    {
+        rows.extend(jobs.iter().map(|job| vec![format!("  {job}").into()]));
+    }
+    rows
+}

@@ -1,0 +1,129 @@
+//! `fit`, and `simulate` without a question.
+
+use std::collections::{BTreeSet, HashMap};
+
+use lockstep_apis::inquiry::{Fate, Forecast, Outcome, Seat};
+use serde::Serialize;
+
+use super::{
+    Answer, Style, explanation,
+    layout::{Cell, Page, Row, header},
+    words::{self, count},
+};
+use crate::terminal::{BAD, DIM, GOOD, PLAIN, WAITING};
+
+/// More jobs than these get a row each, in place of paragraphs.
+const MAX_JOBS_IN_FULL: usize = 5;
+const MAX_NAMES_IN_A_ROW: usize = 4;
+
+impl Answer for Forecast {
+    fn text(&self, style: Style) -> String {
+        let mut page = Page::new(style);
+        if self.jobs.len() <= MAX_JOBS_IN_FULL || style.is_wide() {
+            self.jobs.iter().for_each(|fate| in_full(&mut page, fate, style));
+        } else {
+            in_brief(&mut page, self, style);
+        }
+        notes(&mut page, self);
+        page.text
+    }
+}
+
+/// What would become of all that waits in a cluster.
+#[derive(Serialize)]
+#[serde(transparent)]
+pub(crate) struct Outlook(pub Forecast);
+
+impl Answer for Outlook {
+    fn text(&self, style: Style) -> String {
+        let mut page = Page::new(style);
+        if self.0.jobs.is_empty() {
+            page.line(PLAIN, "No job waits for Lockstep. If some should, pass the scheduler's --config.");
+        } else {
+            in_brief(&mut page, &self.0, style);
+        }
+        notes(&mut page, &self.0);
+        page.text
+    }
+}
+
+fn in_full(page: &mut Page, fate: &Fate, style: Style) {
+    let job = &fate.job;
+    let when = match fate.outcome {
+        Outcome::Starts => "now",
+        Outcome::StartsAfterExits if fate.victims.is_empty() => "once other pods have exited",
+        Outcome::StartsAfterExits => "after evictions",
+        _ => {
+            let reason = words::reason(job, fate.reason.as_deref(), true);
+            page.paragraph(BAD.bold(), format!("{job} would wait: {reason}").trim_end_matches([':', ' ']));
+            fate.explanation.iter().for_each(|why| explanation::details(page, why, style));
+            return;
+        }
+    };
+    let pods = count(fate.pods, "pod");
+    let pods = if fate.placed.len() == fate.pods { pods } else { format!("{} of {pods}", fate.placed.len()) };
+    let colour = if fate.outcome == Outcome::Starts { GOOD } else { WAITING };
+    page.paragraph(
+        colour.bold(),
+        &format!("{job} would start {when}, with {pods} on {}:", count(nodes(fate), "node")),
+    );
+    page.rows("  ", by_node(&fate.placed, style, |seat| seat.name.clone()));
+    victims(page, "It would evict", &fate.victims, style);
+}
+
+fn in_brief(page: &mut Page, forecast: &Forecast, style: Style) {
+    let row = |fate: &Fate| {
+        let outcome = match fate.outcome {
+            Outcome::Starts => Cell(GOOD, "Starts".into()),
+            Outcome::Waits => Cell(BAD, "Waits".into()),
+            other => Cell(WAITING, format!("{other:?}")),
+        };
+        vec![
+            (&fate.job.namespace).into(),
+            words::name(&fate.job).into(),
+            outcome,
+            format!("{}/{}", fate.placed.len(), fate.pods).into(),
+            nodes(fate).into(),
+            fate.victims.len().into(),
+            words::reason(&fate.job, fate.reason.as_deref(), style.is_wide()).into(),
+        ]
+    };
+    let titles = header(["NAMESPACE", "NAME", "OUTCOME", "PLACED", "NODES", "EVICTS", "REASON"]);
+    page.table([titles].into_iter().chain(forecast.jobs.iter().map(row)).collect());
+    let evicted: Vec<_> = forecast.jobs.iter().flat_map(|fate| fate.victims.iter().cloned()).collect();
+    victims(page, "They would evict", &evicted, style);
+    let starting = forecast.jobs.iter().filter(|fate| fate.outcome != Outcome::Waits).count();
+    page.paragraph(PLAIN, &format!("{starting} of {} would start.", count(forecast.jobs.len(), "job")));
+}
+
+fn victims(page: &mut Page, lead: &str, victims: &[Seat], style: Style) {
+    let rows = by_node(victims, style, |seat| format!("{}/{}", seat.namespace, seat.name));
+    page.section(&format!("{lead} {}:", count(victims.len(), "pod")), rows);
+}
+
+fn notes(page: &mut Page, forecast: &Forecast) {
+    page.section("Notes:", forecast.notes.iter().map(|note| vec![Cell(DIM, note.clone())]).collect());
+}
+
+fn nodes(fate: &Fate) -> usize {
+    fate.placed.iter().map(|seat| &seat.node).collect::<BTreeSet<_>>().len()
+}
+
+/// Nodes come in the order of their first pods.
+fn by_node(seats: &[Seat], style: Style, name: impl Fn(&Seat) -> String) -> Vec<Row> {
+    let (mut nodes, mut places) = (Vec::<(&str, Vec<String>)>::new(), HashMap::new());
+    for seat in seats {
+        let place = *places.entry(&seat.node).or_insert(nodes.len());
+        if place == nodes.len() {
+            nodes.push((&seat.node, Vec::new()));
+        }
+        nodes[place].1.push(name(seat));
+    }
+    let row = |(node, names): (&str, Vec<String>)| match names.split_at_checked(MAX_NAMES_IN_A_ROW) {
+        Some((first, rest)) if rest.len() > 1 && !style.is_wide() => {
+            vec![node.into(), format!("{} and {} more", first.join(", "), rest.len()).into()]
+        }
+        _ => vec![node.into(), names.join(", ").into()],
+    };
+    nodes.into_iter().map(row).collect()
+}

@@ -1,0 +1,75 @@
+//! `list`.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use lockstep_apis::inquiry::{Entry, Listing};
+
+use super::{
+    Answer, Style,
+    layout::{Cell, Row, align, header},
+    words,
+};
+use crate::terminal::{DIM, paint};
+
+impl Answer for Listing {
+    fn text(&self, style: Style) -> String {
+        if self.items.is_empty() {
+            return String::new();
+        }
+        let mut text = align(&table(self, style)).concat();
+        if self.omitted > 0 {
+            text += &(paint(DIM, &format!("and {} more; choose a namespace with -n", self.omitted)) + "\n");
+        }
+        text
+    }
+
+    /// As in kubectl, a row for each job that has changed.
+    fn text_after(&self, earlier: &Self, style: Style) -> String {
+        if earlier.items.is_empty() {
+            return self.text(style);
+        }
+        let mut before: BTreeMap<_, _> = earlier.items.iter().map(|entry| (&entry.job, entry)).collect();
+        let changed: Vec<_> =
+            self.items.iter().filter(|entry| before.remove(&entry.job) != Some(entry)).collect();
+        // The earlier rows keep the columns where they were.
+        let mut rows = table(earlier, style);
+        let shown = rows.len();
+        rows.extend(changed.into_iter().map(|entry| row(entry, self.time, style)));
+        rows.extend(before.into_keys().map(|job| {
+            let namespace = style.shows_namespace.then(|| Cell::from(&job.namespace));
+            namespace.into_iter().chain([words::name(job).into(), Cell(DIM, "Left".into())]).collect()
+        }));
+        align(&rows)[shown..].concat()
+    }
+}
+
+fn table(listing: &Listing, style: Style) -> Vec<Row> {
+    let titles = (style.shows_namespace.then_some("NAMESPACE").into_iter())
+        .chain(["NAME", "PHASE", "QUEUE", "BOUND", "MIN", "GPUS", "WAITED"])
+        .chain(["PRIORITY", "AGE"].into_iter().filter(|_| style.is_wide()))
+        .chain(["REASON"]);
+    [header(titles)]
+        .into_iter()
+        .chain(listing.items.iter().map(|entry| row(entry, listing.time, style)))
+        .collect()
+}
+
+fn row(entry: &Entry, now: Timestamp, style: Style) -> Row {
+    let or_dash = |text: Option<String>| Cell::from(text.unwrap_or_else(|| "-".into()));
+    let mut row: Row = style.shows_namespace.then(|| Cell::from(&entry.job.namespace)).into_iter().collect();
+    row.extend([
+        words::name(&entry.job).into(),
+        words::phase(entry),
+        or_dash(entry.position.map(|position| position.to_string())),
+        format!("{}/{}", entry.bound, entry.pods).into(),
+        entry.minimum.into(),
+        entry.gpus.into(),
+        or_dash(entry.waiting_since.map(|since| words::span(since, now))),
+    ]);
+    if style.is_wide() {
+        row.extend([entry.priority.into(), words::span(entry.created, now).into()]);
+    }
+    row.push(words::reason(&entry.job, entry.reason.as_deref(), style.is_wide()).into());
+    row
+}

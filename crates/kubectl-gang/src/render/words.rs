@@ -1,0 +1,87 @@
+//! Small values in words.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use lockstep_apis::{
+    inquiry::{Entry, Job, Kind},
+    rest::{HoldPurpose, Phase},
+};
+
+use super::layout::Cell;
+use crate::terminal::{BAD, DIM, GOOD, PLAIN, WAITING};
+
+const MAX_REASON_CHARS: usize = 90;
+
+pub(super) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// In its two largest units, such as `3h12m`.
+pub(super) fn span(from: Timestamp, to: Timestamp) -> String {
+    let seconds = (to.as_second() - from.as_second()).max(0);
+    let units = [(86_400, "d"), (3600, "h"), (60, "m"), (1, "s")];
+    let Some(&[(large, name), (small, small_name)]) = units.windows(2).find(|pair| seconds >= pair[0].0)
+    else {
+        return format!("{seconds}s");
+    };
+    match seconds % large / small {
+        0 => format!("{}{name}", seconds / large),
+        rest => format!("{}{name}{rest}{small_name}", seconds / large),
+    }
+}
+
+pub(super) fn amounts(amounts: &BTreeMap<String, String>) -> String {
+    let each: Vec<_> = amounts.iter().map(|(resource, amount)| format!("{resource}={amount}")).collect();
+    if each.is_empty() { "nothing".into() } else { each.join(", ") }
+}
+
+pub(super) fn phase(entry: &Entry) -> Cell {
+    let phase = entry.phase;
+    // A job that has finished does not wait.
+    if phase == Phase::Waiting && entry.pods == 0 {
+        return Cell(DIM, "NoPods".into());
+    }
+    let style = match phase {
+        Phase::Started => GOOD,
+        Phase::Waiting => WAITING,
+        Phase::Interrupted | Phase::Stalled => BAD,
+        _ => PLAIN,
+    };
+    Cell(style, format!("{phase:?}"))
+}
+
+/// Such as `for 5m, number 2 in the queue, at priority 0`.
+pub(super) fn wait(entry: &Entry, now: Timestamp) -> Option<String> {
+    let place =
+        entry.position.map(|position| format!(", number {position} in the queue")).unwrap_or_default();
+    Some(format!("for {}{place}, at priority {}", span(entry.waiting_since?, now), entry.priority))
+}
+
+pub(super) fn purpose(purpose: HoldPurpose) -> &'static str {
+    match purpose {
+        HoldPurpose::Preemption => "while its victims exit",
+        HoldPurpose::MinResources => "for its pods that do not exist yet",
+        HoldPurpose::NonStrict => "to gather what it needs",
+        HoldPurpose::Starvation => "since it has waited too long",
+        _ => "for a purpose that this plugin does not know",
+    }
+}
+
+/// As the other commands take it.
+pub(super) fn name(job: &Job) -> String {
+    if job.kind == Kind::Pod { format!("pod/{}", job.name) } else { job.name.clone() }
+}
+
+/// For a row that names the job already.
+pub(super) fn reason(job: &Job, reason: Option<&str>, is_whole: bool) -> String {
+    let reason = reason.unwrap_or("");
+    let rest = reason
+        .strip_prefix(&job.to_string())
+        .and_then(|rest| rest.strip_prefix(": ").or(rest.strip_prefix(' ')));
+    let reason = rest.unwrap_or(reason);
+    if is_whole || reason.chars().count() <= MAX_REASON_CHARS {
+        return reason.to_owned();
+    }
+    reason.chars().take(MAX_REASON_CHARS - 3).chain("...".chars()).collect()
+}

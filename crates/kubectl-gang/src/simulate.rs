@@ -1,0 +1,123 @@
+//! The scheduler's core on a dump, with no cluster.
+
+use std::{
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use lockstep_apis::{
+    config::SchedulerConfig,
+    inquiry::{Description, Explanation, Forecast, Listing, Outcome},
+    manifest::{Dump, Manifests, Object, Submission},
+};
+use lockstep_coscheduling::{InquiryError, Snapshot};
+
+use crate::{
+    ask::{self, Scheduler, UnknownJob},
+    cli::{Options, Question, Simulation},
+    files,
+    render::{Outlook, Style},
+    terminal,
+};
+
+pub(crate) fn run(simulation: &Simulation, options: &Options) -> Result<ExitCode> {
+    ensure!(!options.watch, "a dump does not change, so simulate takes no --watch");
+    let manifests =
+        if let Some(Question::Fit { files, .. }) = &simulation.question { &files[..] } else { &[] };
+    let inputs = simulation.cluster.iter().chain(&simulation.config).chain(manifests);
+    ensure!(inputs.filter(|path| files::is_stdin(path)).count() <= 1, "only one file can be standard input");
+
+    let mut simulator = Simulator { snapshot: load(simulation)?, timeout: options.request_timeout };
+    let patience = simulator.patience();
+    let mut forecast = simulator.snapshot.run(&patience);
+    ensure!(patience(), "the simulation ran out of time; raise --request-timeout, or set it to 0");
+    if let Some(question) = &simulation.question {
+        return ask::ask(&mut simulator, question, options);
+    }
+    if let Some(namespace) = options.namespace.as_ref().filter(|_| !options.all_namespaces) {
+        forecast.jobs.retain(|fate| fate.job.namespace == *namespace);
+        forecast.starts = forecast.jobs.iter().all(|fate| fate.outcome != Outcome::Waits);
+    }
+    terminal::print(&Style { format: options.output, shows_namespace: true }.render(&Outlook(forecast))?)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn load(simulation: &Simulation) -> Result<Snapshot> {
+    let config = match &simulation.config {
+        Some(path) => SchedulerConfig::parse(&files::read(path, SchedulerConfig::MAX_BYTES)?)
+            .with_context(|| files::title(path))?,
+        None => SchedulerConfig::default(),
+    };
+    let mut dump = Dump::default();
+    for path in &simulation.cluster {
+        dump.add(&files::read(path, Dump::MAX_BYTES)?).with_context(|| files::title(path))?;
+    }
+    config.warnings.iter().chain(&dump.notes).for_each(|note| terminal::warn(note));
+    let now = simulation.now.unwrap_or(dump.time);
+    let objects = dump.into_objects();
+    if !objects.iter().any(|object| matches!(object, Object::Node(_))) {
+        bail!("the dump has no nodes; make it with: kubectl get nodes,pods,podgroups -A -o yaml");
+    }
+
+    let mut snapshot = Snapshot::load(&config, objects, now);
+    // Adding comes first, so that a node can be replaced by its like.
+    for (like, count) in &simulation.add_nodes {
+        snapshot.add_nodes(like, *count).map_err(translate).context("--add-nodes")?;
+    }
+    for name in &simulation.remove_node {
+        snapshot.remove_node(name).map_err(translate).context("--remove-node")?;
+    }
+    Ok(snapshot)
+}
+
+struct Simulator {
+    snapshot: Snapshot,
+    timeout: Duration,
+}
+
+impl Simulator {
+    fn patience(&self) -> impl Fn() -> bool + use<> {
+        let (start, timeout) = (Instant::now(), self.timeout);
+        move || start.elapsed() < timeout
+    }
+}
+
+impl Scheduler for Simulator {
+    fn namespace(&self) -> Option<&str> {
+        None
+    }
+
+    fn list(&mut self, namespace: Option<&str>) -> Result<Listing> {
+        Ok(self.snapshot.list(namespace))
+    }
+
+    fn describe(&mut self, namespace: &str, name: &str) -> Result<Description> {
+        self.snapshot.describe(namespace, name).map_err(translate)
+    }
+
+    fn why(&mut self, namespace: &str, name: &str) -> Result<Explanation> {
+        let patience = self.patience();
+        self.snapshot.why(namespace, name, &patience).map_err(translate)
+    }
+
+    fn admit(&mut self, _: &mut Manifests, _: &str) -> Result<()> {
+        Ok(())
+    }
+
+    fn fit(&mut self, manifests: Manifests, namespace: &str) -> Result<Forecast> {
+        let submission =
+            Submission::new(manifests, namespace, &self.snapshot.priority_classes(), self.snapshot.time())?;
+        let patience = self.patience();
+        self.snapshot.fit(submission, &patience).map_err(translate)
+    }
+}
+
+fn translate(error: InquiryError) -> anyhow::Error {
+    match error {
+        InquiryError::UnknownJob { namespace, name } => UnknownJob { namespace, name }.into(),
+        InquiryError::UnknownNode(name) => anyhow!("the dump has no node {name:?}; name one that it has"),
+        InquiryError::OutOfTime => anyhow!("the simulation ran out of time; raise --request-timeout"),
+        other => other.into(),
+    }
+}
