@@ -100,8 +100,10 @@ impl History {
             let written = self.sim.log.len();
             self.sim.reap();
             self.sim.run_for(Duration::from_secs(1000));
-            let mut refusals = self.sim.core.model.pods.iter().filter_map(|(_, pod)| pod.refusal());
-            let is_meek = refusals.any(|refusal| refusal.meek_until > self.sim.now);
+            let is_meek = |pod: &crate::model::Pod| {
+                pod.refusal().is_some_and(|refusal| refusal.meek_until > self.sim.now)
+            };
+            let is_meek = self.sim.core.model.pods.iter().any(|(_, pod)| is_meek(pod));
             self.check_commits();
             if self.sim.log.len() == written && self.sim.terminating().is_empty() && !is_meek {
                 break;
