@@ -1,10 +1,12 @@
-//! Two jobs compete for GPUs on a real control plane. Run it through `hack/demo`.
+//! Jobs compete for GPUs on a real control plane, and one asks why it waits. Run it through `hack/demo`.
 
 use std::time::Duration;
 
 use clap::Parser;
 use lockstep_tests::*;
 use tokio::signal::unix::{SignalKind, signal};
+
+const PAGE: &str = "/ui/";
 
 /// Shows gang scheduling on a real control plane with simulated GPU nodes.
 #[derive(Parser)]
@@ -43,10 +45,20 @@ fn main() {
     cluster.kubelet().succeed(&pretrain);
     show_running(&cluster, &finetune);
 
+    println!("\n4. examples/distill.yaml needs 3 pods of 8 GPUs. It waits, and the plugin says why.\n");
+    let distill = submit(&cluster, "distill");
+    cluster.wait_pending(&distill, "needs 3 pods");
+    let why = cluster.kubectl_gang(&scheduler).args(["why", "distill"]).run(b"");
+    println!("   $ kubectl gang why distill");
+    why.success().lines().for_each(|line| println!("{}", format!("   {line}").trim_end()));
+
+    scheduler.wait_status(PAGE, 200);
+    println!("\n5. The scheduler's page shows the same, with a map of the nodes: {}{PAGE}", scheduler.url());
+
     if options.keep {
         keep(&cluster, &scheduler);
     } else {
-        println!("\nDone. To try your own jobs on this cluster, run hack/demo --keep");
+        println!("\nDone. To open the page and try your own jobs, run hack/demo --keep");
     }
 }
 
@@ -78,19 +90,22 @@ fn show(cluster: &Cluster, pods: &impl Objects) {
 fn keep(cluster: &Cluster, scheduler: &Scheduler) {
     let listen = |kind| block_on(async { signal(kind) }).expect("listen for signals");
     let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt()), listen(SignalKind::terminate()));
-    let kubectl = kubernetes_program("kubectl");
+    let programs = [kubernetes_program("kubectl"), workspace_binary("kubectl-gang")];
+    let [kubectl, plugin] =
+        programs.each_ref().map(|file| file.parent().expect("a file has a folder").display());
+    let example = repository().join("examples/gang-group.yaml");
+    let (example, url) = (example.display(), scheduler.url());
     println!(
         "\nThe cluster stays up. Its pods run nothing, and stay Running until deleted. In another terminal:\n\n   \
          export KUBECONFIG='{}'\n   \
-         export PATH='{}':\"$PATH\"\n   \
-         kubectl apply -f '{}'\n   \
-         kubectl get pods -o wide\n   \
-         curl {}/apis/v1/plugins/Coscheduling/gangs\n\n\
-         Press Ctrl-C to stop it.",
+         export LOCKSTEP_SCHEDULER_URL={url}\n   \
+         export PATH='{kubectl}':'{plugin}':\"$PATH\"\n   \
+         kubectl gang fit -f '{example}'\n   \
+         kubectl apply -f '{example}'\n   \
+         kubectl gang list\n   \
+         kubectl delete job distill    # or in time it holds the idle GPUs for itself\n\n\
+         Open {url}{PAGE} in a browser. Press Ctrl-C to stop it.",
         cluster.kubeconfig().display(),
-        kubectl.parent().expect("a file has a folder").display(),
-        repository().join("examples/gang-group.yaml").display(),
-        scheduler.url(),
     );
     loop {
         scheduler.assert_running();

@@ -7,7 +7,7 @@ use lockstep_tests::*;
 
 /// One of this crate's binaries, using the same programs and data as the tests.
 fn tool(binary: &str) -> Launch {
-    let scheduler = workspace_binary("koord-scheduler");
+    let [scheduler, _] = ["koord-scheduler", "kubectl-gang"].map(workspace_binary);
     let mut launch = Launch::new(binary).env("LOCKSTEP_BIN_DIR", scheduler.parent().unwrap());
     for variable in ["KUBEBUILDER_ASSETS", "LOCKSTEP_DATA"] {
         if let Some(folder) = std::env::var_os(variable).and_then(|folder| std::path::absolute(folder).ok()) {
@@ -66,6 +66,7 @@ fn the_demo_tells_its_story_without_the_users_kubeconfig() {
     assert_eq!(lines_with("pretrain-", "Running"), 6);
     assert_eq!(lines_with("finetune-", "gang default/finetune needs 4 pods, 2 fit"), 4);
     assert_eq!(lines_with("finetune-", "Running"), 4);
+    assert!(log.contains("would start it:") && log.contains("/ui/"), "{log}");
     assert_eq!(std::fs::read_to_string(users).unwrap(), "not: [readable");
 }
 
