@@ -115,6 +115,31 @@ fn admission_counts_where_the_user_may_try_it() {
 }
 
 #[test]
+fn new_claims_get_the_default_storage_class() {
+    let lab = Lab::new();
+    lab.create(&nodes("n", 1));
+    lab.ensure_namespace(NAMESPACE);
+    let annotations = json!({"storageclass.kubernetes.io/is-default-class": "true"});
+    lab.create(&storage_class("usual").with(json!({"metadata": {"annotations": annotations}})));
+    let scheduler = lab.scheduler();
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let volumes = json!([
+        {"name": "data", "persistentVolumeClaim": {"claimName": "data"}},
+        {"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": spec}}},
+    ]);
+    let data = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": spec});
+    let manifests = list(&[pod("p").spec(json!({"volumes": volumes})).manifest(0), data]);
+
+    wait_for("admission to know the class", || {
+        let fit = gang_says(&lab, &scheduler, "fit -n ml -f -", &manifests);
+        require(fit.code == Some(0) && !fit.out.contains("Notes"), fit)
+    });
+    let blind = gang_says(&lab, &scheduler, "fit -n ml -f - --skip-admission", &manifests);
+    assert_eq!(blind.code, Some(1));
+    assert_has(&blind.out, &["names no storage class"]);
+}
+
+#[test]
 fn however_a_file_was_saved_the_answer_is_the_same() {
     let lab = Lab::new();
     lab.create(&nodes("n", 2).gpus(8));
