@@ -19,6 +19,14 @@ pub(super) fn pod(pod: &mut Value, classes: &[PriorityClass]) -> Result<(), Faul
     if edit::items(containers).is_empty() {
         return Err(illegal("spec.containers", containers, "must list at least one container"));
     }
+    let node = &pod["spec"]["nodeName"];
+    if edit::text(node).is_some() {
+        return Err(illegal(
+            "spec.nodeName",
+            node,
+            "such a pod goes past every scheduler; use a nodeSelector",
+        ));
+    }
     for (key, value) in pod["metadata"]["labels"].as_object().into_iter().flatten() {
         if value.as_str().is_some_and(|value| value.len() > 63) {
             return Err(illegal(format!("metadata.labels.{key}"), value, "must have at most 63 bytes"));

@@ -183,6 +183,7 @@ fn each_fault_is_one_line_with_its_object_and_field() {
             r#"Pod "A\n": metadata.name: is "A\n", but"#,
         ),
         (with(pod(plain()), json!({"kind": "pod"})), r#"kind: is "pod", but must be spelt Pod"#),
+        (pod(json!({"nodeName": "n"})), r#"spec.nodeName: is "n", but such a pod goes past every scheduler"#),
         (pod(json!({"containers": []})), r#"Pod "p": spec.containers: is [], but"#),
         (
             pod(json!({"priorityClassName": "gone"})),

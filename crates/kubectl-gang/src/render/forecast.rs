@@ -89,7 +89,7 @@ fn in_brief(page: &mut Page, forecast: &Forecast, style: Style) {
         ]
     };
     let titles = header(["NAMESPACE", "NAME", "OUTCOME", "PLACED", "NODES", "EVICTS", "REASON"]);
-    page.table([titles].into_iter().chain(forecast.jobs.iter().map(row)).collect());
+    page.rows("", [titles].into_iter().chain(forecast.jobs.iter().map(row)).collect());
     let evicted: Vec<_> = forecast.jobs.iter().flat_map(|fate| fate.victims.iter().cloned()).collect();
     victims(page, "They would evict", &evicted, style);
     let starting = forecast.jobs.iter().filter(|fate| fate.outcome != Outcome::Waits).count();
