@@ -72,6 +72,7 @@ impl Browser {
         flags.extend(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
         let wishes = json!({"capabilities": {"alwaysMatch": {
             "goog:chromeOptions": {"binary": chromium, "args": flags},
+            "timeouts": {"script": 100_000},
             "goog:loggingPrefs": {"browser": "ALL", "performance": "ALL"},
         }}});
         let id = client.send("POST", "/session", &wishes).json()["value"]["sessionId"].take();

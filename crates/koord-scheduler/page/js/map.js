@@ -12,7 +12,9 @@ import { count, fullName, number, quantities } from "./words.js";
 const SIZES = [[200, "large"], [700, "medium"], [2000, "small"], [Infinity, "tiny"]];
 const MARKS = { placed: "Placed", nominated: "Nominated", held: "Held" };
 
+const frame = find("#nodes", HTMLElement);
 const panel = find("#map", HTMLElement);
+const enlarge = find("#enlarge", HTMLElement);
 const state = find("#map-state", HTMLElement);
 const layers = find("#layers", HTMLElement);
 const marks = find("#marks", HTMLElement);
@@ -50,8 +52,8 @@ export function markOnMap(latest) {
 
 function redraw() {
   const nodes = map?.nodes ?? [];
-  panel.dataset.size = SIZES.find(([most]) => nodes.length <= most)?.[1];
-  panel.parentElement?.classList.toggle("marking", footprint.size > 0);
+  frame.dataset.size = SIZES.find(([most]) => nodes.length <= most)?.[1];
+  frame.classList.toggle("marking", footprint.size > 0);
   draw(panel, nodes.length > 0 && sketchLayer(nodes, 0));
   describeNodesWith(describe);
 
@@ -101,7 +103,9 @@ function sketchLayer(nodes, depth) {
  * @param {number} nodes
  */
 function columnsFor(nodes) {
-  return Math.min(nodes, Math.max(4, 2 ** Math.ceil(Math.log2(Math.sqrt(nodes)))));
+  // Without labels, domains stand closer as tall blocks than as wide ones.
+  const round = frame.dataset.size === "tiny" ? Math.floor : Math.ceil;
+  return Math.min(nodes, Math.max(4, 2 ** round(Math.log2(Math.sqrt(nodes)))));
 }
 
 /** @param {MapNode} node */
@@ -138,3 +142,7 @@ function describe(name) {
     job && ours && h("p", { class: "ours" }, `${fullName(job)}: ${ours.filter(Boolean).join("; ")}`),
   ];
 }
+
+enlarge.addEventListener("click", () => {
+  enlarge.ariaPressed = String(enlarge.ariaPressed !== "true");
+});

@@ -25,6 +25,8 @@ let hasRevealedChosen = false;
 export function showQueue(latest) {
   listing = latest;
   const jobs = listing?.items ?? [];
+  const mostPods = jobs.reduce((most, job) => Math.max(most, job.pods), 10);
+  rows.table.style.setProperty("--digits", String(number(mostPods).length));
   offer(namespace, "All namespaces", jobs.map((job) => job.namespace));
   offer(phase, "All phases", jobs.map((job) => job.phase));
   filter();

@@ -154,7 +154,11 @@ fn check_filters_and_keys(browser: &Browser) {
     browser.wait_text("#marks", "research/pretrain Placed on 30 nodes");
     browser.press(&[Key::ESCAPE]);
     browser.wait_text("#job", "Choose a job");
-    browser.press(&[Key::TAB, Key::TAB, Key::DOWN, Key::DOWN, Key::RIGHT]);
+    let height = || browser.run::<u32>("return document.querySelector('#map').clientHeight", json!([]));
+    let usual = height();
+    browser.press(&[Key::TAB, Key::TAB, Key::ENTER]);
+    assert!(height() > usual, "the map was not enlarged");
+    browser.press(&[Key::ENTER, Key::TAB, Key::DOWN, Key::DOWN, Key::RIGHT]);
     let second = browser.attributes("#map .cells > :nth-child(2)", "data-node").swap_remove(1);
     browser.wait_text("#tooltip", &second);
 

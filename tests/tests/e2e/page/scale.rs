@@ -61,12 +61,13 @@ fn it_stays_usable_at_5000_nodes() {
         let script = "return (async () => {
             do await new Promise(requestAnimationFrame); while (!document.querySelector('#map .node'));
             await new Promise(requestAnimationFrame);
-            return performance.now();
+            const answers = performance.getEntriesByType('resource').filter((it) => it.initiatorType === 'fetch');
+            return [performance.now(), answers.reduce((sum, it) => sum + it.responseStart - it.requestStart, 0)];
         })()";
-        browser.run::<f64>(script, json!([]))
+        browser.run::<(f64, f64)>(script, json!([]))
     });
-    loads.sort_by(f64::total_cmp);
-    println!("{:6.0} ms  load", loads[2]);
+    loads.sort_by(|a, b| a.0.total_cmp(&b.0));
+    println!("{:6.0} ms  load, of which {:.0} ms are the scheduler's", loads[2].0, loads[2].1);
     assert_eq!(marked(&browser, "node").len(), NODES);
     browser.screenshot("large");
 
@@ -75,6 +76,7 @@ fn it_stays_usable_at_5000_nodes() {
     browser.value("document.querySelector('#members').scrollTop = 1e9");
     browser.wait_text("#members .rows", "giant-19999");
     assert!(browser.texts(".row").len() < 100);
+    browser.click("#enlarge");
     browser.screenshot("large-gang");
 
     let map = "const map = await import('./js/map.js'), [nodes, job] = [await get('nodes'), await get('jobs/ml/giant')]";
