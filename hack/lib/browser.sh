@@ -33,7 +33,9 @@ SCRIPT
 
 # Afterwards chromium and chromedriver are on PATH, if they can be had. If not, their tests say so.
 want_browser() {
-  if ! have chromium chromedriver && have_debian && host_suite >/dev/null; then
+  have chromium chromedriver && return
+  # The subshell keeps a failed install from ending the script.
+  if have_debian && host_suite >/dev/null && (cached chromium chromium_from); then
     cached chromium chromium_from
   fi
 }
