@@ -33,7 +33,7 @@ use crate::{
     decision::{Decision, Decisions},
     effect::Effect,
     eviction::Evictions,
-    gang::{Gangs, GroupId, Surroundings, admit, take_census},
+    gang::{GangRef, Gangs, GroupId, Surroundings, admit, take_census},
     hold::{Holds, Owner, Wish},
     model::{Model, NodeChange, NodeId, PodId, Topic},
     plan::{self, Demand, Gap, Miss, Plan, Views},
@@ -278,7 +278,7 @@ impl Scheduler {
         }
         let refreshed = self.gangs.refresh(&mut self.model);
         for gang in refreshed.removed_gangs {
-            self.holds.set(Owner::Started(gang), None, &mut self.model.cluster);
+            self.hold_for_later_pods(gang, None);
         }
         for group in refreshed.removed_groups {
             self.queue.remove(group);
@@ -319,11 +319,7 @@ impl Scheduler {
         let censuses = take_census(&gangs, &mut self.gangs, &mut self.model.pods);
         for (&gang, census) in gangs.iter().zip(&censuses) {
             let wish = Wish::of_started(gang, &self.gangs[gang], census, &self.surroundings, &self.model);
-            self.holds.set(
-                Owner::Started(gang),
-                wish.filter(|wish| wish.deadline > now),
-                &mut self.model.cluster,
-            );
+            self.hold_for_later_pods(gang, wish.filter(|wish| wish.deadline > now));
         }
         self.track_stall(group, &gangs, &censuses, now);
         self.queue.admit(group, admit(&gangs, &censuses, &self.gangs, &self.model, &self.surroundings), now);
@@ -332,6 +328,13 @@ impl Scheduler {
         } else {
             // The hold is renewed by the next trial, but this part of it refers to shapes that may be gone.
             self.holds.set(Owner::Beyond(group), None, &mut self.model.cluster);
+        }
+    }
+
+    /// Room that such a hold gives back may be too little to wake a group, and enough for it to preempt.
+    fn hold_for_later_pods(&mut self, gang: GangRef, wish: Option<Wish>) {
+        if self.holds.set(Owner::Started(gang), wish, &mut self.model.cluster) {
+            self.contests.stir();
         }
     }
 

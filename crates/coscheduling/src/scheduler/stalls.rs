@@ -114,6 +114,8 @@ impl Scheduler {
         if must_wait {
             return self.stalls.deadlines.set(group, after(now, WHILE_BINDING));
         }
+        // Those whose eviction is refused then count as news, however soon that comes, and get a new deadline.
+        self.stalls.groups.entry(group).or_default().bound.clear();
         self.evict(&bound, subject, (STALLED, STALLED), message, scheduler_name, now);
     }
 
