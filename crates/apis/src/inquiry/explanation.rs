@@ -129,6 +129,8 @@ pub enum Scarcity {
     Fragmented,
     /// Resources are not the trouble: a selector, taint, port, volume or affinity is.
     Constrained,
+    /// It would fit but for the holds of others.
+    Held,
     /// A way of a later Lockstep.
     #[serde(other)]
     Unknown,
@@ -181,6 +183,11 @@ pub enum Change {
     Tolerate {
         /// The taints.
         taints: Vec<Taint>,
+    },
+    /// The waiting pods' `nodeSelector` loses one entry.
+    DropSelector {
+        /// Its key.
+        key: String,
     },
     /// The group need only be within one domain of a higher layer.
     WidenTopology {

@@ -25,6 +25,10 @@ pub(super) fn judge(trial: &mut Trial, class: usize, pods: u32, removals: &[Remo
     // Of several that lack, a device says most.
     amounts.sort_by_key(|(column, _)| !trial.model.cluster.columns.name(*column).contains('/'));
 
+    let columns = &trial.model.cluster.columns;
+    if let Some(shortage) = amounts.iter().find_map(|amount| too_small(columns, *amount, &admitted)) {
+        return shortage;
+    }
     let alone = amounts
         .iter()
         .map(|(column, amount)| (*column, amount.saturating_mul(pods.into()), admitted.clone()));
@@ -53,6 +57,17 @@ fn joint_need(trial: &mut Trial, column: ColumnId) -> (ColumnId, i64, FixedBitSe
         }
     }
     (column, needed, nodes)
+}
+
+fn too_small(columns: &Columns, (column, amount): (ColumnId, i64), nodes: &FixedBitSet) -> Option<Shortage> {
+    let largest = nodes.ones().map(|node| columns.allocatable(column, NodeId::new(node))).max()?;
+    (largest < amount).then(|| {
+        let name = columns.name(column);
+        let (each, largest) = (resources::display(name, amount), rounded(name, largest));
+        let text =
+            format!("a pod needs {each} {name}, and the largest node that it may use has {largest} in all");
+        finding(Scarcity::Short, Some(name), text)
+    })
 }
 
 fn too_little(columns: &Columns, column: ColumnId, needed: i64, nodes: &FixedBitSet) -> Option<Shortage> {

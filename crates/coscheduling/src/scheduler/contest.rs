@@ -31,6 +31,10 @@ const PAUSE_PER_WORK: Duration = Duration::from_micros(1);
 /// After a round has run out, nobody gathers for this long, so that the room goes to whoever fits it.
 const TRUCE: Duration = Duration::from_secs(1);
 
+/// Moving a hold wakes its owner and others, who may move theirs. With no event between, each does so only this often
+/// in quick succession.
+const MAX_MOVES: u32 = 16;
+
 #[derive(Debug, Clone, Default)]
 pub(super) struct Contests {
     groups: BTreeMap<GroupId, Contest>,
@@ -46,6 +50,8 @@ pub(super) struct Contests {
     behind: BTreeSet<GroupId>,
     /// When a pod that could not be evicted may be chosen again.
     pub reprieve_ends: Option<Timestamp>,
+    /// How many the core has been told.
+    pub events: u64,
     pause_until: Timestamp,
     truce_until: Timestamp,
 }
@@ -61,6 +67,23 @@ struct Contest {
     awaited: Vec<Uid>,
     preempting_since: Option<Timestamp>,
     nominated: Plan,
+    moves: Moves,
+}
+
+/// How often a group has chosen its nodes anew since the last event.
+#[derive(Debug, Clone, Default)]
+struct Moves {
+    count: u32,
+    events: u64,
+    last: Timestamp,
+}
+
+impl Moves {
+    fn allow_another(&mut self, events: u64, now: Timestamp) -> bool {
+        let is_fresh = self.events != events || now >= after(self.last, FIRST_RETRY);
+        *self = Self { count: if is_fresh { 1 } else { self.count.saturating_add(1) }, events, last: now };
+        self.count <= MAX_MOVES
+    }
 }
 
 impl Contests {
@@ -325,6 +348,10 @@ impl Scheduler {
             return false;
         }
 
+        let events = self.contests.events;
+        if !self.contests.of(group).moves.allow_another(events, now) && is_holding {
+            return true;
+        }
         let aim = bid.demand.aims().swap_remove(0);
         let (opening, work) = self.foreseeing(group, bid.rank, |this| {
             plan::drain(&aim, &mut this.model, &mut this.views, lent.as_ref())

@@ -71,6 +71,7 @@ impl Scheduler {
     /// Takes in one event.
     pub fn handle(&mut self, event: Event, now: Timestamp) {
         self.sweep_at.get_or_insert(after(now, SWEEP_DELAY));
+        self.contests.events += 1;
         match event {
             Event::Pod(pod) => {
                 self.sources.saw(Source::Pods, &pod.object.uid);

@@ -86,6 +86,7 @@ fn starts_after(seed: u64, job: &str, change: &Change) -> bool {
         }
         Change::EndJobs { jobs } => jobs.iter().for_each(|job| sim.delete(&job.name)),
         Change::Tolerate { .. } => waiting.iter().for_each(|pod| sim.edit(pod, |pod| pod.tolerant = true)),
+        Change::DropSelector { .. } => waiting.iter().for_each(|pod| sim.edit(pod, |pod| pod.pool = None)),
         Change::WidenTopology { layer } => sim.edit(job, |pod| {
             *pod = match layer {
                 Some(layer) => pod.clone().gathered(layer, "MustGather", 1),
@@ -138,6 +139,7 @@ fn each_remedy_starts_its_job() {
                     ("ending", fewer.filter(|_| is_first).collect())
                 }
                 Change::Tolerate { .. } => ("toleration", Vec::new()),
+                Change::DropSelector { .. } => ("selector", Vec::new()),
                 _ => ("topology", Vec::new()),
             };
             assert!(
@@ -154,7 +156,10 @@ fn each_remedy_starts_its_job() {
             count(&mut seen, "never fits");
         }
     }
-    assert_all_seen(&seen, &["nodes", "ending", "toleration", "topology", "behind others", "never fits"]);
+    assert_all_seen(
+        &seen,
+        &["nodes", "ending", "toleration", "selector", "topology", "behind others", "never fits"],
+    );
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The thread that answers questions, one at a time and at the lowest priority, on a copy of the core.
+//! The thread that answers questions, one at a time and at a low priority, on a copy of the core.
 
 use std::{
     io,
@@ -20,6 +20,9 @@ const TIME_LIMIT: Duration = Duration::from_secs(5);
 /// A copy serves for this many times as long as it took to make, so copying gets at most 1% of the core's thread.
 const COPY_LIFE_FACTOR: u32 = 100;
 const MAX_COPY_LIFE: Duration = Duration::from_secs(5);
+/// A tenth of the weight of the other threads, so that it yields to them and still ends when they are busy.
+#[cfg(target_os = "linux")]
+const NICENESS: i32 = 10;
 
 pub(super) enum Refusal {
     Busy,
@@ -67,7 +70,7 @@ impl Clerk {
     fn serve(mut self, requests: &Receiver<Request>) {
         // On Linux this is the thread's own priority.
         #[cfg(target_os = "linux")]
-        let _ = rustix::process::setpriority_process(None, 19);
+        let _ = rustix::process::setpriority_process(None, NICENESS);
         loop {
             let received = match &self.copy {
                 Some((_, end)) => requests.recv_timeout(end.saturating_duration_since(Instant::now())),

@@ -38,14 +38,11 @@ pub(super) fn amounts(amounts: &BTreeMap<String, String>) -> String {
 
 pub(super) fn phase(entry: &Entry) -> Cell {
     let phase = entry.phase;
-    // A job that has finished does not wait.
-    if phase == Phase::Waiting && entry.pods == 0 {
-        return Cell(DIM, "NoPods".into());
-    }
     let style = match phase {
         Phase::Started => GOOD,
         Phase::Waiting => WAITING,
         Phase::Interrupted | Phase::Stalled => BAD,
+        Phase::NoPods => DIM,
         _ => PLAIN,
     };
     Cell(style, format!("{phase:?}"))

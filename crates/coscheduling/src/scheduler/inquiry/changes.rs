@@ -3,7 +3,7 @@
 use lockstep_apis::{
     gang::{Declaration, GangSpec, GatherLayer},
     node::Node,
-    taint::{Taint, Toleration},
+    pod::Needs,
     text::clip,
 };
 
@@ -51,11 +51,11 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn tolerate(&mut self, demand: &Demand, taints: &[Taint]) {
+    pub(super) fn edit_needs(&mut self, demand: &Demand, edit: impl Fn(&mut Needs)) {
         for class in &demand.classes {
             let Model { shapes, cluster, peers, pods, .. } = &mut self.model;
             let (profile, mut needs) = (shapes[class.shape].profile, (*shapes[class.shape].needs).clone());
-            needs.tolerations.extend(taints.iter().map(Toleration::of));
+            edit(&mut needs);
             for pod in &class.pods {
                 pods[*pod].shape = shapes.acquire(profile, needs.clone(), &mut cluster.columns, peers);
             }

@@ -87,11 +87,28 @@ impl Snapshot {
 }
 
 impl Scheduler {
+    /// Only a gang's pods show whether their Job exists.
     fn check_names<'a>(&self, pods: impl Iterator<Item = &'a Pod>) -> Result<(), InquiryError> {
-        let names: BTreeSet<_> = pods.map(|pod| (&pod.object.name, &pod.object.namespace)).collect();
-        let mut known = self.model.pods.iter().map(|(_, pod)| &pod.object);
-        let taken = known.find(|pod| names.contains(&(&pod.name, &pod.namespace)));
-        taken.map_or(Ok(()), |pod| Err(InquiryError::PodExists(pod.to_string())))
+        let (mut names, mut controllers) = (BTreeSet::new(), BTreeMap::new());
+        for Pod { object, owners, .. } in pods {
+            names.insert((&object.name, &object.namespace));
+            let own = owners.iter().filter(|owner| owner.controller);
+            controllers.extend(own.map(|owner| ((&owner.name, &owner.kind, &object.namespace), &owner.uid)));
+        }
+        for (_, pod) in self.model.pods.iter() {
+            let namespace = &pod.object.namespace;
+            if names.contains(&(&pod.object.name, namespace)) {
+                return Err(InquiryError::Exists(format!("pod {}", pod.object)));
+            }
+            if let Some(owner) = pod.controller().filter(|_| !pod.terminating)
+                && controllers
+                    .get(&(&owner.name, &owner.kind, namespace))
+                    .is_some_and(|uid| **uid != owner.uid)
+            {
+                return Err(InquiryError::Exists(format!("{} {namespace}/{}", owner.kind, owner.name)));
+            }
+        }
+        Ok(())
     }
 
     fn questions_about<'a>(&self, pods: impl Iterator<Item = &'a Pod>) -> Questions {

@@ -79,6 +79,7 @@ impl Scheduler {
         fill!(Entry {
             job: self.job(subject),
             phase: match gang {
+                _ if pods().next().is_none() => Phase::NoPods,
                 Some(gang) => self.phase(gang),
                 None if unbound().next().is_some() => Phase::Waiting,
                 None => Phase::Started,

@@ -57,9 +57,9 @@ pub enum InquiryError {
     /// So many nodes are too many.
     #[error("cannot add {0} nodes; the limit is {MAX_NEW_NODES}")]
     TooManyNodes(usize),
-    /// A pod of this name exists.
-    #[error("pod {0} exists already; ask why it waits, or give the new one another name")]
-    PodExists(String),
+    /// This pod or Job exists.
+    #[error("{0} exists already; ask why it waits, or give the new one another name")]
+    Exists(String),
     /// The caller's patience ran out.
     #[error("the answer took too long; try again, or with fewer pods")]
     OutOfTime,

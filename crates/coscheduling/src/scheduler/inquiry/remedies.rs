@@ -9,7 +9,8 @@ use std::{
 use jiff::Timestamp;
 use lockstep_apis::{
     inquiry::{Change, Remedy},
-    taint::Taint,
+    pod::Needs,
+    taint::{Taint, Toleration},
     text::clip,
 };
 
@@ -75,9 +76,27 @@ impl Patient<'_> {
         Ok(None)
     }
 
+    pub(super) fn wider_selector(&mut self) -> Found {
+        let needs = self.diagnosis.lacking.iter().map(|(shape, _)| &self.core.model.shapes[*shape].needs);
+        let keys: BTreeSet<_> = needs.flat_map(|needs| needs.node_selector.keys()).collect();
+        // A pod cannot do without its operating system or its kind of processor.
+        let is_choice =
+            |key: &&String| !(key.ends_with("kubernetes.io/os") || key.ends_with("kubernetes.io/arch"));
+        for key in keys.into_iter().filter(is_choice).take(MAX_CANDIDATES) {
+            if self.starts_after(|copy| {
+                copy.edit_needs(&self.demand, |needs| _ = needs.node_selector.remove(key))
+            })? {
+                let text = format!("drop {key} from the pods' nodeSelector");
+                return Ok(Some(fill!(Remedy { text, change: Change::DropSelector { key: key.clone() } })));
+            }
+        }
+        Ok(None)
+    }
+
     pub(super) fn toleration(&mut self) -> Found {
         for taints in self.sets_of_taints() {
-            if self.starts_after(|copy| copy.tolerate(&self.demand, &taints))? {
+            let tolerate = |needs: &mut Needs| needs.tolerations.extend(taints.iter().map(Toleration::of));
+            if self.starts_after(|copy| copy.edit_needs(&self.demand, tolerate))? {
                 let shown: Vec<_> = taints.iter().map(show_taint).collect();
                 let text = format!(
                     "tolerate the taint{} {}",

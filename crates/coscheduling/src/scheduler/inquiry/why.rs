@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use fixedbitset::FixedBitSet;
 use jiff::Timestamp;
-use lockstep_apis::inquiry::{Blocker, Cause, Explanation, MemberState};
+use lockstep_apis::inquiry::{Blocker, Cause, Explanation, MemberState, Scarcity, Shortage};
 
 use super::{InquiryError, Patience, Snapshot, Subject, remedies::Patient};
 use crate::{
@@ -72,7 +72,7 @@ impl Scheduler {
                 Kind::Sibling => Cause::Sibling,
                 Kind::TooFewPods => Cause::TooFewPods,
                 Kind::NoRoom => Cause::NoRoom,
-                Kind::Preempting => Cause::Preempting,
+                Kind::Preempting => return (Cause::Preempting, reason::preempting(&job.to_string(), None)),
             };
             return (cause, text.to_string());
         }
@@ -146,20 +146,28 @@ impl Scheduler {
                 |this| plan::plan(&demand, &mut this.model, &mut this.views).is_ok(),
             );
 
+        if answer.fits_without_holds {
+            let text = "there is room, but it is held for others".to_owned();
+            answer.shortage = Some(fill!(Shortage { scarcity: Scarcity::Held, text }));
+        }
+
         let mut patient =
             Patient { core: self, group, demand: demand.clone(), diagnosis: &diagnosis, now, patience };
-        let [ending, others @ ..] =
-            [Patient::jobs_ending, Patient::toleration, Patient::wider_topology, Patient::more_nodes].map(
-                |seek| {
-                    if patience() { seek(&mut patient) } else { Err(InquiryError::OutOfTime) }
-                },
-            );
+        let [ending, others @ ..] = [
+            Patient::jobs_ending,
+            Patient::toleration,
+            Patient::wider_selector,
+            Patient::wider_topology,
+            Patient::more_nodes,
+        ]
+        .map(|seek| if patience() { seek(&mut patient) } else { Err(InquiryError::OutOfTime) });
         answer.never_fits = ending == Ok(None)
             && self.with_holds_lifted(
                 group,
                 |_| true,
                 |this| plan::never_fits(&demand, &mut this.model, &mut this.views),
             );
+        answer.holds.retain(|_| !answer.never_fits);
         for found in [ending].into_iter().chain(others) {
             answer.is_cut_short |= found.is_err();
             answer.remedies.extend(found.into_iter().flatten());

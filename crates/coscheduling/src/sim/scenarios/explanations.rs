@@ -43,7 +43,8 @@ fn a_gang_that_is_larger_than_the_cluster_is_told_so() {
 #[test]
 fn a_pod_that_no_node_could_take_has_no_remedy() {
     let why = asked(Sim::new().nodes(4, 8), gang("g", 1, 9));
-    assert_eq!((why.never_fits, remedies(&why)), (true, vec![]));
+    let text = "a pod needs 9 nvidia.com/gpu, and the largest node that it may use has 8 in all";
+    assert_eq!((shortage(&why), why.never_fits, remedies(&why)), ((Scarcity::Short, text), true, vec![]));
 }
 
 #[test]
@@ -61,6 +62,7 @@ fn a_constraint_is_not_called_a_shortage() {
     assert_eq!((shortage(&why), remedies(&why)), ((Scarcity::Constrained, text), vec!["add 1 node like n0"]));
     let why = asked(Sim::new().nodes(2, 8), gang("g", 1, 1).map(|pod| pod.in_pool("none")));
     assert_eq!(shortage(&why), (Scarcity::Constrained, "no node accepts its pods, whatever is free"));
+    assert_eq!(remedies(&why), ["drop pool from the pods' nodeSelector"]);
 }
 
 #[test]
@@ -89,6 +91,7 @@ fn a_remedy_allows_for_those_ahead_and_their_holds() {
     sim.run_for(minutes(6));
     let why = asked(sim, gang("g", 1, 8));
     assert_eq!((why.ahead_count, &*why.ahead[0].job.name, why.entry.position), (1, "first", Some(2)));
+    assert_eq!(shortage(&why).0, Scarcity::Held);
     let hold = &why.holds[0];
     assert_eq!(
         (&*hold.owner, hold.purpose, why.fits_without_holds),
@@ -120,6 +123,9 @@ fn a_job_is_found_by_any_of_its_pods() {
     assert_eq!((&*members[10].name, members[10].state), ("g-10", MemberState::Bound));
     let listed: Vec<_> = sim.snapshot().list(None).items.iter().map(|entry| entry.job.to_string()).collect();
     assert_eq!(listed, ["pod ml/huge", "gang ml/g"]);
+    sim.edit("g", |pod| pod.phase = "Succeeded");
+    sim.settle();
+    assert_eq!(sim.why("g").entry.phase, Phase::NoPods);
     assert_eq!(sim.snapshot().list(Some("other")).items, []);
     assert!(matches!(sim.snapshot().describe("other", "g"), Err(InquiryError::UnknownJob { .. })));
 }
@@ -136,9 +142,11 @@ fn an_answer_that_runs_out_of_time_keeps_what_it_has() {
 #[test]
 fn fit_says_what_is_wrong_with_the_pods_themselves() {
     let mut sim = Sim::new().nodes(1, 8);
-    sim.create(gang("g", 1, 1));
+    sim.create(gang("g", 1, 1).map(|pod| PodDef { owner: Some("job#1"), ..pod }));
     sim.settle();
-    assert_eq!(sim.fit(&[pod("g-0", 1)]), Err(InquiryError::PodExists("ml/g-0".to_owned())));
+    assert_eq!(sim.fit(&[pod("g-0", 1)]), Err(InquiryError::Exists("pod ml/g-0".to_owned())));
+    let again = PodDef { owner: Some("job#2"), ..pod("g-1", 1).in_gang("g", 1) };
+    assert!(sim.fit(&[again]).unwrap_err().to_string().contains("ml/job exists already"));
     let joining = sim.fit(&[pod("g-1", 7).in_gang("g", 1), pod("g-2", 7).in_gang("g", 1)]).unwrap();
     assert_eq!((joining.starts, joining.jobs[0].placed.len(), joining.notes.len()), (false, 1, 1));
     let stray = sim.fit(&[PodDef { scheduler: "other", ..pod("stray", 1) }]).unwrap();
