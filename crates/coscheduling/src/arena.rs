@@ -1,7 +1,7 @@
 //! Dense storage with typed ids. An id is reused after its entry is removed.
 
 use std::{
-    ops::{Index, IndexMut},
+    ops::{Deref, DerefMut, Index, IndexMut},
     sync::Arc,
 };
 
@@ -27,6 +27,30 @@ macro_rules! id {
     };
 }
 pub(crate) use id;
+
+/// A value that copies share until one of them changes it.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Shared<T>(Arc<T>);
+
+impl<T> Shared<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(Arc::new(value))
+    }
+}
+
+impl<T> Deref for Shared<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T: Clone> DerefMut for Shared<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        Arc::make_mut(&mut self.0)
+    }
+}
 
 const CHUNK: usize = 32;
 

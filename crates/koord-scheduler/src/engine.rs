@@ -77,12 +77,11 @@ impl Engine {
         call(&self.queries, |core| read(&core.scheduler)).await
     }
 
-    /// A copy of the core, its time, and how long copying took. It blocks, so it is for a thread with no runtime.
-    pub(crate) fn copy(&self) -> Result<(Scheduler, Timestamp, Duration)> {
+    /// A copy of the core and its time. It blocks, so it is for a thread with no runtime.
+    pub(crate) fn copy(&self) -> Result<(Scheduler, Timestamp)> {
         let (reply, answer) = oneshot::channel();
         _ = self.queries.blocking_send(Box::new(move |core| {
-            let started = Instant::now();
-            _ = reply.send((core.scheduler.clone(), core.clock.now(), started.elapsed()));
+            _ = reply.send((core.scheduler.clone(), core.clock.now()));
         }));
         answer.blocking_recv().map_err(|_| anyhow!("the scheduling thread has stopped"))
     }

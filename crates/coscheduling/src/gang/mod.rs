@@ -35,7 +35,7 @@ pub(crate) use standing::Standing;
 pub(crate) use start::take_census;
 
 use crate::{
-    arena::{Arena, id},
+    arena::{Arena, Shared, id},
     model::{Model, Place, Pod, PodId},
 };
 
@@ -84,11 +84,11 @@ impl Gang {
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Gangs {
-    gangs: Arena<GangRef, Gang>,
-    by_id: BTreeMap<GangId, GangRef>,
+    gangs: Arena<GangRef, Shared<Gang>>,
+    by_id: Shared<BTreeMap<GangId, GangRef>>,
     /// Who lists a gang, whether or not that gang exists.
-    listed_by: HashMap<GangId, BTreeSet<GangRef>>,
-    groups: HashMap<GroupId, Vec<GangRef>>,
+    listed_by: Shared<HashMap<GangId, BTreeSet<GangRef>>>,
+    groups: Shared<HashMap<GroupId, Vec<GangRef>>>,
     groups_formed: u64,
     changed: BTreeSet<GangRef>,
 }
@@ -137,7 +137,7 @@ impl Gangs {
     pub(crate) fn join(&mut self, id: PodId, pod: &Pod) -> GangRef {
         let gang = match &pod.member {
             Some(member) => self.named_or_new(&member.membership.gang),
-            None => self.gangs.insert(Gang::default()),
+            None => self.gangs.insert(Shared::default()),
         };
         self.gangs[gang].members.insert(id);
         if matches!(pod.place, Place::Binding(_)) {
@@ -162,7 +162,7 @@ impl Gangs {
 
     pub(crate) fn apply_pod_group(&mut self, new: PodGroup) {
         let id = self.named_or_new(&new.gang());
-        let gang = &mut self.gangs[id];
+        let gang = &mut *self.gangs[id];
         let old = gang.pod_groups.get(&new.dialect).filter(|old| old.object == new.object);
         // A status update changes nothing here.
         if old.is_none_or(|old| old.spec != new.spec || old.notices != new.notices) {
@@ -186,7 +186,7 @@ impl Gangs {
         let mut unlinked = BTreeSet::new();
         let changed = std::mem::take(&mut self.changed);
         for &id in &changed {
-            let gang = &mut self.gangs[id];
+            let gang = &mut *self.gangs[id];
             gang.replaced_controllers = runs::replaced_controllers(gang, &model.pods);
             gang.definition = Definition::of(gang, model);
             start::forget_if_pod_group_replaced(gang, &mut model.pods);
@@ -196,7 +196,7 @@ impl Gangs {
                 self.relink(id, links, &mut unlinked, &mut refreshed);
             }
             if is_empty {
-                self.gangs.remove(id).id.map(|name| self.by_id.remove(&name));
+                self.gangs.remove(id).id.as_ref().map(|name| self.by_id.remove(name));
                 refreshed.removed_gangs.push(id);
             }
         }
@@ -209,7 +209,7 @@ impl Gangs {
 
     fn named_or_new(&mut self, id: &GangId) -> GangRef {
         self.find(id).unwrap_or_else(|| {
-            let gang = self.gangs.insert(Gang { id: Some(id.clone()), ..Gang::default() });
+            let gang = self.gangs.insert(Shared::new(Gang { id: Some(id.clone()), ..Gang::default() }));
             self.by_id.insert(id.clone(), gang);
             gang
         })

@@ -41,6 +41,7 @@ pub(crate) struct Cluster {
     /// How many nodes have each label.
     label_keys: HashMap<Arc<str>, u32>,
     scored: Vec<[i128; 2]>,
+    claims: Vec<usize>,
     /// Ticks with every change, those of trials included, so that caches can tell what to redo.
     version: u64,
     changed_at: Vec<u64>,
@@ -57,7 +58,6 @@ pub(crate) struct Cluster {
 struct Slot {
     name: Arc<str>,
     spec: Option<NodeSpec>,
-    claims: usize,
     ports: BTreeMap<i32, Vec<HostPort>>,
 }
 
@@ -137,10 +137,10 @@ impl Cluster {
     /// The id for a node's name, whether or not the node exists. The caller must then claim room on it.
     pub(crate) fn id_for(&mut self, name: &Arc<str>) -> NodeId {
         self.find(name).unwrap_or_else(|| {
-            let node =
-                self.slots.insert(Slot { name: name.clone(), spec: None, claims: 0, ports: BTreeMap::new() });
+            let node = self.slots.insert(Slot { name: name.clone(), spec: None, ports: BTreeMap::new() });
             self.by_name.insert(name.clone(), node);
             row(&mut self.scored, node);
+            row(&mut self.claims, node);
             row(&mut self.changed_at, node);
             row(&mut self.spec_changed_at, node);
             node
@@ -170,18 +170,17 @@ impl Cluster {
 
     pub(crate) fn claim(&mut self, node: NodeId, footprint: &Footprint) {
         self.add(node, footprint, 1);
-        let slot = &mut self.slots[node];
-        slot.claims += 1;
+        self.claims[node.index()] += 1;
         for port in &footprint.ports {
-            slot.ports.entry(port.port).or_default().push(port.clone());
+            self.slots[node].ports.entry(port.port).or_default().push(port.clone());
         }
     }
 
     pub(crate) fn release(&mut self, node: NodeId, footprint: &Footprint) {
         self.add(node, footprint, -1);
-        let slot = &mut self.slots[node];
-        slot.claims -= 1;
+        self.claims[node.index()] -= 1;
         for port in &footprint.ports {
+            let slot = &mut self.slots[node];
             let taken = slot.ports.entry(port.port).or_default();
             if let Some(index) = taken.iter().position(|own| own == port) {
                 taken.swap_remove(index);
@@ -256,7 +255,7 @@ impl Cluster {
     }
 
     fn free_if_unused(&mut self, node: NodeId) {
-        if self.slots[node].spec.is_none() && self.slots[node].claims == 0 {
+        if self.claims[node.index()] == 0 && self.slots[node].spec.is_none() {
             self.by_name.remove(&self.slots.remove(node).name);
         }
     }

@@ -39,7 +39,7 @@ pub(crate) use shape::{Shape, ShapeId, Shapes};
 pub(crate) use workloads::Workloads;
 
 use crate::{
-    arena::Id,
+    arena::{Id, Shared},
     gang::GroupId,
     plugins::{Profile, Profiles},
     storage::Storage,
@@ -67,7 +67,8 @@ pub(crate) struct Model {
     pub unreadable: BTreeMap<Kind, String>,
     /// What has changed since sleepers were last woken, beside the room on nodes.
     pub changed: BTreeSet<Topic>,
-    residents: Vec<BTreeSet<PodId>>,
+    /// Sorted.
+    residents: Vec<Shared<Vec<PodId>>>,
     /// How many seated pods have each priority.
     priorities: HashMap<i32, u32>,
 }
@@ -127,7 +128,7 @@ impl Model {
 
     /// The pods that are seated on a node.
     pub(crate) fn residents(&self, node: NodeId) -> impl Iterator<Item = PodId> {
-        self.residents.get(node.index()).into_iter().flatten().copied()
+        self.residents.get(node.index()).into_iter().flat_map(|pods| pods.iter().copied())
     }
 
     pub(crate) fn has_pod_below(&self, priority: i32) -> bool {
@@ -136,14 +137,14 @@ impl Model {
 
     /// Makes a pod take its room on a node, and count there for other pods and for volumes.
     pub(crate) fn seat(&mut self, id: PodId, node: NodeId) {
-        self.pods[id].seat = Some(node);
+        self.pods.set_seat(id, Some(node));
         self.cluster.claim(node, &self.shapes[self.pods[id].shape].footprint);
         self.count(id, node, true);
     }
 
     /// Undoes [`seat`](Self::seat), and returns the node.
     pub(crate) fn unseat(&mut self, id: PodId) -> Option<NodeId> {
-        let node = self.pods[id].seat.take()?;
+        let node = self.pods.set_seat(id, None)?;
         self.count(id, node, false);
         self.cluster.release(node, &self.shapes[self.pods[id].shape].footprint);
         Some(node)
@@ -152,7 +153,7 @@ impl Model {
     /// Changes a pod's record, and seats it where that then says.
     pub(crate) fn reseat<T>(&mut self, id: PodId, change: impl FnOnce(&mut Pod) -> T) -> T {
         // The empty claim keeps the id of a node that only this pod refers to.
-        let old = self.pods[id].seat.inspect(|node| self.cluster.claim(*node, &Footprint::default()));
+        let old = self.pods.seat(id).inspect(|node| self.cluster.claim(*node, &Footprint::default()));
         self.unseat(id);
         let outcome = change(&mut self.pods[id]);
         self.pods[id].place.node().inspect(|node| self.seat(id, *node));
@@ -205,7 +206,12 @@ impl Model {
 
     fn count(&mut self, id: PodId, node: NodeId, seated: bool) {
         let pod = &self.pods[id];
-        set_member(columns::row(&mut self.residents, node), id, seated);
+        let residents = columns::row(&mut self.residents, node);
+        match residents.binary_search(&id) {
+            Ok(index) if !seated => _ = residents.remove(index),
+            Err(index) if seated => residents.insert(index, id),
+            _ => {}
+        }
         self.peers.count(pod, &self.shapes[pod.shape].terms, node, seated, &mut self.changed);
         tally(&mut self.priorities, pod.priority, seated);
         if let Some(name) = &pod.peers {

@@ -105,7 +105,7 @@ impl Peers {
         };
         let ids = queries.map(id_of).collect();
         if !fresh.is_empty() {
-            for (pod, node) in pods.iter().filter_map(|(_, pod)| Some((pod, pod.seat?))) {
+            for (pod, node) in pods.iter().filter_map(|(id, pod)| Some((pod, pods.seat(id)?))) {
                 self.matching(&fresh, pod).into_iter().for_each(|id| self.count_match(id, node, true));
             }
         }

@@ -17,7 +17,7 @@ use lockstep_apis::{
 
 use super::{Labels, NodeId, ShapeId};
 use crate::{
-    arena::{Arena, id},
+    arena::{Arena, Id, Shared, id},
     gang::GangRef,
     plugins::ProfileId,
     time::after,
@@ -40,8 +40,6 @@ pub(crate) struct Pod {
     pub labels: Labels,
     pub mounts: Arc<[Mount]>,
     pub place: Place,
-    /// The node on which it is counted: that of its place, unless a trial pretends that it is gone.
-    pub seat: Option<NodeId>,
     /// Whether it is being deleted, or we are about to delete it.
     pub terminating: bool,
     pub tenure: Tenure,
@@ -188,30 +186,46 @@ impl Pod {
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Pods {
-    pods: Arena<PodId, Pod>,
-    by_uid: HashMap<Uid, PodId>,
+    pods: Arena<PodId, Shared<Pod>>,
+    by_uid: Shared<HashMap<Uid, PodId>>,
+    seats: Vec<Option<NodeId>>,
 }
 
 impl Pods {
+    /// The node on which a pod is counted: that of its place, unless a trial pretends that it is gone.
+    pub(crate) fn seat(&self, id: PodId) -> Option<NodeId> {
+        self.seats[id.index()]
+    }
+
+    /// Returns the old one.
+    pub(super) fn set_seat(&mut self, id: PodId, node: Option<NodeId>) -> Option<NodeId> {
+        std::mem::replace(&mut self.seats[id.index()], node)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.pods.len()
+    }
+
     pub(crate) fn find(&self, uid: &str) -> Option<PodId> {
         self.by_uid.get(uid).copied()
     }
 
     pub(crate) fn insert(&mut self, pod: Pod) -> PodId {
         let uid = pod.object.uid.clone();
-        let id = self.pods.insert(pod);
+        let id = self.pods.insert(Shared::new(pod));
+        self.seats.resize(self.seats.len().max(id.index() + 1), None);
         self.by_uid.insert(uid, id);
         id
     }
 
-    pub(crate) fn remove(&mut self, id: PodId) -> Pod {
+    pub(crate) fn remove(&mut self, id: PodId) -> Shared<Pod> {
         let pod = self.pods.remove(id);
         self.by_uid.remove(&pod.object.uid);
         pod
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (PodId, &Pod)> {
-        self.pods.iter()
+        self.pods.iter().map(|(id, pod)| (id, &**pod))
     }
 }
 

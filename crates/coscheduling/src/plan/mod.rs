@@ -155,20 +155,27 @@ fn beside_nominees<T>(demand: &Demand, model: &mut Model, look: impl FnOnce(&mut
     seen
 }
 
-/// Members beyond the minimum never fail a group, not even by taking a sibling's reserve.
+/// Members beyond the minimum never fail a group, not even by taking a sibling's reserve. Required ones that take it
+/// are placed in other ways.
 fn make_room_for_reserves(trial: &mut Trial) -> Result<(), Gap> {
-    if trial.reserve_shortage().is_some() {
+    if trial.reserve_shortage().is_none() {
+        return Ok(());
+    }
+    let is_anywhere = trial.demand.nearness.is_none();
+    let leaves_room = |trial: &mut Trial| trial.suffices() && trial.reserve_shortage().is_none();
+    trial.rewind(0);
+    let placed = if is_anywhere { place_minimum(trial, &[]) } else { topology::place(trial, false) };
+    if placed.is_ok() && leaves_room(trial) {
+        return Ok(());
+    }
+    for strategy in STRATEGIES[1..].iter().filter(|_| is_anywhere && placed.is_ok()) {
         trial.rewind(0);
-        let placed = if trial.demand.nearness.is_some() {
-            topology::place(trial, false)
-        } else {
-            place_minimum(trial, &[])
-        };
-        if placed.is_err() || trial.is_empty() || trial.reserve_shortage().is_some() {
-            return Err(Gap::Unsure);
+        greedy::place_minimum(trial, *strategy);
+        if leaves_room(trial) {
+            return Ok(());
         }
     }
-    Ok(())
+    Err(Gap::Unsure)
 }
 
 fn place(trial: &mut Trial) -> Result<(), Gap> {

@@ -6,7 +6,7 @@ use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 
 use crate::{
-    arena::Id,
+    arena::{Id, Shared},
     model::{Cluster, Model, NodeId, Shape, ShapeId},
     plugins::{Profile, cross::Layouts},
 };
@@ -83,7 +83,7 @@ impl View {
 /// The views of the shapes that were used last.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Views {
-    by_serial: HashMap<u64, Arc<View>>,
+    by_serial: HashMap<u64, Shared<View>>,
     uses: u64,
     pub layouts: Layouts,
 }
@@ -97,7 +97,7 @@ impl Views {
             self.make_room(model.cluster.width());
         }
         let new = || View { raw_scores: vec![Vec::new(); profile.static_scores.len()], ..View::default() };
-        let view = Arc::make_mut(self.by_serial.entry(shape.serial).or_insert_with(|| Arc::new(new())));
+        let view = &mut **self.by_serial.entry(shape.serial).or_insert_with(|| Shared::new(new()));
         self.uses += 1;
         view.last_used = self.uses;
         view.sync(shape, profile, &model.cluster);

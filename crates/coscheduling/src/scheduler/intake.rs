@@ -18,6 +18,7 @@ use lockstep_apis::{
 
 use super::{SWEEP_DELAY, Scheduler, network};
 use crate::{
+    arena::Shared,
     commit::Setback,
     event::{Event, Source},
     gang::Definition,
@@ -32,7 +33,7 @@ pub(super) struct Sources {
     is_synced: bool,
     listing: BTreeMap<Source, HashSet<Key>>,
     /// The objects of the further sources, to know what each change replaces.
-    objects: BTreeMap<Kind, HashMap<Key, Content>>,
+    objects: Shared<BTreeMap<Kind, HashMap<Key, Content>>>,
 }
 
 impl Sources {

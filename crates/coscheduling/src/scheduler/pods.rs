@@ -127,8 +127,7 @@ impl Scheduler {
         }
 
         let old = if counts_alike {
-            let pod = &mut self.model.pods[id];
-            std::mem::replace(pod, Pod { seat: pod.seat, ..new })
+            std::mem::replace(&mut self.model.pods[id], new)
         } else {
             self.model.reseat(id, |pod| std::mem::replace(pod, new))
         };
@@ -156,7 +155,7 @@ impl Scheduler {
 
     /// For room that we did not plan: it may have been held, or meant for a pod that is being bound.
     fn took_room(&mut self, id: PodId) {
-        if let Some(node) = self.model.pods[id].seat {
+        if let Some(node) = self.model.pods.seat(id) {
             self.holds.vacate_if_overfull(node, &mut self.model.cluster);
             self.suspect(node);
         }
@@ -262,7 +261,6 @@ fn record(update: api::Pod, known: Option<PodId>, model: &mut Model, now: Timest
         profile,
         labels: model.cluster.interner.labels(&update.labels, old.map(|old| &old.labels)),
         mounts: if update.mounts.is_empty() { Default::default() } else { update.mounts.into() },
-        seat: None,
         shape: model.shapes.acquire(
             profile.unwrap_or(Profiles::first()),
             update.needs,

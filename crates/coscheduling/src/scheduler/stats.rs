@@ -108,6 +108,11 @@ struct Unbound {
 }
 
 impl Scheduler {
+    /// How many pods and nodes it knows. Unlike [`stats`](Self::stats), this costs nothing.
+    pub fn object_count(&self) -> usize {
+        self.model.pods.len() + self.model.cluster.node_count()
+    }
+
     /// Counts what the core holds.
     pub fn stats(&self) -> Stats {
         let mut stats = Stats {

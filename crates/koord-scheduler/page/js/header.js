@@ -17,13 +17,14 @@ const notices = find("#notices", HTMLElement);
 export function showTotals(listing, map) {
   const jobs = listing?.items ?? [];
   const started = jobs.filter((job) => job.phase === "Started").length;
+  const waiting = jobs.filter((job) => job.phase !== "Started" && job.phase !== "NoPods").length;
   const more = listing?.omitted ? "+" : "";
   const sum = (/** @type {(node: MapNode) => number} */ amount) =>
     map?.nodes.reduce((total, node) => total + amount(node), 0) ?? 0;
   const [gpus, used, held] = [sum((node) => node.gpus), sum((node) => node.usedGpus), sum((node) => node.heldGpus)];
   draw(
     totals,
-    listing && figure(number(jobs.length - started) + (started ? "" : more), "waiting"),
+    listing && figure(number(waiting) + (started ? "" : more), "waiting"),
     listing && figure(number(started) + more, "started"),
     map && figure(number(map.nodes.length), map.nodes.length === 1 ? "node" : "nodes"),
     gpus > 0 && [

@@ -20,6 +20,7 @@ const CAUSES = new Map([
 const SCARCITIES = new Map([
   ["Short", "Too little is free"],
   ["Fragmented", "The free room is fragmented"],
+  ["Held", "The room that it needs is held for others"],
   ["Constrained", "Its constraints rule nodes out"],
 ]);
 
@@ -61,7 +62,6 @@ function verdict(why) {
 function headline(why) {
   if (why.neverFits) return "It could not fit even in an empty cluster";
   if (why.cause !== "NoRoom") return CAUSES.get(why.cause) ?? "It waits";
-  if (why.fitsWithoutHolds && why.holds.length > 0) return "The room that it needs is held for others";
   return SCARCITIES.get(why.shortage?.scarcity ?? "") ?? "There is no room";
 }
 

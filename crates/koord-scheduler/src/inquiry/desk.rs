@@ -17,9 +17,9 @@ use crate::engine::Engine;
 const QUEUE: usize = 16;
 /// After this, a question starts no further trial.
 const TIME_LIMIT: Duration = Duration::from_secs(5);
-/// A copy serves for this many times as long as it took to make, so copying gets at most 1% of the core's thread.
-const COPY_LIFE_FACTOR: u32 = 100;
-const MAX_COPY_LIFE: Duration = Duration::from_secs(5);
+/// A copy serves for this long for each pod and node. What the core changes meanwhile it must copy once, and that
+/// is to stay a small part of its time.
+const COPY_LIFE_PER_OBJECT: Duration = Duration::from_micros(20);
 /// A tenth of the weight of the other threads, so that it yields to them and still ends when they are busy.
 #[cfg(target_os = "linux")]
 const NICENESS: i32 = 10;
@@ -103,8 +103,9 @@ impl Clerk {
     }
 
     fn fresh_copy(&self, patience: Patience) -> Result<(Snapshot, Instant), Refusal> {
-        let (core, now, took) = self.engine.copy().map_err(|error| Refusal::Broken(error.to_string()))?;
-        let end = Instant::now() + (took * COPY_LIFE_FACTOR).min(MAX_COPY_LIFE);
+        let (core, now) = self.engine.copy().map_err(|error| Refusal::Broken(error.to_string()))?;
+        let end = Instant::now()
+            + COPY_LIFE_PER_OBJECT.saturating_mul(core.object_count().try_into().unwrap_or(u32::MAX));
         Ok((Snapshot::new(core, now, patience)?, end))
     }
 }

@@ -116,7 +116,7 @@ impl<'a> Vacancy<'a> {
             }
             if self.seats[id.index()].is_none() {
                 let pod = &self.model.pods[id];
-                let node = pod.seat.filter(|node| self.model.cluster.spec(*node).is_some());
+                let node = self.model.pods.seat(id).filter(|node| self.model.cluster.spec(*node).is_some());
                 self.seats[id.index()] = node.map(|node| (node, pod.shape));
             }
         }
@@ -210,7 +210,7 @@ impl<'a> Vacancy<'a> {
             planned.clone().take(count).for_each(|shape| cluster.release(node, &shape.footprint));
             count == planned.count()
         };
-        let has_room = put_back.iter().filter_map(|id| pods[*id].seat).all(keeps_room);
+        let has_room = put_back.iter().filter_map(|id| pods.seat(*id)).all(keeps_room);
         let is_undisturbed = self.demand.reserves.is_empty() && changed.is_disjoint(&self.topics);
         has_room && (is_undisturbed || self.passes(&self.plan.clone()))
     }

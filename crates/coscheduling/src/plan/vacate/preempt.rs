@@ -50,7 +50,7 @@ pub(crate) fn preempt(
             pod.is_exiting(now)
                 && (pod.tenure.deleted <= Some(soon)
                     || awaited.contains(id)
-                    || pod.seat.is_some_and(|node| nominated.contains(&node)))
+                    || model.pods.seat(*id).is_some_and(|node| nominated.contains(&node)))
         };
         let exiting: Vec<_> = relevant.iter().copied().filter(is_worth_waiting_for).collect();
         let mut vacancy = Vacancy::new(demand, model, views);

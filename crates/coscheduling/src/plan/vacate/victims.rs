@@ -100,7 +100,7 @@ impl Candidates {
         for &id in pods.iter().filter(|id| judge.is_eligible(**id)) {
             match model.pods[id].gang.and_then(|gang| gangs[gang].group) {
                 Some(group) => _ = groups.insert(group),
-                None => candidates.units.push(Unit { node: model.pods[id].seat, ..judge.unit(vec![id]) }),
+                None => candidates.units.push(Unit { node: model.pods.seat(id), ..judge.unit(vec![id]) }),
             }
         }
         groups

@@ -15,6 +15,7 @@ use crate::{fill, gang::GroupId, plan, scheduler::Scheduler};
 const MAX_ROUNDS: usize = 6;
 /// After more than one round, a list of up to this length is tried without each of its jobs.
 const MAX_RECHECKED: usize = 8;
+const MAX_AHEAD: usize = 16;
 const MAX_JOBS: usize = 10_000;
 const NAMED_JOBS: usize = 3;
 
@@ -22,6 +23,12 @@ impl Patient<'_> {
     pub(super) fn jobs_ending(&mut self) -> Found {
         let (group, now) = (self.group, self.now);
         let (mut ending, mut more) = (BTreeSet::new(), self.core.jobs_in_the_way(group));
+        self.could_fit = !more.is_empty();
+        let queue = &self.core.queue;
+        let ahead: Vec<_> = queue
+            .groups()
+            .filter(|other| queue.rank(*other).is_some_and(|rank| Some(rank) < queue.rank(group)))
+            .collect();
         for round in 0..MAX_ROUNDS {
             ending.append(&mut more);
             if ending.is_empty() || ending.len() > MAX_JOBS {
@@ -38,6 +45,10 @@ impl Patient<'_> {
                     }
                 }
                 return Ok(Some(self.core.remedy_of_ending(&ending)));
+            }
+            // Behind a long queue, the list would be most of the cluster, and out of date before it came true.
+            if ahead.iter().filter(|other| copy.queue.rank(**other).is_some()).count() > MAX_AHEAD {
+                break;
             }
             // What has just started cannot be among the jobs that end.
             placed.into_iter().for_each(|pod| copy.model.pods[pod].tenure.is_permanent = true);

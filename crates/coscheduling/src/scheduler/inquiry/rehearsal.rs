@@ -56,7 +56,7 @@ impl Scheduler {
                 break;
             }
             let waits =
-                |uid: &&Uid| self.model.pods.find(uid).is_some_and(|pod| self.model.pods[pod].seat.is_none());
+                |uid: &&Uid| self.model.pods.find(uid).is_some_and(|pod| self.model.pods.seat(pod).is_none());
             rehearsal.delayed.extend(wanted.iter().filter(waits).cloned());
             exits.into_iter().for_each(|pod| self.remove_pod(pod, now));
         }
@@ -81,7 +81,7 @@ impl Scheduler {
             }
             self.try_group(next, &demand, now);
             let members = demand.classes.iter().flat_map(|class| &class.pods);
-            placed.extend(members.filter(|pod| self.model.pods[**pod].seat.is_some()));
+            placed.extend(members.filter(|pod| self.model.pods.seat(**pod).is_some()));
         }
         Ok((false, placed))
     }

@@ -50,6 +50,8 @@ pub(super) struct Patient<'a> {
     pub diagnosis: &'a Diagnosis,
     pub now: Timestamp,
     pub patience: Patience<'a>,
+    /// Whether the end of some jobs is known to leave room for it.
+    pub could_fit: bool,
 }
 
 impl Patient<'_> {
@@ -148,15 +150,15 @@ impl Patient<'_> {
         let (most, most_alone) = (enough(pods), enough(self.demand.pod_count()));
 
         for (like, guess) in self.templates() {
+            let guess = (guess + self.wanted_ahead(like)).clamp(1, most);
             let starts = |count| self.starts_after(|copy| copy.add_nodes_like(like, count));
             let could_help = || {
                 let mut copy = self.core.clone();
                 copy.add_nodes_like(like, most_alone);
                 copy.plan(self.group, &self.demand, self.now).is_ok()
             };
-            let guess = guess.clamp(1, most);
             let count = match starts(guess)? {
-                true => Some(least(0, guess, starts)?),
+                true => Some(least_below(guess, starts)?),
                 false if could_help() => least_above(guess, most, starts)?,
                 false => None,
             };
@@ -167,6 +169,24 @@ impl Patient<'_> {
             }
         }
         Ok(None)
+    }
+
+    /// A guess at how many new nodes the groups ahead would take.
+    fn wanted_ahead(&self, like: NodeId) -> usize {
+        let (model, queue) = (&self.core.model, &self.core.queue);
+        let Some(spec) = model.cluster.spec(like) else { return 0 };
+        let ahead = queue.groups().filter(|group| queue.rank(*group) < queue.rank(self.group));
+        let mut nodes = 0.0;
+        for class in ahead.filter_map(|group| queue.demand(group)).flat_map(|demand| &demand.classes) {
+            let (shape, capacity) = (
+                &model.shapes[class.shape],
+                model.cluster.columns.capacity(&model.amounts(class.shape), like),
+            );
+            if capacity > 0 && model.profiles[shape.profile].admits(&shape.needs, spec).is_ok() {
+                nodes += class.pods.len() as f64 / capacity as f64;
+            }
+        }
+        nodes as usize
     }
 
     /// Nodes of different kinds to add more of, the likeliest first, each with a guess at how many.
@@ -222,18 +242,29 @@ fn show_taint(taint: &Taint) -> String {
     format!("{}{value}:{:?}", taint.key, taint.effect)
 }
 
-/// The least count that works, given one that does not and one that does. That is likely the answer.
+/// The least count that works, given one that does not and one that does.
 fn least(
     mut fails: usize,
     mut works: usize,
     test: impl Fn(usize) -> Result<bool, InquiryError>,
 ) -> Result<usize, InquiryError> {
-    let mut next = works - 1;
     while fails + 1 < works {
+        let next = fails.midpoint(works);
         *(if test(next)? { &mut works } else { &mut fails }) = next;
-        next = fails.midpoint(works);
     }
     Ok(works)
+}
+
+/// The same from one good guess, in strides that grow.
+fn least_below(
+    mut works: usize,
+    test: impl Fn(usize) -> Result<bool, InquiryError>,
+) -> Result<usize, InquiryError> {
+    let mut stride = 1;
+    while works > stride && test(works - stride)? {
+        (works, stride) = (works - stride, 4 * stride);
+    }
+    least(works.saturating_sub(stride), works, test)
 }
 
 fn least_above(

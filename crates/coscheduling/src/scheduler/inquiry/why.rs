@@ -151,8 +151,15 @@ impl Scheduler {
             answer.shortage = Some(fill!(Shortage { scarcity: Scarcity::Held, text }));
         }
 
-        let mut patient =
-            Patient { core: self, group, demand: demand.clone(), diagnosis: &diagnosis, now, patience };
+        let mut patient = Patient {
+            core: self,
+            group,
+            demand: demand.clone(),
+            diagnosis: &diagnosis,
+            now,
+            patience,
+            could_fit: false,
+        };
         let [ending, others @ ..] = [
             Patient::jobs_ending,
             Patient::toleration,
@@ -162,6 +169,7 @@ impl Scheduler {
         ]
         .map(|seek| if patience() { seek(&mut patient) } else { Err(InquiryError::OutOfTime) });
         answer.never_fits = ending == Ok(None)
+            && !patient.could_fit
             && self.with_holds_lifted(
                 group,
                 |_| true,
