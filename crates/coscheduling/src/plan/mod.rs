@@ -29,7 +29,7 @@ pub(crate) use demand::{Class, Demand, Quota};
 pub(crate) use diagnose::{Diagnosis, diagnose};
 pub(crate) use explain::{Explanation, explain};
 use greedy::STRATEGIES;
-use search::Searched;
+use search::{Aim, Searched};
 pub(crate) use ties::MAX_COUNTERS;
 use ties::Ties;
 use trial::{Huddle, Trial};
@@ -175,6 +175,12 @@ fn make_room_for_reserves(trial: &mut Trial) -> Result<(), Gap> {
             return Ok(());
         }
     }
+    trial.rewind(0);
+    // Members of one kind take as much wherever they go, and the strategies have tried them far apart and together.
+    let is_mixed = is_anywhere && placed.is_ok() && trial.demand.classes.len() > 1;
+    if is_mixed && search::search(trial, Aim::MinimumAndReserves) == Searched::Found && trial.suffices() {
+        return Ok(());
+    }
     Err(Gap::Unsure)
 }
 
@@ -232,7 +238,7 @@ fn place_minimum(trial: &mut Trial, huddles: &[(Huddle, usize)]) -> Result<(), G
             );
         }
     }
-    match if has_no_choice { Searched::Impossible } else { search::search(trial) } {
+    match if has_no_choice { Searched::Impossible } else { search::search(trial, Aim::Minimum) } {
         Searched::Found => Ok(()),
         Searched::Impossible => Err(Gap::Slots(1)),
         Searched::GaveUp => Err(Gap::Unsure),

@@ -23,13 +23,21 @@ pub(super) enum Searched {
     GaveUp,
 }
 
-pub(super) fn search(trial: &mut Trial) -> Searched {
+/// What a placement must achieve.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Aim {
+    Minimum,
+    /// It also leaves room for the rest of every `minResources`.
+    MinimumAndReserves,
+}
+
+pub(super) fn search(trial: &mut Trial, aim: Aim) -> Searched {
     if trial.demand.missing() + trial.demand.classes.len() as u64 > MAX_DEPTH {
         return Searched::GaveUp;
     }
     let order = greedy::order(trial, Strategy::HardestFirst).into_iter();
     let levels: Vec<_> = order.map(|class| (class, trial.candidates(class))).collect();
-    let mut search = Search { trial, steps_left: MAX_STEPS };
+    let mut search = Search { trial, aim, steps_left: MAX_STEPS };
     let searched = if search.trial.ties.depend_on_order() {
         search.try_every_order(&levels, 0, &mut HashSet::default())
     } else {
@@ -47,6 +55,7 @@ type Level = (usize, Vec<usize>);
 
 struct Search<'a, 'b> {
     trial: &'a mut Trial<'b>,
+    aim: Aim,
     steps_left: usize,
 }
 
@@ -54,7 +63,7 @@ impl Search<'_, '_> {
     /// Members of a class are interchangeable, so each takes a node no earlier in the list than the one before.
     fn descend(&mut self, levels: &[Level], first_node: usize) -> Searched {
         if self.trial.tally.is_met() {
-            return Searched::Found;
+            return self.judge();
         }
         let Some(((class, nodes), later)) = levels.split_first() else { return Searched::Impossible };
         if !self.spend(levels.len()) {
@@ -84,7 +93,7 @@ impl Search<'_, '_> {
     /// orders lead to the same state, which the sum of its placements' hashes stands for.
     fn try_every_order(&mut self, levels: &[Level], state: u64, seen: &mut HashSet<u64>) -> Searched {
         if self.trial.tally.is_met() {
-            return Searched::Found;
+            return self.judge();
         }
         for (class, nodes) in levels {
             if self.trial.unplaced_of(*class) == 0 {
@@ -106,6 +115,17 @@ impl Search<'_, '_> {
             }
         }
         Searched::Impossible
+    }
+
+    /// Call once the minimum is met.
+    fn judge(&mut self) -> Searched {
+        if self.aim == Aim::Minimum || self.trial.reserve_shortage().is_none() {
+            Searched::Found
+        } else if self.spend(self.trial.model.cluster.width()) {
+            Searched::Impossible
+        } else {
+            Searched::GaveUp
+        }
     }
 
     fn enough_members_in(&self, levels: &[Level]) -> bool {

@@ -268,6 +268,10 @@ impl Scheduler {
     /// Derives gangs, holds and the queue from the objects. Nothing is planned on a state that is half refreshed.
     pub(crate) fn refresh(&mut self, now: Timestamp) {
         while let Some(owner) = self.holds.deadlines.pop_due(now) {
+            // Messages name such a hold, and its room may be too little to wake those who show them.
+            if self.holds.get(owner).is_some_and(|hold| !hold.wish.is_gathering()) {
+                self.sweep_at.get_or_insert(after(now, SWEEP_DELAY));
+            }
             match owner {
                 Owner::Started(gang) => self.gangs.touch(gang),
                 Owner::Members(group) | Owner::Beyond(group) => self.hold_lapsed(group, now),

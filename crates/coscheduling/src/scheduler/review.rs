@@ -197,8 +197,10 @@ impl Scheduler {
     }
 
     pub(super) fn withdraw_report(&mut self, id: PodId) {
-        let pod = &mut self.model.pods[id];
-        if pod.wait.as_mut().is_some_and(|wait| wait.sent.take().is_some()) {
+        // It only reads a pod that has none, since a copy of the core clones each pod that it writes to.
+        if self.model.pods[id].wait.as_ref().is_some_and(|wait| wait.sent.is_some()) {
+            let pod = &mut self.model.pods[id];
+            pod.wait.iter_mut().for_each(|wait| wait.sent = None);
             self.effects.push(Effect::Withdraw(pod.object.uid.clone()));
         }
     }

@@ -29,16 +29,18 @@ impl Patient<'_> {
             .groups()
             .filter(|other| queue.rank(*other).is_some_and(|rank| Some(rank) < queue.rank(group)))
             .collect();
+        let mut emptied = self.core.clone();
         for round in 0..MAX_ROUNDS {
-            ending.append(&mut more);
-            if ending.is_empty() || ending.len() > MAX_JOBS {
+            if more.is_empty() || ending.len() + more.len() > MAX_JOBS {
                 break;
             }
-            let mut copy = self.core.clone();
-            copy.end_jobs(&ending, now);
+            emptied.end_jobs(&more, now);
+            ending.append(&mut more);
+            let mut copy = emptied.clone();
             let (fits, placed) = copy.fits_in_its_turn(group, now, self.patience)?;
             if fits {
-                for job in ending.clone().into_iter().filter(|_| round > 0).take(MAX_RECHECKED) {
+                let is_rechecked = round > 0 && ending.len() <= MAX_RECHECKED;
+                for job in ending.clone().into_iter().filter(|_| is_rechecked) {
                     ending.remove(&job);
                     if ending.is_empty() || !self.starts_after(|copy| copy.end_jobs(&ending, now))? {
                         ending.insert(job);
@@ -53,9 +55,6 @@ impl Patient<'_> {
             // What has just started cannot be among the jobs that end.
             placed.into_iter().for_each(|pod| copy.model.pods[pod].tenure.is_permanent = true);
             more = copy.jobs_in_the_way(group);
-            if more.is_empty() {
-                break;
-            }
         }
         Ok(None)
     }
