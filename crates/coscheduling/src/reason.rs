@@ -25,6 +25,7 @@ const MAX_MESSAGE_BYTES: usize = 1024;
 const MAX_CAUSES: usize = 6;
 
 pub(crate) const GAVE_UP: &str = "; the search for another placement was cut short";
+pub(crate) const GATHERED: &str = "room for a gang that is ahead in the queue";
 pub(crate) const BIND_UNSETTLED: &str = "the scheduler is repeating the bind to";
 
 /// Why a whole group waits.
@@ -55,6 +56,13 @@ impl Reason {
             format!("gang {} waits for gang {}: {}", gang.name(), culprit.name(), self.text)
         }
     }
+}
+
+/// Whether both messages say that the same need waits for room that others gather. Their counts change with every
+/// round of those others, for as long as it waits, which is not worth a write.
+pub(crate) fn both_blame_gathering(one: &str, other: &str) -> bool {
+    let is_same_need = one.split([',', ':']).next() == other.split([',', ':']).next();
+    is_same_need && one.contains(GATHERED) && other.contains(GATHERED)
 }
 
 pub(crate) fn fit_for_a_condition(message: &str) -> String {

@@ -120,7 +120,7 @@ fn held(purpose: HoldPurpose) -> Rejection<'static> {
     let object = match purpose {
         HoldPurpose::MinResources => "room for another gang's later pods",
         HoldPurpose::Preemption => "room for a preemptor",
-        _ => "room for a gang that is ahead in the queue",
+        _ => reason::GATHERED,
     };
     Rejection { filter: COSCHEDULING, one: "keeps", many: "keep", object }
 }

@@ -59,6 +59,7 @@ impl Scheduler {
             self.queue.get_mut(group).is_some_and(|entry| entry.pacer.review(kind, messages.len(), now));
         for (pod, message) in messages {
             match self.message_on(pod) {
+                Some(current) if reason::both_blame_gathering(current, &message) => self.send_notices(pod),
                 Some(current) if !may_rewrite && *current != message => self.queue.request_review(group, now),
                 _ => self.report(pod, message),
             }
