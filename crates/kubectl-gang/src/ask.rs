@@ -23,6 +23,8 @@ pub(crate) trait Scheduler {
     fn list(&mut self, namespace: Option<&str>) -> Result<Listing>;
     fn describe(&mut self, namespace: &str, name: &str) -> Result<Description>;
     fn why(&mut self, namespace: &str, name: &str) -> Result<Explanation>;
+    /// The `spec.schedulerName` of a pod that waits, if that can be found out. The core forgets other schedulers' pods.
+    fn scheduler_name_of(&self, namespace: &str, pod: &str) -> Option<String>;
     /// Applies what the API server's admission would, where there is one.
     fn admit(&mut self, manifests: &mut Manifests, namespace: &str) -> Result<()>;
     fn fit(&mut self, manifests: Manifests, namespace: &str) -> Result<Forecast>;
@@ -118,6 +120,13 @@ fn namesakes(scheduler: &mut dyn Scheduler, name: &str) -> Result<Vec<Job>> {
 /// Adds what to do about an unknown job.
 fn hint(scheduler: &mut dyn Scheduler, error: anyhow::Error) -> anyhow::Error {
     let Some(unknown) = error.downcast_ref::<UnknownJob>() else { return error };
+    if let Some(other) = scheduler.scheduler_name_of(&unknown.namespace, &unknown.name) {
+        return anyhow::anyhow!(
+            "pod {}/{} waits for the scheduler {other:?}; create it with Lockstep's name in spec.schedulerName",
+            unknown.namespace,
+            unknown.name
+        );
+    }
     match namesakes(scheduler, &unknown.name).unwrap_or_default().first() {
         Some(job) => anyhow::anyhow!("{unknown}; for {job}, add -n {}", job.namespace),
         None => anyhow::anyhow!("{unknown}; list -A shows the jobs of every namespace"),

@@ -44,6 +44,12 @@ pub(crate) struct Options {
     /// The kubeconfig's context, in place of the current one
     #[arg(long, global = true, value_name = "NAME")]
     pub context: Option<String>,
+    /// The user to impersonate
+    #[arg(long = "as", global = true, value_name = "USER")]
+    pub as_user: Option<String>,
+    /// A group to impersonate, with --as
+    #[arg(long, global = true, value_name = "GROUP")]
+    pub as_group: Vec<String>,
     /// How long one answer may take; 0 is without limit
     #[arg(long, global = true, value_name = "TIME", default_value = "30s", value_parser = timeout)]
     pub request_timeout: Duration,
@@ -117,16 +123,16 @@ pub(crate) struct Simulation {
     #[arg(long, value_name = "FILE", required = true, num_args = 1.., value_hint = ValueHint::FilePath)]
     pub cluster: Vec<PathBuf>,
     /// The scheduler's config file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Add N nodes like the node LIKE
-    #[arg(long, value_name = "LIKE=N", value_parser = new_nodes)]
+    #[arg(long, global = true, value_name = "LIKE=N", value_parser = new_nodes)]
     pub add_nodes: Vec<(String, usize)>,
     /// Remove a node with its pods
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "NAME")]
     pub remove_node: Vec<String>,
     /// The time, such as 2027-01-15T08:00:00Z, in place of the latest in the dump
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, global = true, value_name = "TIME")]
     pub now: Option<Timestamp>,
     /// Without one, it says what would become of the jobs that wait
     #[command(subcommand)]
@@ -157,7 +163,8 @@ fn job_name(text: &str) -> Result<JobName, &'static str> {
     let (namespace, name) = match text.split_once('/') {
         None => (None, text),
         Some((kind, name))
-            if ["pod", "pods", "gang", "podgroup"].contains(&kind) || kind.starts_with("podgroup.") =>
+            if ["pod", "pods", "gang", "podgroup", "job", "job.batch"].contains(&kind)
+                || kind.starts_with("podgroup.") =>
         {
             (None, name)
         }
@@ -201,7 +208,7 @@ mod tests {
         let named =
             |namespace: Option<&str>| Ok(JobName { namespace: namespace.map(Into::into), name: "a".into() });
         assert_eq!(job_name("ml/a"), named(Some("ml")));
-        for text in ["a", "pod/a", "podgroup.scheduling.x-k8s.io/a"] {
+        for text in ["a", "pod/a", "job.batch/a", "podgroup.scheduling.x-k8s.io/a"] {
             assert_eq!(job_name(text), named(None));
         }
         assert!(["", "..", "ml/", "/a", "ml/a/b"].into_iter().all(|text| job_name(text).is_err()));
@@ -209,9 +216,10 @@ mod tests {
 
     #[test]
     fn a_question_ends_the_list_of_dumps() {
-        let cli = Cli::parse_from("x simulate --cluster a b why train -n ml".split(' '));
+        let cli = Cli::parse_from("x simulate --cluster a b why train -n ml --add-nodes n=2".split(' '));
         let Command::Simulate(simulation) = cli.command else { panic!() };
         assert_eq!((simulation.cluster.len(), cli.options.namespace.as_deref()), (2, Some("ml")));
+        assert_eq!(simulation.add_nodes, [("n".to_owned(), 2)]);
         assert!(matches!(simulation.question, Some(Question::Why { .. })));
     }
 }

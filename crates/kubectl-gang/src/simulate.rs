@@ -1,6 +1,7 @@
 //! The scheduler's core on a dump, with no cluster.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     process::ExitCode,
     time::{Duration, Instant},
 };
@@ -8,8 +9,10 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use lockstep_apis::{
     config::SchedulerConfig,
+    gang::Declaration,
     inquiry::{Description, Explanation, Forecast, Listing, Outcome},
     manifest::{Dump, Manifests, Object, Submission},
+    pod::Pod,
 };
 use lockstep_coscheduling::{InquiryError, Snapshot};
 
@@ -28,7 +31,7 @@ pub(crate) fn run(simulation: &Simulation, options: &Options) -> Result<ExitCode
     let inputs = simulation.cluster.iter().chain(&simulation.config).chain(manifests);
     ensure!(inputs.filter(|path| files::is_stdin(path)).count() <= 1, "only one file can be standard input");
 
-    let mut simulator = Simulator { snapshot: load(simulation)?, timeout: options.request_timeout };
+    let mut simulator = load(simulation, options.request_timeout)?;
     let patience = simulator.patience();
     let mut forecast = simulator.snapshot.run(&patience);
     ensure!(patience(), "the simulation ran out of time; raise --request-timeout, or set it to 0");
@@ -43,7 +46,7 @@ pub(crate) fn run(simulation: &Simulation, options: &Options) -> Result<ExitCode
     Ok(ExitCode::SUCCESS)
 }
 
-fn load(simulation: &Simulation) -> Result<Snapshot> {
+fn load(simulation: &Simulation, timeout: Duration) -> Result<Simulator> {
     let config = match &simulation.config {
         Some(path) => SchedulerConfig::parse(&files::read(path, SchedulerConfig::MAX_BYTES)?)
             .with_context(|| files::title(path))?,
@@ -59,6 +62,9 @@ fn load(simulation: &Simulation) -> Result<Snapshot> {
     if !objects.iter().any(|object| matches!(object, Object::Node(_))) {
         bail!("the dump has no nodes; make it with: kubectl get nodes,pods,podgroups -A -o yaml");
     }
+    warn_of_missing_dialects(&objects);
+    let unbound = pods(&objects).filter(|pod| pod.node_name.is_none() && !pod.phase.has_ended());
+    let scheduler_names = unbound.map(|pod| (pod.object.to_string(), pod.scheduler_name.clone())).collect();
 
     let mut snapshot = Snapshot::load(&config, objects, now);
     // Adding comes first, so that a node can be replaced by its like.
@@ -68,11 +74,37 @@ fn load(simulation: &Simulation) -> Result<Snapshot> {
     for name in &simulation.remove_node {
         snapshot.remove_node(name).map_err(translate).context("--remove-node")?;
     }
-    Ok(snapshot)
+    Ok(Simulator { snapshot, scheduler_names, timeout })
+}
+
+fn pods(objects: &[Object]) -> impl Iterator<Item = &Pod> {
+    objects.iter().filter_map(|object| if let Object::Pod(pod) = object { Some(&**pod) } else { None })
+}
+
+/// To kubectl, `podgroups` is only one of the kinds of that name.
+fn warn_of_missing_dialects(objects: &[Object]) {
+    let dialect = |pod: &Pod| match pod.membership.as_ref()?.declaration {
+        Declaration::PodGroup(dialect) => Some(dialect),
+        _ => None,
+    };
+    let mut missing: BTreeSet<_> = pods(objects).filter_map(dialect).collect();
+    for object in objects {
+        if let Object::PodGroup(pod_group) = object {
+            missing.remove(&pod_group.dialect);
+        }
+    }
+    for dialect in missing {
+        let group = dialect.api_resource().group;
+        terminal::warn(&format!(
+            "pods name PodGroups of {dialect}, and the dump has none; add podgroups.{group} to kubectl get"
+        ));
+    }
 }
 
 struct Simulator {
     snapshot: Snapshot,
+    /// Of the unbound pods, by `NAMESPACE/NAME`.
+    scheduler_names: BTreeMap<String, String>,
     timeout: Duration,
 }
 
@@ -99,6 +131,10 @@ impl Scheduler for Simulator {
     fn why(&mut self, namespace: &str, name: &str) -> Result<Explanation> {
         let patience = self.patience();
         self.snapshot.why(namespace, name, &patience).map_err(translate)
+    }
+
+    fn scheduler_name_of(&self, namespace: &str, pod: &str) -> Option<String> {
+        self.scheduler_names.get(&format!("{namespace}/{pod}")).cloned()
     }
 
     fn admit(&mut self, _: &mut Manifests, _: &str) -> Result<()> {

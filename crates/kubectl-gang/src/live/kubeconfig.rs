@@ -34,6 +34,17 @@ pub(super) fn load(options: &Options) -> Result<Option<Config>> {
         .with_context(|| format!("cannot use the kubeconfig's context {name:?}"))
 }
 
+/// Applies `--as` and `--as-group`.
+pub(super) fn impersonate(mut config: Config, options: &Options) -> Config {
+    if options.as_user.is_some() {
+        config.auth_info.impersonate = options.as_user.clone();
+    }
+    if !options.as_group.is_empty() {
+        config.auth_info.impersonate_groups = Some(options.as_group.clone());
+    }
+    config
+}
+
 /// Of these, a file that does not exist is passed over.
 fn usual_files() -> Vec<PathBuf> {
     let mut files: Vec<_> = match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {

@@ -40,7 +40,8 @@ enum Route {
 
 impl Live {
     pub(crate) fn connect(options: &Options) -> Result<Self> {
-        let cluster = kubeconfig::load(options)?.map(Connection::new).transpose()?;
+        let cluster = kubeconfig::load(options)?.map(|config| kubeconfig::impersonate(config, options));
+        let cluster = cluster.map(Connection::new).transpose()?;
         let route = match &options.scheduler_url {
             Some(url) => Route::Direct { scheduler: Connection::anonymous(url)?, cluster },
             None => Route::Proxy {
@@ -119,6 +120,13 @@ impl Scheduler for Live {
 
     fn why(&mut self, namespace: &str, name: &str) -> Result<Explanation> {
         self.job(namespace, name, "/why")
+    }
+
+    fn scheduler_name_of(&self, namespace: &str, pod: &str) -> Option<String> {
+        let path = format!("/api/v1/namespaces/{}/pods/{}", encode(namespace), encode(pod));
+        let pod = self.cluster()?.send(Method::GET, &path, &[], Instant::now() + self.timeout).ok()?.json();
+        let is_waiting = pod["spec"]["nodeName"].is_null() && pod["status"]["phase"] == "Pending";
+        pod["spec"]["schedulerName"].as_str().filter(|_| is_waiting).map(str::to_owned)
     }
 
     fn admit(&mut self, manifests: &mut Manifests, namespace: &str) -> Result<()> {

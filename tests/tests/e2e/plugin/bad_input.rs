@@ -10,6 +10,8 @@ fn an_unknown_job_and_a_scheduler_that_is_out_of_reach_are_explained() {
     ask("why nothing -n ml").assert_error(&["no gang or pod \"nothing\" in namespace \"ml\"", "list -A"]);
     ask("describe a?b#%2F\u{1b}[2J").assert_error(&[r#""a?b#%2F\u{1b}[2J""#]);
     ask("why train").assert_error(&["namespace \"default\"", "add -n ml"]);
+    lab.create(&pod("stray").scheduler("default-scheduler"));
+    ask("why pod/stray -n ml").assert_error(&["pod ml/stray", "\"default-scheduler\"", "spec.schedulerName"]);
     ask("list --context nowhere").assert_error(&["no context \"nowhere\"", "get-contexts"]);
     ask("list --kubeconfig absent").assert_error(&["kubeconfig absent"]);
 
@@ -17,6 +19,7 @@ fn an_unknown_job_and_a_scheduler_that_is_out_of_reach_are_explained() {
     by_proxy()
         .run(b"")
         .assert_error(&["no Service lockstep-system/lockstep-scheduler", "--scheduler-service"]);
+    by_proxy().args(["--as", "nobody"]).run(b"").assert_error(&["you may not ask"]);
     let user = by_proxy().file("kubeconfig", lab.ordinary_user("ml", "user"));
     user.run(b"").assert_error(&["you may not ask", "services/proxy", "scheduler.viewers"]);
     lab.create(

@@ -6,8 +6,9 @@ use super::*;
 fn a_dump_gives_the_live_answer_and_its_remedy_works() {
     let lab = Lab::new();
     let (scheduler, _) = fragmented(&lab);
-    let dump = |format| {
-        let get = ["get", "nodes,pods,podgroups.scheduling.x-k8s.io", "-A", "-o", format];
+    lab.create(&pod("stray").scheduler("default-scheduler"));
+    let dump_of = |kinds, format| {
+        let get = ["get", kinds, "-A", "-o", format];
         Launch::kubernetes("kubectl")
             .env("KUBECONFIG", lab.kubeconfig())
             .args(get)
@@ -15,7 +16,8 @@ fn a_dump_gives_the_live_answer_and_its_remedy_works() {
             .success()
             .to_owned()
     };
-    let (yaml, json) = (dump("yaml"), dump("json"));
+    let (yaml, json) =
+        ["yaml", "json"].map(|format| dump_of("nodes,pods,podgroups.scheduling.x-k8s.io", format)).into();
     let simulate = |dump: &str, line: &str| {
         kubectl_gang().args(["simulate", "--cluster", "-"]).args(line.split_whitespace()).run(dump.as_bytes())
     };
@@ -44,6 +46,10 @@ fn a_dump_gives_the_live_answer_and_its_remedy_works() {
 
     simulate(&yaml, "--remove-node n-9").assert_error(&["--remove-node", "no node \"n-9\""]);
     simulate(&yaml, "why nothing").assert_error(&["no gang or pod \"nothing\""]);
+    simulate(&yaml, "why stray -n ml").assert_error(&["pod ml/stray", "\"default-scheduler\""]);
+    lab.create(&gang("grouped", 1).dialect(Dialect::SchedulerPlugins));
+    let partial = simulate(&dump_of("nodes,pods", "yaml"), "");
+    assert_has(&partial.err, &["add podgroups.scheduling.x-k8s.io to kubectl get"]);
     simulate("NAME STATUS\nn-0 Ready\n", "").assert_error(&["standard input", "-o yaml"]);
     simulate("", "").assert_error(&["no nodes", "kubectl get"]);
     fit(&yaml, "kind: Pod", &urgent).assert_error(&["config.yaml", "KubeSchedulerConfiguration"]);

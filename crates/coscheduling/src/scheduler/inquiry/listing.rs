@@ -8,7 +8,7 @@ use lockstep_apis::{
     rest::Phase,
 };
 
-use super::{InquiryError, Snapshot, Subject};
+use super::{InquiryError, Snapshot, Subject, why::held_by_gates};
 use crate::{
     fill,
     gang::{GangRef, numbered},
@@ -76,6 +76,8 @@ impl Scheduler {
         let settings = gang.filter(|gang| gang.id.is_some()).map(|gang| gang.settings());
         let own_priority = settings.flatten().and_then(|settings| self.surroundings.priority(settings));
         let pod_groups = gang.into_iter().flat_map(|gang| gang.pod_groups.values());
+        let gated = ids.iter().filter(|id| self.member_state(**id) == MemberState::Gated).count();
+        let gates = || (gated > 0).then(|| held_by_gates(&self.job(subject), gated));
         fill!(Entry {
             job: self.job(subject),
             phase: match gang {
@@ -98,7 +100,7 @@ impl Scheduler {
                 .min()
                 .unwrap_or_default(),
             waiting_since: unbound().map(|pod| pod.created).min(),
-            reason: messages.min().map(|(_, message)| message.to_string()),
+            reason: messages.min().map(|(_, message)| message.to_string()).or_else(gates),
         })
     }
 

@@ -4,7 +4,9 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use fixedbitset::FixedBitSet;
 use jiff::Timestamp;
-use lockstep_apis::inquiry::{Blocker, Cause, Explanation, MemberState, Scarcity, Shortage};
+use lockstep_apis::inquiry::{
+    Blocker, Cause, Explanation, Job, Kind as JobKind, MemberState, Scarcity, Shortage,
+};
 
 use super::{InquiryError, Patience, Snapshot, Subject, remedies::Patient};
 use crate::{
@@ -90,13 +92,7 @@ impl Scheduler {
             }
             (None, Some(None)) => (Cause::Starting, format!("{job} fits, and is about to be tried")),
             (None, Some(Some(obstacle))) => (Cause::BlockedPod, reason::fit_for_a_condition(obstacle)),
-            _ if gated > 0 => {
-                let text = format!(
-                    "scheduling gates hold {} of {job}; whoever set them removes them",
-                    counted(gated, "pod")
-                );
-                (Cause::BlockedPod, text)
-            }
+            _ if gated > 0 => (Cause::BlockedPod, held_by_gates(&job, gated)),
             _ if elsewhere > 0 => {
                 let text = format!(
                     "{job} has {} with another scheduler's spec.schedulerName",
@@ -210,4 +206,11 @@ impl Scheduler {
         blockers.truncate(MAX_LISTED);
         blockers
     }
+}
+
+/// The scheduler may not write to a gated pod, so no pod shows this.
+pub(super) fn held_by_gates(job: &Job, gated: usize) -> String {
+    let part =
+        if job.kind == JobKind::Pod { String::new() } else { format!("{} of ", counted(gated, "pod")) };
+    format!("scheduling gates hold {part}{job}; whoever set them removes them")
 }

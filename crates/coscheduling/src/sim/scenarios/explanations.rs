@@ -191,3 +191,13 @@ fn a_loaded_cluster_can_gain_and_lose_nodes() {
     snapshot.add_nodes("n0", 2).unwrap();
     assert_eq!(snapshot.run(&|| true).jobs[0].placed.len(), 3);
 }
+
+#[test]
+fn a_gated_pod_is_listed_with_its_reason() {
+    let mut sim = Sim::new().nodes(1, 8);
+    sim.create([PodDef { gated: true, ..pod("p", 1) }]);
+    sim.settle();
+    let text = "scheduling gates hold pod ml/p; whoever set them removes them";
+    assert_eq!(sim.snapshot().list(None).items[0].reason.as_deref(), Some(text));
+    assert_eq!(sim.why("p").text, text);
+}
