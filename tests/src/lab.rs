@@ -1,6 +1,5 @@
 //! Lends control planes to tests, since starting one takes far longer than most tests do.
 
-use std::num::NonZero;
 use std::ops::Deref;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
@@ -74,9 +73,8 @@ struct Turn;
 
 impl Turn {
     fn take() -> Self {
-        let most = std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_AT_ONCE);
-        RETURNED.wait_while(pool(), |pool| pool.lent >= most).unwrap_or_else(PoisonError::into_inner).lent +=
-            1;
+        let has_none_left = |pool: &mut Pool| pool.lent >= MOST_AT_ONCE;
+        RETURNED.wait_while(pool(), has_none_left).unwrap_or_else(PoisonError::into_inner).lent += 1;
         Self
     }
 }

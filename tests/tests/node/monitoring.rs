@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io::Write;
 
 use lockstep_tests::node::{Node, Prometheus, eventually};
 use lockstep_tests::*;
@@ -15,12 +16,12 @@ pub(crate) fn check(node: &Node, prometheus: &Prometheus, daemons: &[Value]) {
         ("sum(leader_election_master_status)", 2.0),
         (r#"max(lockstep_scheduler_waiting_gangs{reason="no_room"})"#, 1.0),
         ("sum(koordlet_nri_connected)", 1.0),
-        ("count(ALERTS) or vector(0)", 0.0),
     ] {
         eventually(query, || {
             prometheus.query(query).and_then(|values| require(values == [expected], values))
         });
     }
+    assert_no_alert_fires(node, prometheus, daemons);
 
     for query in dashboard_queries() {
         eventually(&format!("data for {query}"), || require(!prometheus.query(&query)?.is_empty(), "none"));
@@ -44,6 +45,18 @@ pub(crate) fn check(node: &Node, prometheus: &Prometheus, daemons: &[Value]) {
         check.finish().unwrap();
     }
     assert_monitors_find_every_pod(node.cluster(), daemons.len());
+}
+
+/// One failed write on a busy machine makes an alert pending for minutes. That is shown, but is no fault.
+fn assert_no_alert_fires(node: &Node, prometheus: &Prometheus, daemons: &[Value]) {
+    let alerts = prometheus.api("query", ("query", "ALERTS")).unwrap()["result"].take();
+    if alerts != json!([]) {
+        let logs = daemons.iter().flat_map(|pod| node.log(pod));
+        let warnings: Vec<_> = logs.filter(|line| line.contains("WARN") || line.contains("ERROR")).collect();
+        // The test harness would swallow `eprintln!`.
+        _ = writeln!(std::io::stderr(), "alerts: {alerts}\nwarnings: {warnings:#?}");
+    }
+    assert!(find(&alerts, &|labels| labels["alertstate"] == "firing").is_empty(), "{alerts}");
 }
 
 fn dashboard_queries() -> Vec<String> {
