@@ -11,7 +11,11 @@ fn an_unknown_job_and_a_scheduler_that_is_out_of_reach_are_explained() {
     ask("describe a?b#%2F\u{1b}[2J").assert_error(&[r#""a?b#%2F\u{1b}[2J""#]);
     ask("why train").assert_error(&["namespace \"default\"", "add -n ml"]);
     lab.create(&pod("stray").scheduler("default-scheduler"));
-    ask("why pod/stray -n ml").assert_error(&["pod ml/stray", "\"default-scheduler\"", "spec.schedulerName"]);
+    ask("why pod/stray-0 -n ml").assert_error(&[
+        "pod ml/stray-0",
+        "\"default-scheduler\"",
+        "spec.schedulerName",
+    ]);
     ask("list --context nowhere").assert_error(&["no context \"nowhere\"", "get-contexts"]);
     ask("list --kubeconfig absent").assert_error(&["kubeconfig absent"]);
 

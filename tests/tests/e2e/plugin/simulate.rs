@@ -46,7 +46,7 @@ fn a_dump_gives_the_live_answer_and_its_remedy_works() {
 
     simulate(&yaml, "--remove-node n-9").assert_error(&["--remove-node", "no node \"n-9\""]);
     simulate(&yaml, "why nothing").assert_error(&["no gang or pod \"nothing\""]);
-    simulate(&yaml, "why stray -n ml").assert_error(&["pod ml/stray", "\"default-scheduler\""]);
+    simulate(&yaml, "why stray-0 -n ml").assert_error(&["pod ml/stray-0", "\"default-scheduler\""]);
     lab.create(&gang("grouped", 1).dialect(Dialect::SchedulerPlugins));
     let partial = simulate(&dump_of("nodes,pods", "yaml"), "");
     assert_has(&partial.err, &["add podgroups.scheduling.x-k8s.io to kubectl get"]);
