@@ -48,7 +48,9 @@ impl Launch {
 
     /// etcd or one of Kubernetes' programs.
     pub fn kubernetes(name: &str) -> Self {
-        Self::new(kubernetes_program(name))
+        let launch = Self::new(kubernetes_program(name));
+        // Tests trade memory for the CPU that Go's collector takes. Benchmarks, which are release builds, do not.
+        if cfg!(debug_assertions) { launch.env("GOGC", "400").env("GOMEMLIMIT", "1GiB") } else { launch }
     }
 
     /// Adds arguments.

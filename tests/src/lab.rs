@@ -5,7 +5,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use crate::{ControlPlane, Crds};
 
-/// Each control plane takes some 400 MiB, so a large machine must not start one per core.
+/// Each control plane takes up to 1 GiB, so a large machine must not start one per core.
 const MOST_AT_ONCE: usize = 4;
 
 struct Pool {

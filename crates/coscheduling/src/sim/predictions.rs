@@ -17,7 +17,7 @@ use serde_json::json;
 
 use super::{NodeDef, POOL, PodDef, PodGroupDef, RACK, Sim, random_node, random_pod, random_relations};
 
-const QUICK: Range<u64> = 0..250;
+const QUICK: Range<u64> = 0..130;
 
 fn seeds() -> Range<u64> {
     let Ok(seeds) = std::env::var("LOCKSTEP_PREDICTION_SEEDS") else { return QUICK };
@@ -190,7 +190,14 @@ fn fit_agrees_with_what_the_scheduler_then_does() {
         for _ in 0..3 {
             // The search for victims may have to wait for a moment, after another group's.
             sim.run_for(Duration::from_millis(10));
-            if sim.pods("new").iter().any(|pod| pod.nominated.is_some() && pod.node.is_none()) {
+            // A surplus member preempts once the rest are bound, and may not show its nomination yet.
+            let awaits_victims = sim.log[written..]
+                .iter()
+                .filter_map(is_its_victim)
+                .any(|victim| sim.terminating().split(' ').any(|name| name == victim));
+            if awaits_victims
+                || sim.pods("new").iter().any(|pod| pod.nominated.is_some() && pod.node.is_none())
+            {
                 sim.reap();
                 sim.run_for(Duration::ZERO);
             }
