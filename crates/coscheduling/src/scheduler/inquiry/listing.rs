@@ -76,8 +76,10 @@ impl Scheduler {
         let settings = gang.filter(|gang| gang.id.is_some()).map(|gang| gang.settings());
         let own_priority = settings.flatten().and_then(|settings| self.surroundings.priority(settings));
         let pod_groups = gang.into_iter().flat_map(|gang| gang.pod_groups.values());
-        let gated = ids.iter().filter(|id| self.member_state(**id) == MemberState::Gated).count();
-        let gates = || (gated > 0).then(|| held_by_gates(&self.job(subject), gated));
+        let gates = || {
+            let gated = ids.iter().filter(|id| self.member_state(**id) == MemberState::Gated).count();
+            (gated > 0).then(|| held_by_gates(&self.job(subject), gated))
+        };
         fill!(Entry {
             job: self.job(subject),
             phase: match gang {

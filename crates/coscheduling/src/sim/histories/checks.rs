@@ -9,7 +9,7 @@ use super::{
     jobs::{Job, JobGang},
 };
 use crate::{
-    reason::GAVE_UP,
+    reason::{GATHERED, GAVE_UP},
     sim::{PodDef, World},
 };
 
@@ -184,9 +184,7 @@ fn check_it_cannot_start(job: &Job, world: &World) {
 /// Nominations are beyond the oracle. The planner may give up, or respect a hold, if it says so.
 fn surely_fits(world: &World, needs: &[(Vec<&PodDef>, usize)]) -> bool {
     let gave_up = |pod: &&PodDef| {
-        pod.message.as_ref().is_some_and(|message| {
-            message.ends_with(GAVE_UP) || message.contains("room for a gang that is ahead")
-        })
+        pod.message.as_ref().is_some_and(|message| message.ends_with(GAVE_UP) || message.contains(GATHERED))
     };
     !world.pods.values().any(|pod| pod.nominated.is_some() && pod.scheduler == "other")
         && !needs.iter().flat_map(|(pods, _)| pods).any(gave_up)
