@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use crate::{
     budget::Budget,
+    colocation::NodeMetric,
     labels::LabelSelector,
     meta::{Key, Parts, Skipped, StringMap, Unreadable},
     storage::{Attachment, Capacity, Claim, CsiDriver, CsiNode, StorageClass, Volume},
@@ -32,6 +33,7 @@ pub enum Kind {
     VolumeAttachment,
     PodDisruptionBudget,
     ClusterNetworkTopology,
+    NodeMetric,
 }
 
 impl Kind {
@@ -51,6 +53,7 @@ impl Kind {
         Self::VolumeAttachment,
         Self::PodDisruptionBudget,
         Self::ClusterNetworkTopology,
+        Self::NodeMetric,
     ];
 
     /// Whether it bears only on pods with volumes.
@@ -78,6 +81,7 @@ impl Kind {
             Self::ClusterNetworkTopology => {
                 ("scheduling.koordinator.sh", "v1alpha1", "ClusterNetworkTopology")
             }
+            Self::NodeMetric => return NodeMetric::api_resource(),
         };
         ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
     }
@@ -121,6 +125,8 @@ pub enum Content {
     Budget(Budget),
     /// A ClusterNetworkTopology.
     Network(Arc<Network>),
+    /// A NodeMetric.
+    Metric(Arc<NodeMetric>),
 }
 
 #[derive(Default, Deserialize)]
@@ -160,6 +166,10 @@ impl Object {
             Kind::PodDisruptionBudget => wrap(Budget::read(json)?, Content::Budget),
             Kind::ClusterNetworkTopology => {
                 wrap(Network::read(json)?, |network| Content::Network(network.into()))
+            }
+            Kind::NodeMetric => {
+                let metric = NodeMetric::from_json(json)?;
+                (Key { name: metric.name.clone(), ..Key::default() }, Content::Metric(metric.into()))
             }
         };
         Ok(Self { kind, key, content })

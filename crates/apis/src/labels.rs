@@ -3,8 +3,10 @@
 use serde::Deserialize;
 
 use crate::{
+    config::{ConfigError, field::Field},
     meta::{StringMap, null_as_default},
     selector::Requirement,
+    text::quoted,
 };
 
 /// A label's key, and the values of which a match must have one. An index of selectors can file them under it.
@@ -36,6 +38,20 @@ impl LabelSelector {
     pub(crate) fn equal_to(labels: impl IntoIterator<Item = (String, String)>) -> Self {
         let equal = labels.into_iter().map(|(key, value)| Requirement::one_of(key, vec![value]));
         Self::default().and(&Self(equal.collect()))
+    }
+
+    /// Reads one that no API server has checked.
+    pub(crate) fn read(field: &Field) -> Result<Self, ConfigError> {
+        field.expect_object()?;
+        // Upstream would pass over the field, and then select every node.
+        if let Some(key) = field.keys().find(|key| !["matchLabels", "matchExpressions"].contains(key)) {
+            return Err(
+                field.error(format!("has {}, but takes only matchLabels and matchExpressions", quoted(key)))
+            );
+        }
+        let selector = Self::deserialize(field.value()).map_err(|error| field.error(error.to_string()))?;
+        let fault = selector.0.iter().find_map(Requirement::fault);
+        fault.map_or(Ok(selector), |fault| Err(field.get("matchExpressions").error(fault)))
     }
 
     /// What both selectors match.

@@ -4,6 +4,9 @@
 //! reads. A pod's environment, arguments and other contents never get past this crate.
 
 pub mod budget;
+#[cfg(test)]
+mod chart_crds;
+pub mod colocation;
 pub mod config;
 pub mod context;
 pub mod duration;

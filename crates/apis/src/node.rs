@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::Deserialize;
 
 use crate::{
+    colocation::NodeLoadSettings,
     meta::{Parts, StringMap, Unreadable, null_as_default},
     resources::Resources,
     taint::Taint,
@@ -28,6 +29,8 @@ pub struct Node {
     pub allocatable: Resources,
     /// The size in bytes of each image that it has, under each of the image's names.
     pub images: BTreeMap<String, i64>,
+    /// What its annotations tell load-aware scheduling, if anything.
+    pub load: Option<Box<NodeLoadSettings>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -66,6 +69,7 @@ impl Node {
             unschedulable: false,
             allocatable: Resources::default(),
             images: BTreeMap::new(),
+            load: None,
         }
     }
 
@@ -76,6 +80,7 @@ impl Node {
         let amounts =
             status.allocatable.iter().filter_map(|(name, text)| Some((name.as_str(), text.parse().ok()?)));
         Ok(Self {
+            load: NodeLoadSettings::read(&metadata),
             name: metadata.name,
             resource_version: metadata.resource_version,
             labels: metadata.labels,

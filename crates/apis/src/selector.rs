@@ -199,7 +199,7 @@ impl Requirement {
         }
     }
 
-    fn fault(&self) -> Option<&'static str> {
+    pub(crate) fn fault(&self) -> Option<&'static str> {
         use Operator::*;
         match self.operator {
             _ if self.key.is_empty() => Some("key: must not be empty"),

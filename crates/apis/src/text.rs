@@ -1,4 +1,4 @@
-//! Users' text inside our messages, kept short and on one line.
+//! Users' text: names that must be legal, and values inside our messages, kept short and on one line.
 
 /// Cuts `text` to at most `max_bytes`, ending in `...` if anything was cut.
 pub fn clip(text: &str, max_bytes: usize) -> String {
@@ -6,6 +6,13 @@ pub fn clip(text: &str, max_bytes: usize) -> String {
         return text.to_owned();
     }
     format!("{}...", &text[..text.floor_char_boundary(max_bytes.saturating_sub(3))])
+}
+
+/// Whether `text` has the form of one part of a DNS name. Its length is for the caller to check.
+pub fn is_dns_label(text: &str) -> bool {
+    !text.is_empty()
+        && text.trim_matches('-') == text
+        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
 /// A value as an error shows it: short, quoted and escaped.

@@ -62,15 +62,16 @@ impl LeaderElection {
         let period = |name, default| {
             section.get(name).duration().map(|given| given.filter(|it| !it.is_zero()).unwrap_or(default))
         };
-        let name = section
-            .get("resourceName")
-            .parsed("a name of at most 253 lower-case letters, digits, '-' and '.'", |name| {
-                (name.len() <= 253 && name.split('.').all(is_dns_label)).then(|| name.to_owned())
-            })?;
+        let name = section.get("resourceName").parsed(
+            "a name of at most 253 lower-case letters, digits, '-' and '.'",
+            |name| {
+                (name.len() <= 253 && name.split('.').all(crate::text::is_dns_label)).then(|| name.to_owned())
+            },
+        )?;
         let namespace = section
             .get("resourceNamespace")
             .parsed("a name of at most 63 lower-case letters, digits and '-'", |name| {
-                (name.len() <= 63 && is_dns_label(name)).then(|| name.to_owned())
+                (name.len() <= 63 && crate::text::is_dns_label(name)).then(|| name.to_owned())
             })?;
         let election = Self {
             leader_elect: section.get("leaderElect").boolean()?.unwrap_or(default.leader_elect),
@@ -111,13 +112,6 @@ impl LeaderElection {
             "resourceNamespace": self.resource_namespace,
         })
     }
-}
-
-fn is_dns_label(text: &str) -> bool {
-    !text.is_empty()
-        && !text.starts_with('-')
-        && !text.ends_with('-')
-        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
 /// How to reach the API server.

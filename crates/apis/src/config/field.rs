@@ -15,44 +15,59 @@ use crate::duration::{self, DurationError};
 /// How much of a user's text a message repeats.
 const MAX_QUOTED_CHARS: usize = 80;
 
-pub(super) struct Field<'a> {
+pub(crate) struct Field<'a> {
     path: String,
     value: &'a Value,
 }
 
 impl<'a> Field<'a> {
-    pub(super) fn root(value: &'a Value) -> Self {
+    pub(crate) fn root(value: &'a Value) -> Self {
         Self { path: String::new(), value }
     }
 
-    pub(super) fn path(&self) -> &str {
+    pub(crate) fn path(&self) -> &str {
         if self.path.is_empty() { "top level" } else { &self.path }
     }
 
-    pub(super) fn is_set(&self) -> bool {
+    pub(crate) fn is_set(&self) -> bool {
         !self.value.is_null()
     }
 
-    pub(super) fn get(&self, name: &str) -> Self {
+    pub(crate) fn value(&self) -> &'a Value {
+        self.value
+    }
+
+    /// The names of an object's fields.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.value.as_object().into_iter().flat_map(|object| object.keys().map(String::as_str))
+    }
+
+    /// A warning for each field but `known`, where upstream would pass over it in silence.
+    pub(crate) fn unknown_fields(&self, known: &[&str]) -> Vec<String> {
+        let unknown = self.keys().filter(|key| !known.contains(key));
+        unknown.map(|key| self.get(key).no_effect("there is no such field")).collect()
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Self {
         let dot = if self.path.is_empty() { "" } else { "." };
         Self { path: format!("{}{dot}{}", self.path, excerpt(name)), value: &self.value[name] }
     }
 
-    pub(super) fn error(&self, problem: impl Into<String>) -> ConfigError {
+    pub(crate) fn error(&self, problem: impl Into<String>) -> ConfigError {
         ConfigError::Field { path: self.path().to_owned(), problem: problem.into() }
     }
 
     /// An error that gives what is allowed here and what was found.
-    pub(super) fn expected(&self, allowed: impl Display) -> ConfigError {
+    pub(crate) fn expected(&self, allowed: impl Display) -> ConfigError {
         self.error(format!("expected {allowed}, found {}", self.found()))
     }
 
     /// The warning for a setting that is accepted and ignored.
-    pub(super) fn no_effect(&self, why: &str) -> String {
+    pub(crate) fn no_effect(&self, why: &str) -> String {
         format!("{} has no effect: {why}", self.path())
     }
 
-    pub(super) fn found(&self) -> String {
+    pub(crate) fn found(&self) -> String {
         match self.value {
             Value::Null => "nothing".to_owned(),
             Value::String(text) => format!("\"{}\"", excerpt(text)),
@@ -62,7 +77,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    pub(super) fn expect_object(&self) -> Result<(), ConfigError> {
+    pub(crate) fn expect_object(&self) -> Result<(), ConfigError> {
         match self.value {
             Value::Null | Value::Object(_) => Ok(()),
             _ => Err(self.expected("an object")),
@@ -70,7 +85,7 @@ impl<'a> Field<'a> {
     }
 
     /// Checks that this is absent, or an object with no fields but `allowed`.
-    pub(super) fn expect_fields(&self, allowed: &[&str]) -> Result<(), ConfigError> {
+    pub(crate) fn expect_fields(&self, allowed: &[&str]) -> Result<(), ConfigError> {
         let list = || allowed.join(", ");
         let object = match self.value {
             Value::Null => return Ok(()),
@@ -84,7 +99,7 @@ impl<'a> Field<'a> {
     }
 
     /// The entries of a list; none if it is absent.
-    pub(super) fn items(&self) -> Result<Vec<Self>, ConfigError> {
+    pub(crate) fn items(&self) -> Result<Vec<Self>, ConfigError> {
         let item = |(index, value)| Self { path: format!("{}[{index}]", self.path), value };
         match self.value {
             Value::Null => Ok(Vec::new()),
@@ -93,15 +108,15 @@ impl<'a> Field<'a> {
         }
     }
 
-    pub(super) fn boolean(&self) -> Result<Option<bool>, ConfigError> {
+    pub(crate) fn boolean(&self) -> Result<Option<bool>, ConfigError> {
         self.scalar("true or false", Value::as_bool)
     }
 
-    pub(super) fn number(&self) -> Result<Option<f64>, ConfigError> {
+    pub(crate) fn number(&self) -> Result<Option<f64>, ConfigError> {
         self.scalar("a number", Value::as_f64)
     }
 
-    pub(super) fn integer<T>(&self, range: RangeInclusive<T>) -> Result<Option<T>, ConfigError>
+    pub(crate) fn integer<T>(&self, range: RangeInclusive<T>) -> Result<Option<T>, ConfigError>
     where
         T: TryFrom<i64> + PartialOrd + Display,
     {
@@ -111,21 +126,21 @@ impl<'a> Field<'a> {
     }
 
     /// A string, which may be empty.
-    pub(super) fn string(&self) -> Result<Option<&'a str>, ConfigError> {
+    pub(crate) fn string(&self) -> Result<Option<&'a str>, ConfigError> {
         self.scalar("a string", Value::as_str)
     }
 
     /// A string, where an empty one counts as absent, as it does in Go.
-    pub(super) fn text(&self) -> Result<Option<&'a str>, ConfigError> {
+    pub(crate) fn text(&self) -> Result<Option<&'a str>, ConfigError> {
         Ok(self.string()?.filter(|text| !text.is_empty()))
     }
 
-    pub(super) fn required_text(&self) -> Result<&'a str, ConfigError> {
+    pub(crate) fn required_text(&self) -> Result<&'a str, ConfigError> {
         self.text()?.ok_or_else(|| self.expected("a string that is not empty"))
     }
 
     /// A string that `parse` accepts; `allowed` says which those are.
-    pub(super) fn parsed<T>(
+    pub(crate) fn parsed<T>(
         &self,
         allowed: impl Display,
         parse: impl FnOnce(&'a str) -> Option<T>,
@@ -136,15 +151,15 @@ impl<'a> Field<'a> {
         self.scalar(allowed, |value| parse(value.as_str()?))
     }
 
-    pub(super) fn choice(&self, allowed: &[&str]) -> Result<Option<&'a str>, ConfigError> {
+    pub(crate) fn choice(&self, allowed: &[&str]) -> Result<Option<&'a str>, ConfigError> {
         self.parsed(one_of(allowed), |text| allowed.contains(&text).then_some(text))
     }
 
-    pub(super) fn required_choice(&self, allowed: &[&str]) -> Result<&'a str, ConfigError> {
+    pub(crate) fn required_choice(&self, allowed: &[&str]) -> Result<&'a str, ConfigError> {
         self.choice(allowed)?.ok_or_else(|| self.expected(one_of(allowed)))
     }
 
-    pub(super) fn duration(&self) -> Result<Option<Duration>, ConfigError> {
+    pub(crate) fn duration(&self) -> Result<Option<Duration>, ConfigError> {
         match self.value.as_str().map(duration::parse) {
             Some(Ok(duration)) => Ok(Some(duration)),
             Some(Err(DurationError::Negative)) => Err(self.expected("a duration that is not negative")),

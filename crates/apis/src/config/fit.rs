@@ -155,7 +155,7 @@ fn read_shape(list: &Field) -> Result<Vec<ShapePoint>, ConfigError> {
     Ok(shape)
 }
 
-fn resource_name(field: &Field) -> Result<String, ConfigError> {
+pub(super) fn resource_name(field: &Field) -> Result<String, ConfigError> {
     match field.text()? {
         Some(name) if name.splitn(2, '/').all(is_name_part) => Ok(name.to_owned()),
         _ => Err(field.expected("a resource name, such as \"cpu\" or \"nvidia.com/gpu\"")),

@@ -8,8 +8,9 @@ mod affinity;
 mod connection;
 mod coscheduling;
 pub(crate) mod document;
-mod field;
+pub(crate) mod field;
 mod fit;
+mod load_aware;
 mod placement;
 mod plugins;
 mod profile;
@@ -24,6 +25,7 @@ pub use self::coscheduling::CoschedulingArgs;
 pub use self::document::DocumentError;
 use self::field::Field;
 pub use self::fit::{NodeResourcesFitArgs, ResourceWeight, ScoringStrategy, ScoringStrategyType, ShapePoint};
+pub use self::load_aware::LoadAwareArgs;
 pub use self::placement::{
     BalancedAllocationArgs, InterPodAffinityArgs, PodTopologySpreadArgs, VolumeBindingArgs,
 };

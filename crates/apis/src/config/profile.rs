@@ -7,12 +7,13 @@ use serde_json::{Value, json};
 use super::field::Field;
 use super::plugins::Plugins;
 use super::{
-    API_VERSIONS, BalancedAllocationArgs, ConfigError, CoschedulingArgs, InterPodAffinityArgs,
+    API_VERSIONS, BalancedAllocationArgs, ConfigError, CoschedulingArgs, InterPodAffinityArgs, LoadAwareArgs,
     NodeResourcesFitArgs, PodTopologySpreadArgs, VolumeBindingArgs, affinity,
 };
 use crate::selector::NodeAffinity;
 
 const DEFAULT_NAME: &str = "koord-scheduler";
+const LOAD_AWARE: &str = "LoadAwareScheduling";
 
 /// How the pods with one `spec.schedulerName` are scheduled.
 #[derive(Debug, Clone, PartialEq)]
@@ -33,6 +34,7 @@ pub struct Profile {
     pub pod_topology_spread: PodTopologySpreadArgs,
     /// The arguments of `VolumeBinding`.
     pub volume_binding: VolumeBindingArgs,
+    load_aware: LoadAwareArgs,
     plugins: Plugins,
     /// The names under `pluginConfig`.
     configured: BTreeSet<String>,
@@ -49,6 +51,7 @@ impl Default for Profile {
             inter_pod_affinity: InterPodAffinityArgs::default(),
             pod_topology_spread: PodTopologySpreadArgs::default(),
             volume_binding: VolumeBindingArgs::default(),
+            load_aware: LoadAwareArgs::default(),
             plugins: Plugins::new(),
             configured: BTreeSet::new(),
         }
@@ -64,6 +67,11 @@ impl Profile {
     /// The weight of `plugin`'s score, at least 1, or `None` if it does not score.
     pub fn score_weight(&self, plugin: &str) -> Option<u32> {
         self.plugins.score_weight(plugin)
+    }
+
+    /// The arguments of `LoadAwareScheduling`, if that filters or scores.
+    pub fn load_aware(&self) -> Option<&LoadAwareArgs> {
+        (self.filters(LOAD_AWARE) || self.score_weight(LOAD_AWARE).is_some()).then_some(&self.load_aware)
     }
 
     /// Whether a pod that is in no gang may evict pods of lower priority.
@@ -113,6 +121,7 @@ impl Profile {
                 self.pod_topology_spread = PodTopologySpreadArgs::read(typed(&args, name)?, warnings)?
             }
             "VolumeBinding" => self.volume_binding = VolumeBindingArgs::read(typed(&args, name)?, warnings)?,
+            LOAD_AWARE => self.load_aware = LoadAwareArgs::read(typed(&args, name)?, warnings)?,
             _ => {}
         }
         Ok(())
@@ -128,13 +137,14 @@ impl Profile {
             ("InterPodAffinity", self.inter_pod_affinity.to_json()),
             ("PodTopologySpread", self.pod_topology_spread.to_json()),
             ("VolumeBinding", self.volume_binding.to_json()),
-        ]
-        .map(|(name, mut args)| {
+        ];
+        let configs = configs.into_iter().chain(self.load_aware().map(|args| (LOAD_AWARE, args.to_json())));
+        let configs = configs.map(|(name, mut args)| {
             args["apiVersion"] = API_VERSIONS[0].into();
             args["kind"] = format!("{name}Args").into();
             json!({"name": name, "args": args})
         });
-        json!({"schedulerName": self.scheduler_name, "plugins": self.plugins.to_json(), "pluginConfig": configs})
+        json!({"schedulerName": self.scheduler_name, "plugins": self.plugins.to_json(), "pluginConfig": configs.collect::<Value>()})
     }
 }
 

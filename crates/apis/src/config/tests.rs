@@ -342,3 +342,42 @@ fn the_files_of_koordinators_charts_load() {
         assert!(profile.filters("NodeResourcesFit"));
     }
 }
+
+#[test]
+fn load_aware_arguments_are_checked_as_upstream_checks_them() {
+    for (args, path, words) in [
+        ("nodeMetricExpirationSeconds: 0", "nodeMetricExpirationSeconds", "from 1"),
+        ("resourceWeights: {cpu: 0}", "resourceWeights.cpu", "from 1 to 100"),
+        ("resourceWeights: {nvidia.com/gpu: 1}", "estimatedScalingFactors.nvidia.com/gpu", "has a weight"),
+        ("dominantResourceWeight: 101", "dominantResourceWeight", "from 0 to 100"),
+        ("usageThresholds: {memory: 101}", "usageThresholds.memory", "from 0 to 100"),
+        ("usageThresholds: [65]", "usageThresholds", "an object"),
+        ("estimatedScalingFactors: {cpu: 0}", "estimatedScalingFactors.cpu", "from 1 to 100"),
+        ("estimator: oracle", "estimator", "defaultEstimator"),
+        ("aggregated: {usageAggregationType: p75}", "aggregated.usageAggregationType", "p95"),
+        ("aggregated: {scoreAggregatedDuration: -1m}", "aggregated.scoreAggregatedDuration", "not negative"),
+    ] {
+        assert_args_refused("LoadAwareScheduling", args, path, words);
+    }
+}
+
+#[test]
+fn load_aware_defaults_fill_factors_by_key_and_weights_only_without_a_dominant_one() {
+    let read = |args: &str| {
+        let plugin = "name: LoadAwareScheduling";
+        let body = format!(
+            "profiles: [{{plugins: {{score: {{enabled: [{{{plugin}}}]}}}}, pluginConfig: [{{{plugin}, args: {args}}}]}}]"
+        );
+        profile(&body).load_aware().unwrap().clone()
+    };
+    assert_eq!(read("{}"), LoadAwareArgs::default());
+    let args =
+        read("{estimatedScalingFactors: {cpu: 50}, dominantResourceWeight: 1, usageThresholds: {cpu: 40}}");
+    assert_eq!(["cpu", "memory"].map(|name| args.factors.get(name)), [Some(50), Some(70)]);
+    assert_eq!(
+        (args.weights.has_any(), args.thresholds.plain.as_ref().unwrap().get("memory")),
+        (false, None)
+    );
+    assert_eq!(read(&args.to_json().to_string()), args);
+    assert_eq!(profile(&with_args("LoadAwareScheduling", "")).load_aware(), None);
+}

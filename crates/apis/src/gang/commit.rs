@@ -13,7 +13,7 @@ const MAX_GROUP_ID_BYTES: usize = 4096;
 
 /// Says which pods were bound together, so that a later scheduler can tell an interrupted start from a job that
 /// lost pods afterwards. It is a stored format: fields may be added, but must be optional.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct CommitMark {

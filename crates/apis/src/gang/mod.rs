@@ -29,7 +29,7 @@ impl fmt::Display for GangId {
 }
 
 /// What a gang asks for, whichever dialect declared it.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct GangSpec {
     /// How many members must start together.
@@ -59,7 +59,7 @@ pub struct GangSpec {
 }
 
 /// What a gang asks of one layer of the network.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct GatherRule {
     /// The layer.
@@ -90,7 +90,7 @@ impl fmt::Display for GatherRule {
 }
 
 /// How a dialect names a layer.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum GatherLayer {
     /// None in particular.
@@ -104,7 +104,7 @@ pub enum GatherLayer {
 }
 
 /// A priority that a PodGroup sets.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum GangPriority {
     /// A number.
@@ -114,7 +114,7 @@ pub enum GangPriority {
 }
 
 /// A setting that we cannot follow and must not guess at, so the pods wait. The text names the field and cause.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, thiserror::Error)]
 #[error("{0}")]
 pub struct SettingError(pub(crate) String);
 
@@ -153,7 +153,7 @@ impl Notice {
 }
 
 /// What happens to a gang that fits only in part.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize)]
 #[non_exhaustive]
 pub enum Mode {
     /// It keeps nothing.
@@ -164,7 +164,7 @@ pub enum Mode {
 }
 
 /// Which members count toward a gang's minimum.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum MatchPolicy {

@@ -37,7 +37,7 @@ pub(super) fn text<T>(
 }
 
 /// Reads a JSON object as `Wire`, then checks it.
-pub(super) fn json<Wire: DeserializeOwned + Default, T>(
+pub(crate) fn json<Wire: DeserializeOwned + Default, T>(
     annotations: &StringMap,
     key: &'static str,
     check: impl FnOnce(Wire) -> Result<T, String>,

@@ -31,6 +31,18 @@ pub enum CpuSetError {
     TooLong,
 }
 
+/// Numbers that no CPU can have are left out.
+impl FromIterator<usize> for CpuSet {
+    fn from_iter<I: IntoIterator<Item = usize>>(cpus: I) -> Self {
+        let mut words = Vec::new();
+        for cpu in cpus.into_iter().filter(|cpu| *cpu < MAX_CPUS) {
+            words.resize(words.len().max(cpu / 64 + 1), 0);
+            words[cpu / 64] |= 1 << (cpu % 64);
+        }
+        Self { words }
+    }
+}
+
 impl CpuSet {
     /// Whether there is no CPU.
     pub fn is_empty(&self) -> bool {
@@ -138,7 +150,7 @@ impl fmt::Debug for CpuSet {
 }
 
 /// Reads the cpuset in an annotation's `field`. An empty one counts as absent.
-pub(super) fn in_field(field: &str, text: Option<String>) -> Result<Option<CpuSet>, String> {
+pub(crate) fn in_field(field: &str, text: Option<String>) -> Result<Option<CpuSet>, String> {
     let set: CpuSet = text.unwrap_or_default().parse().map_err(|error| format!("{field}: {error}"))?;
     Ok(Some(set).filter(|set| !set.is_empty()))
 }

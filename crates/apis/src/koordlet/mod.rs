@@ -3,8 +3,8 @@
 //! Anybody who can create a pod writes its annotations. Each is parsed once into a bounded value, or into an
 //! [`InvalidAnnotation`] that concerns only the hook that reads it.
 
-mod annotation;
-mod cpuset;
+pub(crate) mod annotation;
+pub(crate) mod cpuset;
 mod devices;
 mod node;
 mod pod;
@@ -19,4 +19,4 @@ pub use devices::{Devices, Gpu, PciAddress};
 pub use node::{NodeSettings, SystemCpus};
 pub use pod::{Amounts, ContainerSpec, KubeQos, NodePod, PodSpec, Requirements, Role};
 pub use settings::{CpuAllocation, CpuQos, PodSettings, Qos};
-pub use slo::{CgroupBase, HostApplication, NodeSlo};
+pub use slo::{BestEffortLimits, CgroupBase, HostApplication, NodeSlo};

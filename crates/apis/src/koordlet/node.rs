@@ -1,4 +1,4 @@
-//! What a Node's annotations tell its agent.
+//! What a Node tells its agent.
 
 use serde::Deserialize;
 
@@ -8,15 +8,18 @@ use super::{
     cpuset,
 };
 use crate::{
-    meta::{Metadata, Unreadable},
+    colocation::{
+        Load,
+        node::{WireStatus, reservation, reserved_cpus},
+    },
+    meta::{Parts, Skipped, Unreadable},
     text::quoted,
 };
 
 const CPU_NORMALIZATION_RATIO: &str = "node.koordinator.sh/cpu-normalization-ratio";
-const RESERVATION: &str = "node.koordinator.sh/reservation";
 const SYSTEM_QOS_RESOURCE: &str = "node.koordinator.sh/system-qos-resource";
 
-/// The annotations of a Node.
+/// The annotations and the size of a Node.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct NodeSettings {
@@ -26,6 +29,12 @@ pub struct NodeSettings {
     pub reserved_cpus: Annotation<CpuSet>,
     /// CPUs for pods of class SYSTEM.
     pub system_cpus: Annotation<SystemCpus>,
+    /// `status.capacity`.
+    pub capacity: Load,
+    /// What kubelet keeps from pods.
+    pub kubelet_reservation: Load,
+    /// What the annotation keeps from them.
+    pub reservation: Annotation<Load>,
 }
 
 /// The CPUs of system daemons.
@@ -38,17 +47,6 @@ pub struct SystemCpus {
     pub exclusive: bool,
 }
 
-#[derive(Deserialize)]
-struct WireNode {
-    metadata: Metadata,
-}
-
-#[derive(Default, Deserialize)]
-struct Reservation {
-    #[serde(rename = "reservedCPUs")]
-    reserved_cpus: Option<String>,
-}
-
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct SystemQosResource {
@@ -59,16 +57,18 @@ struct SystemQosResource {
 impl NodeSettings {
     /// Reads a Node as the API server sends it.
     pub fn from_json(json: &str) -> Result<Self, Unreadable> {
-        let annotations = &serde_json::from_str::<WireNode>(json)?.metadata.annotations;
+        let Parts::<Skipped, WireStatus> { metadata, status, .. } = serde_json::from_str(json)?;
+        let (annotations, (capacity, kubelet_reservation)) =
+            (&metadata.annotations, status.capacity_and_reserved());
         Ok(Self {
+            capacity,
+            kubelet_reservation,
+            reservation: reservation(&metadata),
             cpu_normalization_ratio: annotation::text(annotations, CPU_NORMALIZATION_RATIO, |text| {
                 let ratio = text.parse().ok().filter(|ratio: &f64| ratio.is_finite() && *ratio > 0.0);
                 ratio.ok_or_else(|| format!("{} is not a number above zero", quoted(text)))
             }),
-            reserved_cpus: annotation::json(annotations, RESERVATION, |wire: Reservation| {
-                cpuset::in_field("reservedCPUs", wire.reserved_cpus)
-            })
-            .map(Option::flatten),
+            reserved_cpus: reserved_cpus(&metadata),
             system_cpus: annotation::json(annotations, SYSTEM_QOS_RESOURCE, |wire: SystemQosResource| {
                 let exclusive = wire.cpuset_exclusive.unwrap_or(true);
                 Ok(cpuset::in_field("cpuset", wire.cpuset)?.map(|cpuset| SystemCpus { cpuset, exclusive }))
@@ -80,6 +80,12 @@ impl NodeSettings {
     /// The annotations that are invalid.
     pub fn faults(&self) -> impl Iterator<Item = &InvalidAnnotation> {
         let ratio = self.cpu_normalization_ratio.as_ref().err();
-        [ratio, self.reserved_cpus.as_ref().err(), self.system_cpus.as_ref().err()].into_iter().flatten()
+        [
+            ratio,
+            self.reserved_cpus.as_ref().err().or(self.reservation.as_ref().err()),
+            self.system_cpus.as_ref().err(),
+        ]
+        .into_iter()
+        .flatten()
     }
 }

@@ -1,9 +1,13 @@
 //! A pod on the agent's node, cut down to what hooks read.
 
+use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{PodSettings, annotation::Amount};
-use crate::meta::{Metadata, ObjectRef, Unreadable, null_as_default};
+use super::{PodSettings, Qos, annotation::Amount};
+use crate::{
+    colocation::Tier,
+    meta::{Metadata, ObjectRef, Unreadable, null_as_default},
+};
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
@@ -92,6 +96,12 @@ pub struct NodePod {
     pub spec: PodSpec,
     /// `status.qosClass`.
     pub kube_qos: Option<KubeQos>,
+    /// `spec.priority`.
+    pub priority: i32,
+    /// Koordinator's priority class.
+    pub tier: Tier,
+    /// When its grace period is over, if it is being deleted.
+    pub deleted: Option<Timestamp>,
     /// Whether it has succeeded or failed.
     pub finished: bool,
     /// Whether it claims to stand for a static pod, which runs under another UID.
@@ -172,6 +182,7 @@ struct Spec {
     overhead: WireAmounts,
     resources: WireRequirements,
     runtime_class_name: String,
+    priority: i32,
 }
 
 #[derive(Default, Deserialize)]
@@ -232,6 +243,16 @@ impl Status {
 }
 
 impl NodePod {
+    /// Its class by label, or else by Kubernetes' class.
+    pub fn effective_qos(&self) -> Qos {
+        match (self.settings.qos, self.kube_qos) {
+            (Qos::None, Some(KubeQos::Guaranteed)) => Qos::Lsr,
+            (Qos::None, Some(KubeQos::Burstable)) => Qos::Ls,
+            (Qos::None, Some(KubeQos::BestEffort)) => Qos::Be,
+            (qos, _) => qos,
+        }
+    }
+
     /// Reads a Pod as the API server sends it.
     pub fn from_json(json: &str) -> Result<Self, Unreadable> {
         let WirePod { metadata, spec, status } = serde_json::from_str(json)?;
@@ -261,6 +282,9 @@ impl NodePod {
                 limits: spec.resources.limits.native(),
             },
             kube_qos: status.qos_class,
+            priority: spec.priority,
+            tier: Tier::of_pod(&metadata, spec.priority, status.qos_class == Some(KubeQos::BestEffort)),
+            deleted: metadata.deletion_timestamp,
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             is_mirror: metadata.annotations.contains_key(MIRROR),
             is_kata: spec.runtime_class_name == "kata",

@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{
-    CpuSet, Devices, Requirements,
+    CpuSet, Devices, InvalidAnnotation, Requirements,
     annotation::{self, Annotation},
     cpuset,
     pod::{WireAmounts, WireRequirements},
 };
-use crate::{meta::null_as_default, text::quoted};
+use crate::{meta::null_as_default, pod::EXTENDED_RESOURCE_SPEC, text::quoted};
 
 const QOS_CLASS: &str = "koordinator.sh/qosClass";
 const GPU_ISOLATION_PROVIDER: &str = "koordinator.sh/gpu-isolation-provider";
-const EXTENDED_RESOURCE_SPEC: &str = "node.koordinator.sh/extended-resource-spec";
+const EVICTION_POLICY: &str = "koordinator.sh/eviction-policy";
 const RESOURCE_STATUS: &str = "scheduling.koordinator.sh/resource-status";
 const CPU_QOS: &str = "koordinator.sh/cpuQOS";
 const OOM_SCORE_ADJ: &str = "koordinator.sh/oom-score-adj";
@@ -41,15 +41,24 @@ pub enum Qos {
 }
 
 impl Qos {
-    pub(super) fn from_name(name: &str) -> Self {
-        match name {
-            "LSE" => Self::Lse,
-            "LSR" => Self::Lsr,
-            "LS" => Self::Ls,
-            "BE" => Self::Be,
-            "SYSTEM" => Self::System,
-            _ => Self::None,
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Lse => "LSE",
+            Self::Lsr => "LSR",
+            Self::Ls => "LS",
+            Self::Be => "BE",
+            Self::System => "SYSTEM",
+            Self::None => "",
         }
+    }
+
+    pub(crate) fn from_name(name: &str) -> Self {
+        let classes = [Self::Lse, Self::Lsr, Self::Ls, Self::Be, Self::System];
+        classes.into_iter().find(|class| class.name() == name).unwrap_or_default()
+    }
+
+    pub(crate) fn of_labels(labels: &BTreeMap<String, String>) -> Self {
+        labels.get(QOS_CLASS).map_or(Self::None, |name| Self::from_name(name))
     }
 }
 
@@ -91,6 +100,7 @@ pub struct PodSettings {
     pub cpu_qos: Annotation<CpuQos>,
     /// Its devices.
     pub devices: Devices,
+    eviction_policy: Annotation<Vec<String>>,
     oom_score_adj: Annotation<i16>,
     oom_score_adj_by_container: Annotation<BTreeMap<String, i16>>,
 }
@@ -137,7 +147,7 @@ impl PodSettings {
     /// Reads a pod's labels and annotations.
     pub fn read(labels: &BTreeMap<String, String>, annotations: &BTreeMap<String, String>) -> Self {
         Self {
-            qos: labels.get(QOS_CLASS).map_or(Qos::None, |name| Qos::from_name(name)),
+            qos: Qos::of_labels(labels),
             is_static: annotations.get(CONFIG_SOURCE).is_some_and(|source| source != "api"),
             uses_hami: labels.get(GPU_ISOLATION_PROVIDER).is_some_and(|provider| provider == "HAMi-core"),
             batch: annotation::json(annotations, EXTENDED_RESOURCE_SPEC, |spec: ExtendedResourceSpec| {
@@ -147,6 +157,10 @@ impl PodSettings {
             cpus: annotation::json(annotations, RESOURCE_STATUS, cpu_allocation),
             cpu_qos: annotation::json(annotations, CPU_QOS, WireCpuQos::check),
             devices: Devices::read(annotations),
+            eviction_policy: annotation::text(annotations, EVICTION_POLICY, |text| {
+                serde_json::from_str(text)
+                    .map_err(|_| format!("{} is not a JSON list of gates", quoted(text)))
+            }),
             oom_score_adj: annotation::text(annotations, OOM_SCORE_ADJ, |text| {
                 oom_score(text.trim().parse().map_err(|_| format!("{} is not a whole number", quoted(text)))?)
             }),
@@ -157,6 +171,11 @@ impl PodSettings {
     /// The CPUs that the pod is pinned to, if it validly is.
     pub fn pinned_cpus(&self) -> Option<&CpuSet> {
         self.cpus.as_ref().ok()?.as_ref()?.cpuset.as_ref()
+    }
+
+    /// Whether the pod lets the mechanism behind this feature gate evict it.
+    pub fn may_be_evicted_by(&self, gate: &str) -> Result<bool, &InvalidAnnotation> {
+        Ok(self.eviction_policy.as_ref()?.as_ref().is_none_or(|gates| gates.iter().any(|own| own == gate)))
     }
 
     /// A container's `oom_score_adj`: its own, or else the pod's.

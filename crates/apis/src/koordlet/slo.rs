@@ -4,14 +4,18 @@ use kube::core::{ApiResource, GroupVersionKind};
 use serde::Deserialize;
 
 use super::{KubeQos, Qos, settings::WireCpuQos};
-use crate::{meta::Unreadable, text::quoted};
+use crate::{colocation::Tier, meta::Unreadable, text::quoted};
 
-/// What hooks read of a NodeSLO. The default is that of a node without one.
+/// What the agent reads of a NodeSLO. The default is that of a node without one.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct NodeSlo {
     /// Whether best-effort pods are to be throttled together by quota, so that they get none of their own.
     pub suppresses_by_quota: bool,
+    /// The limits on best-effort pods, if they are enabled.
+    pub limits: Option<BestEffortLimits>,
+    /// Whether the object exists.
+    pub exists: bool,
     /// The group identity of LSE and LSR pods, if it is enabled.
     pub lsr_identity: Option<i8>,
     /// That of LS pods.
@@ -24,10 +28,26 @@ pub struct NodeSlo {
     pub faults: Vec<String>,
 }
 
+/// When best-effort pods must give way, in percent of the node's capacity. A mechanism with an illegal setting is off.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BestEffortLimits {
+    /// The use of CPU up to which they may fill the node.
+    pub cpu_threshold: Option<u8>,
+    /// The CPU that they keep in any case.
+    pub cpu_minimum: u8,
+    /// The use of memory from which they are evicted, and that down to which they are.
+    pub memory_bounds: Option<(u8, u8)>,
+}
+
 /// A cgroup that belongs to no pod.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct HostApplication {
+    /// Its name.
+    pub name: String,
+    /// Its priority class, if it has one.
+    pub tier: Option<Tier>,
     /// Its class.
     pub qos: Qos,
     /// Where `path` starts.
@@ -67,6 +87,10 @@ struct Spec {
 struct Threshold {
     enable: bool,
     cpu_suppress_policy: String,
+    cpu_suppress_threshold_percent: Option<i64>,
+    cpu_suppress_min_percent: Option<i64>,
+    memory_evict_threshold_percent: Option<i64>,
+    memory_evict_lower_percent: Option<i64>,
 }
 
 #[derive(Default, Deserialize)]
@@ -95,6 +119,7 @@ struct Class {
 #[serde(default, rename_all = "camelCase")]
 struct Application {
     name: String,
+    priority: String,
     qos: String,
     cgroup_path: Option<CgroupPath>,
 }
@@ -118,6 +143,7 @@ impl NodeSlo {
     pub fn from_json(json: &str) -> Result<Self, Unreadable> {
         let Spec { threshold, strategy, host_applications } = serde_json::from_str::<Wire>(json)?.spec;
         let mut faults = Vec::new();
+        let limits = threshold.enable.then(|| threshold.check(&mut faults));
         let by_identity = matches!(strategy.policies.cpu_policy.as_str(), "" | "groupIdentity");
         let mut identity = |field: &str, class: Class, default: i8| {
             let checked = class.cpu_qos.check();
@@ -135,7 +161,10 @@ impl NodeSlo {
                 .ok()
         });
         Ok(Self {
-            suppresses_by_quota: threshold.enable && threshold.cpu_suppress_policy == "cfsQuota",
+            suppresses_by_quota: limits.is_some_and(|limits| limits.cpu_threshold.is_some())
+                && threshold.cpu_suppress_policy == "cfsQuota",
+            limits,
+            exists: true,
             lsr_identity,
             ls_identity,
             be_identity,
@@ -147,6 +176,44 @@ impl NodeSlo {
     /// Whether any class has a group identity.
     pub fn uses_group_identity(&self) -> bool {
         self.lsr_identity.or(self.ls_identity).or(self.be_identity).is_some()
+    }
+}
+
+impl Threshold {
+    fn check(&self, faults: &mut Vec<String>) -> BestEffortLimits {
+        let mut fault = |text: String| faults.push(format!("resourceUsedThresholdWithBE.{text}"));
+        let mut percent = |field: &str, value: i64| {
+            let percent = u8::try_from(value).ok().filter(|percent| *percent <= 100);
+            percent.or_else(|| {
+                fault(format!("{field} is {value}, but must be from 0 to 100"));
+                None
+            })
+        };
+        let cpu_threshold =
+            percent("cpuSuppressThresholdPercent", self.cpu_suppress_threshold_percent.unwrap_or(65));
+        let cpu_minimum = percent("cpuSuppressMinPercent", self.cpu_suppress_min_percent.unwrap_or(0));
+        let upper = percent("memoryEvictThresholdPercent", self.memory_evict_threshold_percent.unwrap_or(70));
+        let lower = match self.memory_evict_lower_percent {
+            Some(lower) => percent("memoryEvictLowerPercent", lower),
+            None => upper.map(|upper| upper.saturating_sub(2)),
+        };
+        if upper.zip(lower).is_some_and(|(upper, lower)| lower >= upper) {
+            fault(
+                "memoryEvictLowerPercent is not below memoryEvictThresholdPercent, so no pod is evicted"
+                    .into(),
+            );
+        }
+        if !matches!(self.cpu_suppress_policy.as_str(), "" | "cpuset" | "cfsQuota") {
+            fault(format!(
+                "cpuSuppressPolicy {} is unknown, so cpuset applies",
+                quoted(&self.cpu_suppress_policy)
+            ));
+        }
+        BestEffortLimits {
+            cpu_threshold,
+            cpu_minimum: cpu_minimum.unwrap_or(0),
+            memory_bounds: upper.zip(lower).filter(|(upper, lower)| lower < upper),
+        }
     }
 }
 
@@ -170,6 +237,12 @@ impl Application {
         if parts.is_empty() || parts.contains(&"..") {
             return Err("cgroupPath must name a cgroup below its base".into());
         }
-        Ok(HostApplication { qos, base, path: parts.join("/") })
+        Ok(HostApplication {
+            name: self.name.clone(),
+            tier: Tier::from_name(&self.priority),
+            qos,
+            base,
+            path: parts.join("/"),
+        })
     }
 }

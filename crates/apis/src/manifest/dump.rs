@@ -110,7 +110,11 @@ fn class_of(object: &Object, value: &Value) -> Option<PriorityClass> {
 fn latest_time(value: &Value) -> Timestamp {
     let conditions = json::items(&value["status"]["conditions"]).iter();
     (conditions.flat_map(|condition| [&condition["lastTransitionTime"], &condition["lastHeartbeatTime"]]))
-        .chain([&value["metadata"]["creationTimestamp"], &value["status"]["startTime"]])
+        .chain([
+            &value["metadata"]["creationTimestamp"],
+            &value["status"]["startTime"],
+            &value["status"]["updateTime"],
+        ])
         .filter_map(|time| time.as_str()?.parse().ok())
         .max()
         .unwrap_or_default()

@@ -69,6 +69,7 @@ impl Kind {
                         | CsiDriver
                         | VolumeAttachment
                         | ClusterNetworkTopology
+                        | NodeMetric
                 )
         )
     }

@@ -94,9 +94,11 @@ fn a_job_becomes_the_pods_and_claims_that_the_cluster_would_store() {
                 lenient("node.kubernetes.io/not-ready"),
                 lenient("node.kubernetes.io/unreachable"),
             ],
-            "resources": {"requests": {"memory": "1Ki"}},
-            "containers":
-                [{"ports": [{"hostPort": 80}], "resources": {"requests": {"cpu": "500m", "nvidia.com/gpu": "8"}}}],
+            "resources": {"requests": {"memory": "1Ki"}, "limits": {"cpu": "9", "memory": "1Ki"}},
+            "containers": [{
+                "ports": [{"hostPort": 80}],
+                "resources": {"requests": {"cpu": "500m", "nvidia.com/gpu": "8"}, "limits": {"cpu": "2", "nvidia.com/gpu": "8"}},
+            }],
             "affinity": {"podAntiAffinity": {
                 "requiredDuringSchedulingIgnoredDuringExecution": [{"labelSelector": selector, "topologyKey": "zone"}],
             }},

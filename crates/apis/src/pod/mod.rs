@@ -1,5 +1,6 @@
 //! A Pod, cut down to what scheduling reads.
 
+mod batch;
 mod relations;
 mod requests;
 mod tenure;
@@ -11,6 +12,7 @@ mod wire;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+pub use batch::EXTENDED_RESOURCE_SPEC;
 use jiff::Timestamp;
 pub use relations::{AffinityTerm, PodSelector, SpreadConstraint};
 use serde::Deserialize;
@@ -18,6 +20,7 @@ pub use tenure::Tenure;
 pub use volumes::Mount;
 
 use crate::{
+    colocation::{Appetite, Arrival},
     gang::{CommitMark, Membership, Notice},
     meta::{ObjectRef, Owner, Unreadable},
     resources::Resources,
@@ -74,6 +77,12 @@ pub struct Pod {
     pub commit: Option<CommitMark>,
     /// What it needs from a node.
     pub needs: Needs,
+    /// What an estimate of its use goes by.
+    pub appetite: Appetite,
+    /// When it came to its node.
+    pub arrival: Arrival,
+    /// The value of [`EXTENDED_RESOURCE_SPEC`] for its Binding, if it is unbound and has batch resources.
+    pub batch_annotation: Option<Arc<str>>,
     /// Its volumes that bear on its node.
     pub mounts: Vec<Mount>,
     /// Why it cannot be placed anywhere: it asks for something that we cannot read or evaluate.
@@ -144,6 +153,8 @@ pub struct Needs {
     pub spread: Vec<SpreadConstraint>,
     /// The image of each container, with its tag.
     pub images: Vec<String>,
+    /// Its [appetite](Pod::appetite), which a scheduler that goes by load copies here. To others it makes no difference.
+    pub appetite: Option<Box<Appetite>>,
 }
 
 /// A port on the node.
@@ -191,8 +202,10 @@ impl Pod {
             text.parse().map_err(|_| notices.push(Notice::invalid(fault()))).ok()
         });
         let (mut needs, unreadable_request) = requests::needs(&spec, &status);
-        let mut obstacle = None;
+        let appetite = Appetite::read(&metadata, spec.priority, &needs.requests, requests::limits(&spec));
+        let (mut obstacle, mut batch_annotation) = (None, None);
         if node_name.is_none() {
+            batch_annotation = batch::annotation(&spec);
             obstacle =
                 illegal_name.or(unreadable_request).or_else(|| unsupported::find(&metadata, &spec, &needs));
         }
@@ -223,6 +236,9 @@ impl Pod {
                 .clone()
                 .filter(|name| !name.is_empty() && node_name.is_none()),
             peers: metadata.annotation(PEER_SELECTOR).map(|name| clip(name, MAX_PEER_NAME_BYTES).into()),
+            arrival: status.arrival(metadata.creation_timestamp),
+            appetite,
+            batch_annotation,
             tenure,
             topology_index,
             labels: metadata.labels,

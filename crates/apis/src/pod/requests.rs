@@ -63,6 +63,20 @@ pub(super) fn needs(spec: &Spec, status: &Status) -> (Needs, Option<String>) {
     (needs, reader.fault)
 }
 
+/// The sum of the limits that there are, or the pod's own, with its overhead.
+pub(super) fn limits(spec: &Spec) -> Resources {
+    let mut reader = Reader { fault: None };
+    let main: Vec<_> = spec.containers.iter().map(|c| reader.amounts(&c.resources.limits)).collect();
+    let init: Vec<_> =
+        spec.init_containers.iter().map(|c| (c.is_sidecar(), reader.amounts(&c.resources.limits))).collect();
+    let mut total = peak(&main, &init, &[]);
+    total.extend(reader.amounts(&spec.resources.limits));
+    let mut overhead = reader.amounts(&spec.overhead);
+    overhead.retain(|name, _| total.contains_key(name));
+    add(&mut total, &overhead);
+    Resources::from_quantities(total)
+}
+
 /// The most that the containers request at once. Each init container runs beside the sidecars before it.
 fn peak<'a>(
     main: &[Amounts<'a>],

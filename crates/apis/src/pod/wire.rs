@@ -11,6 +11,7 @@ use super::{
     volumes::WireVolume,
 };
 use crate::{
+    colocation::Arrival,
     meta::{Metadata, StringMap, null_as_default},
     selector::NodeAffinity,
     taint::Toleration,
@@ -76,6 +77,7 @@ impl Container {
 #[serde(default)]
 pub(super) struct Requirements {
     pub requests: StringMap,
+    pub limits: StringMap,
 }
 
 #[derive(Default, Deserialize)]
@@ -143,6 +145,11 @@ impl Status {
             }
             _ => Scheduled::Untried,
         }
+    }
+
+    pub(super) fn arrival(&self, created: Timestamp) -> Arrival {
+        let since = |kind| self.condition(kind).filter(|own| own.status == "True")?.last_transition_time;
+        Arrival::new(since("PodScheduled").unwrap_or(created), since("Initialized"))
     }
 
     /// Whether the kubelet has refused the resize that the spec asks for.

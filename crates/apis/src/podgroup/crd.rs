@@ -1,6 +1,6 @@
 //! The CustomResourceDefinitions that Lockstep ships. They accept the same objects as upstream's.
 //!
-//! `charts/lockstep/definitions/` is generated from these types: run this module's test with `UPDATE_CRDS=1`.
+//! `charts/lockstep/definitions/` is generated from these types: run the test `chart_crds` with `UPDATE_CRDS=1`.
 
 use std::collections::BTreeMap;
 
@@ -128,23 +128,4 @@ fn quantities(_: &mut SchemaGenerator) -> Schema {
             "pattern": r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+\.?[0-9]*|\.[0-9]+))?$",
         },
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use std::{env, fs, path::Path};
-
-    #[test]
-    fn the_chart_has_the_current_definitions() {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../charts/lockstep/definitions");
-        for crd in super::definitions().into_iter().chain([crate::topology::definition()]) {
-            let path = folder.join(format!("{}_{}.yaml", crd.spec.group, crd.spec.names.plural));
-            let yaml = serde_saphyr::to_string(&crd).unwrap();
-            let expected = format!("# Generated from the types in crates/apis. Do not edit.\n{yaml}");
-            if env::var_os("UPDATE_CRDS").is_some() {
-                fs::write(&path, &expected).unwrap();
-            }
-            assert_eq!(fs::read_to_string(&path).unwrap(), expected, "run this test with UPDATE_CRDS=1");
-        }
-    }
 }

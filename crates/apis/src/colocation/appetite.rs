@@ -1,0 +1,122 @@
+//! What a pod says about how much it will use, and how much that matters.
+
+use jiff::Timestamp;
+
+use super::Percentages;
+use crate::{
+    koordlet::Qos,
+    meta::Metadata,
+    resources::{CPU, MEMORY, Resources},
+};
+
+const PRIORITY_CLASS: &str = "koordinator.sh/priority-class";
+const SCALING_FACTORS: &str = "scheduling.koordinator.sh/load-estimated-scaling-factors";
+const AFTER_SCHEDULED: &str = "scheduling.koordinator.sh/load-estimated-seconds-after-pod-scheduled";
+const AFTER_INITIALIZED: &str = "scheduling.koordinator.sh/load-estimated-seconds-after-initialized";
+
+/// Koordinator's priority class.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum Tier {
+    /// Services, on the node's own resources.
+    #[default]
+    Prod,
+    /// On resources that services are predicted not to need.
+    Mid,
+    /// On resources that are idle now.
+    Batch,
+    /// Below that.
+    Free,
+}
+
+impl Tier {
+    /// Its name in labels and reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Prod => "koord-prod",
+            Self::Mid => "koord-mid",
+            Self::Batch => "koord-batch",
+            Self::Free => "koord-free",
+        }
+    }
+
+    /// Whether its use takes from what can be offered to batch pods.
+    pub fn is_above_batch(self) -> bool {
+        matches!(self, Self::Prod | Self::Mid)
+    }
+
+    pub(crate) fn from_name(name: &str) -> Option<Self> {
+        [Self::Prod, Self::Mid, Self::Batch, Self::Free].into_iter().find(|tier| tier.name() == name)
+    }
+
+    /// By label, else by priority, else by whether the pod is best-effort.
+    pub(crate) fn of_pod(metadata: &Metadata, priority: i32, is_kube_best_effort: bool) -> Self {
+        metadata.label(PRIORITY_CLASS).and_then(Self::from_name).unwrap_or_else(|| {
+            match (priority, Qos::of_labels(&metadata.labels)) {
+                (9000..=9999, _) => Self::Prod,
+                (7000..=7999, _) => Self::Mid,
+                (5000..=5999, _) => Self::Batch,
+                (3000..=3999, _) => Self::Free,
+                (_, Qos::Be) => Self::Batch,
+                (_, Qos::None) if is_kube_best_effort => Self::Batch,
+                _ => Self::Prod,
+            }
+        })
+    }
+}
+
+/// What an estimate of a pod's use goes by, beside its requests.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Appetite {
+    /// Its priority class.
+    pub tier: Tier,
+    /// Whether it is of class LSE, whose CPUs nobody else can use.
+    pub has_exclusive_cpus: bool,
+    /// Whether a DaemonSet owns it.
+    pub is_daemon: bool,
+    /// The sum of the limits that its containers have.
+    pub limits: Resources,
+    /// Its own scaling factors.
+    pub factors: Percentages,
+    /// Its own seconds for which the estimate stands after it is bound.
+    pub seconds_after_scheduled: Option<u32>,
+    /// The same, after it is initialized.
+    pub seconds_after_initialized: Option<u32>,
+}
+
+impl Appetite {
+    /// A malformed annotation counts as absent, as it does upstream.
+    pub(crate) fn read(metadata: &Metadata, priority: i32, requests: &Resources, limits: Resources) -> Self {
+        let asks_for_nothing =
+            [CPU, MEMORY].iter().all(|name| requests.get(name) == 0 && limits.get(name) == 0);
+        let seconds = |key| metadata.annotation(key)?.trim().parse().ok();
+        let factors = metadata.annotation(SCALING_FACTORS).and_then(|text| serde_json::from_str(text).ok());
+        Self {
+            tier: Tier::of_pod(metadata, priority, asks_for_nothing),
+            has_exclusive_cpus: Qos::of_labels(&metadata.labels) == Qos::Lse,
+            is_daemon: metadata.owner_references.iter().any(|owner| &*owner.kind == "DaemonSet"),
+            limits,
+            factors: factors.unwrap_or_default(),
+            seconds_after_scheduled: seconds(AFTER_SCHEDULED),
+            seconds_after_initialized: seconds(AFTER_INITIALIZED),
+        }
+    }
+}
+
+/// When a pod came to its node, in seconds of Unix time.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Arrival {
+    /// When it was bound, or else created.
+    pub scheduled: u32,
+    /// When its init containers ended.
+    pub initialized: Option<u32>,
+}
+
+impl Arrival {
+    /// Of a pod with these times.
+    pub fn new(scheduled: Timestamp, initialized: Option<Timestamp>) -> Self {
+        let second = |time: Timestamp| time.as_second().clamp(0, u32::MAX.into()) as u32;
+        Self { scheduled: second(scheduled), initialized: initialized.map(second) }
+    }
+}
