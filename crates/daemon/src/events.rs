@@ -22,11 +22,17 @@ pub enum Severity {
     Warning,
 }
 
+#[derive(Debug, Clone, Copy)]
+enum Kind {
+    Core(&'static str),
+    PodGroup(Dialect),
+}
+
 /// An event that has not been sent yet.
 #[derive(Debug, Clone)]
 pub struct Event {
     object: ObjectRef,
-    pod_group: Option<Dialect>,
+    kind: Kind,
     reporter: Arc<str>,
     severity: Severity,
     action: &'static str,
@@ -49,7 +55,7 @@ impl Event {
         let (time, suffix) = (Timestamp::now(), fastrand::u64(..));
         Self {
             object: pod,
-            pod_group: None,
+            kind: Kind::Core("Pod"),
             reporter,
             severity,
             action: "Scheduling",
@@ -68,7 +74,18 @@ impl Event {
         reason: &'static str,
         note: Arc<str>,
     ) -> Self {
-        Self { pod_group: Some(dialect), ..Self::on_pod(pod_group, reporter, severity, reason, note) }
+        Self { kind: Kind::PodGroup(dialect), ..Self::on_pod(pod_group, reporter, severity, reason, note) }
+    }
+
+    /// An event about another object of `v1`, such as a `Node`, as of now.
+    pub fn on_core_object(
+        (kind, object): (&'static str, ObjectRef),
+        reporter: Arc<str>,
+        severity: Severity,
+        reason: &'static str,
+        note: Arc<str>,
+    ) -> Self {
+        Self { kind: Kind::Core(kind), ..Self::on_pod(object, reporter, severity, reason, note) }
     }
 
     /// Says what was being done, if it was not scheduling.
@@ -79,8 +96,10 @@ impl Event {
     /// Creates the event. The caller sets the deadline.
     pub async fn send(&self, client: &Client) -> Result<(), kube::Error> {
         let ObjectRef { namespace, name, uid } = &self.object;
-        let (api_version, kind) =
-            self.pod_group.map_or(("v1".to_owned(), "Pod"), |dialect| (dialect.to_string(), "PodGroup"));
+        let (api_version, kind) = match self.kind {
+            Kind::Core(kind) => ("v1".to_owned(), kind),
+            Kind::PodGroup(dialect) => (dialect.to_string(), "PodGroup"),
+        };
         let prefix = name[..name.floor_char_boundary(MAX_NAME_PREFIX_BYTES)].trim_end_matches(['.', '-']);
         let body = json!({
             "apiVersion": "events.k8s.io/v1",
@@ -95,7 +114,8 @@ impl Event {
             "note": clip(&self.note, MAX_NOTE_BYTES),
             "regarding": {"apiVersion": api_version, "kind": kind, "namespace": namespace, "name": name, "uid": uid},
         });
-        let request = Request::new(format!("/apis/events.k8s.io/v1/namespaces/{namespace}/events"))
+        let home = if namespace.is_empty() { "default" } else { namespace };
+        let request = Request::new(format!("/apis/events.k8s.io/v1/namespaces/{home}/events"))
             .create(&PostParams::default(), body.to_string().into_bytes())
             .map_err(kube::Error::BuildRequest)?;
         match client.request_text(request).await {

@@ -44,6 +44,7 @@
 pub mod backoff;
 pub mod client;
 pub mod config;
+pub mod controller;
 pub mod election;
 pub mod events;
 pub mod flags;
@@ -51,6 +52,7 @@ pub mod http;
 pub mod logging;
 pub mod metrics;
 pub mod rate;
+pub mod request;
 pub mod rights;
 pub mod shutdown;
 pub mod watch;

@@ -66,9 +66,8 @@ impl Need {
 
     /// Taking part in an election, unless it is switched off.
     pub fn lease(election: &ElectionConfig) -> Option<Self> {
-        let object = Some((election.namespace.clone(), election.name.clone()));
         let need = Self::on("leases.coordination.k8s.io").and("get").and("create").and("update");
-        election.enabled.then_some(Self { object, ..need })
+        election.enabled.then(|| need.only(&election.namespace, &election.name))
     }
 
     /// Adds a verb.
@@ -80,6 +79,11 @@ impl Need {
     pub fn and_on(mut self, verb: &'static str, subresource: &'static str) -> Self {
         self.actions.push((verb, subresource));
         self
+    }
+
+    /// Needs it only on one object.
+    pub fn only(self, namespace: &str, name: &str) -> Self {
+        Self { object: Some((namespace.into(), name.into())), ..self }
     }
 
     /// Needs none of this until the first verb has been granted, as an optional [watch](crate::watch) does not.

@@ -15,12 +15,18 @@ use lockstep_apis::{
     config::ClientConnection,
     podgroup::{Dialect, PodGroup},
 };
-use lockstep_daemon::{backoff::Backoff, election::Leadership, error_chain, events::Event, rate::RateLimit};
+use lockstep_daemon::{
+    backoff::Backoff,
+    election::Leadership,
+    error_chain,
+    events::Event,
+    rate::RateLimit,
+    request::{RequestError, WRITE_DEADLINE, within},
+};
 use serde_json::{Value, json};
 
 use crate::{group::Group, metrics::Metrics, run::NAME, status::Announcement};
 
-const DEADLINE: Duration = Duration::from_secs(35);
 const OVERLOAD_PAUSES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
 
 #[derive(Debug, thiserror::Error)]
@@ -136,12 +142,10 @@ impl Writer {
         if !self.leadership.is_valid() {
             return Err(WriteError::Failed("this replica no longer leads".to_owned()));
         }
-        let outcome = match tokio::time::timeout(DEADLINE, request).await {
-            Ok(Ok(reply)) => Ok(reply),
-            Ok(Err(kube::Error::Api(status))) => Err(WriteError::Refused(status.code, status.message)),
-            Ok(Err(error)) => Err(WriteError::Failed(error_chain(&error))),
-            Err(_) => Err(WriteError::Failed(format!("no reply within {} s", DEADLINE.as_secs()))),
-        };
+        let outcome = within(WRITE_DEADLINE, request).await.map_err(|error| match error {
+            RequestError::Refused(code, message) => WriteError::Refused(code, message),
+            RequestError::Unanswered(cause) => WriteError::Failed(cause),
+        });
         if let Some(pause) = self.pause_after(outcome.as_ref().err()) {
             tokio::time::sleep(pause).await;
         }

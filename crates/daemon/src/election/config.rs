@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use lockstep_apis::text::is_dns_label;
+
 use super::ElectionError;
 
 /// Which Lease to compete for, and how fast.
@@ -76,12 +78,6 @@ impl ElectionConfig {
     pub(super) fn lease(&self) -> String {
         format!("{}/{}", self.namespace, self.name)
     }
-}
-
-fn is_dns_label(text: &str) -> bool {
-    !text.is_empty()
-        && text.trim_matches('-') == text
-        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
 #[cfg(test)]

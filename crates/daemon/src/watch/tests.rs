@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::client::Body;
 use serde_json::json;
 
-use super::*;
+use super::{read::identify, *};
 
 type Reply = (u16, String);
 

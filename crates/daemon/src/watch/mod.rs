@@ -3,36 +3,29 @@
 //! kube-runtime's watcher decodes a page at a time, so one unreadable object stops it. It also has no deadline on
 //! lists, and never notices that a CRD is gone. This one hands over each object's JSON by itself.
 
+mod fault;
 mod pace;
+mod read;
 
-use std::{fmt::Display, pin::pin, sync::Arc, time::Duration};
+use std::{fmt::Display, sync::Arc, time::Duration};
 
-use futures::AsyncBufReadExt;
 use kube::{
     Client,
-    api::{ApiResource, DynamicObject, ListParams, WatchParams},
-    core::{Request, Resource, Status},
+    api::{ApiResource, DynamicObject},
+    core::{Request, Resource},
 };
 use serde::Deserialize;
-use serde_json::value::RawValue;
 use tokio::{
     sync::{mpsc, watch},
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use self::pace::Pace;
+use self::{fault::Fault, pace::Pace, read::Output};
 
-const PAGE_SIZE: u32 = 500;
-/// The API server gives a list up after a minute.
-const LIST_TIMEOUT: Duration = Duration::from_secs(70);
-/// A long list would never finish if each failed page began it anew.
-const PAGE_ATTEMPTS: usize = 6;
 /// A watch that lasted this long was healthy, and is resumed at once.
 const HEALTHY_AFTER: Duration = Duration::from_secs(5);
 /// A busy API server ends any watch that falls a little behind, which must not make us spin.
 const SHORTEST_WATCH: Duration = Duration::from_millis(250);
-/// What the API server asks for in `Retry-After`.
-const OVERLOAD_PAUSE: Duration = Duration::from_secs(1);
 /// How long a watch may take to reach a checkpoint before a list is the surer way.
 const CHECKPOINT_PATIENCE: Duration = Duration::from_secs(1);
 const ABSENT_POLL: Duration = Duration::from_secs(2);
@@ -82,54 +75,6 @@ pub struct Watch {
     reached: watch::Sender<Option<u64>>,
 }
 
-#[derive(Debug, thiserror::Error)]
-enum Fault {
-    #[error("{} (HTTP {})", .0.message, .0.code)]
-    Refused(Box<Status>),
-    #[error("{0}")]
-    Broken(String),
-    #[error("nobody is listening")]
-    Abandoned,
-}
-
-impl Fault {
-    fn code(&self) -> Option<u16> {
-        if let Self::Refused(status) = self { Some(status.code) } else { None }
-    }
-
-    /// Whether the version asked for has expired, is newer than the server knows, or is of a kind that has gone. A
-    /// gateway's 504 is none of these, and a list from every client is the last thing that its server needs.
-    fn needs_list(&self) -> bool {
-        match self {
-            Self::Refused(status) if status.code == 504 => {
-                status.message.contains("Too large resource version")
-            }
-            other => matches!(other.code(), Some(403 | 404 | 410)),
-        }
-    }
-
-    fn may_pass(&self) -> bool {
-        matches!(self.code(), None | Some(429 | 500..))
-    }
-
-    fn least_delay(&self) -> Duration {
-        if self.code() == Some(429) { OVERLOAD_PAUSE } else { Duration::ZERO }
-    }
-
-    fn broken(error: impl std::error::Error) -> Self {
-        Self::Broken(crate::error_chain(&error))
-    }
-}
-
-impl From<kube::Error> for Fault {
-    fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) => Self::Refused(status),
-            other => Self::broken(other),
-        }
-    }
-}
-
 impl Watch {
     /// A watch that keeps trying until it can list the kind.
     pub fn new(client: Client, resource: &ApiResource) -> Self {
@@ -143,6 +88,12 @@ impl Watch {
             pace: Pace::CLUSTER,
             reached: watch::Sender::new(None),
         }
+    }
+
+    /// A watch on one namespaced object, which needs no right to any other.
+    pub fn one(client: Client, resource: &ApiResource, namespace: &str, name: &str) -> Self {
+        let request = Request::new(DynamicObject::url_path(resource, Some(namespace)));
+        Self { request, fields: Some(format!("metadata.name={name}")), ..Self::new(client, resource) }
     }
 
     /// Makes it report [`Change::Unavailable`] while the kind is not served, or we have never been allowed to read it.
@@ -276,134 +227,6 @@ impl Watch {
             sleep(delay).await;
         }
     }
-
-    /// Returns the version to watch from.
-    async fn list<T, E: Display>(
-        &self,
-        output: &Output<'_, T, impl Fn(Change) -> Result<Option<T>, E>>,
-    ) -> Result<String, Fault> {
-        #[derive(Deserialize)]
-        struct Page<'a> {
-            metadata: kube::core::ListMeta,
-            #[serde(borrow)]
-            items: Option<Vec<&'a RawValue>>,
-        }
-
-        let mut params = match &self.fields {
-            Some(selector) => ListParams::default().fields(selector).match_any(),
-            None => ListParams::default().limit(PAGE_SIZE),
-        };
-        loop {
-            let text = self.page(&params).await?;
-            let page: Page = serde_json::from_str(&text).map_err(Fault::broken)?;
-            if params.continue_token.is_none() {
-                output.send(Change::Listing).await?;
-            }
-            for item in page.items.unwrap_or_default() {
-                output.send(Change::Applied(item.get())).await?;
-            }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                output.send(Change::Listed).await?;
-                let version = page.metadata.resource_version.unwrap_or_default();
-                self.reached.send_replace(version.parse().ok());
-                return Ok(version);
-            }
-        }
-    }
-
-    async fn page(&self, params: &ListParams) -> Result<String, Fault> {
-        let mut backoff = self.pace.backoff();
-        let mut attempts = if params.continue_token.is_some() { PAGE_ATTEMPTS } else { 1 };
-        loop {
-            let request = self.request.list(params).map_err(Fault::broken)?;
-            let fault = match timeout(LIST_TIMEOUT, self.client.request_text(request)).await {
-                Ok(Ok(text)) => return Ok(text),
-                Ok(Err(error)) => Fault::from(error),
-                Err(elapsed) => Fault::broken(elapsed),
-            };
-            attempts -= 1;
-            if attempts == 0 || !fault.may_pass() {
-                return Err(fault);
-            }
-            sleep(backoff.next_delay().max(fault.least_delay())).await;
-        }
-    }
-
-    /// Returns when the server ends the watch, with `version` at the last change that was passed on.
-    async fn watch<T, E: Display>(
-        &self,
-        version: &mut String,
-        output: &Output<'_, T, impl Fn(Change) -> Result<Option<T>, E>>,
-    ) -> Result<(), Fault> {
-        #[derive(Deserialize)]
-        struct Line<'a> {
-            r#type: &'a str,
-            #[serde(borrow)]
-            object: &'a RawValue,
-        }
-
-        let Pace { lifetime, silence, .. } = self.pace;
-        let params =
-            WatchParams { field_selector: self.fields.clone(), ..WatchParams::default().timeout(lifetime) };
-        let request = self.request.watch(&params, version).map_err(Fault::broken)?;
-        let mut stream = pin!(
-            timeout(silence.min(LIST_TIMEOUT), self.client.request_stream(request))
-                .await
-                .map_err(Fault::broken)??
-        );
-        let mut text = String::new();
-        loop {
-            text.clear();
-            match timeout(silence, stream.read_line(&mut text)).await {
-                Ok(Ok(_)) if text.ends_with('\n') => {}
-                Ok(Err(error)) => return Err(Fault::broken(error)),
-                _ => return Ok(()),
-            }
-            let line: Line = serde_json::from_str(&text).map_err(Fault::broken)?;
-            let json = line.object.get();
-            if line.r#type == "ERROR" {
-                return Err(serde_json::from_str(json).map_or_else(Fault::broken, Fault::Refused));
-            }
-            let identity = identify(json).map_err(Fault::broken)?;
-            match line.r#type {
-                "ADDED" | "MODIFIED" => output.send(Change::Applied(json)).await?,
-                "DELETED" => output.send(Change::Deleted(&identity)).await?,
-                _ => {}
-            }
-            *version = identity.resource_version;
-            self.reached.send_replace(version.parse().ok());
-        }
-    }
-}
-
-struct Output<'a, T, F> {
-    sender: mpsc::Sender<T>,
-    translate: F,
-    kind: &'a str,
-}
-
-impl<T, E: Display, F: Fn(Change) -> Result<Option<T>, E>> Output<'_, T, F> {
-    async fn send(&self, change: Change<'_>) -> Result<(), Fault> {
-        let translated = (self.translate)(change).unwrap_or_else(|error| {
-            let object = if let Change::Applied(json) = change { identify(json).ok() } else { None };
-            let Identity { namespace, name, .. } = object.unwrap_or_default();
-            tracing::warn!("skipping unreadable {namespace}/{name} among {}: {error}", self.kind);
-            None
-        });
-        match translated {
-            Some(item) => self.sender.send(item).await.map_err(|_| Fault::Abandoned),
-            None => Ok(()),
-        }
-    }
-}
-
-fn identify(json: &str) -> serde_json::Result<Identity> {
-    #[derive(Deserialize)]
-    struct Object {
-        metadata: Identity,
-    }
-    serde_json::from_str::<Object>(json).map(|object| object.metadata)
 }
 
 #[cfg(test)]
