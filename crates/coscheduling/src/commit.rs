@@ -130,6 +130,12 @@ impl Commits {
         CommitId(self.serial)
     }
 
+    /// Makes room for so many more binds at once.
+    pub(crate) fn reserve(&mut self, pods: usize) {
+        self.unconfirmed.reserve(pods);
+        self.needed_by.reserve(pods);
+    }
+
     pub(crate) fn add(
         &mut self,
         commit: CommitId,

@@ -66,6 +66,8 @@ pub struct Report {
     pub is_transition: bool,
     /// Whether its purpose is to change the pod, and so void a bind of unknown outcome. Room waits on it.
     pub is_fence: bool,
+    /// Whether it only brings the figures of the same reason up to date, which can wait.
+    pub is_recount: bool,
     /// The name of the pod's profile.
     pub scheduler_name: Arc<str>,
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use lockstep_apis::{
+    config::SchedulerConfig,
     context::{Kind, Object},
     gang::GangId,
     meta::{Key, ObjectRef, Uid},
@@ -86,6 +87,12 @@ impl Source {
     /// The other sources. The core takes one that it never hears of to be empty.
     pub fn further() -> impl Iterator<Item = Self> {
         Kind::ALL.iter().copied().map(Self::Objects)
+    }
+
+    /// Whether it can make a difference under this config.
+    pub fn matters_to(self, config: &SchedulerConfig) -> bool {
+        self != Self::Objects(Kind::NodeMetric)
+            || config.profiles.iter().any(|own| own.load_aware().is_some())
     }
 }
 

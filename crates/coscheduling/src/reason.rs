@@ -58,6 +58,13 @@ impl Reason {
     }
 }
 
+/// Whether two messages differ, and only in words that are numbers.
+pub(crate) fn is_recount(old: &str, new: &str) -> bool {
+    let is_number = |word: &str| word.trim_end_matches([',', ':', ';']).parse::<u64>().is_ok();
+    let words = |text| str::split(text, ' ').filter(|word| !is_number(word));
+    old != new && words(old).eq(words(new))
+}
+
 /// Whether both messages say that the same need waits for room that others gather. Their counts change with every
 /// round of those others, for as long as it waits, which is not worth a write.
 pub(crate) fn both_blame_gathering(one: &str, other: &str) -> bool {

@@ -122,7 +122,8 @@ fn hint(scheduler: &mut dyn Scheduler, error: anyhow::Error) -> anyhow::Error {
     let Some(unknown) = error.downcast_ref::<UnknownJob>() else { return error };
     if let Some(other) = scheduler.scheduler_name_of(&unknown.namespace, &unknown.name) {
         return anyhow::anyhow!(
-            "pod {}/{} waits for the scheduler {other:?}; create it with Lockstep's name in spec.schedulerName",
+            "pod {}/{} waits for the scheduler {other:?}. If that is Lockstep, it has not seen the pod yet: ask again. \
+             If not, create the pod with Lockstep's name in spec.schedulerName",
             unknown.namespace,
             unknown.name
         );

@@ -9,8 +9,8 @@ use lockstep_apis::{
 };
 
 use super::{
-    Census, Definition, Gang, GangRef, Gangs, Nearness, Settings, Standing, census::count_roles, limits,
-    own_obstacle,
+    Census, Definition, Gang, GangRef, Gangs, Nearness, Numbered, Settings, Standing, census::count_roles,
+    limits, own_obstacle,
 };
 use crate::{
     hold::Reserve,
@@ -221,17 +221,13 @@ fn check_supply(quotas: &[Quota], gang: &Gang, census: &Census, pods: &Pods) -> 
 /// Highest priority first, then the oldest, then by name: `w-2` comes before `w-10`. Along the network, a pod's
 /// index replaces its age.
 fn in_order_of_preference(members: &[PodId], is_ranked: bool, pods: &Pods) -> Vec<PodId> {
-    let mut members = members.to_vec();
-    members.sort_by_cached_key(|id| {
+    let turn = |id: &PodId| {
         let pod = &pods[*id];
         let index = pod.wait.as_ref().and_then(|wait| wait.topology_index).filter(|_| is_ranked);
         let turn = (index.is_none(), index, (!is_ranked).then_some(pod.created));
-        (Reverse(pod.priority), turn, numbered(&pod.object.name), &pod.object.uid)
-    });
-    members
-}
-
-/// A name's parts between dashes, ordered so that numbers go by value. An indexed Job's pods end in a random part.
-pub(crate) fn numbered(name: &str) -> Vec<(usize, &str)> {
-    name.split('-').map(|part| (part.len(), part)).collect()
+        ((Reverse(pod.priority), turn, Numbered(&pod.object.name), &pod.object.uid), *id)
+    };
+    let mut turns: Vec<_> = members.iter().map(turn).collect();
+    turns.sort_unstable();
+    turns.into_iter().map(|(_, id)| id).collect()
 }

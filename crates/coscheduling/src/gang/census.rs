@@ -94,7 +94,7 @@ pub(super) fn count_roles<'a>(members: &[PodId], pods: &'a Pods) -> BTreeMap<&'a
 
 /// A member's commit, unless that was made under an earlier PodGroup of the same name.
 pub(super) fn commit_of<'a>(gang: &Gang, pod: &'a Pod) -> Option<&'a CommitMark> {
-    let commit = pod.member.as_ref()?.commit.as_ref()?;
+    let commit = pod.member.as_ref()?.commit.as_deref()?;
     commit
         .pod_group
         .as_ref()

@@ -43,8 +43,9 @@ impl Definition {
         let any_live = members().any(Pod::is_live);
         let current = || members().filter(|pod| pod.is_live() || !any_live);
 
-        let profile = oldest(current().filter_map(|pod| Some((pod, pod.profile?))))
-            .map_or(Profiles::first(), |(_, id)| id);
+        let ours = current().filter_map(|pod| Some((pod, pod.profile?)));
+        let has_choice = model.profiles.names().nth(1).is_some();
+        let profile = has_choice.then(|| oldest(ours)).flatten().map_or(Profiles::first(), |(_, id)| id);
         let known = |spec: &GangSpec, origin, pod_group| {
             let defaults = &model.profiles[profile].coscheduling;
             Self::Known(Box::new(Settings {

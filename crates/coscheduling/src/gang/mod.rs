@@ -9,6 +9,7 @@ mod definition;
 mod groups;
 mod limits;
 mod nearness;
+mod numbered;
 mod runs;
 mod standing;
 mod start;
@@ -18,7 +19,7 @@ use std::{
     ops::{Bound, Index, IndexMut},
 };
 
-pub(crate) use admission::{Admission, Surroundings, admit, needs_no_quorum, numbered};
+pub(crate) use admission::{Admission, Surroundings, admit, needs_no_quorum};
 pub(crate) use census::{Census, own_obstacle};
 pub(crate) use definition::{Definition, Settings};
 use foldhash::HashMap;
@@ -31,6 +32,7 @@ use lockstep_apis::{
     podgroup::{Dialect, PodGroup},
 };
 pub(crate) use nearness::Nearness;
+pub(crate) use numbered::Numbered;
 pub(crate) use standing::Standing;
 pub(crate) use start::take_census;
 
@@ -74,6 +76,11 @@ impl Gang {
     /// The PodGroup that its settings come from.
     pub(crate) fn pod_group(&self) -> Option<&PodGroup> {
         self.pod_groups.get(&self.settings()?.pod_group?)
+    }
+
+    /// Whether there can be a remark on its settings.
+    pub(crate) fn may_have_notices(&self) -> bool {
+        self.pod_group().is_some() || self.settings().is_some_and(|own| !own.spec.gather.is_empty())
     }
 
     /// Its id, for messages.

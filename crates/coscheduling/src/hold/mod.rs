@@ -265,7 +265,7 @@ fn claim_toward(
         whole.amounts.iter().map(amount).any(|(column, amount)| amount > old.amount(column))
     }) {
         let amounts = whole.amounts.iter().map(amount).filter(|(_, amount)| *amount > 0).collect();
-        let new = Footprint { amounts, ports: whole.ports.clone(), scored: [0; 2] };
+        let new = Footprint { amounts, ports: whole.ports.clone(), ..Footprint::default() };
         cluster.claim(node, &new);
         claims.insert(node, new).inspect(|old| cluster.release(node, old));
     }

@@ -6,13 +6,16 @@ use std::{
 };
 
 use foldhash::HashMap;
-use lockstep_apis::{node::Node, pod::HostPort};
+use jiff::Timestamp;
+use lockstep_apis::{colocation::NodeMetric, config::SchedulerConfig, node::Node, pod::HostPort};
 
-use super::{ColumnId, Columns, Images, Interner, NodeChange, NodeId, NodeSpec, columns::row, tally};
+use super::{
+    ColumnId, Columns, Images, Label, Labels, Loads, NodeChange, NodeId, NodeSpec, Pool, columns::row, tally,
+};
 use crate::arena::{Arena, Id};
 
 /// A cache that is further behind than this looks at every node.
-const JOURNAL_LENGTH: usize = 512;
+const JOURNAL_LENGTH: usize = 1024;
 
 /// The room that a pod or a hold takes on one node.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -22,6 +25,8 @@ pub(crate) struct Footprint {
     /// CPU and memory as scoring counts them.
     pub scored: [i64; 2],
     pub ports: Vec<HostPort>,
+    /// What a pod is expected to use, in each lane of [`Loads`].
+    pub load: Vec<i64>,
 }
 
 impl Footprint {
@@ -33,21 +38,25 @@ impl Footprint {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Cluster {
     pub columns: Columns,
+    pub loads: Loads,
     slots: Arena<NodeId, Slot>,
     by_name: HashMap<Arc<str>, NodeId>,
     pub images: Images,
-    pub interner: Interner,
+    /// Those of pods and namespaces too.
+    pub labels: Pool<Label>,
     node_count: usize,
     /// How many nodes have each label.
-    label_keys: HashMap<Arc<str>, u32>,
+    label_keys: HashMap<Box<str>, u32>,
     scored: Vec<[i128; 2]>,
     claims: Vec<usize>,
     /// Ticks with every change, those of trials included, so that caches can tell what to redo.
     version: u64,
     changed_at: Vec<u64>,
     spec_changed_at: Vec<u64>,
-    /// The node of each of the latest changes.
-    journal: VecDeque<NodeId>,
+    /// The version and node of the latest changes. Of several in a row to one node it has the last.
+    journal: VecDeque<(u64, NodeId)>,
+    /// The version of the last change that the journal has dropped.
+    forgotten_at: u64,
     labels_changed_at: u64,
     /// An image's score depends on the share of all nodes that have it.
     all_changed_at: u64,
@@ -62,6 +71,10 @@ struct Slot {
 }
 
 impl Cluster {
+    pub(super) fn new(config: &SchedulerConfig) -> Self {
+        Self { loads: Loads::new(config), ..Self::default() }
+    }
+
     /// One more than the highest node id ever used.
     pub(crate) fn width(&self) -> usize {
         self.changed_at.len()
@@ -75,15 +88,16 @@ impl Cluster {
         &self.changed_at
     }
 
-    /// The nodes that have changed since a version, some perhaps twice.
+    /// The nodes that have changed since a version, in no order.
     pub(crate) fn changed_since(&self, since: u64) -> impl Iterator<Item = NodeId> {
-        let behind = usize::try_from(self.version - since).unwrap_or(usize::MAX);
         let all = self.all_changed_at > since;
-        let first = self.journal.len().checked_sub(behind).filter(|_| !all && behind < self.width());
-        let recent = first.into_iter().flat_map(|first| self.journal.range(first..).copied());
-        let scanned = if first.is_some() { &[][..] } else { &self.changed_at };
+        let is_in_journal = !all && self.forgotten_at <= since;
+        let recent =
+            self.journal.iter().rev().take_while(move |(version, _)| is_in_journal && *version > since);
+        let recent = recent.filter(|(version, node)| self.changed_at[node.index()] == *version);
+        let scanned = if is_in_journal { &[][..] } else { &self.changed_at };
         let scanned = scanned.iter().enumerate().filter(move |(_, changed)| all || **changed > since);
-        recent.chain(scanned.map(|(index, _)| NodeId::new(index)))
+        recent.map(|(_, node)| *node).chain(scanned.map(|(index, _)| NodeId::new(index)))
     }
 
     /// When a node last came, went or changed its labels.
@@ -119,8 +133,9 @@ impl Cluster {
         self.slots.iter().filter_map(|(id, slot)| Some((id, slot.spec.as_ref()?)))
     }
 
-    pub(crate) fn scored(&self, node: NodeId) -> [i64; 2] {
-        self.scored[node.index()].map(|sum| i64::try_from(sum).unwrap_or(i64::MAX))
+    /// The sum of one entry of the footprints' `scored`.
+    pub(crate) fn scored(&self, node: NodeId, entry: usize) -> i64 {
+        i64::try_from(self.scored[node.index()][entry]).unwrap_or(i64::MAX)
     }
 
     pub(crate) fn ports(&self, node: NodeId) -> impl Iterator<Item = &HostPort> {
@@ -143,17 +158,19 @@ impl Cluster {
             row(&mut self.claims, node);
             row(&mut self.changed_at, node);
             row(&mut self.spec_changed_at, node);
+            self.loads.attach(node, name);
             node
         })
     }
 
-    pub(crate) fn apply_node(&mut self, node: Node) -> (NodeId, NodeChange) {
+    pub(crate) fn apply_node(&mut self, mut node: Node) -> (NodeId, NodeChange) {
         let id = self.id_for(&node.name);
         if self.images.set(id, &node.images) {
             self.touch(id);
             self.all_changed_at = self.version;
         }
-        let labels = self.interner.labels(&node.labels, self.slots[id].spec.as_ref().map(|old| &old.labels));
+        let old = self.slots[id].spec.as_ref().map(|old| &old.labels);
+        let labels = Labels::new(std::mem::take(&mut node.labels), old, &mut self.labels);
         let spec = NodeSpec::new(node, labels);
         let change = self.spec(id).map_or(NodeChange::ADDED, |old| spec.change_from(old));
         if change != NodeChange::NONE {
@@ -166,6 +183,29 @@ impl Cluster {
         self.set_spec(node, None);
         self.images.set(node, &BTreeMap::new());
         self.free_if_unused(node);
+    }
+
+    /// No pod's correction may be in force on that node.
+    pub(super) fn set_metric(&mut self, name: &Arc<str>, metric: Option<&Arc<NodeMetric>>) {
+        self.loads.set_metric(name, metric);
+        if let Some(node) = self.find(name) {
+            self.loads.attach(node, name);
+            self.touch(node);
+        }
+    }
+
+    /// Returns a node whose report is new, gone or has just expired.
+    pub(crate) fn review_next_load(&mut self, now: Timestamp) -> Option<NodeId> {
+        self.loads.review_next(now).inspect(|node| self.touch(*node))
+    }
+
+    /// Treats every node as one without a report, or no longer.
+    pub(crate) fn ignore_load(&mut self, is_ignored: bool) {
+        if self.loads.is_on() && self.width() > 0 {
+            self.loads.is_ignored = is_ignored;
+            self.touch(NodeId::new(0));
+            self.all_changed_at = self.version;
+        }
     }
 
     pub(crate) fn claim(&mut self, node: NodeId, footprint: &Footprint) {
@@ -211,6 +251,7 @@ impl Cluster {
         for (sum, amount) in self.scored[node.index()].iter_mut().zip(footprint.scored) {
             *sum += sign * i128::from(amount);
         }
+        self.loads.add(node, &footprint.load, sign);
         self.touch(node);
     }
 
@@ -231,8 +272,8 @@ impl Cluster {
             (old.as_ref().map(|old| &old.labels), self.slots[node].spec.as_ref().map(|new| &new.labels));
         if old != new {
             for (labels, added) in [(old, false), (new, true)] {
-                let keys = labels.into_iter().flat_map(|labels| labels.keys());
-                keys.for_each(|key| tally(&mut self.label_keys, key.clone(), added));
+                let labels = labels.into_iter().flat_map(Labels::iter);
+                labels.for_each(|(key, _)| tally(&mut self.label_keys, key.into(), added));
             }
             self.labels_changed_at = self.version;
         }
@@ -248,15 +289,21 @@ impl Cluster {
     fn touch(&mut self, node: NodeId) {
         self.version += 1;
         self.changed_at[node.index()] = self.version;
-        if self.journal.len() == JOURNAL_LENGTH {
-            self.journal.pop_front();
+        match self.journal.back_mut() {
+            Some((version, last)) if *last == node => *version = self.version,
+            _ => self.journal.push_back((self.version, node)),
         }
-        self.journal.push_back(node);
+        if self.journal.len() > JOURNAL_LENGTH
+            && let Some((version, _)) = self.journal.pop_front()
+        {
+            self.forgotten_at = version;
+        }
     }
 
     fn free_if_unused(&mut self, node: NodeId) {
         if self.claims[node.index()] == 0 && self.slots[node].spec.is_none() {
             self.by_name.remove(&self.slots.remove(node).name);
+            self.loads.reviews.cancel(node);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Resources as columns of integers, one row per node.
 
-use std::sync::Arc;
+use std::{ops::Index, sync::Arc};
 
 use foldhash::HashMap;
 use lockstep_apis::resources::PODS;
@@ -20,14 +20,55 @@ pub(crate) struct Columns {
 }
 
 #[derive(Debug, Clone)]
-struct Column {
+pub(crate) struct Column {
     name: Arc<str>,
     users: usize,
-    allocatable: Vec<i64>,
-    /// Wide enough for any number of pods that each request the largest quantity.
-    requested: Vec<i128>,
-    /// The part of that which is for nominated pods. Scores leave it out.
-    nominated: Vec<i128>,
+    cells: Vec<Cell>,
+    /// Wide enough for any number of pods that each request the largest quantity. The cells have them capped.
+    sums: Vec<Sums>,
+}
+
+/// One resource on one node.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Cell {
+    pub allocatable: i64,
+    requested: i64,
+    /// What is requested by all but nominated pods, which scores leave out.
+    pub used: i64,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Sums {
+    requested: i128,
+    nominated: i128,
+}
+
+impl Cell {
+    /// What is left, which is 0 if the node is overfull.
+    pub(crate) fn free(self) -> i64 {
+        (self.allocatable - self.requested).max(0)
+    }
+}
+
+impl Column {
+    pub(crate) fn at(&self, node: NodeId) -> Cell {
+        self.cells.get(node.index()).copied().unwrap_or_default()
+    }
+
+    fn change_sums(&mut self, node: NodeId, change: impl FnOnce(&mut Sums)) {
+        let (sums, cell) = (row(&mut self.sums, node), row(&mut self.cells, node));
+        change(sums);
+        [cell.requested, cell.used] = [sums.requested, sums.requested - sums.nominated]
+            .map(|sum| i64::try_from(sum).unwrap_or(i64::MAX));
+    }
+}
+
+impl Index<ColumnId> for Columns {
+    type Output = Column;
+
+    fn index(&self, id: ColumnId) -> &Column {
+        &self.columns[id]
+    }
 }
 
 impl Default for Columns {
@@ -52,13 +93,7 @@ impl Columns {
     pub(crate) fn acquire(&mut self, name: &str) -> ColumnId {
         let id = self.find(name).unwrap_or_else(|| {
             let name: Arc<str> = name.into();
-            let column = Column {
-                name: name.clone(),
-                users: 0,
-                allocatable: Vec::new(),
-                requested: Vec::new(),
-                nominated: Vec::new(),
-            };
+            let column = Column { name: name.clone(), users: 0, cells: Vec::new(), sums: Vec::new() };
             let id = self.columns.insert(column);
             self.by_name.insert(name, id);
             id
@@ -87,23 +122,15 @@ impl Columns {
     }
 
     pub(crate) fn allocatable(&self, id: ColumnId, node: NodeId) -> i64 {
-        self.columns[id].allocatable.get(node.index()).copied().unwrap_or(0)
+        self[id].at(node).allocatable
     }
 
     pub(crate) fn requested(&self, id: ColumnId, node: NodeId) -> i64 {
-        self.columns[id].requested.get(node.index()).map_or(0, |sum| i64::try_from(*sum).unwrap_or(i64::MAX))
+        self[id].at(node).requested
     }
 
-    /// What is requested by all but nominated pods.
-    pub(crate) fn used(&self, id: ColumnId, node: NodeId) -> i64 {
-        let Column { requested, nominated, .. } = &self.columns[id];
-        let [requested, nominated] = [requested, nominated].map(|sums| sums.get(node.index()).unwrap_or(&0));
-        i64::try_from(requested - nominated).unwrap_or(i64::MAX)
-    }
-
-    /// What is left on a node, which is 0 if it is overfull.
     pub(crate) fn free(&self, id: ColumnId, node: NodeId) -> i64 {
-        (self.allocatable(id, node) - self.requested(id, node)).max(0)
+        self[id].at(node).free()
     }
 
     /// At most how many pods with these requests a node takes when it is empty.
@@ -113,15 +140,15 @@ impl Columns {
     }
 
     pub(super) fn set_allocatable(&mut self, id: ColumnId, node: NodeId, amount: i64) {
-        *row(&mut self.columns[id].allocatable, node) = amount;
+        row(&mut self.columns[id].cells, node).allocatable = amount;
     }
 
     pub(super) fn add_nominated(&mut self, id: ColumnId, node: NodeId, amount: i128) {
-        *row(&mut self.columns[id].nominated, node) += amount;
+        self.columns[id].change_sums(node, |sums| sums.nominated += amount);
     }
 
     pub(super) fn add_requested(&mut self, id: ColumnId, node: NodeId, amount: i128) {
-        *row(&mut self.columns[id].requested, node) += amount;
+        self.columns[id].change_sums(node, |sums| sums.requested += amount);
     }
 }
 

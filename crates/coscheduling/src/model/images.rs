@@ -6,21 +6,31 @@ use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 
 use super::{NodeId, columns::row};
-use crate::arena::Id;
+use crate::arena::{Arena, Id, Shared, id};
+
+id!(ImageId);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Image {
+    name: Arc<str>,
     /// As the first node to have it reported.
     pub bytes: i64,
     pub copies: usize,
     nodes: FixedBitSet,
 }
 
+impl Image {
+    pub(crate) fn is_on(&self, node: NodeId) -> bool {
+        self.nodes.contains(node.index())
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Images {
-    by_name: HashMap<Arc<str>, Image>,
+    images: Arena<ImageId, Image>,
+    by_name: Shared<HashMap<Arc<str>, ImageId>>,
     /// Each node's, in the order of their names.
-    on_node: Vec<Vec<Arc<str>>>,
+    on_node: Vec<Arc<[ImageId]>>,
 }
 
 impl Images {
@@ -28,33 +38,43 @@ impl Images {
         self.by_name.is_empty()
     }
 
-    /// The image of this name, if the node has it.
-    pub(crate) fn find(&self, name: &str, node: NodeId) -> Option<&Image> {
-        self.by_name.get(name).filter(|image| image.nodes.contains(node.index()))
+    /// The image of this name, if any node has it.
+    pub(crate) fn find(&self, name: &str) -> Option<&Image> {
+        self.by_name.get(name).map(|id| &self.images[*id])
     }
 
     /// Returns whether that changed anything.
     pub(super) fn set(&mut self, node: NodeId, images: &BTreeMap<String, i64>) -> bool {
-        let names = row(&mut self.on_node, node);
-        if names.iter().map(|name| &**name).eq(images.keys()) {
+        let old = row(&mut self.on_node, node).clone();
+        if old.iter().map(|id| &*self.images[*id].name).eq(images.keys()) {
             return false;
         }
-        for name in names.drain(..) {
-            if let Some(image) = self.by_name.get_mut(&name) {
-                image.copies -= 1;
-                image.nodes.remove(node.index());
-                if image.copies == 0 {
-                    self.by_name.remove(&name);
-                }
-            }
-        }
-        for (name, &bytes) in images {
-            let entry = self.by_name.entry(name.as_str().into());
-            names.push(entry.key().clone());
-            let image = entry.or_insert(Image { bytes, copies: 0, nodes: FixedBitSet::new() });
-            image.copies += 1;
-            image.nodes.grow_and_insert(node.index());
-        }
+        old.iter().for_each(|id| self.remove_copy(*id, node));
+        self.on_node[node.index()] =
+            images.iter().map(|(name, bytes)| self.add_copy(name, *bytes, node)).collect();
         true
+    }
+
+    fn add_copy(&mut self, name: &str, bytes: i64, node: NodeId) -> ImageId {
+        let id = self.by_name.get(name).copied().unwrap_or_else(|| {
+            let name: Arc<str> = name.into();
+            let id =
+                self.images.insert(Image { name: name.clone(), bytes, copies: 0, nodes: FixedBitSet::new() });
+            self.by_name.insert(name, id);
+            id
+        });
+        let image = &mut self.images[id];
+        image.copies += 1;
+        image.nodes.grow_and_insert(node.index());
+        id
+    }
+
+    fn remove_copy(&mut self, id: ImageId, node: NodeId) {
+        let image = &mut self.images[id];
+        image.copies -= 1;
+        image.nodes.remove(node.index());
+        if image.copies == 0 {
+            self.by_name.remove(&self.images.remove(id).name);
+        }
     }
 }

@@ -5,16 +5,31 @@ use std::{
     sync::Arc,
 };
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use lockstep_apis::labels::{Anchor, LabelSelector};
+
+use super::{Pool, set_member};
+
+/// A key and its value.
+pub(crate) type Label = (Box<str>, Box<str>);
 
 /// Sorted by key.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Labels(Arc<[(Arc<str>, Arc<str>)]>);
+pub(crate) struct Labels(Arc<[Arc<Label>]>);
 
 impl Labels {
+    /// Most updates leave an object's labels alone, so `old` is reused if it can be.
+    pub(crate) fn new(labels: BTreeMap<String, String>, old: Option<&Self>, pool: &mut Pool<Label>) -> Self {
+        match old {
+            Some(old) if old.iter().eq(labels.iter().map(|(key, value)| (&**key, &**value))) => old.clone(),
+            _ => {
+                Self(labels.into_iter().map(|(key, value)| pool.share((key.into(), value.into()))).collect())
+            }
+        }
+    }
+
     pub(crate) fn get(&self, key: &str) -> Option<&str> {
-        let index = self.0.binary_search_by(|(own, _)| (**own).cmp(key)).ok()?;
+        let index = self.0.binary_search_by(|label| (*label.0).cmp(key)).ok()?;
         Some(&self.0[index].1)
     }
 
@@ -22,49 +37,8 @@ impl Labels {
         selector.matches(|key| self.get(key))
     }
 
-    pub(super) fn keys(&self) -> impl Iterator<Item = &Arc<str>> {
-        self.0.iter().map(|(key, _)| key)
-    }
-
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(key, value)| (&**key, &**value))
-    }
-}
-
-/// Keeps one copy of each label key and value.
-#[derive(Debug, Default)]
-pub(crate) struct Interner {
-    texts: HashSet<Arc<str>>,
-    purge_at: usize,
-}
-
-/// It only saves memory, so a copy starts empty.
-impl Clone for Interner {
-    fn clone(&self) -> Self {
-        Self::default()
-    }
-}
-
-impl Interner {
-    /// Most updates leave an object's labels alone, so `old` is reused if it can be.
-    pub(crate) fn labels(&mut self, labels: &BTreeMap<String, String>, old: Option<&Labels>) -> Labels {
-        match old {
-            Some(old) if old.iter().eq(labels.iter().map(|(key, value)| (&**key, &**value))) => old.clone(),
-            _ => Labels(labels.iter().map(|(key, value)| (self.intern(key), self.intern(value))).collect()),
-        }
-    }
-
-    fn intern(&mut self, text: &str) -> Arc<str> {
-        if let Some(known) = self.texts.get(text) {
-            return known.clone();
-        }
-        if self.texts.len() >= self.purge_at {
-            self.texts.retain(|text| Arc::strong_count(text) > 1);
-            self.purge_at = 2 * self.texts.len() + 64;
-        }
-        let text: Arc<str> = text.into();
-        self.texts.insert(text.clone());
-        text
+        self.0.iter().map(|label| (&*label.0, &*label.1))
     }
 }
 
@@ -110,13 +84,5 @@ impl<T: Ord + Clone> ByLabel<T> {
 
     pub(crate) fn candidates<'a>(&'a self, labels: &'a Labels) -> impl Iterator<Item = &'a T> {
         self.shelves(labels).flatten()
-    }
-}
-
-pub(crate) fn set_member<T: Ord>(set: &mut BTreeSet<T>, item: T, present: bool) {
-    if present {
-        set.insert(item);
-    } else {
-        set.remove(&item);
     }
 }

@@ -6,35 +6,41 @@ mod cluster;
 mod columns;
 mod images;
 mod labels;
+mod load;
+mod maps;
 mod network;
 mod node;
 mod peers;
 mod pod;
+mod pool;
 mod shape;
 mod workloads;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, hash_map::Entry},
-    hash::Hash,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
 use budgets::Budgets;
 pub(crate) use cluster::{Cluster, Footprint};
-pub(crate) use columns::{ColumnId, Columns};
+pub(crate) use columns::{Column, ColumnId, Columns};
 use foldhash::HashMap;
 use images::Images;
-use labels::Interner;
-pub(crate) use labels::{ByLabel, Labels, set_member};
+use labels::Label;
+pub(crate) use labels::{ByLabel, Labels};
+pub(crate) use load::{Gauge, Loads, Tracked};
 use lockstep_apis::{
+    colocation::NodeMetric,
     context::{Content, Kind},
     meta::Key,
     topology::{self, Network},
 };
+pub(crate) use maps::{change_shelf, set_entry, set_member, tally};
 pub(crate) use network::Tree;
-pub(crate) use node::{NodeChange, NodeId, NodeSpec};
+pub(crate) use node::{HOSTNAME, NodeChange, NodeId, NodeSpec};
 pub(crate) use peers::{Peers, Query, QueryId, TermId};
-pub(crate) use pod::{Member, Place, Pod, PodId, Pods, Refusal, Start, Wait};
+pub(crate) use pod::{Common, Member, Place, Pod, PodId, Pods, Refusal, Start, Wait};
+use pool::Pool;
 pub(crate) use shape::{Shape, ShapeId, Shapes};
 pub(crate) use workloads::Workloads;
 
@@ -51,6 +57,7 @@ pub(crate) struct Model {
     pub cluster: Cluster,
     pub shapes: Shapes,
     pub pods: Pods,
+    pub common: Common,
     pub profiles: Profiles,
     pub peers: Peers,
     pub workloads: Workloads,
@@ -96,12 +103,13 @@ pub(crate) enum Topic {
 
 impl Model {
     pub(crate) fn new(config: &lockstep_apis::config::SchedulerConfig) -> Self {
-        let mut cluster = Cluster::default();
+        let mut cluster = Cluster::new(config);
         Self {
             profiles: Profiles::new(config, &mut cluster.columns),
             cluster,
             shapes: Shapes::default(),
             pods: Pods::default(),
+            common: Common::default(),
             peers: Peers::default(),
             workloads: Workloads::default(),
             storage: Storage::default(),
@@ -150,6 +158,14 @@ impl Model {
         Some(node)
     }
 
+    /// Moves only the room and the load of a seated pod, which is far cheaper than [`unseat`](Self::unseat).
+    pub(crate) fn set_room(&mut self, id: PodId, (node, shape): (NodeId, ShapeId), taken: bool) {
+        if self.cluster.loads.is_on() {
+            self.cluster.loads.correct(node, &self.pods[id], &self.shapes[shape], taken);
+        }
+        self.cluster.set_claim(node, &self.shapes[shape].footprint, taken);
+    }
+
     /// Changes a pod's record, and seats it where that then says.
     pub(crate) fn reseat<T>(&mut self, id: PodId, change: impl FnOnce(&mut Pod) -> T) -> T {
         // The empty claim keeps the id of a node that only this pod refers to.
@@ -182,7 +198,7 @@ impl Model {
     pub(crate) fn set_object(&mut self, kind: Kind, key: &Key, content: &Content, present: bool) {
         let topic = match content {
             Content::Namespace(labels) => {
-                let labels = present.then(|| self.cluster.interner.labels(labels, None));
+                let labels = present.then(|| Labels::new(labels.clone(), None, &mut self.cluster.labels));
                 self.peers.set_namespace(&key.name, labels);
                 Topic::Layout
             }
@@ -191,6 +207,7 @@ impl Model {
                 Topic::Layout
             }
             Content::Budget(budget) => return self.budgets.set(key, budget, present),
+            Content::Metric(metric) => return self.set_metric(&key.name, present.then_some(metric)),
             Content::Network(_) if &*key.name != topology::NAME => return,
             Content::Network(network) => {
                 self.network = present.then(|| network.clone());
@@ -204,8 +221,23 @@ impl Model {
         self.changed.insert(topic);
     }
 
+    fn set_metric(&mut self, name: &Arc<str>, metric: Option<&Arc<NodeMetric>>) {
+        let node = self.cluster.find(name);
+        let residents: Vec<_> =
+            node.into_iter().flat_map(|node| self.residents(node).map(move |id| (node, id))).collect();
+        let correct = |this: &mut Self, seated| {
+            for &(node, id) in &residents {
+                this.cluster.loads.correct(node, &this.pods[id], &this.shapes[this.pods[id].shape], seated);
+            }
+        };
+        correct(self, false);
+        self.cluster.set_metric(name, metric);
+        correct(self, true);
+    }
+
     fn count(&mut self, id: PodId, node: NodeId, seated: bool) {
         let pod = &self.pods[id];
+        self.cluster.loads.correct(node, pod, &self.shapes[pod.shape], seated);
         let residents = columns::row(&mut self.residents, node);
         match residents.binary_search(&id) {
             Ok(index) if !seated => _ = residents.remove(index),
@@ -223,37 +255,5 @@ impl Model {
             self.storage.mount(&pod.mounts, node, seated);
             self.changed.insert(Topic::Storage);
         }
-    }
-}
-
-/// Counts one more or one less of a key. A key whose count is 0 is not kept.
-pub(crate) fn tally<K: Eq + Hash>(counts: &mut HashMap<K, u32>, key: K, more: bool) {
-    match counts.entry(key) {
-        entry if more => *entry.or_default() += 1,
-        Entry::Occupied(mut entry) if *entry.get() > 1 => *entry.get_mut() -= 1,
-        Entry::Occupied(entry) => _ = entry.remove(),
-        Entry::Vacant(_) => {}
-    }
-}
-
-pub(crate) fn set_entry<K: Eq + Hash, V: Clone>(map: &mut HashMap<K, V>, key: K, value: &V, present: bool) {
-    if present {
-        map.insert(key, value.clone());
-    } else {
-        map.remove(&key);
-    }
-}
-
-/// Changes the collection under a key, and drops it if that leaves it empty.
-pub(crate) fn change_shelf<K: Eq + Hash + Clone, V: Default>(
-    shelves: &mut HashMap<K, V>,
-    key: K,
-    is_empty: fn(&V) -> bool,
-    change: impl FnOnce(&mut V),
-) {
-    let shelf = shelves.entry(key.clone()).or_default();
-    change(shelf);
-    if is_empty(shelf) {
-        shelves.remove(&key);
     }
 }

@@ -2,12 +2,16 @@
 
 use std::{ops::BitOr, sync::Arc};
 
-use lockstep_apis::{node::Node, resources::Resources, selector::Selectable, taint::Taint};
+use lockstep_apis::{
+    colocation::NodeLoadSettings, node::Node, resources::Resources, selector::Selectable, taint::Taint,
+};
 
 use super::Labels;
 use crate::arena::id;
 
 id!(NodeId);
+
+pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct NodeSpec {
@@ -16,6 +20,7 @@ pub(crate) struct NodeSpec {
     pub taints: Vec<Taint>,
     pub unschedulable: bool,
     pub allocatable: Resources,
+    pub load: Option<Box<NodeLoadSettings>>,
 }
 
 impl NodeSpec {
@@ -26,6 +31,7 @@ impl NodeSpec {
             taints: node.taints,
             unschedulable: node.unschedulable,
             allocatable: node.allocatable,
+            load: node.load,
         }
     }
 
@@ -35,6 +41,7 @@ impl NodeSpec {
             (self.taints != old.taints, NodeChange::TAINTS),
             (self.unschedulable != old.unschedulable, NodeChange::CORDON),
             (self.allocatable != old.allocatable, NodeChange::ALLOCATABLE),
+            (self.load != old.load, NodeChange::LOAD),
         ];
         differences
             .into_iter()
@@ -65,6 +72,7 @@ impl NodeChange {
     pub(crate) const CORDON: Self = Self(1 << 3);
     pub(crate) const ALLOCATABLE: Self = Self(1 << 4);
     pub(crate) const ROOM_FREED: Self = Self(1 << 5);
+    pub(crate) const LOAD: Self = Self(1 << 6);
 
     pub(crate) fn intersects(self, other: Self) -> bool {
         self.0 & other.0 != 0

@@ -9,13 +9,14 @@ use std::{
 use foldhash::HashMap;
 use jiff::Timestamp;
 use lockstep_apis::{
+    colocation::Arrival,
     context::Kind,
     gang::{CommitMark, Membership, Notice},
     meta::{ObjectRef, Owner, Uid},
     pod::{Mount, Tenure},
 };
 
-use super::{Labels, NodeId, ShapeId};
+use super::{Labels, NodeId, Pool, ShapeId};
 use crate::{
     arena::{Arena, Id, Shared, id},
     gang::GangRef,
@@ -43,10 +44,11 @@ pub(crate) struct Pod {
     /// Whether it is being deleted, or we are about to delete it.
     pub terminating: bool,
     pub tenure: Tenure,
+    pub arrival: Arrival,
     /// Its name among pods that want to be near each other in the network.
     pub peers: Option<Arc<str>>,
     pub gated: bool,
-    pub member: Option<Box<Member>>,
+    pub member: Option<Member>,
     /// Its gang, which for a plain pod is its own until it is bound.
     pub gang: Option<GangRef>,
     /// Present until the pod is bound.
@@ -67,9 +69,9 @@ pub(crate) enum Place {
 /// What only a gang's member needs.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Member {
-    pub membership: Membership,
-    pub controller: Option<Owner>,
-    pub commit: Option<CommitMark>,
+    pub membership: Arc<Membership>,
+    pub controller: Option<Arc<Owner>>,
+    pub commit: Option<Arc<CommitMark>>,
     pub bound_at: Option<Timestamp>,
     pub start: Start,
 }
@@ -95,6 +97,8 @@ pub(crate) struct Wait {
     pub refusal: Option<Refusal>,
     pub nominated: Option<Arc<str>>,
     pub topology_index: Option<u32>,
+    /// The copy of its batch resources, for its Binding.
+    pub batch_annotation: Option<Arc<str>>,
     /// Its controller, if that can have a selector.
     pub workload: Option<(Kind, Arc<str>)>,
     /// The message of its `PodScheduled=False` condition.
@@ -167,7 +171,7 @@ impl Pod {
     }
 
     pub(crate) fn controller(&self) -> Option<&Owner> {
-        self.member.as_ref()?.controller.as_ref()
+        self.member.as_ref()?.controller.as_deref()
     }
 
     /// The node on which another scheduler is making room for it.
@@ -189,6 +193,15 @@ pub(crate) struct Pods {
     pods: Arena<PodId, Shared<Pod>>,
     by_uid: Shared<HashMap<Uid, PodId>>,
     seats: Vec<Option<NodeId>>,
+}
+
+/// What the pods of a job would otherwise each have a copy of.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Common {
+    pub namespaces: Pool<str>,
+    pub memberships: Pool<Membership>,
+    pub controllers: Pool<Owner>,
+    pub commits: Pool<CommitMark>,
 }
 
 impl Pods {

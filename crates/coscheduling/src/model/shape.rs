@@ -5,7 +5,7 @@ use std::{ops::Index, sync::Arc};
 use foldhash::HashMap;
 use lockstep_apis::pod::Needs;
 
-use super::{Columns, Footprint, Peers, TermId};
+use super::{Cluster, Columns, Footprint, Peers, TermId};
 use crate::{
     arena::{Arena, id},
     plugins::ProfileId,
@@ -37,9 +37,10 @@ impl Shapes {
         &mut self,
         profile: ProfileId,
         needs: Needs,
-        columns: &mut Columns,
+        cluster: &mut Cluster,
         peers: &mut Peers,
     ) -> ShapeId {
+        let Cluster { columns, loads, .. } = cluster;
         let id = *self.by_content.entry((profile, Arc::new(needs))).or_insert_with_key(|(_, needs)| {
             let mut amounts: Vec<_> =
                 needs.requests.iter().map(|(name, amount)| (columns.acquire(name), amount)).collect();
@@ -49,6 +50,7 @@ impl Shapes {
                 amounts,
                 scored: [needs.scored_cpu, needs.scored_memory],
                 ports: needs.host_ports.clone(),
+                load: loads.estimates(needs),
             };
             self.created += 1;
             self.shapes.insert(Shape {

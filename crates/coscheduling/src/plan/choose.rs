@@ -20,6 +20,37 @@ impl Trial<'_> {
     /// Places up to `count` members of a class, each on the node that one pass would choose.
     pub(super) fn place_best(&mut self, class: usize, count: u32, choice: Choice) {
         let end = self.placed_of(class) + count;
+        if count > 0 && matches!(choice, Choice::Scored) && self.goes_by_local_scores(class) {
+            self.place_by_ranking(class, end);
+        } else {
+            self.place_by_passes(class, end, choice);
+        }
+    }
+
+    /// Whether every node with a slot is a choice, and nothing but its local score counts.
+    fn goes_by_local_scores(&mut self, class: usize) -> bool {
+        let rules = self.ties.rules(class);
+        rules.sieves.is_empty()
+            && rules.scales.is_empty()
+            && self.ties.of_class(class).shunned.is_empty()
+            && self.scope(class).is_none()
+            && self.view(class).raw_scores.iter().all(Vec::is_empty)
+    }
+
+    fn place_by_ranking(&mut self, class: usize, end: u32) {
+        let start = self.placed_of(class);
+        while self.placed_of(class) < end
+            && let Some(node) = self.view(class).ranking.best()
+        {
+            self.place_on(class, NodeId::new(node));
+        }
+        // It is charged for the passes that it saves, so that a budget runs out at the same point either way.
+        let ran_out_midway = (start + 1..end).contains(&self.placed_of(class));
+        self.work += self.model.cluster.width() * (1 + usize::from(ran_out_midway));
+    }
+
+    /// Places members until the class has `end`. One pass serves for as long as it stays true.
+    pub(super) fn place_by_passes(&mut self, class: usize, end: u32, choice: Choice) {
         while self.placed_of(class) < end {
             let mut nodes = self.feasible(class);
             let shunned = &self.ties.of_class(class).shunned;
@@ -78,7 +109,7 @@ impl Trial<'_> {
         let view = self.views.of(shape, self.model);
         let profile = &self.model.profiles[self.model.shapes[shape].profile];
         let merit = |&node: &usize| match choice {
-            Choice::Scored => peaks.0.iter().fold(view.local_scores[node], |sum, peak| {
+            Choice::Scored => peaks.0.iter().fold(view.ranking.get(node), |sum, peak| {
                 let (plugin, weight) = &profile.static_scores[peak.plugin];
                 sum + u64::from(plugin.normalize(view.raw_score(peak.plugin, node), peak.highest)) * weight
             }),

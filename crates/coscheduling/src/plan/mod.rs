@@ -9,6 +9,7 @@ mod diagnose;
 mod explain;
 mod greedy;
 mod huddle;
+mod ranking;
 mod scarcity;
 mod search;
 #[cfg(test)]

@@ -22,11 +22,11 @@ fn random_cluster(nodes: usize, rng: &mut Rng) -> Sim {
 }
 
 #[test]
-fn the_heap_chooses_what_one_pass_per_pod_would() {
+fn the_ranking_and_the_heap_choose_what_one_pass_per_pod_would() {
     let mut placed = 0;
     for seed in 0..400 {
         let rng = &mut Rng::with_seed(seed);
-        let mut sim = random_cluster(12, rng);
+        let mut sim = random_cluster(if seed % 10 == 0 { 90 } else { 12 }, rng);
         let template = random_pod(rng);
         let template =
             if seed % 2 == 0 { template } else { PodDef { near: None, ..random_relations(template, rng) } };
@@ -46,7 +46,7 @@ fn the_heap_chooses_what_one_pass_per_pod_would() {
         trial.rewind(0);
         for _ in 0..30 {
             *trial.views = Views::default();
-            trial.place_best(0, 1, Choice::Scored);
+            trial.place_by_passes(0, trial.placed_of(0) + 1, Choice::Scored);
         }
         assert_eq!(at_once, trial.plan(), "seed {seed}");
         placed += at_once.len();

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 
+use super::ranking::Ranking;
 use crate::{
     arena::{Id, Shared},
     model::{Cluster, Model, NodeId, Shape, ShapeId},
-    plugins::{Profile, cross::Layouts},
+    plugins::{BATCH, Profile, cross::Layouts},
 };
 
-/// The cache keeps this many shape-and-node pairs, of 12 to 20 bytes each.
+/// The cache keeps this many shape-and-node pairs, of 13 to 21 bytes each.
 const MAX_CELLS: usize = 2_000_000;
 const VIEW_COUNT: std::ops::RangeInclusive<usize> = 16..=1024;
 
@@ -22,7 +23,8 @@ pub(crate) struct View {
     /// How many more pods of the shape each node could take.
     pub slots: Vec<u32>,
     pub total_slots: u64,
-    pub local_scores: Vec<u64>,
+    /// One more than the local score of each node that has a slot, and 0 for the others.
+    pub ranking: Ranking,
     /// Per static score, each node's raw value. A row is empty for as long as all its values are 0.
     pub raw_scores: Vec<Vec<u32>>,
     /// Why no node fits, kept because many waiting pods share a shape.
@@ -47,14 +49,23 @@ impl View {
         }
         self.admitted.grow(cluster.width());
         self.slots.resize(cluster.width(), 0);
-        self.local_scores.resize(cluster.width(), 0);
+        self.ranking.grow(cluster.width());
         let since = self.synced_at;
-        for node in cluster.changed_since(since) {
+        let (mut batch, mut length) = ([NodeId::new(0); BATCH], 0);
+        cluster.changed_since(since).for_each(|node| {
             if cluster.spec_changed_at(node) > since {
                 self.redo_static(node, shape, profile, cluster);
             }
-            self.redo_local(node, shape, profile, cluster);
-        }
+            if !self.admitted[node.index()] {
+                return self.set(node, 0, 0);
+            }
+            (batch[length], length) = (node, (length + 1) % BATCH);
+            if length == 0 {
+                self.redo_local(&batch, shape, profile, cluster);
+            }
+        });
+        self.redo_local(&batch[..length], shape, profile, cluster);
+        self.causes = None;
         self.synced_at = cluster.version();
     }
 
@@ -70,13 +81,18 @@ impl View {
         }
     }
 
-    fn redo_local(&mut self, node: NodeId, shape: &Shape, profile: &Profile, cluster: &Cluster) {
-        let index = node.index();
-        let slots = if self.admitted[index] { profile.slots(shape, cluster, node) } else { 0 };
-        self.total_slots = self.total_slots - u64::from(self.slots[index]) + u64::from(slots);
-        self.slots[index] = slots;
-        self.local_scores[index] = if slots > 0 { profile.local_score(shape, cluster, node) } else { 0 };
-        self.causes = None;
+    fn redo_local(&mut self, nodes: &[NodeId], shape: &Shape, profile: &Profile, cluster: &Cluster) {
+        let slots = &mut [u32::MAX; BATCH][..nodes.len()];
+        profile.limit(shape, cluster, nodes, slots);
+        let has_any = slots.iter().any(|slots| *slots > 0);
+        let scores = if has_any { profile.local_scores(shape, cluster, nodes) } else { [0; BATCH] };
+        nodes.iter().zip(slots).zip(scores).for_each(|((node, slots), score)| self.set(*node, *slots, score));
+    }
+
+    fn set(&mut self, node: NodeId, slots: u32, score: u64) {
+        let old = std::mem::replace(&mut self.slots[node.index()], slots);
+        self.total_slots = self.total_slots - u64::from(old) + u64::from(slots);
+        self.ranking.set(node.index(), if slots > 0 { score + 1 } else { 0 });
     }
 }
 
@@ -93,7 +109,7 @@ impl Views {
     pub(crate) fn of(&mut self, shape: ShapeId, model: &Model) -> &mut View {
         let shape = &model.shapes[shape];
         let profile = &model.profiles[shape.profile];
-        if !self.by_serial.contains_key(&shape.serial) {
+        if self.by_serial.len() >= *VIEW_COUNT.start() && !self.by_serial.contains_key(&shape.serial) {
             self.make_room(model.cluster.width());
         }
         let new = || View { raw_scores: vec![Vec::new(); profile.static_scores.len()], ..View::default() };

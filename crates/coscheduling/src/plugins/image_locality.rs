@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lockstep_apis::config;
 
-use super::{LocalScore, Plugin, share};
+use super::{BATCH, LocalScore, Plugin, share};
 use crate::model::{Cluster, Columns, NodeId, Shape};
 
 /// Less than this in all scores 0.
@@ -19,16 +19,21 @@ pub(super) fn build(_: &config::Profile, _: &mut Columns) -> Plugin {
 struct ImageLocality;
 
 impl LocalScore for ImageLocality {
-    fn score(&self, shape: &Shape, cluster: &Cluster, node: NodeId) -> u32 {
+    fn score(&self, shape: &Shape, cluster: &Cluster, nodes: &[NodeId], scores: &mut [u32]) {
         let names = &shape.needs.images;
         if names.is_empty() || cluster.images.is_empty() {
-            return 0;
+            return;
         }
-        let present = names.iter().filter_map(|name| cluster.images.find(name, node));
-        let bytes = present
-            .map(|image| (image.bytes as f64 * (image.copies as f64 / cluster.node_count() as f64)) as i64);
+        let mut sums = [0i64; BATCH];
+        for image in names.iter().filter_map(|name| cluster.images.find(name)) {
+            let bytes = (image.bytes as f64 * (image.copies as f64 / cluster.node_count() as f64)) as i64;
+            for (_, sum) in nodes.iter().zip(&mut sums).filter(|(node, _)| image.is_on(**node)) {
+                *sum = sum.saturating_add(bytes);
+            }
+        }
         let most = MOST_BYTES * names.len() as i64;
-        let sum = bytes.fold(0, i64::saturating_add).clamp(LEAST_BYTES, most);
-        share((sum - LEAST_BYTES) as u64, (most - LEAST_BYTES) as u64)
+        for (score, sum) in scores.iter_mut().zip(sums) {
+            *score = share((sum.clamp(LEAST_BYTES, most) - LEAST_BYTES) as u64, (most - LEAST_BYTES) as u64);
+        }
     }
 }

@@ -7,6 +7,7 @@ mod balanced_allocation;
 pub(crate) mod cross;
 mod image_locality;
 mod inter_pod_affinity;
+mod load_aware;
 mod network_peers;
 mod node_affinity;
 mod node_ports;
@@ -32,12 +33,13 @@ use crate::model::{Cluster, ColumnId, Columns, NodeChange, NodeId, NodeSpec, Sha
 type Build = fn(&config::Profile, &mut Columns) -> Plugin;
 
 /// In the order in which filters run.
-const REGISTRY: [(&str, Build); 14] = [
+const REGISTRY: [(&str, Build); 15] = [
     (node_unschedulable::NAME, node_unschedulable::build),
     (taint_toleration::NAME, taint_toleration::build),
     (node_affinity::NAME, node_affinity::build),
     (node_ports::NAME, node_ports::build),
     (node_resources_fit::NAME, node_resources_fit::build),
+    (load_aware::NAME, load_aware::build),
     (volume_restrictions::NAME, volume_restrictions::build),
     (node_volume_limits::NAME, node_volume_limits::build),
     (volume_binding::NAME, volume_binding::build),
@@ -55,6 +57,9 @@ pub(crate) const RESOURCES_FIT: &str = node_resources_fit::NAME;
 /// Plugins whose work the core always does.
 const BUILT_IN: [&str; 5] =
     ["DefaultBinder", "DefaultPreemption", "NodeName", "PrioritySort", "SchedulingGates"];
+
+/// Local plugins get up to this many nodes in one call, so that they look up what the pod asks for only once.
+pub(crate) const BATCH: usize = 16;
 
 /// The best score that a plugin gives, before its weight.
 const MAX_SCORE: u32 = 100;
@@ -82,8 +87,12 @@ trait StaticFilter: Send + Sync {
 
 trait LocalFilter: Send + Sync {
     fn wakes_on(&self) -> NodeChange;
-    /// How many more pods of the shape the node could take. Placing any pod must never raise this.
-    fn slots(&self, shape: &Shape, cluster: &Cluster, node: NodeId) -> u32;
+    /// Whether a pod could run in spite of it. Such a filter does not call off a bind that is under way.
+    fn is_advice(&self) -> bool {
+        false
+    }
+    /// Lowers each node's slots to how many more pods of the shape it could take. Placing a pod must never raise that.
+    fn limit(&self, shape: &Shape, cluster: &Cluster, nodes: &[NodeId], slots: &mut [u32]);
     /// The requests that it wants to be free.
     fn amounts(&self, _: &Shape, _: &Columns) -> Vec<(ColumnId, i64)> {
         Vec::new()
@@ -105,8 +114,8 @@ pub(crate) trait StaticScore: Send + Sync {
 }
 
 trait LocalScore: Send + Sync {
-    /// From 0 to [`MAX_SCORE`].
-    fn score(&self, shape: &Shape, cluster: &Cluster, node: NodeId) -> u32;
+    /// Raises each node's score from 0 to at most [`MAX_SCORE`].
+    fn score(&self, shape: &Shape, cluster: &Cluster, nodes: &[NodeId], scores: &mut [u32]);
 }
 
 /// Why a node is ruled out, as the end of a sentence about one node or several: "3 nodes lack cpu".

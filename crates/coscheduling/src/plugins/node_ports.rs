@@ -15,15 +15,20 @@ pub(super) fn build(_: &config::Profile, _: &mut Columns) -> Plugin {
 
 struct NodePorts;
 
+fn is_any_taken(shape: &Shape, cluster: &Cluster, node: NodeId) -> bool {
+    shape.footprint.ports.iter().any(|port| cluster.port_is_taken(node, port))
+}
+
 impl LocalFilter for NodePorts {
     fn wakes_on(&self) -> NodeChange {
         NodeChange::ROOM_FREED
     }
 
-    fn slots(&self, shape: &Shape, cluster: &Cluster, node: NodeId) -> u32 {
-        match shape.footprint.ports.as_slice() {
-            [] => u32::MAX,
-            ports => u32::from(!ports.iter().any(|port| cluster.port_is_taken(node, port))),
+    fn limit(&self, shape: &Shape, cluster: &Cluster, nodes: &[NodeId], slots: &mut [u32]) {
+        if !shape.footprint.ports.is_empty() {
+            for (node, slots) in nodes.iter().zip(slots) {
+                *slots = u32::from(!is_any_taken(shape, cluster, *node)).min(*slots);
+            }
         }
     }
 
@@ -34,7 +39,7 @@ impl LocalFilter for NodePorts {
         node: NodeId,
         found: &mut Vec<Rejection<'a>>,
     ) {
-        if self.slots(shape, cluster, node) == 0 {
+        if is_any_taken(shape, cluster, node) {
             found.push(Rejection {
                 filter: NAME,
                 one: "has",

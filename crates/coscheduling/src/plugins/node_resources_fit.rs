@@ -7,7 +7,7 @@ use lockstep_apis::{
     resources::{CPU, EPHEMERAL_STORAGE, MEMORY},
 };
 
-use super::{LocalFilter, LocalScore, MAX_SCORE, Plugin, Rejection, share};
+use super::{BATCH, LocalFilter, LocalScore, MAX_SCORE, Plugin, Rejection, share};
 use crate::model::{Cluster, ColumnId, Columns, NodeChange, NodeId, Shape};
 
 pub(super) const NAME: &str = "NodeResourcesFit";
@@ -89,11 +89,14 @@ impl LocalFilter for NodeResourcesFit {
         NodeChange::ALLOCATABLE | NodeChange::ROOM_FREED
     }
 
-    fn slots(&self, shape: &Shape, cluster: &Cluster, node: NodeId) -> u32 {
-        let columns = &cluster.columns;
-        let fewest =
-            self.checked(shape, columns).map(|(column, amount)| columns.free(column, node) / amount).min();
-        fewest.and_then(|slots| slots.try_into().ok()).unwrap_or(u32::MAX)
+    fn limit(&self, shape: &Shape, cluster: &Cluster, nodes: &[NodeId], slots: &mut [u32]) {
+        for (column, amount) in self.checked(shape, &cluster.columns) {
+            let column = &cluster.columns[column];
+            for (node, slots) in nodes.iter().zip(&mut *slots) {
+                let fit = column.at(*node).free().unsigned_abs() / amount.unsigned_abs();
+                *slots = fit.min((*slots).into()) as u32;
+            }
+        }
     }
 
     fn amounts(&self, shape: &Shape, columns: &Columns) -> Vec<(ColumnId, i64)> {
@@ -118,34 +121,42 @@ impl LocalFilter for NodeResourcesFit {
 }
 
 impl LocalScore for NodeResourcesFit {
-    fn score(&self, shape: &Shape, cluster: &Cluster, node: NodeId) -> u32 {
+    fn score(&self, shape: &Shape, cluster: &Cluster, nodes: &[NodeId], scores: &mut [u32]) {
         let strategy = self.args.scoring_strategy.kind;
         let is_curve = strategy == ScoringStrategyType::RequestedToCapacityRatio;
-        let (mut sum, mut weights) = (0, 0);
+        let mut means = [(0, 0); BATCH];
         for Scored { column, weight, counting } in &self.scored {
-            let (own, others) = match counting {
-                Counting::WithDefault(index) => {
-                    (shape.needs.scored_on_arrival[*index], cluster.scored(node)[*index])
-                }
-                _ => (shape.footprint.amount(*column), cluster.columns.used(*column, node)),
+            let own = match counting {
+                Counting::WithDefault(index) => shape.needs.scored_on_arrival[*index],
+                _ => shape.footprint.amount(*column),
             };
-            let capacity = cluster.columns.allocatable(*column, node).unsigned_abs();
-            if capacity == 0 || (own == 0 && matches!(counting, Counting::IfRequested)) {
+            if own == 0 && matches!(counting, Counting::IfRequested) {
                 continue;
             }
-            let used = own.saturating_add(others).unsigned_abs().min(capacity);
-            let score = match strategy {
-                _ if is_curve => self.curve(share(used, capacity)),
-                ScoringStrategyType::MostAllocated => share(used, capacity),
-                _ => share(capacity - used, capacity),
-            };
-            // With a curve, kube-scheduler leaves zeros out of the mean and rounds it.
-            if score > 0 || !is_curve {
-                sum += u64::from(score) * weight;
-                weights += weight;
+            let column = &cluster.columns[*column];
+            for (&node, (sum, weights)) in nodes.iter().zip(&mut means) {
+                let cell = column.at(node);
+                let others = match counting {
+                    Counting::WithDefault(index) => cluster.scored(node, *index),
+                    _ => cell.used,
+                };
+                let capacity = cell.allocatable.unsigned_abs();
+                let used = own.saturating_add(others).unsigned_abs().min(capacity);
+                let score = match strategy {
+                    _ if is_curve => self.curve(share(used, capacity)),
+                    ScoringStrategyType::MostAllocated => share(used, capacity),
+                    _ => share(capacity - used, capacity),
+                };
+                // With a curve, kube-scheduler leaves zeros out of the mean and rounds it.
+                if capacity > 0 && (score > 0 || !is_curve) {
+                    *sum += u64::from(score) * weight;
+                    *weights += weight;
+                }
             }
         }
-        let rounding = if is_curve { weights / 2 } else { 0 };
-        (sum + rounding).checked_div(weights).unwrap_or(0) as u32
+        for (score, (sum, weights)) in scores.iter_mut().zip(means) {
+            let rounding = if is_curve { weights / 2 } else { 0 };
+            *score = (sum + rounding).checked_div(weights).unwrap_or(0) as u32;
+        }
     }
 }

@@ -20,12 +20,10 @@ use super::{
 };
 use crate::{
     arena::Id,
-    model::{Columns, Query},
+    model::{Columns, HOSTNAME, Query},
 };
 
 pub(super) const NAME: &str = "PodTopologySpread";
-
-const HOSTNAME: &str = "kubernetes.io/hostname";
 
 const UNLABELLED: Rejection = Rejection {
     filter: NAME,

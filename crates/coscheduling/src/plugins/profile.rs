@@ -8,7 +8,7 @@ use lockstep_apis::{
 };
 
 use super::{
-    COSCHEDULING, LocalFilter, LocalScore, Plugin, REGISTRY, Rejection, StaticFilter, StaticScore,
+    BATCH, COSCHEDULING, LocalFilter, LocalScore, Plugin, REGISTRY, Rejection, StaticFilter, StaticScore,
     cross::{CrossFilter, CrossScore, Draft, Rules, Subject},
     volume_binding,
 };
@@ -87,7 +87,22 @@ impl Profile {
 
     /// How many more pods of the shape an admitting node could take.
     pub(crate) fn slots(&self, shape: &Shape, cluster: &Cluster, node: NodeId) -> u32 {
-        self.local_filters.iter().map(|filter| filter.slots(shape, cluster, node)).min().unwrap_or(u32::MAX)
+        let mut slots = [u32::MAX];
+        self.limit(shape, cluster, &[node], &mut slots);
+        slots[0]
+    }
+
+    /// Lowers the slots of a [`BATCH`] of nodes to that.
+    pub(crate) fn limit(&self, shape: &Shape, cluster: &Cluster, nodes: &[NodeId], slots: &mut [u32]) {
+        self.local_filters.iter().for_each(|filter| filter.limit(shape, cluster, nodes, slots));
+    }
+
+    /// Whether an admitting node could run one more pod of the shape, however unwise that were.
+    pub(crate) fn could_run(&self, shape: &Shape, cluster: &Cluster, node: NodeId) -> bool {
+        let mut slots = [1];
+        let binding = self.local_filters.iter().filter(|filter| !filter.is_advice());
+        binding.for_each(|filter| filter.limit(shape, cluster, &[node], &mut slots));
+        slots[0] > 0
     }
 
     /// The shape's requests, but for those that the profile ignores.
@@ -116,12 +131,15 @@ impl Profile {
         Rules { sieves, scales: scales.collect() }
     }
 
-    /// The weighted sum of the local scores.
-    pub(crate) fn local_score(&self, shape: &Shape, cluster: &Cluster, node: NodeId) -> u64 {
-        self.local_scores
-            .iter()
-            .map(|(plugin, weight)| u64::from(plugin.score(shape, cluster, node)) * weight)
-            .sum()
+    /// The weighted sum of the local scores, for each of a [`BATCH`] of nodes.
+    pub(crate) fn local_scores(&self, shape: &Shape, cluster: &Cluster, nodes: &[NodeId]) -> [u64; BATCH] {
+        let mut sums = [0; BATCH];
+        for (plugin, weight) in &self.local_scores {
+            let scores = &mut [0; BATCH][..nodes.len()];
+            plugin.score(shape, cluster, nodes, scores);
+            sums.iter_mut().zip(scores).for_each(|(sum, score)| *sum += u64::from(*score) * weight);
+        }
+        sums
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use lockstep_apis::gang::CommitMark;
+use lockstep_apis::{colocation::Arrival, gang::CommitMark, pod::EXTENDED_RESOURCE_SPEC};
 
 use super::Scheduler;
 use crate::{
@@ -21,12 +21,14 @@ use crate::{
 /// A lost reply or two is routine. After this many failures, the pod shows the trouble.
 const FAILURES_BEFORE_REPORT: u32 = 3;
 
-type Marks = BTreeMap<GangRef, (CommitMark, Arc<BTreeMap<String, String>>)>;
+type Marks = BTreeMap<GangRef, (Arc<CommitMark>, Arc<BTreeMap<String, String>>)>;
 
 impl Scheduler {
     pub(super) fn commit(&mut self, group: GroupId, plan: &Plan, now: Timestamp) {
         self.end_hold(group);
         let (marks, id) = (self.marks(group, plan), self.commits.open());
+        self.commits.reserve(plan.len());
+        self.effects.reserve(plan.len());
         for placement in plan {
             self.assume(id, *placement, &marks, now);
         }
@@ -58,7 +60,7 @@ impl Scheduler {
         let scheduler_name = self.model.profile_of(id).name.clone();
         let pod = &mut self.model.pods[id];
         let mark = pod.gang.and_then(|gang| marks.get(&gang));
-        (pod.place, pod.tenure.started) = (Place::Binding(node), now);
+        (pod.place, pod.tenure.started, pod.arrival) = (Place::Binding(node), now, Arrival::new(now, None));
         if let Some(member) = &mut pod.member {
             member.commit = mark.map(|(mark, _)| mark.clone());
             member.bound_at = Some(now);
@@ -68,11 +70,16 @@ impl Scheduler {
             self.gangs[gang].binding.insert(id);
             self.gangs.touch(gang);
         }
+        let mut annotations = mark.map(|(_, annotations)| annotations.clone());
+        if let Some(batch) = pod.wait.as_ref().and_then(|wait| wait.batch_annotation.as_deref()) {
+            Arc::make_mut(annotations.get_or_insert_default())
+                .insert(EXTENDED_RESOURCE_SPEC.into(), batch.into());
+        }
         let bind = Bind {
             pod: pod.object.clone(),
             resource_version: pod.resource_version.clone(),
             node: self.model.cluster.name(node).clone(),
-            annotations: mark.map(|(_, annotations)| annotations.clone()),
+            annotations,
             scheduler_name,
         };
         self.model.seat(id, node);
@@ -98,7 +105,8 @@ impl Scheduler {
             let pod_group = self.gangs[*gang].pod_group().map(|pod_group| pod_group.object.uid.clone());
             let mut mark = CommitMark::new(id.clone(), plan.len() as u32, newest, pod_group);
             (mark.gangs, mark.left_out) = (gangs.clone(), left_out);
-            (*gang, (mark.clone(), Arc::new(mark.annotations(&group_id))))
+            let annotations = Arc::new(mark.annotations(&group_id));
+            (*gang, (Arc::new(mark), annotations))
         };
         named().map(mark).collect()
     }

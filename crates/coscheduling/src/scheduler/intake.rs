@@ -148,7 +148,9 @@ impl Scheduler {
 
     fn set_object(&mut self, kind: Kind, key: Key, new: Option<Content>) {
         let known = self.sources.objects.entry(kind).or_default();
-        if known.get(&key) != new.as_ref() {
+        // The last good report says more about a node's load than one with an illegal figure.
+        let is_spoilt = matches!(&new, Some(Content::Metric(metric)) if metric.fault.is_some());
+        if known.get(&key) != new.as_ref() && !(is_spoilt && known.contains_key(&key)) {
             let layers = |content: Option<&Content>| {
                 if let Some(Content::Network(own)) = content { Some(own.layers.clone()) } else { None }
             };

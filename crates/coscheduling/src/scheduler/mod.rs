@@ -8,9 +8,11 @@ mod intake;
 mod network;
 mod pods;
 mod preparing;
+mod refresh;
 mod review;
 mod stalls;
 mod stats;
+mod trying;
 mod views;
 mod withdrawal;
 
@@ -33,12 +35,11 @@ use crate::{
     decision::{Decision, Decisions},
     effect::Effect,
     eviction::Evictions,
-    gang::{GangRef, Gangs, GroupId, Surroundings, admit, take_census},
-    hold::{Holds, Owner, Wish},
+    gang::{Gangs, GroupId, Surroundings},
+    hold::Holds,
     model::{Model, NodeChange, NodeId, PodId, Topic},
-    plan::{self, Demand, Gap, Miss, Plan, Views},
+    plan::{Demand, Views},
     queue::Queue,
-    time::after,
 };
 
 /// How long after a change every waiting group is looked at again, in case it slept through a wake-up.
@@ -47,7 +48,9 @@ const SWEEP_DELAY: Duration = Duration::from_secs(30);
 /// Counts of pods that no sleeping group depends on are dropped when there are this many more.
 const SPARE_QUERIES: usize = 256;
 
-const MAX_PLANNED_TOGETHER: usize = 64;
+/// A review looks at every node, and a trial that fails mostly at none. So while trials wait, reviews get one turn for
+/// this many pods tried.
+const TRIED_PER_REVIEW: usize = 256;
 
 /// The scheduling core.
 ///
@@ -77,6 +80,7 @@ pub struct Scheduler {
     dependents: BTreeSet<PodId>,
     lacks_are_stale: bool,
     queries_kept: usize,
+    tried_since_review: usize,
     sweep_at: Option<Timestamp>,
     leading: bool,
     missed_wakeups: u64,
@@ -121,6 +125,7 @@ impl Scheduler {
             dependents: BTreeSet::new(),
             lacks_are_stale: false,
             queries_kept: 0,
+            tried_since_review: 0,
             sweep_at: None,
             leading: false,
             missed_wakeups: 0,
@@ -166,7 +171,7 @@ impl Scheduler {
             leader_timers
                 .into_iter()
                 .filter(|_| self.leading)
-                .chain([self.holds.deadlines.next()])
+                .chain([self.holds.deadlines.next(), self.model.cluster.loads.next_review()])
                 .flatten()
                 .min()
         };
@@ -185,10 +190,14 @@ impl Scheduler {
     /// Does a bounded piece of work: at most one trial, which it returns, and one review of a group's conditions.
     pub fn step(&mut self, now: Timestamp) -> Option<Attempt> {
         self.catch_up(now)?;
-        if let Some(group) = self.queue.reviews.pop_due(now) {
+        if (self.tried_since_review >= TRIED_PER_REVIEW || self.next_trial().is_none())
+            && let Some(group) = self.queue.reviews.pop_due(now)
+        {
+            self.tried_since_review = 0;
             self.review(group, now);
         }
         let (group, demand) = self.next_trial()?;
+        self.tried_since_review = self.tried_since_review.saturating_add(demand.pod_count());
         Some(self.try_group(group, &demand, now))
     }
 
@@ -215,11 +224,9 @@ impl Scheduler {
             self.queries_kept = self.model.peers.query_count();
         }
         if self.sweep_at.take_if(|time| *time <= now).is_some() {
-            self.queue
-                .groups()
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(|group| self.queue.request_review(group, now));
+            for group in self.queue.groups().collect::<Vec<_>>() {
+                self.queue.request_review(group, now);
+            }
         }
         Some(())
     }
@@ -263,205 +270,5 @@ impl Scheduler {
 
     fn next_trial(&self) -> Option<(GroupId, Arc<Demand>)> {
         self.queue.head().filter(|_| self.leading && self.commits.has_capacity())
-    }
-
-    /// Derives gangs, holds and the queue from the objects. Nothing is planned on a state that is half refreshed.
-    pub(crate) fn refresh(&mut self, now: Timestamp) {
-        while let Some(owner) = self.holds.deadlines.pop_due(now) {
-            // Messages name such a hold, and its room may be too little to wake those who show them.
-            if self.holds.get(owner).is_some_and(|hold| !hold.wish.is_gathering()) {
-                self.sweep_at.get_or_insert(after(now, SWEEP_DELAY));
-            }
-            match owner {
-                Owner::Started(gang) => self.gangs.touch(gang),
-                Owner::Members(group) | Owner::Beyond(group) => self.hold_lapsed(group, now),
-            }
-        }
-        if std::mem::take(&mut self.lacks_are_stale) {
-            self.dependents.clone().into_iter().for_each(|pod| self.update_lack(pod));
-        }
-        let refreshed = self.gangs.refresh(&mut self.model);
-        for gang in refreshed.removed_gangs {
-            self.hold_for_later_pods(gang, None);
-        }
-        for group in refreshed.removed_groups {
-            self.queue.remove(group);
-            self.stalls.end(group);
-            self.end_contest(group, true);
-        }
-        refreshed.changed_groups.into_iter().for_each(|group| self.refresh_group(group, now));
-
-        if !self.gains.is_empty()
-            || self.model.changed.contains(&Topic::Layout)
-            || self.model.changed.contains(&Topic::Storage)
-        {
-            self.contests.stir();
-        }
-        if self.model.changed.contains(&Topic::Layout) {
-            self.request_network_review(now);
-        }
-        for owner in std::mem::take(&mut self.holds.displaced) {
-            if let Owner::Members(group) = owner {
-                self.queue.wake(group);
-            }
-        }
-        if self.holds.has_changes() || !self.gains.is_empty() {
-            for node in self.holds.top_up(&mut self.model, &mut self.views) {
-                self.note_gain(node, NodeChange::ROOM_FREED);
-            }
-        }
-        if !self.gains.is_empty() {
-            self.wake_sleepers(now);
-        }
-        std::mem::take(&mut self.model.changed)
-            .into_iter()
-            .for_each(|topic| self.queue.wake_for_topic(topic));
-    }
-
-    fn refresh_group(&mut self, group: GroupId, now: Timestamp) {
-        let gangs = self.gangs.in_group(group).to_vec();
-        let censuses = take_census(&gangs, &mut self.gangs, &mut self.model.pods);
-        for (&gang, census) in gangs.iter().zip(&censuses) {
-            let wish = Wish::of_started(gang, &self.gangs[gang], census, &self.surroundings, &self.model);
-            self.hold_for_later_pods(gang, wish.filter(|wish| wish.deadline > now));
-        }
-        self.track_stall(group, &gangs, &censuses, now);
-        self.queue.admit(group, admit(&gangs, &censuses, &self.gangs, &self.model, &self.surroundings), now);
-        if self.queue.rank(group).is_none() {
-            self.end_contest(group, self.queue.get(group).is_none());
-        } else {
-            // The hold is renewed by the next trial, but this part of it refers to shapes that may be gone.
-            self.holds.set(Owner::Beyond(group), None, &mut self.model.cluster);
-        }
-    }
-
-    /// Room that such a hold gives back may be too little to wake a group, and enough for it to preempt.
-    fn hold_for_later_pods(&mut self, gang: GangRef, wish: Option<Wish>) {
-        if self.holds.set(Owner::Started(gang), wish, &mut self.model.cluster) {
-            self.contests.stir();
-        }
-    }
-
-    fn note_gain(&mut self, node: NodeId, change: NodeChange) {
-        self.gains.entry(node).and_modify(|known| *known = *known | change).or_insert(change);
-    }
-
-    fn wake_sleepers(&mut self, now: Timestamp) {
-        let gains = std::mem::take(&mut self.gains);
-        // A hold hides room that its owner, or a group that it yields to, could use.
-        gains.keys().for_each(|node| self.holds.lift_on(*node, true, &mut self.model.cluster));
-        let Model { cluster, shapes, profiles, .. } = &self.model;
-        let gained = |shape| {
-            let (shape, profile) = (&shapes[shape], &profiles[shapes[shape].profile]);
-            let relevant =
-                gains.iter().filter(|(_, change)| change.intersects(profile.wakes_on)).map(|(node, _)| *node);
-            let admitted = relevant.filter(|node| {
-                cluster.spec(*node).is_some_and(|spec| profile.admits(&shape.needs, spec).is_ok())
-            });
-            admitted.map(|node| u64::from(profile.slots(shape, cluster, node))).sum()
-        };
-        self.queue.wake_for_gain(gained, now);
-        gains.keys().for_each(|node| self.holds.lift_on(*node, false, &mut self.model.cluster));
-    }
-
-    fn try_group(&mut self, group: GroupId, demand: &Arc<Demand>, now: Timestamp) -> Attempt {
-        self.queue
-            .get_mut(group)
-            .into_iter()
-            .for_each(|entry| entry.attempts = entry.attempts.saturating_add(1));
-        let first = &demand.classes[0];
-        let mut attempt = Attempt {
-            scheduler_name: self.model.profile_of(first.pods[0]).name.clone(),
-            is_gang: self.gangs[first.gang].id.is_some(),
-            pods: demand.pod_count(),
-            placed: 0,
-            victims: None,
-        };
-        match self.plan_with_the_interrupted(group, demand).map_or_else(|| self.plan(group, demand, now), Ok)
-        {
-            Ok(plan) => {
-                attempt.placed = plan.len();
-                self.commit(group, &plan, now);
-            }
-            Err(miss) => {
-                // A mere retry at making room is no reason to think that the message is out of date.
-                if !self.contests.is_turn_of(group) {
-                    self.queue.request_review(group, now);
-                }
-                attempt.victims = self.contend(group, demand, now);
-                self.sleep(group, miss);
-            }
-        }
-        attempt
-    }
-
-    /// A group that gathers nodes wakes for any new slot, which may be nearer to free than one that it waits for.
-    fn sleep(&mut self, group: GroupId, mut miss: Miss) {
-        let gathers = self.holds.get(Owner::Members(group)).is_some_and(|hold| hold.wish.is_gathering());
-        if let (Gap::Slots(missing), true) = (&mut miss.gap, gathers) {
-            *missing = 1;
-        }
-        self.queue.sleep(group, miss);
-    }
-
-    /// After a crash several starts can be interrupted, and the rest of one must not take the room of another's.
-    fn plan_with_the_interrupted(&mut self, group: GroupId, demand: &Arc<Demand>) -> Option<Plan> {
-        let all: Vec<_> = self.queue.interrupted().take(MAX_PLANNED_TOGETHER).collect();
-        if all.len() < 2 {
-            return None;
-        }
-        self.with_holds_lifted(
-            group,
-            |_| false,
-            |this| plan::plan_beside(demand, &all[1..], &mut this.model, &mut this.views),
-        )
-    }
-
-    /// Plans on free room and the group's own holds. Only if that fails does it take the holds that yield or lend.
-    pub(crate) fn plan(
-        &mut self,
-        group: GroupId,
-        demand: &Arc<Demand>,
-        now: Timestamp,
-    ) -> Result<Plan, Miss> {
-        let plan = |this: &mut Self| plan::plan(demand, &mut this.model, &mut this.views);
-        let is_open = self.holds_open_to(group, demand, now);
-        match self.with_holds_lifted(group, |_| false, plan) {
-            Err(_) if self.holds.iter().any(|(_, hold)| is_open(&hold.wish)) => {
-                self.with_holds_lifted(group, is_open, plan)
-            }
-            outcome => outcome,
-        }
-    }
-
-    fn holds_open_to(
-        &self,
-        group: GroupId,
-        demand: &Demand,
-        now: Timestamp,
-    ) -> impl Fn(&Wish) -> bool + use<> {
-        let rank = self.queue.rank(group).cloned();
-        let ends = demand.standing.run_time.map(|length| after(now, length));
-        move |wish| {
-            rank.as_ref().is_some_and(|rank| wish.yields_to(rank))
-                || ends.is_some_and(|ends| Some(ends) <= wish.lends_until)
-        }
-    }
-
-    /// Lifts the group's own holds, and those that `also` picks.
-    fn with_holds_lifted<T>(
-        &mut self,
-        group: GroupId,
-        also: impl Fn(&Wish) -> bool,
-        look: impl FnOnce(&mut Self) -> T,
-    ) -> T {
-        let lifted = self.holds.owners(|owner, wish| match owner {
-            Owner::Started(gang) => self.gangs[gang].group == Some(group) || also(wish),
-            Owner::Members(own) | Owner::Beyond(own) => own == group || also(wish),
-        });
-        self.holds.lift(&lifted, true, &mut self.model.cluster);
-        let seen = look(self);
-        self.holds.lift(&lifted, false, &mut self.model.cluster);
-        seen
     }
 }

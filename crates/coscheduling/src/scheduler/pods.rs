@@ -13,7 +13,8 @@ use super::Scheduler;
 use crate::{
     commit::Step,
     model::{
-        Member, Model, NodeChange, Place, Pod, PodId, ShapeId, Start, Topic, Wait, Workloads, set_member,
+        Labels, Member, Model, NodeChange, Place, Pod, PodId, ShapeId, Start, Topic, Wait, Workloads,
+        set_member,
     },
     plugins::Profiles,
     reason,
@@ -77,7 +78,7 @@ impl Scheduler {
             (update.terminating, update.tenure.deleted) = (true, known.tenure.deleted);
         }
         if update.node_name.is_none() {
-            update.tenure.started = known.tenure.started;
+            (update.tenure.started, update.arrival) = (known.tenure.started, known.arrival);
         }
         // At a new version, the last request has failed for good, and the next need not wait.
         let is_resting = self.commits.get(id).is_some_and(|bind| bind.step == Step::Resting);
@@ -114,7 +115,11 @@ impl Scheduler {
         if !looks_alike {
             self.contests.stir();
         }
+        let weighs_alike = !self.model.cluster.loads.is_on()
+            || (old.arrival, &shapes[old.shape].needs.appetite)
+                == (new.arrival, &shapes[new.shape].needs.appetite);
         let counts_alike = !moved
+            && weighs_alike
             && looks_alike
             && shapes[old.shape].terms == shapes[new.shape].terms
             && old.mounts == new.mounts;
@@ -134,6 +139,8 @@ impl Scheduler {
         if moved {
             old.place.node().inspect(|node| self.note_gain(*node, NodeChange::ROOM_FREED));
             self.took_room(id);
+        } else if !weighs_alike {
+            old.place.node().inspect(|node| self.note_gain(*node, NodeChange::LOAD));
         }
         let new = &self.model.pods[id];
         if let Some(gang) = old.gang {
@@ -203,8 +210,10 @@ impl Scheduler {
 }
 
 /// The record for a pod as the watch shows it, with what only we know carried over. It is in no gang yet.
-fn record(update: api::Pod, known: Option<PodId>, model: &mut Model, now: Timestamp) -> Pod {
-    let old = known.map(|id| &model.pods[id]);
+fn record(mut update: api::Pod, known: Option<PodId>, model: &mut Model, now: Timestamp) -> Pod {
+    update.needs.appetite = model.cluster.loads.is_on().then(|| Box::new(update.appetite));
+    let (old, common) = (known.map(|id| &model.pods[id]), &mut model.common);
+    update.object.namespace = common.namespaces.share(update.object.namespace);
     let profile = model.profiles.find(&update.scheduler_name);
     let place = match (update.phase, &update.node_name) {
         (Phase::Succeeded, _) => Place::Succeeded,
@@ -218,19 +227,21 @@ fn record(update: api::Pod, known: Option<PodId>, model: &mut Model, now: Timest
     let workload = Workloads::controller(&update.owners);
     let member = update.membership.map(|membership| {
         let old =
-            old.and_then(|old| old.member.as_deref()).filter(|old| old.membership.gang == membership.gang);
+            old.and_then(|old| old.member.as_ref()).filter(|old| old.membership.gang == membership.gang);
+        let shown = || update.commit.map(|commit| common.commits.share(commit));
         let (commit, bound_at) = match (old, &update.node_name, &update.scheduled) {
             (Some(old), None, _) => (old.commit.clone(), old.bound_at),
-            (_, _, Scheduled::Yes(time)) => (update.commit, old.and_then(|old| old.bound_at).or(*time)),
-            _ => (update.commit, old.and_then(|old| old.bound_at)),
+            (_, _, Scheduled::Yes(time)) => (shown(), old.and_then(|old| old.bound_at).or(*time)),
+            _ => (shown(), old.and_then(|old| old.bound_at)),
         };
-        Box::new(Member {
-            membership,
-            controller: update.owners.into_iter().find(|owner| owner.controller),
+        let controller = update.owners.into_iter().find(|owner| owner.controller);
+        Member {
+            membership: common.memberships.share(membership),
+            controller: controller.map(|owner| common.controllers.share(owner)),
             commit,
             bound_at,
             start: old.map_or(Start::Unjudged, |old| old.start),
-        })
+        }
     });
 
     let wait = matches!(place, Place::Unplaced | Place::Binding(_)).then(|| {
@@ -242,6 +253,7 @@ fn record(update: api::Pod, known: Option<PodId>, model: &mut Model, now: Timest
             lack: kept.and_then(|kept| kept.lack.clone()),
             nominated: update.nominated_node,
             topology_index: update.topology_index,
+            batch_annotation: update.batch_annotation,
             workload,
             refusal: kept.and_then(|kept| kept.refusal.clone()),
             sent: kept.and_then(|kept| kept.sent.clone()),
@@ -259,17 +271,18 @@ fn record(update: api::Pod, known: Option<PodId>, model: &mut Model, now: Timest
         created: update.created,
         priority: update.priority,
         profile,
-        labels: model.cluster.interner.labels(&update.labels, old.map(|old| &old.labels)),
+        labels: Labels::new(update.labels, old.map(|old| &old.labels), &mut model.cluster.labels),
         mounts: if update.mounts.is_empty() { Default::default() } else { update.mounts.into() },
         shape: model.shapes.acquire(
             profile.unwrap_or(Profiles::first()),
             update.needs,
-            &mut model.cluster.columns,
+            &mut model.cluster,
             &mut model.peers,
         ),
         place,
         terminating: update.terminating,
         tenure: update.tenure,
+        arrival: update.arrival,
         peers: update.peers,
         gated: update.gated,
         member,

@@ -9,7 +9,7 @@ use super::Scheduler;
 use crate::{
     decision::Outcome,
     effect::{Effect, Report, Subject, Warning},
-    gang::{Admission, GroupId, own_obstacle},
+    gang::{Admission, GangRef, GroupId, own_obstacle},
     hold::{self, Wish},
     model::PodId,
     plan::{self, Demand, Explanation, Gap},
@@ -17,6 +17,14 @@ use crate::{
 };
 
 type Messages = Vec<(PodId, Arc<str>)>;
+
+/// Why a condition is written.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    News,
+    Recount,
+    Fence,
+}
 
 impl Scheduler {
     /// Why a group waits, and what each of its pods should be told of that.
@@ -61,6 +69,10 @@ impl Scheduler {
             match self.message_on(pod) {
                 Some(current) if reason::both_blame_gathering(current, &message) => self.send_notices(pod),
                 Some(current) if !may_rewrite && *current != message => self.queue.request_review(group, now),
+                Some(current) if kind != Some(Kind::Preempting) && reason::is_recount(current, &message) => {
+                    self.send_notices(pod);
+                    self.write_condition(pod, message, Purpose::Recount);
+                }
                 _ => self.report(pod, message),
             }
         }
@@ -176,11 +188,11 @@ impl Scheduler {
     pub(super) fn report(&mut self, id: PodId, message: Arc<str>) {
         self.send_notices(id);
         if self.message_on(id) != Some(&message) {
-            self.write_condition(id, message, false);
+            self.write_condition(id, message, Purpose::News);
         }
     }
 
-    pub(super) fn write_condition(&mut self, id: PodId, message: Arc<str>, is_fence: bool) {
+    pub(super) fn write_condition(&mut self, id: PodId, message: Arc<str>, purpose: Purpose) {
         let scheduler_name = self.model.profile_of(id).name.clone();
         let nominated_node = self.nomination(id);
         let pod = &mut self.model.pods[id];
@@ -192,7 +204,8 @@ impl Scheduler {
             message,
             is_transition: wait.shown.is_none(),
             nominated_node,
-            is_fence,
+            is_fence: purpose == Purpose::Fence,
+            is_recount: purpose == Purpose::Recount,
             scheduler_name,
         }));
     }
@@ -219,16 +232,22 @@ impl Scheduler {
 
     /// Turns the notices of a pod and of its PodGroup into events, the first time that the pod gets a verdict.
     pub(super) fn send_notices(&mut self, id: PodId) {
-        let scheduler_name = self.model.profile_of(id).name.clone();
         let pod = &mut self.model.pods[id];
-        let (Some(wait), Some(gang)) = (pod.wait.as_mut().filter(|wait| wait.notices_due), pod.gang) else {
-            return;
-        };
-        wait.notices_due = false;
+        if let (Some(wait), Some(gang)) = (&mut pod.wait, pod.gang)
+            && std::mem::take(&mut wait.notices_due)
+            && (!wait.notices.is_empty() || self.gangs[gang].may_have_notices())
+        {
+            self.warn_of_notices(id, gang);
+        }
+    }
+
+    fn warn_of_notices(&mut self, id: PodId, gang: GangRef) {
+        let scheduler_name = self.model.profile_of(id).name.clone();
+        let pod = &self.model.pods[id];
         let gang = &mut self.gangs[gang];
         let pod_group_is_due = std::mem::take(&mut gang.notices_due);
 
-        let mut of_pod = wait.notices.clone();
+        let mut of_pod = pod.wait.as_ref().map(|wait| wait.notices.clone()).unwrap_or_default();
         let mut of_pod_group =
             gang.pod_group().map(|pod_group| pod_group.notices.clone()).unwrap_or_default();
         if let Some(settings) = gang.settings()

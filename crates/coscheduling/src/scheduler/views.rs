@@ -59,7 +59,8 @@ impl Scheduler {
         let is_requested = |column: &ColumnId| requested(*column) > 0 && *column != columns.pods();
         info.requested =
             in_use().filter(is_requested).map(|column| amount(column, requested(column))).collect();
-        info.non_zero_requested = [CPU, MEMORY].into_iter().zip(cluster.scored(node)).collect();
+        info.non_zero_requested =
+            [CPU, MEMORY].into_iter().zip([0, 1].map(|entry| cluster.scored(node, entry))).collect();
         info.allocatable = in_use().map(|column| amount(column, allocatable(column))).collect();
         info.remaining =
             in_use().map(|column| amount(column, allocatable(column) - requested(column))).collect();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use lockstep_apis::meta::Key;
 
-use super::Scheduler;
+use super::{Scheduler, review::Purpose};
 use crate::{
     commit::{CommitId, Setback, Step},
     decision::Outcome,
@@ -84,7 +84,7 @@ impl Scheduler {
             return Some(format!("{} {}", rejection.one, rejection.object));
         }
         cluster.release(node, &shape.footprint);
-        let has_room = profile.slots(shape, cluster, node) > 0;
+        let has_room = profile.could_run(shape, cluster, node);
         cluster.claim(node, &shape.footprint);
         (!has_room).then(|| "has no room left".to_owned())
     }
@@ -127,7 +127,7 @@ impl Scheduler {
         let cause = self.commits.setback_of(id).map_or("", |setback| &setback.cause);
         let shown = self.model.pods[id].wait.as_ref().and_then(|wait| wait.shown.as_deref());
         let message = reason::fence(&self.commits[id].bind.node, cause, shown);
-        self.write_condition(id, message.into(), true);
+        self.write_condition(id, message.into(), Purpose::Fence);
     }
 
     /// Frees the room of a pod that is certainly unbound, so that it blocks nobody.

@@ -252,8 +252,8 @@ impl Sim {
             let (cached, mut none) = (views.of(pod.shape, model), Views::default());
             let fresh = none.of(pod.shape, model);
             assert_eq!(
-                (&cached.slots, &cached.local_scores, cached.total_slots),
-                (&fresh.slots, &fresh.local_scores, fresh.total_slots)
+                (&cached.slots, &cached.ranking, cached.total_slots),
+                (&fresh.slots, &fresh.ranking, fresh.total_slots)
             );
         }
     }

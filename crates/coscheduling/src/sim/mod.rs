@@ -253,6 +253,13 @@ impl Sim {
         self.fixtures.push(budget);
     }
 
+    /// Reports for a node, as of now, the cores in use in all and by some pods.
+    pub(crate) fn report_load(&mut self, node: &str, cores: i64, pods: &[(&str, i64)]) {
+        let metric = server::object(Kind::NodeMetric, objects::node_metric(node, self.now, cores, pods));
+        self.core.handle(metric.clone(), self.now);
+        self.fixtures.push(metric);
+    }
+
     /// The names of the pods that are being deleted, in order, with spaces between them.
     pub(crate) fn terminating(&self) -> String {
         let names: BTreeSet<_> =

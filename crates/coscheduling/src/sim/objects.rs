@@ -351,3 +351,10 @@ pub(super) fn budget(app: &str, allowed: u32) -> Value {
         "status": {"disruptionsAllowed": allowed},
     })
 }
+
+pub(super) fn node_metric(node: &str, now: Timestamp, cores: i64, pods: &[(&str, i64)]) -> Value {
+    let usage = |cores| json!({"resources": {"cpu": cores, "memory": 0}});
+    let pod = |(name, cores): &(&str, i64)| json!({"namespace": NAMESPACE, "name": name, "priority": "koord-prod", "podUsage": usage(*cores)});
+    let pods: Value = pods.iter().map(pod).collect();
+    json!({"metadata": {"name": node}, "status": {"updateTime": now, "nodeMetric": {"nodeUsage": usage(cores)}, "podsMetric": pods}})
+}

@@ -131,8 +131,7 @@ impl<'a> Vacancy<'a> {
         let Some((node, shape)) = seat.filter(|_| self.is_lifted(id) != lifted) else { return };
         self.lifted.set(id.index(), lifted);
         if self.slots_decide {
-            // Nothing but its room matters, and that is far cheaper to move.
-            self.model.cluster.set_claim(node, &self.model.shapes[shape].footprint, !lifted);
+            self.model.set_room(id, (node, shape), !lifted);
         } else if lifted {
             self.model.unseat(id);
         } else {

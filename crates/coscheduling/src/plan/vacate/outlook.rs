@@ -30,9 +30,14 @@ pub(crate) fn must_end(
 
 /// Whether it is certain that the group would not fit with no pods but its own and the nodes' own.
 pub(crate) fn never_fits(demand: &Arc<Demand>, model: &mut Model, views: &mut Views) -> bool {
-    if lacks_capacity(demand, model, views) {
-        return true;
-    }
+    // Reported use stays when pods are taken off the model, but not in an empty cluster.
+    model.cluster.ignore_load(true);
+    let never_fits = lacks_capacity(demand, model, views) || fails_alone(demand, model, views);
+    model.cluster.ignore_load(false);
+    never_fits
+}
+
+fn fails_alone(demand: &Arc<Demand>, model: &mut Model, views: &mut Views) -> bool {
     // Such a group may fail there for want of the pods that it must be near.
     let mut terms = demand.classes.iter().flat_map(|class| &model.shapes[class.shape].needs.pod_affinity);
     if terms.any(|term| term.weight.is_none() && !term.is_anti) {

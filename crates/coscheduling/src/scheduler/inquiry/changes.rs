@@ -10,12 +10,10 @@ use lockstep_apis::{
 use super::InquiryError;
 use crate::{
     gang::GroupId,
-    model::{Model, NodeId},
+    model::{HOSTNAME, Model, NodeId},
     plan::Demand,
     scheduler::Scheduler,
 };
-
-const HOSTNAME: &str = "kubernetes.io/hostname";
 
 impl Scheduler {
     pub(super) fn existing_node(&self, name: &str) -> Result<NodeId, InquiryError> {
@@ -57,7 +55,7 @@ impl Scheduler {
             let (profile, mut needs) = (shapes[class.shape].profile, (*shapes[class.shape].needs).clone());
             edit(&mut needs);
             for pod in &class.pods {
-                pods[*pod].shape = shapes.acquire(profile, needs.clone(), &mut cluster.columns, peers);
+                pods[*pod].shape = shapes.acquire(profile, needs.clone(), cluster, peers);
             }
             class.pods.iter().for_each(|_| self.release_shape(class.shape));
             self.gangs.touch(class.gang);
@@ -81,7 +79,7 @@ impl Scheduler {
             for pod in &gang.members {
                 let member = self.model.pods[*pod].member.as_mut();
                 if let Some(Declaration::Inline(spec)) =
-                    member.map(|member| &mut member.membership.declaration)
+                    member.map(|member| &mut std::sync::Arc::make_mut(&mut member.membership).declaration)
                 {
                     widen(spec);
                 }

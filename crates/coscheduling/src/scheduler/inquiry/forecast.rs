@@ -14,7 +14,7 @@ use lockstep_apis::{
 use super::{InquiryError, Patience, Snapshot, gang_job, rehearsal::Rehearsal};
 use crate::{
     fill,
-    gang::{needs_no_quorum, numbered},
+    gang::{Numbered, needs_no_quorum},
     scheduler::Scheduler,
 };
 
@@ -175,7 +175,7 @@ impl Scheduler {
     fn fate(&self, job: &Job, question: &Question, rehearsal: &mut Rehearsal) -> Fate {
         let pods = question.pods.iter().filter_map(|uid| self.model.pods.find(uid));
         let mut placed: Vec<_> = pods.filter_map(|pod| self.seat_of(pod)).collect();
-        placed.sort_by(|one, other| numbered(&one.name).cmp(&numbered(&other.name)));
+        placed.sort_by(|one, other| Numbered(&one.name).cmp(&Numbered(&other.name)));
         let needed = if question.is_surplus { question.pods.len() } else { 1 };
         let prompt = question.pods.iter().filter(|uid| !rehearsal.delayed.contains(*uid)).count();
         let outcome = match (placed.len() >= needed, prompt >= needed) {

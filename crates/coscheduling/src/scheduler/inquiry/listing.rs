@@ -11,7 +11,7 @@ use lockstep_apis::{
 use super::{InquiryError, Snapshot, Subject, why::held_by_gates};
 use crate::{
     fill,
-    gang::{GangRef, numbered},
+    gang::{GangRef, Numbered},
     model::{Place, Pod, PodId},
     scheduler::Scheduler,
 };
@@ -52,7 +52,7 @@ impl Snapshot {
         let subject = core.find_subject(namespace, name)?;
         let place = core.queue.in_order().into_iter().position(|group| Some(group) == core.group_of(subject));
         let (entry, mut pods) = (core.entry(subject, place), core.pods_of(subject));
-        pods.sort_by_cached_key(|pod| numbered(&core.model.pods[*pod].object.name));
+        pods.sort_by_key(|pod| Numbered(&core.model.pods[*pod].object.name));
         Ok(fill!(Description {
             time: self.now,
             settings: if let Subject::Gang(gang) = subject { core.settings_of(gang) } else { Vec::new() },

@@ -9,7 +9,7 @@ use lockstep_apis::{
 use super::Snapshot;
 use crate::{
     fill,
-    gang::numbered,
+    gang::Numbered,
     model::{ColumnId, NodeSpec},
 };
 
@@ -52,15 +52,15 @@ impl Snapshot {
             })
         };
         let mut nodes: Vec<_> = cluster.nodes().map(node).collect();
-        let owned =
-            |name: &String| numbered(name).into_iter().map(|(size, part)| (size, part.to_owned())).collect();
-        nodes.sort_by_cached_key(|node| {
-            node.domains.iter().chain([&node.name]).map(owned).collect::<Vec<Vec<_>>>()
-        });
+        nodes.sort_by(|one, other| path(one).cmp(path(other)));
         fill!(NodeMap {
             time: self.now,
             layers: layers.iter().map(|layer| layer.name.to_string()).collect(),
             nodes
         })
     }
+}
+
+fn path(node: &MapNode) -> impl Iterator<Item = Numbered<'_>> {
+    node.domains.iter().chain([&node.name]).map(|name| Numbered(name))
 }

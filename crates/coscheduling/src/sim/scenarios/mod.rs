@@ -7,6 +7,7 @@ mod gathering;
 mod groups;
 mod holds;
 mod limits;
+mod load;
 mod placement;
 mod policies;
 mod preemption;

@@ -37,6 +37,9 @@ fn changing_counts_are_written_at_a_slowing_pace_and_end_up_current() {
     sim.run_for(minutes(2));
     assert!(sim.reason("g").ends_with("120 nodes do not match the pod's nodeSelector"));
     assert!(reports(&sim) <= 3 * 22, "{} reports", reports(&sim));
+    let is_news = |effect: &&Effect| matches!(effect, Effect::Report(report) if !report.is_recount);
+    // For each pod: that one node does not match, and then that several do not.
+    assert_eq!(sim.log.iter().filter(is_news).count(), 3 * 2);
 }
 
 #[test]
@@ -109,4 +112,18 @@ fn pods_of_a_dialect_that_is_not_served_say_so() {
         sim.reason("g"),
         "gang ml/g waits for PodGroup ml/g of scheduling.volcano.sh/v1beta1: not served"
     );
+}
+
+#[test]
+fn reviews_give_way_to_trials_but_are_not_starved_by_them() {
+    let mut sim = Sim::new().nodes(1, 1);
+    sim.core.handle(crate::Event::Leading(false), sim.now);
+    sim.create(pods("p", 600).map(|pod| pod.in_pool("none")));
+    sim.decide();
+    let later = sim.now + Duration::from_secs(1);
+    sim.core.handle(crate::Event::Leading(true), later);
+    let trials = std::iter::from_fn(|| sim.core.step(later)).take(600).count();
+    let reviewed =
+        sim.core.take_effects().iter().filter(|effect| matches!(effect, Effect::Report(_))).count();
+    assert_eq!((trials, reviewed), (600, 2));
 }

@@ -3,25 +3,27 @@
 //! Both pretend that many pods have gone, which costs far more than a trial. So a group that fails at it tries again
 //! only after a change, at a slowing pace, and all such groups together get a bounded share of the time.
 
+mod gather;
+mod preempt;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
 };
 
+use gather::Moves;
 use jiff::Timestamp;
 use lockstep_apis::{meta::Uid, rest::HoldPurpose};
 
 use super::Scheduler;
 use crate::{
-    arena::Id,
     decision::Outcome,
     gang::GroupId,
     hold::{Goal, Owner, Reserve, Rounds, Wish},
-    model::{Nominee, PodId, Topic},
-    plan::{self, Demand, Eligibility, Opening, Plan, Preemption},
+    model::{Nominee, Topic},
+    plan::{Demand, Plan},
     queue::Rank,
-    reason,
     time::{MAX_DELAY, Timers, after, backoff},
 };
 
@@ -30,10 +32,6 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const PAUSE_PER_WORK: Duration = Duration::from_micros(1);
 /// After a round has run out, nobody gathers for this long, so that the room goes to whoever fits it.
 const TRUCE: Duration = Duration::from_secs(1);
-
-/// Moving a hold wakes its owner and others, who may move theirs. With no event between, each does so only this often
-/// in quick succession.
-const MAX_MOVES: u32 = 16;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Contests {
@@ -68,22 +66,6 @@ struct Contest {
     preempting_since: Option<Timestamp>,
     nominated: Plan,
     moves: Moves,
-}
-
-/// How often a group has chosen its nodes anew since the last event.
-#[derive(Debug, Clone, Default)]
-struct Moves {
-    count: u32,
-    events: u64,
-    last: Timestamp,
-}
-
-impl Moves {
-    fn allow_another(&mut self, events: u64, now: Timestamp) -> bool {
-        let is_fresh = self.events != events || now >= after(self.last, FIRST_RETRY);
-        *self = Self { count: if is_fresh { 1 } else { self.count.saturating_add(1) }, events, last: now };
-        self.count <= MAX_MOVES
-    }
 }
 
 impl Contests {
@@ -221,164 +203,6 @@ impl Scheduler {
 
     pub(super) fn is_preempting(&self, group: GroupId) -> bool {
         self.purpose_of(group) == Some(HoldPurpose::Preemption)
-    }
-
-    /// Returns how many pods it evicts now, if it holds room for a preemption.
-    fn preempt(&mut self, bid: &mut Bid) -> Option<usize> {
-        let (group, now, standing) = (bid.group, bid.now, &bid.demand.standing);
-        if !standing.may_preempt {
-            return None;
-        }
-        if !(self.model.has_pod_below(bid.demand.priority) || self.is_preempting(group)) {
-            let old = self.contests.of(group).unopposed_at.replace(bid.demand.priority);
-            old.inspect(|priority| _ = self.contests.unopposed.remove(&(*priority, group)));
-            self.contests.unopposed.insert((bid.demand.priority, group));
-            return None;
-        }
-        if let Some(time) = standing.preempts_from.filter(|time| now < *time) {
-            self.contests.of(group);
-            self.contests.retries.set(group, time);
-            return None;
-        }
-        let (was_preempting, pods) = (self.is_preempting(group), &self.model.pods);
-        let contest = self.contests.groups.entry(group).or_default();
-        let awaited: Vec<_> = contest
-            .awaited
-            .iter()
-            .filter_map(|uid| pods.find(uid))
-            .filter(|id| pods[*id].is_exiting(now))
-            .collect();
-        let since = contest.preempting_since.filter(|_| !awaited.is_empty()).unwrap_or(now);
-        let (cap, nominated) = (after(since, standing.max_hold), contest.nominated.clone());
-        let last_exit =
-            |this: &Self, pods: &[PodId]| pods.iter().filter_map(|id| this.model.pods[*id].exit_by()).max();
-        if let Some(time) = last_exit(self, &awaited) {
-            self.contests.of(group).next_try = now;
-            self.contests.retries.set(group, time);
-        }
-        if now >= cap {
-            self.contests.hopeful.insert(group);
-            return None;
-        }
-        if !(bid.may_search || was_preempting) {
-            self.contests.retry(group);
-            return None;
-        }
-
-        let found = self.foreseeing(group, bid.rank, |this| {
-            this.find_victims(bid.demand, group, &nominated, &awaited, now)
-        });
-        let (aim, Preemption { opening, victims }) = found.map_err(|work| bid.wasted = Some(work)).ok()?;
-        if !victims.is_empty() {
-            let (subject, first) = (self.subject(group), aim.classes[0].pods[0]);
-            let (message, name) =
-                (reason::preempted(&subject, aim.priority).into(), self.model.profile_of(first).name.clone());
-            self.evict(&victims, subject, ("PreemptionByScheduler", "Preempted"), message, name, now);
-        }
-        let awaited: BTreeSet<_> = awaited
-            .into_iter()
-            .chain(victims.iter().copied())
-            .chain(opening.awaited.iter().copied())
-            .collect();
-        let awaited: Vec<_> = awaited.into_iter().collect();
-        let deadline = last_exit(self, &awaited).map_or(cap, |time| time.min(cap));
-        let contest = self.contests.groups.entry(group).or_default();
-        contest.awaited = awaited.iter().map(|id| self.model.pods[*id].object.uid.clone()).collect();
-        (contest.preempting_since, contest.failures) = (Some(since), 0);
-        self.hold(bid, &aim, &opening.plan, (HoldPurpose::Preemption, deadline), None);
-        self.nominate(group, opening.plan, aim.priority);
-        Some(victims.len())
-    }
-
-    /// Fails with the work that it has cost.
-    fn find_victims(
-        &mut self,
-        demand: &Arc<Demand>,
-        group: GroupId,
-        nominated: &Plan,
-        awaited: &[PodId],
-        now: Timestamp,
-    ) -> Result<(Arc<Demand>, Preemption), usize> {
-        let Self { model, views, gangs, surroundings, evictions, .. } = self;
-        let resists = |id| evictions.was_refused(id, now);
-        let eligibility = awaited.is_empty().then_some(Eligibility {
-            preemptor: group,
-            around: surroundings,
-            resists: &resists,
-        });
-        let mut wasted = 0;
-        for aim in demand.aims() {
-            if !nominated.is_empty() && plan::still_stands(nominated, awaited, &aim, model, views, now) {
-                let opening = Opening { plan: nominated.clone(), awaited: awaited.to_vec() };
-                return Ok((aim, Preemption { opening, victims: Vec::new() }));
-            }
-            match plan::preempt(&aim, model, views, gangs, eligibility, awaited, now) {
-                (Some(preemption), _) => return Ok((aim, preemption)),
-                (None, work) => wasted += work,
-            }
-        }
-        Err(wasted)
-    }
-
-    /// Returns whether it holds nodes to drain.
-    fn gather(&mut self, bid: &mut Bid) -> bool {
-        let (group, now) = (bid.group, bid.now);
-        let Some(rounds) = bid.demand.standing.rounds else { return false };
-        let contest = self.contests.of(group);
-        let round = contest.rounds.insert(rounds.continuing(contest.rounds)).at(now);
-        self.contests.turns.set(group, round.ends);
-        let Some(purpose) = round.purpose else { return false };
-        let held =
-            self.holds.get(Owner::Members(group)).map(|hold| &hold.wish).filter(|wish| wish.is_gathering());
-        let is_holding = held.is_some();
-        let lent = held.and_then(|wish| match &wish.goal {
-            Goal::Nodes(nodes) => Some((wish.lends_until?, nodes.keys().copied().collect())),
-            Goal::Amounts(_) => None,
-        });
-        if now < self.contests.truce_until {
-            self.contests.turns.set(group, round.ends.min(self.contests.truce_until));
-            return is_holding;
-        }
-        if !rounds.is_non_strict() && self.is_behind_a_starving_group(bid) {
-            self.contests.behind.insert(group);
-            return false;
-        }
-        if !(bid.may_search || is_holding) {
-            self.contests.retry(group);
-            return false;
-        }
-
-        let events = self.contests.events;
-        if !self.contests.of(group).moves.allow_another(events, now) && is_holding {
-            return true;
-        }
-        let aim = bid.demand.aims().swap_remove(0);
-        let (opening, work) = self.foreseeing(group, bid.rank, |this| {
-            plan::drain(&aim, &mut this.model, &mut this.views, lent.as_ref())
-        });
-        let Some(Opening { plan, awaited }) = opening else {
-            *bid.wasted.get_or_insert(0) += work;
-            return false;
-        };
-        let lends_until = awaited.iter().filter_map(|id| self.model.pods[*id].ends_by()).max();
-        self.hold(bid, &aim, &plan, (purpose, round.ends), lends_until);
-        self.nominate(group, Plan::new(), 0);
-        true
-    }
-
-    /// Of the starving groups that compete for the same nodes, only the first holds any. Were it all of them, a long
-    /// queue would keep the whole cluster draining.
-    fn is_behind_a_starving_group(&mut self, bid: &Bid) -> bool {
-        let ahead = self
-            .holds
-            .iter()
-            .filter(|(_, hold)| hold.wish.purpose == HoldPurpose::Starvation && hold.wish.rank < *bid.rank);
-        ahead.map(|(_, hold)| &hold.claims).any(|claims| {
-            bid.demand.classes.iter().any(|class| {
-                let admitted = &self.views.of(class.shape, &self.model).admitted;
-                claims.keys().any(|node| admitted.contains(node.index()))
-            })
-        })
     }
 
     /// Runs `look` on the cluster as it will be for the group: without the holds that yield to it, and with all that

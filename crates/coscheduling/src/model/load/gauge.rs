@@ -1,0 +1,89 @@
+//! One set of `LoadAwareScheduling` arguments, and what it expects a pod to use.
+
+use std::ops::Range;
+
+use jiff::Timestamp;
+use lockstep_apis::{
+    colocation::{Appetite, Arrival, BATCH_CPU, BATCH_MEMORY, NodeMetric, Tier},
+    config::LoadAwareArgs,
+    resources::{CPU, MEMORY, Resources},
+};
+
+use crate::time::after;
+
+/// A node's sums have two lanes for each resource: one for all pods, and one for prod pods.
+#[derive(Debug)]
+pub(crate) struct Gauge {
+    pub args: LoadAwareArgs,
+    pub resources: Vec<Tracked>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Tracked {
+    pub name: String,
+    /// The ends of the sentences about a node that is over its threshold, and over its aggregated one.
+    pub excess: [String; 2],
+    first_lane: usize,
+}
+
+impl Tracked {
+    pub(crate) fn lane(&self, of_prod: bool) -> usize {
+        self.first_lane + usize::from(of_prod)
+    }
+}
+
+impl Gauge {
+    pub(super) fn new(args: &LoadAwareArgs, first_lane: usize) -> Self {
+        let tracked = |(index, name): (usize, &String)| Tracked {
+            name: name.clone(),
+            excess: ["usage", "aggregated usage"].map(|kind| format!("exceed the {name} {kind} threshold")),
+            first_lane: first_lane + 2 * index,
+        };
+        Self { resources: args.resources.iter().enumerate().map(tracked).collect(), args: args.clone() }
+    }
+
+    pub(super) fn lanes(&self) -> Range<usize> {
+        let first = self.resources.first().map_or(0, |resource| resource.first_lane);
+        first..first + 2 * self.resources.len()
+    }
+
+    /// `None` for a node that has not reported.
+    pub(super) fn expiry(&self, metric: &NodeMetric) -> Option<Timestamp> {
+        metric.updated.map(|updated| after(updated, self.args.expiration))
+    }
+
+    pub(super) fn estimate(&self, resource: &str, requests: &Resources, appetite: &Appetite) -> i64 {
+        let own = appetite.factors.get(resource).filter(|_| self.args.pods_may_customize);
+        let Some(factor) = own.or_else(|| self.args.factors.get(resource)) else { return 0 };
+        let (reclaimed, unstated) = match (appetite.tier, resource) {
+            (Tier::Mid, CPU) => ("kubernetes.io/mid-cpu", 0),
+            (Tier::Mid, MEMORY) => ("kubernetes.io/mid-memory", 0),
+            (_, CPU) => (BATCH_CPU, 250),
+            (_, MEMORY) => (BATCH_MEMORY, 200 << 20),
+            _ => (resource, 0),
+        };
+        // No webhook renames a pod's resources to suit its tier, so the other name counts where its own is absent.
+        let names = if appetite.tier == Tier::Prod { [resource, reclaimed] } else { [reclaimed, resource] };
+        let mut stated = names.into_iter().map(|name| (requests.get(name), appetite.limits.get(name)));
+        let Some((request, limit)) = stated.find(|amounts| *amounts != (0, 0)) else { return unstated };
+        let scaled = (i128::from(request.max(limit)) * i128::from(factor) + 50) / 100;
+        scaled.min(if limit > 0 { limit } else { i64::MAX }.into()) as i64
+    }
+
+    /// Whether a pod may not have shown all of its use in this report.
+    pub(super) fn is_warming_up(&self, arrival: Arrival, appetite: &Appetite, metric: &NodeMetric) -> bool {
+        let Some(reported) = metric.updated.map(Timestamp::as_second) else { return true };
+        let seconds = |own: Option<u32>, common| {
+            i64::from(own.filter(|_| self.args.pods_may_customize).unwrap_or(common))
+        };
+        let scheduled = i64::from(arrival.scheduled);
+        let deadline = match (
+            arrival.initialized,
+            seconds(appetite.seconds_after_initialized, self.args.seconds_after_initialized),
+        ) {
+            (Some(initialized), length @ 1..) => i64::from(initialized) + length,
+            _ => scheduled + seconds(appetite.seconds_after_scheduled, self.args.seconds_after_scheduled),
+        };
+        scheduled > reported - metric.policy.report_interval.as_secs() as i64 || deadline > reported
+    }
+}
