@@ -23,6 +23,10 @@ use std::process::ExitCode;
 use clap::Parser;
 use lockstep_daemon::flags::{Flags, go_bool};
 
+/// Decoding objects is mostly small allocations, which one thread makes and another frees.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Binds all pods of a job together, or none of them.
 #[derive(Parser)]
 #[command(version)]

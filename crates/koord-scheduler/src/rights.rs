@@ -34,6 +34,8 @@ pub(crate) fn needs(config: &SchedulerConfig, election: &ElectionConfig) -> Vec<
         if follows_network { network.and_on("patch", "status") } else { network.optional() },
         Need::events(),
     ];
+    let goes_by_load = config.profiles.iter().any(|own| own.load_aware().is_some());
+    needs.extend(goes_by_load.then(|| Need::reading("nodemetrics.slo.koordinator.sh").optional()));
     needs.extend(ONLY_READ.map(Need::reading));
     needs.extend(Dialect::ALL.iter().copied().map(Need::pod_groups));
     needs.extend(Need::lease(election));

@@ -31,7 +31,7 @@ use crate::{
 const DEFAULT_PORT: u16 = 10251;
 const USER_AGENT: &str = concat!("koord-scheduler/", env!("CARGO_PKG_VERSION"), " (lockstep)");
 /// Watches wait when the core is this many events behind.
-const EVENT_QUEUE: usize = 1024;
+const EVENT_QUEUE: usize = 256;
 /// How long to finish commits after a signal. A pod's default grace period is 30 s.
 const COMMIT_GRACE: Duration = Duration::from_secs(20);
 /// How long to then write what is left of conditions and events, and for the watch to show the last binds.
@@ -65,7 +65,8 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let outbox = Arc::new(Outbox::new(metrics.clone()));
     let (events, inbox) = mpsc::channel(EVENT_QUEUE);
     let mut scheduler = Scheduler::new(&config);
-    Source::further().for_each(|source| scheduler.handle(Event::Listing(source), Timestamp::now()));
+    let further: Vec<_> = Source::further().filter(|source| source.matters_to(&config)).collect();
+    further.iter().for_each(|source| scheduler.handle(Event::Listing(*source), Timestamp::now()));
     let engine = Engine::start(scheduler, inbox, outbox.clone(), metrics.clone(), readiness.clone())
         .context("cannot start the scheduling thread")?;
 
@@ -76,7 +77,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         // Probes and metrics are served until the process ends.
         tasks.spawn(http::Server::bind(address).await?.serve_apart(routes)?);
     }
-    watches::spawn(&mut tasks, &client, &events, &leadership);
+    watches::spawn(&mut tasks, &client, &further, &events, &leadership);
     Writer::new(
         leadership.guard(client),
         leadership.clone(),

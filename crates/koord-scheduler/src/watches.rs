@@ -12,10 +12,11 @@ use crate::sources::{self, translate};
 pub(crate) fn spawn(
     tasks: &mut JoinSet<()>,
     client: &Client,
+    further: &[Source],
     events: &mpsc::Sender<Event>,
     leadership: &Leadership,
 ) {
-    for source in Source::all().chain(Source::further()) {
+    for source in Source::all().chain(further.iter().copied()) {
         let watch = sources::watch(source, client);
         let leadership = leadership.clone();
         let barrier = async move {

@@ -1,15 +1,19 @@
 //! Which write goes next. The API server is the limit, so binds go first, and the other lanes have a minimum share.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 
 use lockstep_apis::{meta::Uid, topology};
 use lockstep_coscheduling::{Bind, Evict, Report, VolumeWrite};
 use lockstep_daemon::events::Event;
 
-/// Of this many writes, one goes to conditions and one to events even while binds wait.
+use super::{latest::Latest, window::Window};
+
+/// Of this many writes, one goes to each of the other lanes even while binds wait.
 const ROUND: usize = 64;
 /// Slow conditions and events cannot occupy more workers than this.
 const MAX_OTHERS_IN_FLIGHT: usize = 8;
+/// While binds are in flight, so few conditions and events go one at a time, to leave the server to the binds.
+const SMALL_BACKLOG: usize = 64;
 const MAX_EVENTS: usize = 100_000;
 
 /// A write on which room waits, or one that is rare. They share the lane of binds.
@@ -39,6 +43,7 @@ impl Urgent {
 pub(super) enum Write<B = Urgent, R = Report, E = Event> {
     Bind(B),
     Report(R),
+    Recount(R),
     Event(E),
 }
 
@@ -47,6 +52,8 @@ pub(super) enum Lane {
     Binds,
     Reports,
     Events,
+    /// New figures in conditions. With many waiting pods there is no end to them, so they go one at a time.
+    Recounts,
 }
 
 impl<B, R, E> Write<B, R, E> {
@@ -54,18 +61,19 @@ impl<B, R, E> Write<B, R, E> {
         match self {
             Self::Bind(_) => Lane::Binds,
             Self::Report(_) => Lane::Reports,
+            Self::Recount(_) => Lane::Recounts,
             Self::Event(_) => Lane::Events,
         }
     }
 }
 
 impl Lane {
-    pub(super) const ALL: [Self; 3] = [Self::Binds, Self::Reports, Self::Events];
+    pub(super) const ALL: [Self; 4] = [Self::Binds, Self::Reports, Self::Events, Self::Recounts];
 
     pub(super) fn label(self) -> &'static str {
         match self {
             Self::Binds => "bind",
-            Self::Reports => "condition",
+            Self::Reports | Self::Recounts => "condition",
             Self::Events => "event",
         }
     }
@@ -74,17 +82,25 @@ impl Lane {
 /// The core bounds the binds. Reports are bounded by the pods that wait, since each keeps only its latest.
 pub(super) struct Lanes<B = Urgent, R = Report, E = Event> {
     binds: VecDeque<B>,
-    reports: HashMap<Uid, R>,
-    report_order: VecDeque<Uid>,
+    reports: Latest<R>,
+    recounts: Latest<R>,
     events: VecDeque<E>,
-    in_flight: [usize; 3],
+    in_flight: [usize; 4],
     taken: usize,
+    pub window: Window,
 }
 
 impl<B, R, E> Lanes<B, R, E> {
     pub(super) fn new() -> Self {
-        let (binds, events, report_order) = (VecDeque::new(), VecDeque::new(), VecDeque::new());
-        Self { binds, reports: HashMap::new(), report_order, events, in_flight: [0; 3], taken: 0 }
+        Self {
+            binds: VecDeque::new(),
+            reports: Latest::new(),
+            recounts: Latest::new(),
+            events: VecDeque::new(),
+            in_flight: [0; 4],
+            taken: 0,
+            window: Window::default(),
+        }
     }
 
     pub(super) fn push_bind(&mut self, bind: B) {
@@ -92,16 +108,18 @@ impl<B, R, E> Lanes<B, R, E> {
     }
 
     pub(super) fn push_report(&mut self, pod: Uid, report: R) {
-        if self.reports.insert(pod.clone(), report).is_none() {
-            self.report_order.push_back(pod);
-        }
+        self.recounts.remove(&pod);
+        self.reports.push(pod, report);
+    }
+
+    /// One that replaces a report is as urgent as that.
+    pub(super) fn push_recount(&mut self, pod: Uid, report: R) {
+        if self.reports.contains(&pod) { &mut self.reports } else { &mut self.recounts }.push(pod, report);
     }
 
     pub(super) fn drop_report(&mut self, pod: &Uid) {
-        if self.reports.remove(pod).is_some() && self.report_order.len() > 2 * self.reports.len() + ROUND {
-            let mut kept = std::collections::HashSet::new();
-            self.report_order.retain(|pod| self.reports.contains_key(pod) && kept.insert(pod.clone()));
-        }
+        self.reports.remove(pod);
+        self.recounts.remove(pod);
     }
 
     /// Returns false if the lane was full, and its oldest event had to go.
@@ -114,12 +132,16 @@ impl<B, R, E> Lanes<B, R, E> {
         match lane {
             Lane::Binds => self.binds.len(),
             Lane::Reports => self.reports.len(),
+            Lane::Recounts => self.recounts.len(),
             Lane::Events => self.events.len(),
         }
     }
 
+    /// Recounts are not waited for: a successor makes its own.
     pub(super) fn is_idle(&self) -> bool {
-        Lane::ALL.into_iter().all(|lane| self.queued(lane) + self.in_flight[lane as usize] == 0)
+        [Lane::Binds, Lane::Reports, Lane::Events]
+            .into_iter()
+            .all(|lane| self.queued(lane) + self.in_flight[lane as usize] == 0)
     }
 
     pub(super) fn has_work(&self) -> bool {
@@ -129,6 +151,7 @@ impl<B, R, E> Lanes<B, R, E> {
     /// The next write. The caller must [`finish`](Self::finish) it.
     pub(super) fn take(&mut self) -> Option<Write<B, R, E>> {
         let share = match self.taken % ROUND {
+            turn if turn == ROUND / 4 => Some(Lane::Recounts),
             turn if turn == ROUND / 2 => Some(Lane::Reports),
             turn if turn == ROUND - 1 => Some(Lane::Events),
             _ => None,
@@ -139,19 +162,30 @@ impl<B, R, E> Lanes<B, R, E> {
         match lane {
             Lane::Binds => self.binds.pop_front().map(Write::Bind),
             Lane::Events => self.events.pop_front().map(Write::Event),
-            Lane::Reports => std::iter::from_fn(|| self.report_order.pop_front())
-                .find_map(|pod| self.reports.remove(&pod))
-                .map(Write::Report),
+            Lane::Reports => self.reports.pop().map(Write::Report),
+            Lane::Recounts => self.recounts.pop().map(Write::Recount),
         }
     }
 
     pub(super) fn finish(&mut self, lane: Lane) {
         self.in_flight[lane as usize] -= 1;
+        // The next burst may meet another server, or another webhook.
+        if self.binds.is_empty() && self.in_flight[Lane::Binds as usize] == 0 {
+            self.window = Window::default();
+        }
     }
 
     fn is_open(&self, lane: Lane) -> bool {
-        let others = self.in_flight[Lane::Reports as usize] + self.in_flight[Lane::Events as usize];
-        self.queued(lane) > 0 && (lane == Lane::Binds || others < MAX_OTHERS_IN_FLIGHT)
+        let [binds, reports, events, recounts] = self.in_flight;
+        let gives_way = binds > 0 && self.reports.len() + self.events.len() <= SMALL_BACKLOG;
+        let has_room = match lane {
+            Lane::Binds => true,
+            Lane::Reports | Lane::Events => {
+                reports + events < if gives_way { 1 } else { MAX_OTHERS_IN_FLIGHT }
+            }
+            Lane::Recounts => recounts == 0,
+        };
+        self.queued(lane) > 0 && has_room && binds + reports + events + recounts < self.window.size()
     }
 }
 
@@ -177,19 +211,35 @@ mod tests {
 
     #[test]
     fn binds_go_first_and_no_lane_starves() {
-        let (mut lanes, mut counts) = (busy(), [0; 3]);
+        let (mut lanes, mut counts) = (busy(), [0; 4]);
+        (1000..1010).for_each(|number| lanes.push_recount(uid(number), number));
         for _ in 0..2 * ROUND {
             let lane = lanes.take().unwrap().lane();
             counts[lane as usize] += 1;
             lanes.finish(lane);
         }
-        assert_eq!(counts, [2 * ROUND - 4, 2, 2]);
+        assert_eq!(counts, [2 * ROUND - 6, 2, 2, 2]);
     }
 
     #[test]
     fn slow_conditions_and_events_leave_workers_for_binds() {
         let mut lanes = busy();
-        assert_eq!(std::iter::from_fn(|| lanes.take()).count(), 1000 + MAX_OTHERS_IN_FLIGHT);
+        let mut binds = 0;
+        while let Some(write) = lanes.take() {
+            if write.lane() == Lane::Binds {
+                binds += 1;
+                lanes.finish(Lane::Binds);
+            }
+        }
+        assert_eq!((binds, lanes.in_flight.iter().sum()), (1000, MAX_OTHERS_IN_FLIGHT));
+    }
+
+    #[test]
+    fn no_more_are_in_flight_than_the_window_allows() {
+        let mut lanes = busy();
+        assert_eq!(std::iter::from_fn(|| lanes.take()).count(), lanes.window.size());
+        lanes.finish(Lane::Binds);
+        assert_eq!(std::iter::from_fn(|| lanes.take()).count(), 1);
     }
 
     #[test]
@@ -207,13 +257,32 @@ mod tests {
     }
 
     #[test]
-    fn lanes_stay_bounded_while_nothing_is_written() {
+    fn events_stay_bounded_while_nothing_is_written() {
         let mut lanes = TestLanes::new();
         assert_eq!((0..MAX_EVENTS + 5).filter(|number| !lanes.push_event(*number)).count(), 5);
-        for number in 0..10_000 {
-            lanes.push_report(uid(number % 7), number);
-            lanes.drop_report(&uid(number % 7));
-        }
-        assert!(lanes.report_order.len() <= ROUND + 1);
+    }
+
+    #[test]
+    fn recounts_go_last_and_one_at_a_time_unless_they_replace_a_report() {
+        let mut lanes = TestLanes::new();
+        (1..=3).for_each(|number| lanes.push_recount(uid(number), number));
+        lanes.push_report(uid(3), 30);
+        lanes.push_recount(uid(3), 31);
+        assert!(matches!(
+            [lanes.take(), lanes.take(), lanes.take()],
+            [Some(Write::Report(31)), Some(Write::Recount(1)), None]
+        ));
+        lanes.finish(Lane::Recounts);
+        assert!(matches!([lanes.take(), lanes.take()], [Some(Write::Recount(2)), None]));
+    }
+
+    #[test]
+    fn a_few_events_give_way_to_a_bind_but_do_not_wait_for_it() {
+        let mut lanes = TestLanes::new();
+        (0..4).for_each(|number| _ = lanes.push_event(number));
+        lanes.push_bind(0);
+        assert_eq!(std::iter::from_fn(|| lanes.take()).count(), 2);
+        lanes.finish(Lane::Binds);
+        assert_eq!(std::iter::from_fn(|| lanes.take()).count(), 3);
     }
 }

@@ -1,13 +1,15 @@
 //! Carries the core's effects to the API server, and each outcome back.
 
 mod lanes;
+mod latest;
 mod outbox;
 mod requests;
+mod window;
 
 use std::{sync::Arc, time::Duration};
 
 use kube::Client;
-use lanes::{Urgent, Write};
+use lanes::{Lane, Urgent, Write};
 use lockstep_apis::config::ClientConnection;
 use lockstep_coscheduling::{Bind, BindOutcome, Event, Evict, EvictOutcome, Report, VolumeWrite};
 use lockstep_daemon::{
@@ -17,12 +19,17 @@ use lockstep_daemon::{
 };
 pub(crate) use outbox::Outbox;
 use requests::Failure;
-use tokio::{sync::mpsc, task::JoinSet, time::sleep};
+use tokio::{
+    sync::mpsc,
+    task::JoinSet,
+    time::{Instant, sleep},
+};
+use window::Window;
 
-/// Requests in flight, and so connections.
-const WORKERS: usize = 32;
-/// How long a worker rests after a sign of overload, which slows all writes to [`WORKERS`] a second at worst.
+/// How long a worker rests after a sign of overload, which slows all writes to the smallest window a second at worst.
 const OVERLOAD_PAUSE: Duration = Duration::from_secs(1);
+/// Keeps recounts, each of which costs the API server three binds with its event, below 50 a second.
+const RECOUNT_PAUSE: Duration = Duration::from_millis(20);
 const EVENT_TRIES: usize = 3;
 
 pub(crate) struct Writer {
@@ -46,7 +53,7 @@ impl Writer {
 
     pub(crate) fn spawn(self, tasks: &mut JoinSet<()>) {
         let writer = Arc::new(self);
-        for _ in 0..WORKERS {
+        for _ in 0..window::LARGEST {
             tasks.spawn(writer.clone().work());
         }
     }
@@ -67,7 +74,9 @@ impl Writer {
                     });
                     (failure.as_ref().map(|_| Event::NetworkStatusFailed), failure)
                 }
-                Write::Bind(Urgent::Fence(report)) | Write::Report(report) => self.report(report).await,
+                Write::Bind(Urgent::Fence(report)) | Write::Report(report) | Write::Recount(report) => {
+                    self.report(report).await
+                }
                 Write::Event(event) => (None, self.record(event).await),
             };
             if !matches!(outcome, Some(Event::BindFinished(_, BindOutcome::Recalled))) {
@@ -77,7 +86,10 @@ impl Writer {
                 _ = self.outcomes.send(outcome).await;
             }
             if failure.is_some_and(|failure| failure.suggests_overload()) {
+                self.outbox.adapt(Window::overloaded);
                 sleep(OVERLOAD_PAUSE).await;
+            } else if lane == Lane::Recounts {
+                sleep(RECOUNT_PAUSE).await;
             }
             self.outbox.finish(lane);
         }
@@ -91,7 +103,12 @@ impl Writer {
         if self.outbox.was_recalled(&bind.pod.uid) {
             return (Some(Event::BindFinished(bind.pod.uid, BindOutcome::Recalled)), None);
         }
+        let sent = Instant::now();
         let failure = self.send_now(requests::bind(&self.client, &bind)).await.err();
+        // With a rate limit, a wider window would only commit more binds to the limit's queue.
+        if failure.is_none() && self.rate.is_none() {
+            self.outbox.adapt(|window| window.bound_in(sent.elapsed()));
+        }
         let outcome = match &failure {
             None => BindOutcome::Bound,
             Some(Failure::Refused(cause)) => BindOutcome::Refused(cause.clone()),

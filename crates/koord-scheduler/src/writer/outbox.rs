@@ -14,6 +14,7 @@ use tokio::{sync::Notify, time::Instant};
 use super::{
     lanes::{Lane, Lanes, Urgent, Write},
     requests::Failure,
+    window::Window,
 };
 use crate::metrics::Metrics;
 
@@ -51,7 +52,7 @@ impl Outbox {
         }
     }
 
-    /// Completes when nothing is queued or in flight.
+    /// Completes when nothing but recounts is queued or in flight.
     pub(crate) async fn drained(&self) {
         while !self.change(|lanes| lanes.is_idle()) {
             self.idle.notified().await;
@@ -82,6 +83,11 @@ impl Outbox {
 
     fn unsent(&self) -> MutexGuard<'_, HashMap<Uid, bool>> {
         self.unsent.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The worker that calls it wakes others, if there is room for them, when it takes its next write.
+    pub(super) fn adapt(&self, change: impl FnOnce(&mut Window)) {
+        change(&mut self.lanes.lock().unwrap_or_else(PoisonError::into_inner).window);
     }
 
     pub(super) fn finish(&self, lane: Lane) {
@@ -117,6 +123,7 @@ impl Outbox {
                 lanes.drop_report(&report.pod.uid);
                 lanes.push_bind(Urgent::Fence(report));
             }
+            Effect::Report(report) if report.is_recount => lanes.push_recount(report.pod.uid.clone(), report),
             Effect::Report(report) => lanes.push_report(report.pod.uid.clone(), report),
             Effect::Withdraw(pod) => lanes.drop_report(&pod),
             Effect::Scheduled(scheduled) => {
@@ -166,7 +173,12 @@ impl Outbox {
         if lanes.has_work() {
             self.work.notify_one();
         }
-        Lane::ALL.into_iter().for_each(|lane| self.metrics.queued(lane.label(), lanes.queued(lane)));
+        let [binds, reports, events, recounts] = Lane::ALL.map(|lane| lanes.queued(lane));
+        for (lane, queued) in
+            [(Lane::Binds, binds), (Lane::Reports, reports + recounts), (Lane::Events, events)]
+        {
+            self.metrics.queued(lane.label(), queued);
+        }
         result
     }
 }

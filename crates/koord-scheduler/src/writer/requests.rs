@@ -1,6 +1,6 @@
 //! The scheduler's requests, and what the API server's answers to them mean.
 
-use std::{fmt, time::Duration};
+use std::fmt;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -16,10 +16,8 @@ use lockstep_apis::{
     topology,
 };
 use lockstep_coscheduling::{Bind, Evict, Report, VolumeWrite};
+use lockstep_daemon::request::{RequestError, WRITE_DEADLINE, within};
 use serde_json::{Value, json};
-
-/// An admission webhook may take up to 30 s.
-const DEADLINE: Duration = Duration::from_secs(35);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Failure {
@@ -67,12 +65,10 @@ impl fmt::Display for Failure {
 pub(super) async fn within_deadline(
     request: impl Future<Output = Result<(), kube::Error>>,
 ) -> Result<(), Failure> {
-    match tokio::time::timeout(DEADLINE, request).await {
-        Ok(Ok(())) => Ok(()),
-        Ok(Err(kube::Error::Api(status))) => Err(Failure::of_status(status.code, status.message)),
-        Ok(Err(error)) => Err(Failure::Unknown(lockstep_daemon::error_chain(&error))),
-        Err(_) => Err(Failure::Unknown(format!("no reply within {} s", DEADLINE.as_secs()))),
-    }
+    within(WRITE_DEADLINE, request).await.map_err(|error| match error {
+        RequestError::Refused(code, message) => Failure::of_status(code, message),
+        RequestError::Unanswered(cause) => Failure::Unknown(cause),
+    })
 }
 
 /// With the pod's UID and version, so that it binds no later pod of that name, and can be fenced.

@@ -1,4 +1,7 @@
-//! The thread that owns the core. It alternates bounded intake, one step, and a paced share of queries.
+//! Starts the core on a thread of its own, and lets the rest of the daemon ask it things.
+
+mod clock;
+mod thread;
 
 use std::{
     io,
@@ -12,19 +15,17 @@ use lockstep_coscheduling::{Event, Scheduler};
 use lockstep_daemon::http::Readiness;
 use tokio::{
     sync::{mpsc, oneshot},
-    time::{Instant, sleep_until},
+    time::Instant,
 };
 
+use self::{clock::Clock, thread::Core};
 use crate::{
     handover::{Checkpoint, Handover},
     metrics::Metrics,
     writer::Outbox,
 };
 
-const MAX_INTAKE: usize = 1024;
 const QUERY_QUEUE: usize = 64;
-/// After a query, the next waits this many times as long as it took, so queries get at most a fifth of the thread.
-const QUERY_PAUSE_FACTOR: u32 = 4;
 const STUCK_AFTER: Duration = Duration::from_secs(60);
 
 type Query = Box<dyn FnOnce(&mut Core) + Send>;
@@ -126,127 +127,6 @@ async fn call<T: Send + 'static>(
     });
     _ = queue.send(query).await;
     answer.await.map_err(|_| anyhow!("the scheduling thread has stopped"))
-}
-
-struct Core {
-    scheduler: Scheduler,
-    events: mpsc::Receiver<Event>,
-    queries: mpsc::Receiver<Query>,
-    orders: mpsc::Receiver<Query>,
-    handover: Handover,
-    outbox: Arc<Outbox>,
-    metrics: Arc<Metrics>,
-    readiness: Readiness,
-    clock: Clock,
-    busy_since: BusySince,
-    stepped_down: bool,
-}
-
-impl Core {
-    async fn run(mut self) {
-        let mut batch = Vec::new();
-        let mut next_query = Instant::now();
-        loop {
-            let deadline = self.scheduler.next_deadline().map(|deadline| self.clock.instant(deadline));
-            let (mut query, mut order) = (None, None);
-            if deadline.is_none_or(|deadline| deadline > Instant::now()) {
-                self.set_busy(None);
-                tokio::select! {
-                    biased;
-                    received = self.events.recv_many(&mut batch, MAX_INTAKE) => if received == 0 { return },
-                    Some(received) = self.orders.recv() => order = Some(received),
-                    received = async { wait_for(Some(next_query)).await; self.queries.recv().await } => match received {
-                        None => return,
-                        received => query = received,
-                    },
-                    () = wait_for(deadline) => {}
-                }
-            }
-            self.set_busy(Some(Instant::now()));
-
-            let now = self.clock.now();
-            batch.extend(std::iter::from_fn(|| self.events.try_recv().ok()).take(MAX_INTAKE - batch.len()));
-            batch.retain(|event| !(self.stepped_down && matches!(event, Event::Leading(_))));
-            for event in batch.drain(..) {
-                self.handover.observe(&event);
-                self.scheduler.handle(event, now);
-            }
-            self.step(now);
-            if let Some(order) = order.or_else(|| self.orders.try_recv().ok()) {
-                order(&mut self);
-            }
-
-            let started = Instant::now();
-            if let Some(query) =
-                query.or_else(|| (started >= next_query).then(|| self.queries.try_recv().ok()).flatten())
-            {
-                query(&mut self);
-                next_query = Instant::now() + started.elapsed() * QUERY_PAUSE_FACTOR;
-            }
-        }
-    }
-
-    fn step(&mut self, now: Timestamp) {
-        let started = Instant::now();
-        if let Some(attempt) = self.scheduler.step(now) {
-            self.metrics.attempted(&attempt, started.elapsed());
-        }
-        for decision in self.scheduler.take_decisions() {
-            tracing::info!(
-                "{}",
-                format!("{} {}", decision.subject, decision.outcome).replace(char::is_control, " ")
-            );
-            self.metrics.decided(&decision);
-        }
-        let effects = self.scheduler.take_effects();
-        effects.iter().for_each(|effect| self.handover.follow(effect));
-        self.outbox.submit(effects);
-        if !self.readiness.is_ready() && self.scheduler.is_synced() {
-            let stats = self.scheduler.stats();
-            tracing::info!(
-                nodes = stats.nodes,
-                placed_pods = stats.placed_pods,
-                "synced with the API server"
-            );
-            self.readiness.set(true);
-        }
-    }
-
-    fn set_busy(&self, since: Option<Instant>) {
-        *self.busy_since.lock().unwrap_or_else(PoisonError::into_inner) = since;
-    }
-}
-
-async fn wait_for(deadline: Option<Instant>) {
-    match deadline {
-        Some(deadline) if deadline <= Instant::now() => {}
-        Some(deadline) => sleep_until(deadline).await,
-        None => std::future::pending().await,
-    }
-}
-
-/// Wall time that never goes back: the time at start, plus what the monotonic clock has counted since.
-struct Clock {
-    wall: Timestamp,
-    monotonic: Instant,
-}
-
-impl Clock {
-    /// Waking up early is harmless, and keeps far deadlines within what an `Instant` can hold.
-    const HORIZON: Duration = Duration::from_secs(3600);
-
-    fn start() -> Self {
-        Self { wall: Timestamp::now(), monotonic: Instant::now() }
-    }
-
-    fn now(&self) -> Timestamp {
-        self.wall.checked_add(self.monotonic.elapsed()).unwrap_or(Timestamp::MAX)
-    }
-
-    fn instant(&self, time: Timestamp) -> Instant {
-        let since_start = Duration::try_from(time.duration_since(self.wall)).unwrap_or_default();
-        self.monotonic + since_start.min(self.monotonic.elapsed() + Self::HORIZON)
-    }
 }
 
 #[cfg(test)]

@@ -1,0 +1,25 @@
+//! Wires the parts together.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use lockstep_daemon::controller::{self, Parts};
+
+use crate::{Cli, control::Controller, metrics::Metrics, rights, watches, writer::Writer};
+
+const DEFAULT_PORT: u16 = 10253;
+pub(crate) const NAME: &str = "slo-controller";
+
+pub(crate) async fn run(Cli { flags, slo_config_name, config_namespace }: &Cli) -> Result<()> {
+    let needs = |election: &_| rights::needs(config_namespace, slo_config_name, election);
+    let running = controller::run((NAME, DEFAULT_PORT), flags, needs, |parts, tasks| {
+        let Parts { config, registry, client, leadership, readiness, .. } = parts;
+        let metrics = Arc::new(Metrics::new(&registry)?);
+        tracing::info!("reading the settings from ConfigMap {config_namespace}/{slo_config_name}");
+        let updates = watches::spawn(tasks, &client, config_namespace, slo_config_name);
+        let writer = Writer::new(leadership.guard(client), &config.client_connection, metrics.clone());
+        // A write that is cut off does no harm: the next leader derives the same from the same objects.
+        Ok(async move { Controller::new(metrics).run(updates, &writer, &leadership, readiness).await })
+    });
+    running.await.map_err(anyhow::Error::from_boxed)
+}
