@@ -4,11 +4,14 @@
 //! NRI ────────┐                        state ◄── watches, host
 //! proxy gRPC ─┼─► agent ─► hooks ◄───────┘
 //! reconciler ─┘     └────► a reply, or cgroup files
+//!
+//! colocation ─► NodeMetric, the besteffort cgroup, evictions
 //! ```
 
 mod agent;
 mod cgroup;
 mod cli;
+mod colocation;
 mod hooks;
 mod host;
 mod observe;
@@ -21,7 +24,7 @@ mod transport;
 
 use std::process::ExitCode;
 
-// This thread talks to the API server and serves HTTP. Hooks and the reconciler get one each.
+// This thread talks to the API server and serves HTTP. Hooks, the reconciler and colocation get one each.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let cli = cli::Cli::parse(std::env::args_os().skip(1)).unwrap_or_else(|error| error.exit());

@@ -26,6 +26,7 @@ use crate::{
     agent::Agent,
     cgroup::Cgroups,
     cli::{self, Cli, Options},
+    colocation::Colocation,
     hooks::{self, Settings, Stage},
     host::Host,
     observe::{Events, Metrics},
@@ -85,6 +86,8 @@ pub(crate) async fn run(cli: Cli) -> Result<()> {
     tasks.spawn(send_events);
     watches::spawn(&mut tasks, &client, &node_name, agent.state.clone());
 
+    let colocation = Colocation::new(agent.clone(), cli.intervals(), &client, &mut tasks);
+
     let services = grpc::routes(agent.clone(), link_state)?;
     let plugin = NriPlugin { agent, link };
     let hooks = spawn_thread("hooks", move || {
@@ -96,12 +99,14 @@ pub(crate) async fn run(cli: Cli) -> Result<()> {
         })
     })?;
     let reconciler = spawn_thread("reconciler", move || reconciler.run())?;
+    let colocation = spawn_thread("colocation", move || colocation.run())?;
 
     // Nothing needs draining: every write is one system call, and the next agent repairs what this one missed.
     tokio::select! {
         () = stop.cancelled() => Ok(()),
         error = hooks => Err(error),
         error = reconciler => Err(error),
+        error = colocation => Err(error),
         ended = tasks.join_next() => Err(anyhow!("a task ended unexpectedly: {ended:?}")),
     }
 }
@@ -137,7 +142,7 @@ fn explain_policies(options: &Options) {
     }
 }
 
-fn agent(Cli { options, gates, .. }: &Cli, metrics: Arc<Metrics>, events: Events) -> Result<Agent> {
+fn agent(cli @ Cli { options, gates, .. }: &Cli, metrics: Arc<Metrics>, events: Events) -> Result<Agent> {
     let host = Host {
         sys: options.sys_root_dir.clone(),
         proc: options.proc_root_dir.clone(),
@@ -152,6 +157,7 @@ fn agent(Cli { options, gates, .. }: &Cli, metrics: Arc<Metrics>, events: Events
             host,
             keep_quota_when_pinned: options.disable_unset_cpu_quota,
             best_effort_pools: gates.is_on("BECPUManager"),
+            suppresses: cli.intervals().suppress.is_some(),
             hami_library: options.hami_library.clone(),
             hami_monitor: gates.is_on("HamiCoreVGPUMonitor"),
         },

@@ -49,7 +49,7 @@ impl Kernel {
         } else {
             fs::create_dir(node.path("cgroup")).unwrap();
             let memberships = fs::read_to_string("/proc/self/cgroup").unwrap();
-            for controller in ["cpu", "cpuset", "memory"] {
+            for controller in ["cpu", "cpuacct", "cpuset", "memory"] {
                 let mut entries =
                     memberships.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
                 let (_, own) =
@@ -247,4 +247,70 @@ async fn an_agent_that_does_not_know_the_ratio_makes_room_for_an_unscaled_contai
         &answer.container_resources.unwrap().cpu_quota.to_string(),
     );
     assert_eq!(kernel.get(&pod.cgroup(), File::Quota), "400000");
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn suppression_is_accepted_under_both_policies_and_undone() {
+    const CLASS: &str = "kubepods/besteffort";
+    let (kernel, pod) = (Kernel::new().await, Pod::batch("a", 1500, "64Mi"));
+    kernel.run(&pod);
+    kernel.node.api.annotate_node(json!({"node.koordinator.sh/reservation": r#"{"reservedCPUs": "0"}"#}));
+    let koordlet = kernel.node.start(&[]).await;
+    let effective = if kernel.v2 { "cpuset.cpus.effective" } else { "cpuset.effective_cpus" };
+    let effective = kernel.path(&pod.container_cgroup(), File::CpuSet).with_file_name(effective);
+    let state = async || {
+        let cpus = fs::read_to_string(&effective).unwrap().trim().to_owned();
+        [cpus, kernel.get(CLASS, File::Quota), kernel.get(&pod.container_cgroup(), File::Quota)]
+    };
+
+    kernel.node.api.suppress("cpuset", 75);
+    eventually(state, ["1", "max", "150000"]).await;
+    kernel.node.api.suppress("cfsQuota", 75);
+    eventually(state, ["0-1", "50000", "max"]).await;
+    kernel.node.api.set_slo(json!({}));
+    eventually(state, ["0-1", "max", "150000"]).await;
+    koordlet.assert_settled().await;
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_pods_use_is_read_from_the_kernels_counters() {
+    let (kernel, pod) = (Kernel::new().await, Pod::sensitive("a", 1));
+    kernel.run(&pod);
+    let pod_cgroups = kernel.roots.iter().map(|root| root.join(pod.container_cgroup()).join("leaf"));
+    // Only the kernel's own counters move, so whatever is taken from this machine's use is the pod's.
+    kernel.node.write(
+        "proc/meminfo",
+        "MemTotal: 999999 kB\nMemFree: 0 kB\nMemAvailable: 0 kB\nInactive(file): 0 kB\n",
+    );
+    // It holds 1 MiB, and spins for as long as this test runs.
+    let script = format!(
+        "read -r _; a=x; for _ in 1 2 3 4 5 6 7 8 9 10; do a=$a$a$a$a; done; while [ -e /proc/{} ]; do :; done",
+        std::process::id()
+    );
+    let mut spinner =
+        Command::new("sh").args(["-c", &script]).stdin(std::process::Stdio::piped()).spawn().unwrap();
+    for leaf in pod_cgroups.filter(|leaf| kernel.v2 || !leaf.with_file_name("cpuset.cpus").exists()) {
+        fs::create_dir_all(&leaf).unwrap();
+        fs::write(leaf.join("cgroup.procs"), spinner.id().to_string()).unwrap();
+    }
+    drop(spinner.stdin.take());
+    kernel.node.api.suppress("cfsQuota", 100);
+    kernel.run(&Pod::batch("b", 500, "64Mi"));
+    let koordlet = kernel.node.start(&[]).await;
+
+    let is_cut = async || {
+        kernel.get("kubepods/besteffort", File::Quota).parse().is_ok_and(|quota: u32| quota < 198_000)
+    };
+    let has_memory = async || {
+        let [node, system] = [
+            koordlet.metric("usage_memory_bytes", &["by=\"node"]).await,
+            koordlet.metric("usage_memory_bytes", &["by=\"system"]).await,
+        ];
+        node - system >= 1 << 20
+    };
+    eventually(async || is_cut().await && has_memory().await, true).await;
+    spinner.kill().unwrap();
+    spinner.wait().unwrap();
 }

@@ -21,6 +21,8 @@ pub(super) enum File {
     CpuSet,
     GroupIdentity,
     Processes,
+    CpuTime,
+    MemoryStat,
 }
 
 impl File {
@@ -35,6 +37,8 @@ impl File {
             Self::CpuSet => ("cpuset", "cpuset.cpus", "cpuset.cpus"),
             Self::GroupIdentity => ("cpu", "cpu.bvt_warp_ns", "cpu.bvt_warp_ns"),
             Self::Processes => ("cpu", "cgroup.procs", "cgroup.procs"),
+            Self::CpuTime => ("cpuacct", "cpuacct.usage", "cpu.stat"),
+            Self::MemoryStat => ("memory", "memory.stat", "memory.stat"),
         };
         match version {
             Version::V1 => (controller, v1),

@@ -1,6 +1,6 @@
 //! How kubelet and runtimes name the cgroups of classes, pods and containers.
 
-use lockstep_apis::koordlet::KubeQos;
+use lockstep_apis::koordlet::{CgroupBase, HostApplication, KubeQos};
 
 use super::{CgroupPath, path};
 
@@ -45,6 +45,13 @@ impl Layout {
 
     pub(crate) fn pod(&self, qos: KubeQos, uid: &str) -> Option<CgroupPath> {
         child(&self.class(qos)?, &format!("pod{uid}")).filter(|_| !uid.contains('/'))
+    }
+
+    pub(crate) fn host_application(&self, application: &HostApplication) -> Option<CgroupPath> {
+        match application.base {
+            CgroupBase::Root => CgroupPath::default().join(&application.path),
+            CgroupBase::Pods(class) => self.class(class)?.join(&application.path),
+        }
     }
 }
 

@@ -8,6 +8,7 @@ mod layout;
 mod path;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod write;
 
 use std::{

@@ -14,10 +14,12 @@ enum Maturity {
     Beta,
 }
 
-const IMPLEMENTED: [(&str, Maturity); 10] = [
+const IMPLEMENTED: [(&str, Maturity); 12] = [
     ("BatchResource", Maturity::Beta),
     ("CPUSetAllocator", Maturity::Beta),
     ("GroupIdentity", Maturity::Beta),
+    ("BECPUSuppress", Maturity::Beta),
+    ("BEMemoryEvict", Maturity::Alpha),
     ("CPUNormalization", Maturity::Alpha),
     ("GPUEnvInject", Maturity::Alpha),
     ("RDMADeviceInject", Maturity::Alpha),

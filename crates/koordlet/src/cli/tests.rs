@@ -1,3 +1,5 @@
+use lockstep_runtime_hook_api::{FailurePolicy, Stage};
+
 use super::*;
 
 fn parse(line: &str) -> Result<Cli, String> {
@@ -12,7 +14,8 @@ fn the_charts_command_line_gives_one_warning_per_missing_gate() {
          -runtime-hooks-host-endpoint=/var/run/koordlet/koordlet.sock --logtostderr=true --v=4",
     )
     .unwrap();
-    assert_eq!(cli.warnings.len(), 4, "{:?}", cli.warnings);
+    assert_eq!(cli.warnings.len(), 3, "{:?}", cli.warnings);
+    assert!(cli.intervals().suppress.and(cli.intervals().evict).is_some());
     assert_eq!(cli.options.addr.port(), 9316);
     assert!(cli.gates.is_on("BatchResource") && !cli.gates.is_on("GPUEnvInject"));
 }

@@ -5,9 +5,7 @@ pub(super) const GATES: &[&str] = &[
     "AuditEvents",
     "AuditEventsHTTPHandler",
     "BECPUEvict",
-    "BECPUSuppress",
     "BECgroupReconcile",
-    "BEMemoryEvict",
     "BlkIOReconcile",
     "CPICollector",
     "CPUAllocatableEvict",
@@ -76,14 +74,18 @@ const GROUPS: &[Group] = &[
         with_value: &["resource-force-update-seconds", "reconcile-interval-seconds"],
     },
     Group {
-        why: "pods are neither suppressed, evicted nor allowed to burst",
+        why: "pods are always evicted through the API server",
         switches: &["only-evict-by-api"],
+        with_value: &[],
+    },
+    Group {
+        why: "that part of upstream's QoS manager is missing",
+        switches: &[],
         with_value: &["cpu-suppress-", "cpu-evict-", "memory-evict-", "cpu-burst-", "qos-extension-plugins"],
     },
     Group {
-        why: "usage and topology are neither collected nor reported",
+        why: "only the use of CPU and memory is collected, and it is kept in memory",
         switches: &[
-            "enable-node-metric-report",
             "enable-pagecache-collector",
             "enable-resctrl-collector",
             "enable-pod-taskids",

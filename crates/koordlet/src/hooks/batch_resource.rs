@@ -25,8 +25,8 @@ struct Wanted {
 
 fn run(request: &Request) -> Outcome {
     let (pod, wanted) = match request.target {
-        Target::Pod(pod) if pod.settings.qos == Qos::Be => (pod, for_pod(&pod)),
-        Target::Container(pod, container) if pod.settings.qos == Qos::Be => {
+        Target::Pod(pod) if is_best_effort(&pod) => (pod, for_pod(&pod)),
+        Target::Container(pod, container) if is_best_effort(&pod) => {
             (pod, for_container(&pod, &container, request.stage))
         }
         _ => return Ok(Adjustment::default()),
@@ -41,7 +41,7 @@ fn run(request: &Request) -> Outcome {
     }
     adjustment.resources.cpu_shares = Some(resources::shares(wanted.request));
     adjustment.resources.memory = wanted.memory;
-    match wanted.cpu.map(|cpu| quota(cpu, request)).transpose() {
+    match wanted.cpu.map(|cpu| quota(cpu, &pod, request)).transpose() {
         Ok(quota) => {
             let ceiling = wanted.quota_ceiling.map_or(Limit::Unlimited, Limit::Finite);
             adjustment.resources.cpu_quota = quota.map(|quota| Quota::Set(quota.limit().min(ceiling)));
@@ -51,9 +51,17 @@ fn run(request: &Request) -> Outcome {
     Ok(adjustment)
 }
 
-fn quota(cpu: Limit, request: &Request) -> Result<Quota, Unknown> {
+/// No webhook labels a pod that asks for batch resources alone.
+fn is_best_effort(pod: &Pod) -> bool {
+    pod.settings.qos == Qos::Be || (pod.settings.qos == Qos::None && pod.kube_qos == KubeQos::BestEffort)
+}
+
+fn quota(cpu: Limit, pod: &Pod, request: &Request) -> Result<Quota, Unknown> {
     let Limit::Finite(millicores) = cpu else { return Ok(Quota::UNLIMITED) };
-    if request.node.slo.as_ref().ok_or(Unknown::NodeSlo)?.suppresses_by_quota {
+    // In v1, a quota would keep that of the besteffort cgroup from going below it.
+    let is_wanted =
+        request.node.slo.as_ref().ok_or(Unknown::NodeSlo)?.suppresses_by_quota && request.settings.suppresses;
+    if pod.kube_qos == KubeQos::BestEffort && (is_wanted || request.node.class_has_quota) {
         return Ok(Quota::UNLIMITED);
     }
     let ratio = request.node.cpu_ratio.ok_or(Unknown::Node)?;

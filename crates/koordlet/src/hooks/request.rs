@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use lockstep_apis::{
-    koordlet::{Amounts, ContainerSpec, KubeQos, PodSettings, PodSpec, Qos},
+    koordlet::{Amounts, ContainerSpec, KubeQos, NodePod, PodSettings, PodSpec, Qos},
     meta::ObjectRef,
 };
 use lockstep_runtime_hook_api as api;
@@ -42,6 +42,8 @@ pub(crate) struct Settings {
     pub host: Host,
     pub keep_quota_when_pinned: bool,
     pub best_effort_pools: bool,
+    /// Whether `BECPUSuppress` runs.
+    pub suppresses: bool,
     pub hami_library: PathBuf,
     pub hami_monitor: bool,
 }
@@ -91,6 +93,11 @@ pub(crate) struct Pod<'a> {
 }
 
 impl<'a> Pod<'a> {
+    /// As the API server alone describes it.
+    pub(crate) fn known(NodePod { object, settings, spec, .. }: &'a NodePod, kube_qos: KubeQos) -> Self {
+        Self { object, settings, kube_qos, spec: Some(spec), overhead: spec.overhead, newcomer: None }
+    }
+
     pub(super) fn container_spec(&self, name: &str) -> Option<&'a ContainerSpec> {
         self.spec?.container(name)
     }

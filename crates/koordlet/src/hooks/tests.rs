@@ -39,7 +39,12 @@ impl Bench {
         {
             state.update(update);
         }
-        Self { state, settings: Settings::default(), stage: Stage::Reconcile, knows_spec: true }
+        Self {
+            state,
+            settings: Settings { suppresses: true, ..Settings::default() },
+            stage: Stage::Reconcile,
+            knows_spec: true,
+        }
     }
 
     fn annotate(&self, annotations: Value) {

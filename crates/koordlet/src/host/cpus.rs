@@ -19,7 +19,7 @@ pub(crate) struct UnreadableFact {
     problem: String,
 }
 
-fn unreadable(path: &Path, problem: impl ToString) -> UnreadableFact {
+pub(super) fn unreadable(path: &Path, problem: impl ToString) -> UnreadableFact {
     UnreadableFact { path: path.into(), problem: problem.to_string() }
 }
 
@@ -55,6 +55,20 @@ impl Host {
             numa_nodes.insert(0, online.clone());
         }
         Ok(Topology { online, numa_nodes })
+    }
+
+    /// The threads of each core. A CPU of which the kernel says nothing is a core by itself.
+    pub(crate) fn cores(&self, online: &CpuSet) -> Vec<CpuSet> {
+        let (mut left, mut cores) = (online.clone(), Vec::new());
+        while let Some(cpu) = { left.iter().next() } {
+            let siblings = cpu_list(
+                &self.sys.join(format!("devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")),
+            );
+            let core = siblings.unwrap_or_default().intersection(&left).union(&CpuSet::from_iter([cpu]));
+            left = left.without(&core);
+            cores.push(core);
+        }
+        cores
     }
 
     /// `None` if there is no checkpoint.

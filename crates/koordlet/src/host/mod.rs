@@ -3,6 +3,7 @@
 mod cpus;
 mod devices;
 mod processes;
+mod usage;
 
 use std::{
     fs::{self, File},
@@ -11,8 +12,9 @@ use std::{
 };
 
 pub(crate) use self::{
-    cpus::{CpuManager, Topology},
+    cpus::{CpuManager, Topology, UnreadableFact},
     devices::{Device, DeviceError, make_scratch_dir},
+    usage::figure,
 };
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -48,7 +50,9 @@ impl Host {
 
 /// Reads at most 1 MiB, without the system calls that ask for a size: kernel files have none.
 pub(crate) fn read_small(path: &Path) -> io::Result<String> {
-    let mut text = String::with_capacity(128);
-    File::open(path)?.take(MAX_FILE_BYTES).read_to_string(&mut text)?;
-    Ok(text)
+    let (mut file, mut bytes, mut page) = (File::open(path)?.take(MAX_FILE_BYTES), Vec::new(), [0; 4096]);
+    while let length @ 1.. = file.read(&mut page)? {
+        bytes.extend_from_slice(&page[..length]);
+    }
+    String::from_utf8(bytes).map_err(io::Error::other)
 }

@@ -50,6 +50,16 @@ impl Events {
 
     /// Logs `note` and puts it on the pod, unless that was done lately.
     pub(crate) fn warn(&self, pod: &ObjectRef, reason: &'static str, note: &str) {
+        self.warn_during("RuntimeHook", pod, reason, note);
+    }
+
+    pub(crate) fn warn_during(
+        &self,
+        action: &'static str,
+        pod: &ObjectRef,
+        reason: &'static str,
+        note: &str,
+    ) {
         if !self.repeats.is_new((pod, note)) {
             return;
         }
@@ -61,7 +71,7 @@ impl Events {
         };
         let event = Event::on_pod(pod.clone(), "koordlet".into(), Severity::Warning, reason, note.into());
         if !(is_name(&pod.namespace) && is_name(&pod.name))
-            || self.queue.try_send(event.during("RuntimeHook")).is_err()
+            || self.queue.try_send(event.during(action)).is_err()
         {
             self.metrics.dropped_event();
         }

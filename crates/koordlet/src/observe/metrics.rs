@@ -9,7 +9,10 @@ use prometheus::{
     exponential_buckets,
 };
 
+use super::colocation::ColocationMetrics;
+
 pub(crate) struct Metrics {
+    pub colocation: ColocationMetrics,
     hook_duration: Durations,
     reconcile_duration: Durations,
     write_duration: Durations,
@@ -71,6 +74,7 @@ impl Metrics {
             })
         };
         Ok(Self {
+            colocation: ColocationMetrics::new(registry, opts)?,
             hook_duration: histogram(
                 opts("runtime_hook_invoked_duration", "Seconds that a hook took for the runtime."),
                 &["hook", "stage", "status"],

@@ -1,5 +1,6 @@
 //! How the agent tells people what it does: metrics, events and logs.
 
+mod colocation;
 mod events;
 mod metrics;
 mod repeats;

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use lockstep_apis::koordlet::{CgroupBase, KubeQos, NodePod};
+use lockstep_apis::koordlet::{KubeQos, NodePod};
 
 use super::Reconciler;
 use crate::{
@@ -29,11 +29,7 @@ impl Reconciler {
             self.reconcile_orphans(class, &cgroup, view, pods);
         }
         for application in view.slo.iter().flat_map(|slo| &slo.host_applications) {
-            let base = match application.base {
-                CgroupBase::Root => Some(CgroupPath::default()),
-                CgroupBase::Pods(class) => layout.class(class),
-            };
-            if let Some(cgroup) = base.and_then(|base| base.join(&application.path)) {
+            if let Some(cgroup) = layout.host_application(application) {
                 agent.cgroups.apply(
                     &cgroup,
                     &agent.desired(Target::HostApplication(application.qos), view).resources,

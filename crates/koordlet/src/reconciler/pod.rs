@@ -15,9 +15,7 @@ impl Reconciler {
     pub(super) fn reconcile_pod(&mut self, layout: &Layout, view: &NodeView, known: &Arc<NodePod>) {
         let agent = self.agent.clone();
         let Some((kube_qos, cgroup, children)) = self.find(layout, known) else { return };
-        let NodePod { object, settings, spec, .. } = &**known;
-        let pod =
-            Pod { object, settings, kube_qos, spec: Some(spec), overhead: spec.overhead, newcomer: None };
+        let (object, pod) = (&known.object, Pod::known(known, kube_qos));
 
         let afterwards =
             agent.cgroups.raise(&cgroup, agent.desired(Target::Pod(pod), view).resources, Some(Level::Pod));

@@ -6,6 +6,7 @@ use std::{
 };
 
 use lockstep_apis::{
+    colocation::{CollectPolicy, Load},
     koordlet::{CpuSet, NodePod, NodeSettings, NodeSlo, SystemCpus},
     meta::{ObjectRef, Uid},
 };
@@ -30,6 +31,11 @@ pub(crate) enum Update {
     NodeSloListed,
     /// The kind cannot be read. What is known stays; otherwise the defaults apply.
     NodeSloUnavailable,
+    MetricListing,
+    Metric(Option<MetricOrder>),
+    MetricListed,
+    /// Whether the besteffort cgroup may have a quota.
+    ClassHasQuota(bool),
     /// The runtime has a static pod with this name and UID.
     StaticPod(ObjectRef),
     Topology(Topology),
@@ -37,12 +43,23 @@ pub(crate) enum Update {
     HasGroupIdentity(bool),
 }
 
-/// The last valid value of each of the Node's annotations.
+/// What the node's NodeMetric asks for.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct MetricOrder {
+    pub name: Arc<str>,
+    pub uid: Uid,
+    pub policy: CollectPolicy,
+}
+
+/// The Node's size, and the last valid value of each of its annotations.
 #[derive(Default)]
 pub(super) struct Node {
     pub cpu_ratio: Option<f64>,
     pub reserved_cpus: Option<CpuSet>,
     pub system_cpus: Option<SystemCpus>,
+    pub capacity: Load,
+    pub kubelet_reservation: Load,
+    pub reservation: Option<Load>,
 }
 
 #[derive(Default)]
@@ -56,6 +73,9 @@ pub(super) struct Cache {
     pub node: Option<Node>,
     pub slo: Option<Arc<NodeSlo>>,
     slo_unconfirmed: bool,
+    pub metric: Option<MetricOrder>,
+    metric_unconfirmed: bool,
+    pub class_has_quota: bool,
     pub topology: Option<Topology>,
     pub cpu_manager: Option<CpuManager>,
     pub has_group_identity: bool,
@@ -79,6 +99,10 @@ impl Cache {
             Update::NodeSlo(slo) => (self.slo, self.slo_unconfirmed) = (Some(Arc::new(slo)), false),
             Update::NodeSloListed if self.slo_unconfirmed => self.slo = Some(Arc::default()),
             Update::NodeSloListed | Update::NodeSloUnavailable => _ = self.slo.get_or_insert_default(),
+            Update::MetricListing => self.metric_unconfirmed = true,
+            Update::Metric(order) => (self.metric, self.metric_unconfirmed) = (order, false),
+            Update::MetricListed => _ = self.metric.take_if(|_| self.metric_unconfirmed),
+            Update::ClassHasQuota(has) => self.class_has_quota = has,
             Update::StaticPod(pod) => return self.put_static_pod(pod),
             Update::Topology(topology) => self.topology = Some(topology),
             Update::CpuManager(manager) => self.cpu_manager = Some(manager),
@@ -143,5 +167,7 @@ impl Node {
         }
         self.reserved_cpus = settings.reserved_cpus.unwrap_or(self.reserved_cpus.take());
         self.system_cpus = settings.system_cpus.unwrap_or(self.system_cpus.take());
+        self.reservation = settings.reservation.unwrap_or(self.reservation);
+        (self.capacity, self.kubelet_reservation) = (settings.capacity, settings.kubelet_reservation);
     }
 }

@@ -13,13 +13,14 @@ use std::{
 };
 
 use lockstep_apis::{
+    colocation::Load,
     koordlet::NodePod,
     meta::{ObjectRef, Uid},
 };
 
 use self::cache::Cache;
 pub(crate) use self::{
-    cache::Update,
+    cache::{MetricOrder, Update},
     view::{NodeView, Pools},
 };
 
@@ -34,6 +35,7 @@ struct Inner {
     cache: Cache,
     view: Arc<NodeView>,
     work: Work,
+    pod_changes: u64,
 }
 
 /// What has changed since the reconciler last asked.
@@ -50,9 +52,9 @@ impl State {
     }
 
     pub(crate) fn update(&self, update: Update) {
-        let Inner { cache, view, work } = &mut *self.lock();
+        let Inner { cache, view, work, pod_changes } = &mut *self.lock();
         work.everything |= matches!(update, Update::PodsListed);
-        work.pods.extend(cache.update(update));
+        work.pods.extend(cache.update(update).inspect(|_| *pod_changes += 1));
         work.pods.retain(|uid| cache.pods.contains_key(uid));
         let new = NodeView::of(cache);
         if new != **view {
@@ -86,6 +88,24 @@ impl State {
 
     pub(crate) fn view(&self) -> Arc<NodeView> {
         self.lock().view.clone()
+    }
+
+    pub(crate) fn metric(&self) -> Option<MetricOrder> {
+        self.lock().cache.metric.clone()
+    }
+
+    /// The first is zero where the Node does not say.
+    pub(crate) fn capacity_and_reserved(&self) -> (Load, Load) {
+        let inner = self.lock();
+        let amounts = |node: &cache::Node| {
+            (node.capacity, node.kubelet_reservation.max(node.reservation.unwrap_or_default()))
+        };
+        inner.cache.node.as_ref().map(amounts).unwrap_or_default()
+    }
+
+    /// Grows whenever a pod comes or changes, as it does when a container starts.
+    pub(crate) fn pod_changes(&self) -> u64 {
+        self.lock().pod_changes
     }
 
     pub(crate) fn pod(&self, uid: &str) -> Option<Arc<NodePod>> {

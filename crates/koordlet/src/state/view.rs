@@ -14,6 +14,8 @@ pub(crate) struct NodeView {
     pub online_cpus: Option<CpuSet>,
     pub pools: Option<Pools>,
     pub has_group_identity: bool,
+    /// Whether the besteffort cgroup may have a quota. That outlasts the wish for one by a moment.
+    pub class_has_quota: bool,
 }
 
 /// The CPUs that are left for pods without their own.
@@ -22,6 +24,8 @@ pub(crate) struct Pools {
     pub shared: CpuSet,
     /// Also has the CPUs of pinned pods other than LSE ones.
     pub best_effort: CpuSet,
+    /// What kubelet gives a container that it does not pin.
+    pub unpinned: CpuSet,
     pub system: Option<CpuSet>,
     pub numa_nodes: BTreeMap<u32, CpuSet>,
     pub kubelet_is_static: bool,
@@ -35,6 +39,7 @@ impl NodeView {
             online_cpus: cache.topology.as_ref().map(|topology| topology.online.clone()),
             pools: Pools::of(cache),
             has_group_identity: cache.has_group_identity,
+            class_has_quota: cache.class_has_quota,
         }
     }
 }
@@ -71,6 +76,7 @@ impl Pools {
         Some(Self {
             shared,
             best_effort,
+            unpinned: kubelet.pinned.values().fold(topology.online.clone(), |left, cpus| left.without(cpus)),
             system: node.system_cpus.as_ref().map(|system| system.cpuset.intersection(&topology.online)),
             numa_nodes: topology.numa_nodes.clone(),
             kubelet_is_static: kubelet.is_static,

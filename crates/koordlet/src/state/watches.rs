@@ -1,17 +1,18 @@
-//! Follows this node's pods, its Node and its NodeSLO.
+//! Follows this node's pods, its Node, its NodeSLO and its NodeMetric.
 
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1 as core;
 use kube::{Client, api::ApiResource};
 use lockstep_apis::{
+    colocation::NodeMetric,
     koordlet::{NodePod, NodeSettings, NodeSlo},
     meta::Unreadable,
 };
 use lockstep_daemon::watch::{Change, Watch};
 use tokio::{sync::mpsc, task::JoinSet};
 
-use super::{State, Update};
+use super::{MetricOrder, State, Update};
 use crate::observe::Repeats;
 
 const QUEUE: usize = 16;
@@ -24,6 +25,9 @@ pub(crate) fn spawn(tasks: &mut JoinSet<()>, client: &Client, node_name: &str, s
         |resource, field| Watch::new(client.clone(), &resource).fields(format!("{field}={node_name}"));
     tasks.spawn(watch(ApiResource::erase::<core::Pod>(&()), "spec.nodeName").run(updates.clone(), pod));
     tasks.spawn(watch(ApiResource::erase::<core::Node>(&()), "metadata.name").run(updates.clone(), node));
+    tasks.spawn(
+        watch(NodeMetric::api_resource(), "metadata.name").optional().run(updates.clone(), node_metric),
+    );
     tasks.spawn(watch(NodeSlo::api_resource(), "metadata.name").optional().run(updates, node_slo));
 
     let node_name = node_name.to_owned();
@@ -50,14 +54,7 @@ fn complaints(update: &Update, has_node: bool) -> Vec<String> {
             vec!["the API server has no such Node yet; is NODE_NAME right?".into()]
         }
         Update::NodeSlo(slo) => {
-            let unthrottled = slo.suppresses_by_quota.then(|| {
-                "its NodeSLO has cpuSuppressPolicy cfsQuota, so batch pods get no CPU quota, and Lockstep does not suppress them".into()
-            });
-            slo.faults
-                .iter()
-                .map(|fault| format!("ignoring part of its NodeSLO: {fault}"))
-                .chain(unthrottled)
-                .collect()
+            slo.faults.iter().map(|fault| format!("ignoring part of its NodeSLO: {fault}")).collect()
         }
         _ => Vec::new(),
     }
@@ -89,6 +86,19 @@ fn node_slo(change: Change) -> Translation {
         Change::Deleted(_) => Some(Update::NodeSlo(NodeSlo::default())),
         Change::Listed => Some(Update::NodeSloListed),
         Change::Unavailable(_) => Some(Update::NodeSloUnavailable),
+        _ => None,
+    })
+}
+
+fn node_metric(change: Change) -> Translation {
+    Ok(match change {
+        Change::Listing => Some(Update::MetricListing),
+        Change::Applied(json) => {
+            let NodeMetric { name, uid, policy, .. } = NodeMetric::from_json(json)?;
+            Some(Update::Metric(Some(MetricOrder { name, uid, policy })))
+        }
+        Change::Deleted(_) | Change::Unavailable(_) => Some(Update::Metric(None)),
+        Change::Listed => Some(Update::MetricListed),
         _ => None,
     })
 }

@@ -7,3 +7,4 @@ mod process;
 mod reconciler;
 #[path = "../support/mod.rs"]
 mod support;
+mod suppression;

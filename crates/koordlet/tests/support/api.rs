@@ -51,6 +51,13 @@ impl Api {
         self.put("nodeslos", json!({"metadata": {"name": "n1"}, "spec": spec}));
     }
 
+    /// Keeps best-effort pods to what other pods leave of this percentage.
+    pub(crate) fn suppress(&self, policy: &str, percent: u8) {
+        let limits =
+            json!({"enable": true, "cpuSuppressPolicy": policy, "cpuSuppressThresholdPercent": percent});
+        self.set_slo(json!({"resourceUsedThresholdWithBE": limits}));
+    }
+
     pub(crate) fn set_away(&self, away: bool) {
         self.store.send_modify(|store| store.away = away);
     }

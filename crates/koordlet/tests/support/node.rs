@@ -46,6 +46,11 @@ impl Node {
         });
         node.write("kubeconfig", &kubeconfig.to_string());
         node.write("sys/devices/system/cpu/online", "0-7\n");
+        node.write("proc/stat", "cpu  0 0 0 0 0 0 0 0\n");
+        node.write(
+            "proc/meminfo",
+            "MemTotal: 9 kB\nMemFree: 9 kB\nMemAvailable: 9 kB\nInactive(file): 0 kB\n",
+        );
         node.write("cgroup/cgroup.controllers", "cpuset cpu memory\n");
         node
     }
@@ -117,7 +122,11 @@ impl Node {
         ]);
         command.args(["-var-run-root-dir=run", "-var-lib-kubelet-dir=kubelet"]);
         command
-            .args(["-runtime-hooks-reconcile-interval=50ms", "-runtime-hooks-nri-backoff-duration=10ms"])
+            .args([
+                "-collect-res-used-interval=100ms",
+                "-runtime-hooks-reconcile-interval=50ms",
+                "-runtime-hooks-nri-backoff-duration=10ms",
+            ])
             .args(args);
         command
     }
