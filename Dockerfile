@@ -5,9 +5,11 @@ ARG BUILDER=rust:1.95-bookworm
 FROM $BUILDER AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --locked --release --workspace --bin koord-scheduler --bin podgroup-controller --bin koordlet
+RUN cargo build --locked --release --workspace --bin koord-scheduler --bin podgroup-controller \
+    --bin slo-controller --bin koordlet
 RUN bash -ec 'source hack/lib/image.sh; \
-    for program in koord-scheduler podgroup-controller koordlet; do image_root "target/release/$program" "/roots/$program"; done'
+    for program in koord-scheduler podgroup-controller slo-controller koordlet; do \
+    image_root "target/release/$program" "/roots/$program"; done'
 
 FROM scratch AS koordlet
 COPY --from=build /roots/koordlet/ /
@@ -20,6 +22,12 @@ COPY --from=build /roots/podgroup-controller/ /
 ENV LD_LIBRARY_PATH=/lib
 USER 65532:65532
 ENTRYPOINT ["/podgroup-controller"]
+
+FROM scratch AS slo-controller
+COPY --from=build /roots/slo-controller/ /
+ENV LD_LIBRARY_PATH=/lib
+USER 65532:65532
+ENTRYPOINT ["/slo-controller"]
 
 FROM scratch AS koord-scheduler
 COPY --from=build /roots/koord-scheduler/ /

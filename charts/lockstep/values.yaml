@@ -33,7 +33,14 @@ scheduler:
     enablePreemption: false
     awareNetworkTopology: false
     evictStalledGangs: false
-  # Each profile's plugins, and the arguments of those other than Coscheduling, as in a KubeSchedulerConfiguration.
+  loadAware:
+    # Filter and score nodes by their NodeMetrics; see docs/colocation.md.
+    enabled: false
+    # The LoadAwareScheduling arguments. The scheduler checks these when it starts.
+    args:
+      filterExpiredNodeMetrics: false
+      nodeMetricExpirationSeconds: 300
+  # Each profile's plugins, and the arguments of those other than the two above, as in a KubeSchedulerConfiguration.
   # The scheduler checks these when it starts.
   plugins: {}
   pluginConfig: []
@@ -74,6 +81,34 @@ controller:
   podLabels: {}
   podAnnotations: {}
 
+colocation:
+  # Run slo-controller, which has nodes report their use and offers what is idle as batch resources; see
+  # docs/colocation.md. Leave it off beside Koordinator's manager, which does the same.
+  enabled: false
+  configMap:
+    name: slo-controller-config
+    # Empty is the release's namespace. Another one must exist.
+    namespace: ""
+    # Off to use one that exists.
+    create: true
+  # That ConfigMap's keys. Each value becomes JSON, which slo-controller checks.
+  config:
+    colocation-config:
+      enable: true
+    resource-threshold-config:
+      clusterStrategy:
+        enable: true
+  replicas: 2
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 1Gi}
+  priorityClassName: system-cluster-critical
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: []
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}
+
 koordlet:
   enabled: true
   # Ignore or Fail; see docs/failure-policies.md. The first applies when koordlet is away, the second when a hook fails.
@@ -84,6 +119,9 @@ koordlet:
     BatchResource: true
     CPUSetAllocator: true
     GroupIdentity: true
+    BECPUSuppress: true
+    # This one lets koordlet evict pods.
+    BEMemoryEvict: false
     CPUNormalization: false
     GPUEnvInject: false
     RDMADeviceInject: false
@@ -113,7 +151,7 @@ koordlet:
   podAnnotations: {}
 
 crds:
-  # Install those PodGroup CRDs that the cluster lacks. They outlive the release.
+  # Install those of our CRDs that the cluster lacks. They outlive the release.
   install: true
 
 flowSchema:

@@ -4,18 +4,20 @@ use std::fs;
 use std::io::Read;
 use std::ops::Deref;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::port::Port;
-use crate::{Client, Cluster, Crds, Daemon, Launch, Priority, pod, require, wait_for};
+use crate::{Client, Cluster, Crds, Daemon, Distance, Launch, Priority, pod, require, wait_for};
 
 /// A control plane of its own, stopped on drop. Tests borrow one through [`Lab`](crate::Lab) instead.
 pub struct ControlPlane {
     cluster: Cluster,
     api_server: Daemon,
     _etcd: Daemon,
-    _ports: [Port; 3],
+    ports: [Port; 3],
+    token: String,
 }
 
 impl ControlPlane {
@@ -42,8 +44,7 @@ impl ControlPlane {
             require(response.is_success(), response).map(|()| client)
         });
         let kubeconfig = write_kubeconfig(&api_server, &url, &token);
-        let plane =
-            Self { cluster: Cluster::new(client, kubeconfig), api_server, _etcd: etcd, _ports: ports };
+        let plane = Self { cluster: Cluster::new(client, kubeconfig), api_server, _etcd: etcd, ports, token };
         plane.install_crds(crds);
         plane.install_priority_classes();
         plane
@@ -52,6 +53,19 @@ impl ControlPlane {
     /// The kube-apiserver process.
     pub fn api_server(&self) -> &Daemon {
         &self.api_server
+    }
+
+    /// The sum of the series of one of kube-apiserver's metrics that have all these labels, for each set of labels.
+    pub fn api_server_metric<const N: usize>(&self, name: &str, labels: [&[(&str, &str)]; N]) -> [f64; N] {
+        let exposition = self.client().send("GET", "/metrics", &Value::Null).body;
+        labels.map(|labels| crate::daemon::sum_series(&exposition, name, labels).unwrap_or(0.0))
+    }
+
+    /// A way to the API server on which each request takes `delay` longer, and a client that takes it.
+    pub fn at_distance(&self, delay: Duration) -> (Distance, Client) {
+        let distance = Distance::start(self.ports[2].number, delay);
+        let client = Client::new(&distance.url(), &self.api_server.home().join(CERTIFICATE), &self.token);
+        (distance, client.expect("make a client"))
     }
 
     /// Kills kube-apiserver, and waits until a new one serves the same data.

@@ -27,6 +27,11 @@ impl Crds {
             .map(|data| Self::In(data.join("crds")))
     }
 
+    /// Those in Lockstep's chart when it runs `slo-controller`.
+    pub fn with_colocation() -> Self {
+        Self::In(repository().join("charts/lockstep/definitions"))
+    }
+
     fn definitions(&self) -> Vec<Value> {
         let folder = match self {
             Self::None => return Vec::new(),

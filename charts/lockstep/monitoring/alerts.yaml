@@ -5,14 +5,14 @@ groups:
       - alert: LockstepNoLeader
         # Remembers the job for a day, so that it also fires when every pod is gone, but not for a daemon that is off.
         expr: |
-          group by (job) (last_over_time(up{job=~"lockstep-(scheduler|controller)"}[1d]))
+          group by (job) (last_over_time(up{job=~"lockstep-(scheduler|controller|colocation)"}[1d]))
             unless on (job) leader_election_master_status == 1
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: No replica of {{ $labels.job }} leads, so its work is not done.
       - alert: LockstepDown
-        expr: up{job=~"lockstep-(scheduler|controller|koordlet)"} == 0
+        expr: up{job=~"lockstep-(scheduler|controller|colocation|koordlet)"} == 0
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -81,3 +81,29 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pod }} keeps failing to write {{ $labels.type }}."
+  - name: lockstep-colocation
+    rules:
+      - alert: LockstepSloConfigInvalid
+        expr: max by (key, field) (lockstep_slo_config_invalid) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The key {{ $labels.key }} of slo-controller's ConfigMap is malformed at {{ $labels.field }}.
+      - alert: LockstepNodesStopReporting
+        expr: max by (state) (lockstep_slo_nodes{state=~"stale_report|invalid_report"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Nodes that have lost their batch resources to a {{ $labels.state }}: {{ $value }}."
+      - alert: LockstepSloWritesFail
+        expr: sum by (kind) (rate(lockstep_slo_writes_total{result="error"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: slo-controller's writes of kind {{ $labels.kind }} keep failing.
+      - alert: LockstepEvictionsFail
+        expr: sum by (node) (rate(koordlet_memory_evictions_total{result="error"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} is short of memory, and cannot evict its best-effort pods."

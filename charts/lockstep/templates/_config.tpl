@@ -1,4 +1,4 @@
-{{/* The file that the scheduler and the controller read. */}}
+{{/* The file that the scheduler and the controllers read. */}}
 {{- define "lockstep.config" -}}
 {{- $values := .Values.scheduler }}
 {{- $pluginConfig := list (dict "name" "Coscheduling" "args" $values.coscheduling) }}
@@ -6,14 +6,26 @@
 {{- if eq .name "Coscheduling" }}
 {{- fail "scheduler.pluginConfig cannot configure Coscheduling; use scheduler.coscheduling" }}
 {{- end }}
+{{- if and (eq .name "LoadAwareScheduling") ($values.loadAware).enabled }}
+{{- fail "with scheduler.loadAware.enabled, scheduler.pluginConfig cannot configure that plugin; use scheduler.loadAware.args" }}
+{{- end }}
 {{- $pluginConfig = append $pluginConfig . }}
+{{- end }}
+{{- $plugins := $values.plugins | default dict | deepCopy }}
+{{- if ($values.loadAware).enabled }}
+{{- $plugin := dict "name" "LoadAwareScheduling" }}
+{{- $pluginConfig = append $pluginConfig (merge (dict "args" ($values.loadAware.args | default dict)) $plugin) }}
+{{- $multiPoint := $plugins.multiPoint | default dict }}
+{{- $enabled := $multiPoint.enabled | default list }}
+{{- if not (toJson $enabled | contains $plugin.name) }}{{ $enabled = append $enabled $plugin }}{{ end }}
+{{- $_ := set $plugins "multiPoint" (set $multiPoint "enabled" $enabled) }}
 {{- end -}}
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 profiles:
   {{- range prepend ($values.extraNames | default list) $values.name | uniq }}
   - schedulerName: {{ quote . }}
-    {{- with $values.plugins }}
+    {{- with $plugins }}
     plugins: {{- toYaml . | nindent 6 }}
     {{- end }}
     pluginConfig: {{- toYaml $pluginConfig | nindent 6 }}

@@ -1,4 +1,4 @@
-{{/* Templates that take a list get the root and then a component: scheduler, controller or koordlet. */}}
+{{/* Templates that take a list get the root and then a component: scheduler, controller, colocation or koordlet. */}}
 
 {{/* The prefix of every object's name. It leaves room for the longest suffix in 63 characters. */}}
 {{- define "lockstep.prefix" -}}
@@ -40,14 +40,14 @@ namespace: {{ quote (first .).Release.Namespace }}
 {{/* The components that are switched on, as a JSON array. */}}
 {{- define "lockstep.components" -}}
 {{- $enabled := list }}
-{{- range list "scheduler" "controller" "koordlet" }}
-{{- if (index $.Values .).enabled }}{{ $enabled = append $enabled . }}{{ end }}
+{{- range list "scheduler" "controller" "colocation" "koordlet" }}
+{{- if (index $.Values . | default dict).enabled }}{{ $enabled = append $enabled . }}{{ end }}
 {{- end }}
 {{- toJson $enabled }}
 {{- end }}
 
 {{- define "lockstep.port" -}}
-{{ get (dict "scheduler" 10251 "controller" 10252 "koordlet" 9316) . }}
+{{ get (dict "scheduler" 10251 "controller" 10252 "colocation" 10253 "koordlet" 9316) . }}
 {{- end }}
 
 {{/* The Lease of each component that is switched on and has one, as a JSON object. */}}
@@ -61,5 +61,12 @@ namespace: {{ quote (first .).Release.Namespace }}
 {{- if .Values.controller.enabled }}
 {{- $_ := set $leases "controller" (dict "name" "podgroup-controller" "namespace" .Release.Namespace) }}
 {{- end }}
+{{- if (.Values.colocation).enabled }}
+{{- $_ := set $leases "colocation" (dict "name" "slo-controller" "namespace" .Release.Namespace) }}
+{{- end }}
 {{- toJson $leases }}
+{{- end }}
+
+{{- define "lockstep.sloNamespace" -}}
+{{ .Values.colocation.configMap.namespace | default .Release.Namespace }}
 {{- end }}

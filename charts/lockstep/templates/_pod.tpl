@@ -1,4 +1,4 @@
-{{/* What the three pods have in common. Each template takes a list of the root and a component. */}}
+{{/* What the pods have in common. Each template takes a list of the root and a component. */}}
 
 {{- define "lockstep.podSpec" -}}
 {{- $ := first . }}
@@ -22,7 +22,7 @@ imagePullSecrets:
 {{- define "lockstep.container" -}}
 {{- $ := first . }}
 {{- $component := last . }}
-{{- $program := get (dict "scheduler" "koord-scheduler" "controller" "podgroup-controller" "koordlet" "koordlet") $component }}
+{{- $program := get (dict "scheduler" "koord-scheduler" "controller" "podgroup-controller" "colocation" "slo-controller" "koordlet" "koordlet") $component }}
 {{- $registry := required "image.registry must name the registry to which you pushed the images; see docs/install.md" $.Values.image.registry -}}
 name: {{ $component }}
 image: {{ printf "%s/%s:%s" $registry $program ($.Values.image.tag | default $.Chart.AppVersion) | quote }}

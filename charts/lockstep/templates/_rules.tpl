@@ -33,6 +33,11 @@
   resources: [clusternetworktopologies/status]
   verbs: [patch]
 {{- end }}
+{{- if include "lockstep.config" . | contains "LoadAwareScheduling" }}
+- apiGroups: [slo.koordinator.sh]
+  resources: [nodemetrics]
+  verbs: [list, watch]
+{{- end }}
 - apiGroups: [storage.k8s.io]
   resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
   verbs: [list, watch]
@@ -71,13 +76,33 @@
 {{- end }}
 {{- end }}
 
+{{- define "lockstep.rules.colocation" -}}
+- apiGroups: [""]
+  resources: [pods, nodes]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [nodes/status]
+  verbs: [patch]
+- apiGroups: [slo.koordinator.sh]
+  resources: [nodemetrics, nodeslos]
+  verbs: [list, watch, create, patch, delete]
+{{- end }}
+
 {{- define "lockstep.rules.koordlet" -}}
 - apiGroups: [""]
   resources: [pods, nodes]
   verbs: [list, watch]
 - apiGroups: [slo.koordinator.sh]
-  resources: [nodeslos]
+  resources: [nodeslos, nodemetrics]
   verbs: [list, watch]
+- apiGroups: [slo.koordinator.sh]
+  resources: [nodemetrics/status]
+  verbs: [patch]
+{{- if .Values.koordlet.featureGates.BEMemoryEvict }}
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
+{{- end }}
 {{- end }}
 
 {{- define "lockstep.podGroupApis" -}}

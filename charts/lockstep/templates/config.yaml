@@ -1,4 +1,4 @@
-{{- if or .Values.scheduler.enabled .Values.controller.enabled }}
+{{- if include "lockstep.leases" . | fromJson }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "lockstep.metadata" (list . "config") | nindent 2 }}

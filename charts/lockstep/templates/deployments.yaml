@@ -45,6 +45,10 @@ spec:
             {{- range $dialect, $enabled := $values.dialects }}
             - --enable-{{ kebabcase $dialect }}={{ $enabled }}
             {{- end }}
+            {{- with $values.configMap }}
+            - --config-namespace={{ include "lockstep.sloNamespace" $ }}
+            - --slo-config-name={{ .name }}
+            {{- end }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -97,7 +97,7 @@ impl Deref for Agent<'_> {
     }
 }
 
-/// Installs the NodeSLO kind, and an account with no more rights than koordlet is documented to need.
+/// Makes an account with no more rights than koordlet is documented to need.
 pub(super) fn prepare_cluster(cluster: &Cluster) {
     let rbac = |kind: &str, mut object: Value| {
         object["apiVersion"] = "rbac.authorization.k8s.io/v1".into();
@@ -106,14 +106,15 @@ pub(super) fn prepare_cluster(cluster: &Cluster) {
         object
     };
     let read = ["list", "watch"];
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     cluster.create(&[
         json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "koordlet", "namespace": "default"}}),
         rbac(
             "ClusterRole",
             json!({"rules": [
                 {"apiGroups": [""], "resources": ["pods", "nodes"], "verbs": read},
-                {"apiGroups": ["slo.koordinator.sh"], "resources": ["nodeslos"], "verbs": read},
+                {"apiGroups": ["slo.koordinator.sh"], "resources": ["nodeslos", "nodemetrics"], "verbs": read},
+                {"apiGroups": ["slo.koordinator.sh"], "resources": ["nodemetrics/status"], "verbs": ["patch"]},
+                {"apiGroups": [""], "resources": ["pods/eviction"], "verbs": ["create"]},
                 {"apiGroups": ["events.k8s.io"], "resources": ["events"], "verbs": ["create"]},
             ]}),
         ),
@@ -124,21 +125,5 @@ pub(super) fn prepare_cluster(cluster: &Cluster) {
                 "subjects": [{"kind": "ServiceAccount", "name": "koordlet", "namespace": "default"}],
             }),
         ),
-        json!({
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            "metadata": {"name": "nodeslos.slo.koordinator.sh"},
-            "spec": {
-                "group": "slo.koordinator.sh",
-                "scope": "Cluster",
-                "names": {"plural": "nodeslos", "kind": "NodeSLO"},
-                "versions": [{"name": "v1alpha1", "served": true, "storage": true, "schema": schema}],
-            },
-        }),
     ]);
-    eventually("NodeSLOs to be served", || {
-        let response =
-            cluster.client().try_send("GET", "/apis/slo.koordinator.sh/v1alpha1/nodeslos", &Value::Null)?;
-        require(response.is_success(), response)
-    });
 }

@@ -23,7 +23,7 @@ pub use self::machine::Process;
 pub use self::prometheus::Prometheus;
 pub use self::vm::run_on_cgroup_v2;
 pub use self::whole_cluster::WholeCluster;
-pub use self::workload::{Running, workload};
+pub use self::workload::{Running, hog, workload};
 use self::{machine::Machine, relay::Relay};
 use crate::{
     Client, Cluster, ControlPlane, Crds, kubernetes_program, require, wait_within, workspace_binary,
@@ -143,6 +143,11 @@ impl Node {
         self.cluster.patch(&self.object(), json!({"metadata": {"annotations": annotations}}));
     }
 
+    /// Its `NodeMetric` or `NodeSLO`, with this spec.
+    pub fn slo_object(&self, kind: &str, spec: Value) -> Value {
+        crate::slo_object(kind, self.name(), spec)
+    }
+
     /// Starts containerd, after killing any that runs. Containers outlive it.
     pub fn start_containerd(&self) {
         self.containerd.take();
@@ -217,7 +222,7 @@ impl Node {
 /// A handle of the caller's own on the control plane, which lives as long as this process.
 fn shared_cluster() -> Cluster {
     static PLANE: LazyLock<Mutex<ControlPlane>> = LazyLock::new(|| {
-        let plane = ControlPlane::start(&Crds::None);
+        let plane = ControlPlane::start(&Crds::with_colocation());
         agent::prepare_cluster(&plane);
         Mutex::new(plane)
     });

@@ -19,6 +19,12 @@ pub fn workload(name: &str) -> Pods {
         )
 }
 
+/// One that keeps so many threads busy, after running `first`.
+pub fn hog(name: &str, threads: usize, first: &str) -> Pods {
+    let script = format!("{first}\n{} wait", "while :; do :; done & ".repeat(threads));
+    workload(name).container(json!({"command": ["sh", "-c", script]}))
+}
+
 impl Node {
     /// Creates pods that are bound to this node.
     pub fn create(&self, pods: &Pods) {
@@ -139,6 +145,11 @@ impl Running<'_> {
     /// The contents of [`Running::cgroup_path`].
     pub fn cgroup(&self, file: &str) -> String {
         read(self.cgroup_path(file))
+    }
+
+    /// The CPU time of its pod so far.
+    pub fn cpu_time(&self) -> std::time::Duration {
+        std::time::Duration::from_nanos(self.cgroup("../cpuacct.usage").parse().expect("nanoseconds"))
     }
 
     /// Waits until cgroup files have these values, all at once.

@@ -11,7 +11,7 @@ use std::path::Path;
 use serde_json::Value;
 
 pub use gangs::{Dialect, GANG, gang};
-pub use nodes::{Nodes, nodes};
+pub use nodes::{Nodes, network_topology, nodes, slo_object};
 pub use pods::{NAMESPACE, Pods, Priority, SCHEDULER_NAME, pod, pods};
 pub use volumes::{
     DRIVER, claim, csi_driver, csi_node, local_class, only_on, storage_capacity, storage_class, volume,
@@ -24,6 +24,10 @@ pub const GPU: &str = "nvidia.com/gpu";
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 /// The label that has a node's zone.
 pub const ZONE: &str = "topology.kubernetes.io/zone";
+/// The label that has a node's spine in the network.
+pub const SPINE: &str = "network.topology.nvidia.com/spine";
+/// The label that has a node's block within that.
+pub const BLOCK: &str = "network.topology.nvidia.com/block";
 
 /// Changes a manifest in passing.
 pub trait With {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{GPU, HOSTNAME, Objects, merge};
+use super::{BLOCK, GPU, HOSTNAME, Objects, SPINE, merge};
 
 /// Equal nodes called `PREFIX-0`, `PREFIX-1` and so on.
 #[derive(Clone, Debug)]
@@ -24,6 +24,25 @@ pub fn nodes(prefix: &str, count: usize) -> Nodes {
         .offer("cpu", 32)
         .offer("memory", "128Gi")
         .offer("pods", 110)
+}
+
+/// A node's `NodeMetric` or `NodeSLO`.
+pub fn slo_object(kind: &str, node: &str, spec: Value) -> Value {
+    json!({"apiVersion": "slo.koordinator.sh/v1alpha1", "kind": kind, "metadata": {"name": node}, "spec": spec})
+}
+
+/// A network with the layers [`SPINE`] and [`BLOCK`].
+pub fn network_topology() -> Value {
+    json!({
+        "apiVersion": "scheduling.koordinator.sh/v1alpha1",
+        "kind": "ClusterNetworkTopology",
+        "metadata": {"name": "default"},
+        "spec": {"networkTopologySpec": [
+            {"topologyLayer": "SpineLayer", "labelKey": [SPINE]},
+            {"topologyLayer": "BlockLayer", "labelKey": [BLOCK], "parentTopologyLayer": "SpineLayer"},
+            {"topologyLayer": "NodeTopologyLayer", "parentTopologyLayer": "BlockLayer"},
+        ]},
+    })
 }
 
 impl Nodes {

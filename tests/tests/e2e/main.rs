@@ -4,6 +4,7 @@
 
 mod admission;
 mod bad_input;
+mod colocation;
 mod commits;
 mod config;
 mod contention;
@@ -15,6 +16,7 @@ mod groups;
 mod healing;
 mod http_limits;
 mod installer;
+mod kubectl_plugin;
 mod lab;
 mod leadership;
 mod limits;
@@ -24,11 +26,10 @@ mod native;
 mod operators;
 mod page;
 mod parity;
-mod plugin;
 mod plugins;
+mod relations;
 mod reporting;
 mod rest;
 mod setbacks;
 mod tools;
-mod topology;
 mod volumes;

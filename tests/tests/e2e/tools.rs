@@ -104,7 +104,7 @@ fn run(binary: &str, args: &[&str]) -> (Daemon, Option<i32>) {
 
 /// Runs a benchmark at a twentieth of its size.
 fn bench(case: &str) -> (Daemon, Option<i32>) {
-    run(env!("CARGO_BIN_EXE_bench"), &[case, "--shrink=20"])
+    run(env!("CARGO_BIN_EXE_bench"), &[case, "--shrink=20", "--runs=1"])
 }
 
 #[test]
@@ -141,7 +141,7 @@ fn the_throughput_benchmark_reaches_a_verdict() {
     // An unoptimised build on a busy machine may well miss the targets.
     let (bench, code) = bench("throughput");
     let log = bench.log();
-    assert!(log.contains("Lockstep against kube-scheduler"));
+    assert!(log.contains("pods/s, Lockstep / kube-scheduler"));
     assert_eq!(code, Some(log.contains("MISSED").into()));
 }
 
@@ -153,4 +153,12 @@ fn the_benchmarks_of_the_core_miss_nothing_but_a_time() {
         assert!(matches!(code, Some(0 | 1)) && log.contains(last_row));
         assert_eq!(log.matches("MISSED").count(), log.matches("is not under").count());
     }
+}
+
+#[test]
+fn the_benchmarks_of_speed_and_scale_reach_a_verdict() {
+    let (bench, code) = run(env!("CARGO_BIN_EXE_bench"), &["planning", "scale", "--shrink=100", "--runs=1"]);
+    let log = bench.log();
+    assert!(log.contains("shapes shuffled") && log.contains("ms to plan a gang, larger / smaller"));
+    assert_eq!(code, Some(log.contains("MISSED").into()));
 }

@@ -132,3 +132,36 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, pod: a, type: cpu.max}
             exp_annotations: {summary: a keeps failing to write cpu.max.}
+
+  - name: the colocation loop's faults fire, and its ordinary states do not
+    input_series:
+      - {series: 'lockstep_slo_config_invalid{key="colocation-config",field="enable",pod="a"}', values: 1x30}
+      - {series: 'lockstep_slo_config_invalid{key="colocation-config",field="enable",pod="b"}', values: 1x30}
+      - {series: 'lockstep_slo_config_invalid{key="system-config"}', values: 0x30}
+      - {series: 'lockstep_slo_nodes{state="stale_report"}', values: 2x30}
+      - {series: 'lockstep_slo_nodes{state="no_report"}', values: 3x30}
+      - {series: 'lockstep_slo_writes_total{kind="node",result="error"}', values: 0+1x30}
+      - {series: 'lockstep_slo_writes_total{kind="nodeslo",result="outdated"}', values: 0+1x30}
+      - {series: 'koordlet_memory_evictions_total{node="a",result="error"}', values: 0+2x30}
+      - {series: 'koordlet_memory_evictions_total{node="b",result="success"}', values: 0+2x30}
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: LockstepSloConfigInvalid
+        exp_alerts:
+          - exp_labels: {severity: warning, key: colocation-config, field: enable}
+            exp_annotations: {summary: The key colocation-config of slo-controller's ConfigMap is malformed at enable.}
+      - eval_time: 25m
+        alertname: LockstepNodesStopReporting
+        exp_alerts:
+          - exp_labels: {severity: warning, state: stale_report}
+            exp_annotations: {summary: "Nodes that have lost their batch resources to a stale_report: 2."}
+      - eval_time: 25m
+        alertname: LockstepSloWritesFail
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: node}
+            exp_annotations: {summary: slo-controller's writes of kind node keep failing.}
+      - eval_time: 25m
+        alertname: LockstepEvictionsFail
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations: {summary: "a is short of memory, and cannot evict its best-effort pods."}

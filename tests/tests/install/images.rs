@@ -23,9 +23,12 @@ fn images_are_pushed_and_are_configured_as_the_dockerfile_says() {
     build_images(folder.path()).args(["--push", "--plain-http", "--tag", "v7", &target]).finish().unwrap();
 
     let dockerfile = fs::read_to_string(repository().join("Dockerfile")).unwrap();
-    for (program, user) in
-        [("koord-scheduler", "65532:65532"), ("podgroup-controller", "65532:65532"), ("koordlet", "0:0")]
-    {
+    for (program, user) in [
+        ("koord-scheduler", "65532:65532"),
+        ("podgroup-controller", "65532:65532"),
+        ("slo-controller", "65532:65532"),
+        ("koordlet", "0:0"),
+    ] {
         let inspect = tool("skopeo").args(["inspect", "--config", "--tls-verify=false"]);
         let text = inspect.args([format!("docker://{target}/{program}:v7")]).finish().unwrap();
         let config = serde_json::from_str::<Value>(&text).unwrap()["config"].take();

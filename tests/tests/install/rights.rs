@@ -25,7 +25,8 @@ impl Release {
         let config = object(&self.objects, "ConfigMap", "config")["data"]["config.yaml"].as_str().unwrap();
         let launch =
             accounts::acting_as(&self.lab, component, Launch::workspace(program)).file("config", config);
-        launch.flag("leader-elect-resource-namespace", CHART_NAMESPACE).serving().start()
+        let own = (component == "colocation").then(|| format!("--config-namespace={CHART_NAMESPACE}"));
+        launch.args(own).flag("leader-elect-resource-namespace", CHART_NAMESPACE).serving().start()
     }
 
     /// On a folder that stands in for a node without pods.
@@ -55,9 +56,9 @@ impl Release {
 
     fn roles(&self, component: &str) -> impl Iterator<Item = &Value> {
         let name = format!("lockstep-{component}");
-        self.objects
-            .iter()
-            .filter(move |object| object["rules"].is_array() && object["metadata"]["name"] == name)
+        self.objects.iter().filter(move |object| {
+            object["rules"].is_array() && object["metadata"]["name"].as_str().unwrap().starts_with(&name)
+        })
     }
 
     /// Each right that the chart grants, as the daemons spell it.
@@ -94,22 +95,25 @@ fn wait_missing(daemon: &Daemon, expected: &BTreeSet<String>) {
 #[test]
 #[ignore = "run hack/test-install"]
 fn each_daemon_names_exactly_the_rights_that_the_chart_grants_and_recovers() {
-    let release = Release::install(json!({"scheduler": {"coscheduling": {"evictStalledGangs": true}}}));
-    let components = ["scheduler", "controller", "koordlet"];
+    let release = Release::install(
+        json!({"scheduler": {"coscheduling": {"evictStalledGangs": true}}, "colocation": {"enabled": true}}),
+    );
+    let components = ["scheduler", "controller", "colocation", "koordlet"];
     components.iter().for_each(|component| release.set_rules(component, |_| false));
     let node = scratch_dir();
     let daemons = [
         release.start("koord-scheduler", "scheduler"),
         release.start("podgroup-controller", "controller"),
+        release.start("slo-controller", "colocation"),
         release.start_agent(node.path()),
     ];
 
     for (component, daemon) in components.iter().zip(&daemons) {
         let mut required = release.granted(component);
         required.retain(|right| {
-            !["podgroups", "priorityclasses", "clusternetworktopologies", "nodeslos"]
-                .iter()
-                .any(|optional| right.contains(optional))
+            let optional =
+                ["podgroups", "priorityclasses", "clusternetworktopologies", "nodeslos", "nodemetrics"];
+            *component == "colocation" || !optional.iter().any(|optional| right.contains(optional))
         });
         wait_missing(daemon, &required);
         assert_eq!(daemon.metric("lockstep_missing_rights", &[]), Some(required.len() as f64));

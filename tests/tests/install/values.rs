@@ -45,6 +45,8 @@ fn a_wrong_value_is_refused_by_name() {
         ("scheduler.pluginConfig", json!([{"name": "Coscheduling", "args": {}}])),
         ("scheduler.resources.limits.memory", json!("2GB")),
         ("controller.dialects.kueue", json!(true)),
+        ("colocation.config.colocation", json!({})),
+        ("colocation.configMap.namespace", json!("a/b")),
         ("koordlet.failurePolicy", json!("fail")),
         ("koordlet.pluginFailurePolicy", json!("Abort")),
         ("koordlet.featureGates.BECPUEvict", json!(true)),
@@ -61,7 +63,7 @@ fn a_wrong_value_is_refused_by_name() {
 #[test]
 #[ignore = "run hack/test-install"]
 fn a_daemon_that_is_off_leaves_nothing() {
-    for component in ["scheduler", "controller", "koordlet"] {
+    for component in ["scheduler", "controller", "colocation", "koordlet"] {
         let name = format!("lockstep-{component}");
         for enabled in [true, false] {
             let objects =
@@ -69,6 +71,13 @@ fn a_daemon_that_is_off_leaves_nothing() {
             assert_eq!(json!(objects).to_string().contains(&name), enabled, "{component}");
         }
     }
+}
+
+/// `helm upgrade --reuse-values` brings none of the defaults that are newer than the release.
+#[test]
+#[ignore = "run hack/test-install"]
+fn values_from_before_colocation_still_render() {
+    assert_eq!(render(json!({"colocation": null, "scheduler": {"loadAware": null}})), render(json!({})));
 }
 
 #[test]
@@ -86,7 +95,7 @@ fn the_scheduler_reads_the_values_as_they_were_given() {
     let packing = json!({"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}});
     let names = ["scheduler-plugins-scheduler", "volcano"];
     let objects = render(
-        json!({"scheduler": {"extraNames": names, "coscheduling": arguments, "pluginConfig": [packing]}}),
+        json!({"scheduler": {"extraNames": names, "coscheduling": arguments, "pluginConfig": [packing], "loadAware": {"enabled": true}}}),
     );
 
     let lab = Lab::new();
@@ -98,6 +107,7 @@ fn the_scheduler_reads_the_values_as_they_were_given() {
         let plugins = profiles[index]["pluginConfig"].as_array().unwrap();
         let args = |plugin: &str| &plugins.iter().find(|config| config["name"] == plugin).unwrap()["args"];
         assert_eq!(args("NodeResourcesFit")["scoringStrategy"]["type"], "MostAllocated");
+        assert_eq!(args("LoadAwareScheduling")["nodeMetricExpirationSeconds"], 300);
         for (key, value) in arguments.as_object().unwrap() {
             assert_eq!(args("Coscheduling")[key], *value, "{key}");
         }

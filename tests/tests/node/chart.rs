@@ -5,8 +5,8 @@ use std::fs;
 use lockstep_tests::node::{Node, WholeCluster, eventually, workload};
 use lockstep_tests::*;
 
-use crate::monitoring;
 use crate::pods::{BATCH_MEMORY, BATCH_POD_VALUES, BATCH_VALUES, batch};
+use crate::{colocation, monitoring};
 
 node_tests! {
     is_installed_monitored_upgraded_and_removed_around_a_running_job => life_of_a_release();
@@ -19,13 +19,16 @@ fn life_of_a_release() {
     let whole = WholeCluster::start();
     let (node, cluster) = (&whole.node, whole.node.cluster());
     cluster.ensure_namespace(node.name());
-    let mut values = json!({"admissionPolicy": {"enabled": true}, "networkPolicy": {"enabled": true}});
+    let mut values = colocation::values()
+        .with(json!({"admissionPolicy": {"enabled": true}, "networkPolicy": {"enabled": true}}));
     let installed = roll_out(node, "install", &values);
     let prometheus = node.prometheus();
+    let steady = colocation::Steady::start(node);
 
     let (first, long) = (Job::start(node, "first", SCHEDULER_NAME), Job::start(node, "long", SCHEDULER_NAME));
     first.finish();
     first.wait_phase("Finished");
+    colocation::check(node, steady);
     let batch_pod = batch("batch").namespace(node.name());
     cluster.create(&batch_pod);
     let running = node.wait_running(&batch_pod);
@@ -89,7 +92,7 @@ fn roll_out(node: &Node, command: &str, values: &Value) -> Vec<Value> {
     eventually("each daemon to run under its own account", || {
         let pods = daemons(node.cluster());
         let accounts: Vec<_> = pods.iter().map(|pod| &pod["spec"]["serviceAccountName"]).collect();
-        let expected = ["controller", "controller", "koordlet", "scheduler", "scheduler"];
+        let expected = ["colocation", "controller", "controller", "koordlet", "scheduler", "scheduler"];
         let expected = expected.map(|component| json!(format!("lockstep-{component}")));
         require(accounts.iter().copied().eq(&expected), accounts)?;
         let is_ready = |pod: &Value| pod["status"]["containerStatuses"][0]["ready"] == true;

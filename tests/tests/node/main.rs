@@ -9,13 +9,15 @@ macro_rules! node_tests {
         #[ignore = "needs a real node: run hack/test-node"]
         fn $name() {
             crate::build_programs();
-            $body
+            crate::crowd::within(|| $body)
         }
     )*};
 }
 
 mod cgroup_v2;
 mod chart;
+mod colocation;
+mod crowd;
 mod failures;
 mod grpc;
 mod lab;
@@ -30,9 +32,14 @@ mod values;
 /// Before any node starts, since a build replaces programs that a node may be about to run.
 fn build_programs() {
     lockstep_tests::workspace_test("real_cgroups");
-    for program in
-        ["koordlet", "koord-runtime-proxy", "koord-scheduler", "podgroup-controller", "kubectl-gang"]
-    {
+    for program in [
+        "koordlet",
+        "koord-runtime-proxy",
+        "koord-scheduler",
+        "podgroup-controller",
+        "slo-controller",
+        "kubectl-gang",
+    ] {
         lockstep_tests::workspace_binary(program);
     }
 }

@@ -10,10 +10,10 @@ use lockstep_tests::*;
 pub(crate) fn check(node: &Node, prometheus: &Prometheus, daemons: &[Value]) {
     node.cluster().create(&gang("too-large", 2).namespace(node.name()).gpus(1));
     for (query, expected) in [
-        ("sum(up)", 5.0),
-        ("sum(lockstep_ready)", 5.0),
-        ("count(sum by (job, component) (lockstep_build_info))", 3.0),
-        ("sum(leader_election_master_status)", 2.0),
+        ("sum(up)", 6.0),
+        ("sum(lockstep_ready)", 6.0),
+        ("count(sum by (job, component) (lockstep_build_info))", 4.0),
+        ("sum(leader_election_master_status)", 3.0),
         (r#"max(lockstep_scheduler_waiting_gangs{reason="no_room"})"#, 1.0),
         ("sum(koordlet_nri_connected)", 1.0),
     ] {
@@ -98,7 +98,9 @@ fn assert_documented(exposition: &str) {
 
 /// The Prometheus operator is not at hand, so this follows the ServiceMonitors' selectors as it would.
 fn assert_monitors_find_every_pod(cluster: &Cluster, expected: usize) {
-    let objects = render_chart(&json!({"monitoring": {"serviceMonitors": true}})).unwrap();
+    let objects =
+        render_chart(&json!({"monitoring": {"serviceMonitors": true}, "colocation": {"enabled": true}}))
+            .unwrap();
     let mut pods = BTreeSet::new();
     for monitor in objects.iter().filter(|object| object["kind"] == "ServiceMonitor") {
         let labels = monitor["spec"]["selector"]["matchLabels"].as_object().unwrap();

@@ -22,12 +22,10 @@ fn drift_and_node_slo() {
     let agent = node.agent(&EVERY_SECOND);
     let running = node.run_pod(&batch("batch"));
 
-    let slo = json!({
-        "apiVersion": "slo.koordinator.sh/v1alpha1",
-        "kind": "NodeSLO",
-        "metadata": {"name": node.name()},
-        "spec": {"resourceUsedThresholdWithBE": {"enable": true, "cpuSuppressPolicy": "cfsQuota"}},
-    });
+    let slo = node.slo_object(
+        "NodeSLO",
+        json!({"resourceUsedThresholdWithBE": {"enable": true, "cpuSuppressPolicy": "cfsQuota"}}),
+    );
     node.cluster().create(&slo);
     running.wait_cgroups(&[("cpu.cfs_quota_us", "-1"), ("../cpu.cfs_quota_us", "-1")]);
     node.cluster().delete(&slo);

@@ -13,7 +13,7 @@ const PATIENCE: Duration = Duration::from_secs(600);
 const POD_GROUPS: &str = "/apis/scheduling.x-k8s.io/v1alpha1/podgroups";
 
 pub(crate) fn run(options: &Options) -> Vec<String> {
-    let groups = GROUPS / usize::from(options.shrink);
+    let groups = options.shrunk(GROUPS);
     let member = |index| {
         gang(&format!("job-{index}"), PODS_PER_GROUP).dialect(Dialect::SchedulerPlugins).gpus(1).on("n-0")
     };

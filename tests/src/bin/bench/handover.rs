@@ -13,7 +13,7 @@ const TARGET: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(600);
 
 pub(crate) fn run(options: &Options) -> Vec<String> {
-    let count = NODES / usize::from(options.shrink);
+    let count = options.shrunk(NODES);
     println!(
         "{count} nodes and {} bound pods; from SIGTERM to the successor's first bind",
         count * PODS_PER_NODE

@@ -54,7 +54,7 @@ const VARIANTS: [Variant; 3] = [
 ];
 
 pub(crate) fn run(options: &Options) -> Vec<String> {
-    let node_count = (NODES / usize::from(options.shrink)).next_multiple_of(ZONES);
+    let node_count = options.shrunk(NODES).next_multiple_of(ZONES);
     println!(
         "A gang of {} pods on {node_count} nodes, from its first pod to its last bind.",
         node_count * PODS / NODES

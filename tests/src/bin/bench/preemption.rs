@@ -28,7 +28,7 @@ const VICTIMS: [Victims; 3] = [
 ];
 
 pub(crate) fn run(options: &Options) -> Vec<String> {
-    let [node_count, size] = [NODES, PREEMPTORS].map(|count| count / usize::from(options.shrink));
+    let [node_count, size] = [NODES, PREEMPTORS].map(|count| options.shrunk(count));
     println!("A gang of {size} pods preempts on {node_count} full nodes.");
     println!("{:<28}{:>18}{:>10}{:>15}", "victims", "GPUs a preemptor", "step", "GPUs evicted");
     let mut misses = Vec::new();

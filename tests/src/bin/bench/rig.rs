@@ -12,7 +12,7 @@ use lockstep_apis::{
     pod::Pod,
 };
 use lockstep_coscheduling::{Bind, BindOutcome, Effect, Event, EvictOutcome, Scheduler, Source};
-use lockstep_tests::{Value, With, json};
+use lockstep_tests::{Value, With, coscheduling_config, json};
 use rustix::time::{ClockId, clock_gettime};
 
 /// A time on the virtual clock.
@@ -50,6 +50,21 @@ impl Rig {
         Source::all().for_each(|source| core.handle(Event::Listed(source), now));
         core.handle(Event::Leading(true), now);
         Self { core, now, binds: Vec::new(), evicted: Vec::new(), unbound: HashMap::new() }
+    }
+
+    /// The same with a network of the layers `rack` and `block`, which the nodes fill in order.
+    pub(crate) fn in_racks(nodes: Vec<Value>, nodes_per_rack: usize, racks_per_block: usize) -> Self {
+        let mounted = |(index, node): (usize, Value)| {
+            let (rack, block) = (index / nodes_per_rack, index / nodes_per_rack / racks_per_block);
+            node.with(json!({"metadata": {"labels": {"rack": format!("rack-{rack}"), "block": format!("block-{block}")}}}))
+        };
+        let nodes = Vec::from_iter(nodes.into_iter().enumerate().map(mounted));
+        let mut rig = Self::new(&coscheduling_config(json!({"awareNetworkTopology": true})), &nodes);
+        let layers = [("block", ""), ("rack", "block"), ("NodeTopologyLayer", "rack")].map(
+            |(name, parent)| json!({"topologyLayer": name, "parentTopologyLayer": parent, "labelKey": [name]}),
+        );
+        rig.set_network(&json!({"metadata": {"name": "default"}, "spec": {"networkTopologySpec": layers}}));
+        rig
     }
 
     pub(crate) fn set_network(&mut self, network: &Value) {

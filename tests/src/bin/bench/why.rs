@@ -11,13 +11,14 @@ use crate::rig::{Rig, at, running, timed};
 const NODES: usize = 5_000;
 const GPUS: usize = 8;
 const NODES_PER_RACK: usize = 25;
+const RACKS_PER_BLOCK: usize = 10;
 const WAITING: usize = 100;
 const TARGET: Duration = Duration::from_millis(100);
 /// Past the default `starvationTimeout`, so that a gang holds nodes.
 const WAITED_SECONDS: i64 = 400;
 
 pub(crate) fn run(options: &Options) -> Vec<String> {
-    let shrunk = |count: usize| count / usize::from(options.shrink);
+    let shrunk = |count| options.shrunk(count);
     let mut rig = busy_cluster(shrunk(NODES), options.seed);
     let whole = |name: &str, size| gang(name, size).gpus(GPUS as u64).request("cpu", 16);
     let rule = json!({"gatherStrategy": [{"layer": "rack", "strategy": "MustGather"}]}).to_string();
@@ -91,19 +92,13 @@ fn busy_cluster(count: usize, seed: u64) -> Rig {
     let mut random = fastrand::Rng::with_seed(seed);
     let is_spare = |index: &usize| index % 100 == 99;
     let node = |(index, node): (usize, Value)| {
-        let (rack, block) = (index / NODES_PER_RACK, index / NODES_PER_RACK / 10);
-        let labels = json!({"rack": format!("rack-{rack}"), "block": format!("block-{block}")});
         let taints =
             Vec::from_iter(is_spare(&index).then(|| json!({"key": "spare", "effect": "NoSchedule"})));
-        node.with(json!({"metadata": {"labels": labels}, "spec": {"taints": taints}}))
+        node.with(json!({"spec": {"taints": taints}}))
     };
     let all: Vec<_> =
         nodes("node", count).gpus(GPUS as u64).manifests().into_iter().enumerate().map(node).collect();
-    let mut rig = Rig::new(&coscheduling_config(json!({"awareNetworkTopology": true})), &all);
-    let layers = [("block", ""), ("rack", "block"), ("NodeTopologyLayer", "rack")].map(
-        |(name, parent)| json!({"topologyLayer": name, "parentTopologyLayer": parent, "labelKey": [name]}),
-    );
-    rig.set_network(&json!({"metadata": {"name": "default"}, "spec": {"networkTopologySpec": layers}}));
+    let mut rig = Rig::in_racks(all, NODES_PER_RACK, RACKS_PER_BLOCK);
 
     let busy = (0..count).filter(|index| !is_spare(index));
     let mut seats: Vec<_> = busy.flat_map(|node| vec![node; random.usize(5..=GPUS)]).collect();

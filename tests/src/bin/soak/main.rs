@@ -1,4 +1,4 @@
-//! Steady churn through all four daemons, to show that none of them grows. Run it through `hack/soak`.
+//! Steady churn through four of the daemons, to show that none of them grows. Run it through `hack/soak`.
 
 mod churn;
 mod runtime;

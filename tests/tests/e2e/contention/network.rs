@@ -4,22 +4,7 @@ use std::collections::BTreeSet;
 
 use super::*;
 
-const SPINE: &str = "network.topology.nvidia.com/spine";
-const BLOCK: &str = "network.topology.nvidia.com/block";
 const SPEC: &str = "network-topology-spec";
-
-fn topology() -> Value {
-    json!({
-        "apiVersion": "scheduling.koordinator.sh/v1alpha1",
-        "kind": "ClusterNetworkTopology",
-        "metadata": {"name": "default"},
-        "spec": {"networkTopologySpec": [
-            {"topologyLayer": "SpineLayer", "labelKey": [SPINE]},
-            {"topologyLayer": "BlockLayer", "labelKey": [BLOCK], "parentTopologyLayer": "SpineLayer"},
-            {"topologyLayer": "NodeTopologyLayer", "parentTopologyLayer": "BlockLayer"},
-        ]},
-    })
-}
 
 /// Nodes with one GPU, named after their block.
 fn block(spine: &str, name: &str, count: usize) -> Nodes {
@@ -29,7 +14,7 @@ fn block(spine: &str, name: &str, count: usize) -> Nodes {
 /// Spine `east` has the blocks `a` of 2 nodes and `b` of 4. Spine `west` has `c` of 3.
 fn wire(lab: &Lab) {
     lab.create(&[block("east", "a", 2), block("east", "b", 4), block("west", "c", 3)]);
-    lab.create(&topology());
+    lab.create(&network_topology());
 }
 
 fn aware(lab: &Lab) -> Scheduler {
@@ -64,7 +49,7 @@ fn the_status_follows_the_nodes() {
     let _scheduler = aware(&lab);
     let wait_domains = |expected: Value| {
         wait_for(&format!("the domains {expected}"), || {
-            let details = lab.read(&topology())[0]["status"]["detailStatus"].take();
+            let details = lab.read(&network_topology())[0]["status"]["detailStatus"].take();
             let brief = |domain: &Value| json!([domain["topologyInfo"]["topologyName"], domain["nodeNum"]]);
             let seen: Value = details.as_array().into_iter().flatten().map(brief).collect();
             require(seen == expected, &details).map(|()| details)
@@ -116,7 +101,7 @@ fn prefer_gather_widens_only_as_far_as_it_must() {
 fn ranks_are_dealt_in_order_and_in_multiples() {
     let lab = Lab::new();
     lab.create(&[block("east", "a", 1).gpus(9), block("east", "b", 1).gpus(7)]);
-    lab.create(&topology());
+    lab.create(&network_topology());
     let _scheduler = aware(&lab);
     let spec = json!({"gatherStrategy": [
         {"layer": "SpineLayer", "strategy": "MustGather"},
@@ -160,7 +145,7 @@ fn members_of_different_sizes_share_a_domain() {
     let lab = Lab::new();
     // Both blocks have the GPUs, but only one has a node for the large pod beside the others.
     lab.create(&[block("east", "a", 2).gpus(3), block("east", "b", 2).gpus(4)]);
-    lab.create(&topology());
+    lab.create(&network_topology());
     let _scheduler = aware(&lab);
     let train = in_one_block("train", 4);
     let members = [train.numbered(0..2), train.numbered(2..3).gpus(4), train.numbered(3..4).gpus(0)];
@@ -171,7 +156,7 @@ fn members_of_different_sizes_share_a_domain() {
 fn pods_are_drawn_to_their_peers() {
     let lab = Lab::new();
     lab.create(&[block("east", "a", 3), block("west", "b", 5)]);
-    lab.create(&topology());
+    lab.create(&network_topology());
     let peer = |pods: Pods| pods.annotation("scheduling.koordinator.sh/network-topology-selector", "serving");
     occupy(&lab, &peer(pod("prefill").gpus(1)), "b", 0);
     let _scheduler = aware(&lab);
@@ -190,7 +175,7 @@ fn a_gang_whose_topology_cannot_be_followed_waits_and_says_why() {
     lab.wait_pending(&early, "ClusterNetworkTopology");
     lab.wait_pending(&malformed, SPEC);
 
-    lab.create(&topology());
+    lab.create(&network_topology());
     lab.wait_bound(&early);
     lab.wait_pending(&unknown, "RackLayer");
     assert_eq!(lab.bound(&malformed), 0);

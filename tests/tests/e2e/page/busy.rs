@@ -7,7 +7,7 @@ fn busy_scheduler(lab: &Lab) -> Scheduler {
     let blocks: Vec<_> = (0..12).map(|index| block(index / 4 + 1, index + 1, 8)).collect();
     lab.create_concurrently(&blocks, 8);
     lab.create(&nodes("cpu", 8));
-    lab.create(&topology());
+    lab.create(&network_topology());
     let cordoned = block(3, 12, 8).manifests().split_off(7);
     lab.patch(&cordoned, json!({"spec": {"unschedulable": true}}));
 

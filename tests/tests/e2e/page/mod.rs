@@ -8,23 +8,8 @@ mod text;
 
 use lockstep_tests::*;
 
-const SPINE: &str = "network.topology.nvidia.com/spine";
-const BLOCK: &str = "network.topology.nvidia.com/block";
 /// Each job's `namespace/name` in the queue.
 const NAMES: &str = "#jobs .rows a";
-
-fn topology() -> Value {
-    json!({
-        "apiVersion": "scheduling.koordinator.sh/v1alpha1",
-        "kind": "ClusterNetworkTopology",
-        "metadata": {"name": "default"},
-        "spec": {"networkTopologySpec": [
-            {"topologyLayer": "SpineLayer", "labelKey": [SPINE]},
-            {"topologyLayer": "BlockLayer", "labelKey": [BLOCK], "parentTopologyLayer": "SpineLayer"},
-            {"topologyLayer": "NodeTopologyLayer", "parentTopologyLayer": "BlockLayer"},
-        ]},
-    })
-}
 
 /// Nodes of 8 GPUs, called `gpu-BLOCK-0` and so on.
 fn block(spine: usize, block: usize, size: usize) -> Nodes {

@@ -38,7 +38,7 @@ fn it_stays_usable_at_5000_nodes() {
     let size = |index| BLOCK_SIZE.min(NODES - index * BLOCK_SIZE);
     let blocks = (0..NODES.div_ceil(BLOCK_SIZE)).map(|index| block(index / 16, index, size(index)));
     lab.create_concurrently(&Vec::from_iter(blocks), 32);
-    lab.create(&topology());
+    lab.create(&network_topology());
     let node = |index| format!("gpu-{:02}-{}", index / BLOCK_SIZE, index % BLOCK_SIZE);
     lab.create_concurrently(&running(gang("giant", MEMBERS).gpus(1), |index| node(index / 8)), 32);
     for (gpus, first) in [(2, 2600), (4, 3100), (7, 3700), (8, 4300)] {

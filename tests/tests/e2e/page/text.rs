@@ -9,7 +9,7 @@ fn names_and_messages_stay_text() {
     let lab = Lab::new();
     let Some(browser) = Browser::start_or_skip() else { return };
     // The API server lets no markup into labels or the names of objects, but it does into these.
-    let mut layers = topology();
+    let mut layers = network_topology();
     layers["spec"]["networkTopologySpec"][0]["topologyLayer"] = MARKUP.into();
     layers["spec"]["networkTopologySpec"][1]["parentTopologyLayer"] = MARKUP.into();
     lab.create(&layers);

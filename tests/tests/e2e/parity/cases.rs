@@ -51,6 +51,17 @@ fn nominee(pod: Pods, case: &str) -> Value {
     pod.with(json!({"status": {"nominatedNodeName": node(case)}}))
 }
 
+/// One pod that counts would rule its node out, since there are fewer domains than it asks for.
+fn spreading_by_empty_selector() -> Pods {
+    pod("p").spec(json!({"topologySpreadConstraints": [{
+        "maxSkew": 1,
+        "minDomains": 2,
+        "topologyKey": HOSTNAME,
+        "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": {},
+    }]}))
+}
+
 fn alike() -> Vec<Case> {
     let attachment = json!({
         "apiVersion": "storage.k8s.io/v1",
@@ -90,6 +101,12 @@ fn alike() -> Vec<Case> {
             pod: with_disk("p", "vol-5"),
             accepted: (true, true),
         },
+        Case {
+            name: "empty-selector",
+            objects: pod("e").on(&node("empty-selector")).manifests(),
+            pod: spreading_by_empty_selector(),
+            accepted: (true, true),
+        },
     ]
 }
 
@@ -126,6 +143,12 @@ fn unlike() -> Vec<Case> {
             .concat(),
             pod: pod("p").claim("single"),
             accepted: (false, true),
+        },
+        Case {
+            name: "nominee-and-empty-selector",
+            objects: vec![nominee(pod("f"), "nominee-and-empty-selector")],
+            pod: spreading_by_empty_selector(),
+            accepted: (true, false),
         },
         Case {
             name: "named-twice",

@@ -267,6 +267,9 @@ pub(super) fn spread_constraints(dice: &Dice, pod: Option<&Value>) -> Value {
             true => json!({"matchLabels": {"app": pod["metadata"]["labels"]["app"]}}),
             false => pod_selector(dice),
         });
+        // With an empty selector, kube-scheduler's filter would count nominees, though no other pod.
+        let is_empty = [json!({}), json!({"matchLabels": {"app": null}})].contains(&selector);
+        let selector = if hard && is_empty { Value::Null } else { selector };
         json!({
             "topologyKey": key,
             "maxSkew": dice.pick(&[1, 1, 1, 2, 3]),

@@ -23,6 +23,7 @@ type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 pub(super) type Results = Vec<(&'static str, Summary)>;
 
 pub(super) fn draw(file: &Path, loads: &[(f64, Results)]) -> Result<()> {
+    file.parent().map(std::fs::create_dir_all).transpose()?;
     let page = SVGBackend::new(file, (1000, 620)).into_drawing_area();
     page.fill(&WHITE)?;
     let waits = loads.iter().flat_map(|(_, results)| results).flat_map(|(_, summary)| summary.waits.values());

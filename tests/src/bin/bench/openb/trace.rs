@@ -1,5 +1,6 @@
 //! Turns the openb trace into objects. It has no jobs, so equal pods are dealt into gangs of random sizes.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -22,16 +23,35 @@ fn rows(file: &Path, step: usize) -> Vec<Row> {
 }
 
 pub(crate) fn nodes(file: &Path, shrink: usize) -> Vec<Value> {
-    let node = |row: &Row| {
-        let node = lockstep_tests::nodes(&row["sn"], 1)
-            .offer("cpu", format!("{}m", row["cpu_milli"]))
-            .offer("memory", format!("{}Mi", row["memory_mib"]));
-        match row["gpu"].parse().expect("a number of GPUs") {
-            0 => node,
-            gpus => node.gpus(gpus).label(MODEL_LABEL, &row["model"]),
-        }
+    rows(file, shrink).iter().flat_map(|row| node(&row["sn"], row)).collect()
+}
+
+fn node(name: &str, row: &Row) -> Vec<Value> {
+    let node = lockstep_tests::nodes(name, 1)
+        .offer("cpu", format!("{}m", row["cpu_milli"]))
+        .offer("memory", format!("{}Mi", row["memory_mib"]));
+    match row["gpu"].parse().expect("a number of GPUs") {
+        0 => node.manifests(),
+        gpus => node.gpus(gpus).label(MODEL_LABEL, &row["model"]).manifests(),
+    }
+}
+
+/// So many nodes and pods, taken evenly from the trace's. The gangs with the most GPUs per pod come first, so that
+/// a scheduler that spreads pods still finds room for all.
+pub(crate) fn stretched(folder: &Path, nodes: usize, pods: usize, seed: u64) -> (Vec<Value>, Vec<Value>) {
+    let take = |file: &str, count: usize| {
+        let rows = rows(&folder.join(file), 1);
+        Vec::from_iter((0..count).map(|index| rows[index * rows.len() / count].clone()))
     };
-    rows(file, shrink).iter().map(node).collect::<Vec<_>>().manifests()
+    let (nodes, pods) =
+        (take("openb_node_list_all_node.csv", nodes), take("openb_pod_list_default.csv", pods));
+    let mut gangs = deal(&pods, &mut fastrand::Rng::with_seed(seed));
+    gangs.sort_by_key(|(row, _)| Reverse(["num_gpu", "cpu_milli"].map(|it| row[it].parse::<u64>().ok())));
+    (
+        nodes.iter().enumerate().flat_map(|(index, row)| node(&format!("node-{index}"), row)).collect(),
+        // Numbers of one length keep that order in a list, which goes by name.
+        gangs.iter().zip(100_000..).flat_map(|((row, size), index)| members(index, row, *size)).collect(),
+    )
 }
 
 /// How many seconds each pod with a GPU ran, if it started.
@@ -47,10 +67,23 @@ pub(crate) fn run_times(file: &Path) -> Vec<u64> {
 pub(super) fn pods(file: &Path, shrink: usize, seed: u64) -> Vec<Value> {
     let mut random = fastrand::Rng::with_seed(seed);
     let rows = rows(file, shrink);
-    // Each gang as its first pod's row and its size; and for each shape, the gang being filled and its target size.
+    let gangs = deal(&rows, &mut random);
+    let mut arrivals = Vec::new();
+    for (index, (row, size)) in gangs.into_iter().enumerate() {
+        arrivals.extend(
+            members(index, row, size).into_iter().map(|pod| (index + random.usize(..INTERLEAVING), pod)),
+        );
+    }
+    arrivals.sort_by_key(|(time, _)| *time);
+    arrivals.into_iter().map(|(_, pod)| pod).collect()
+}
+
+/// Each gang as its first pod's row and its size.
+fn deal<'a>(rows: &'a [Row], random: &mut fastrand::Rng) -> Vec<(&'a Row, usize)> {
     let mut gangs: Vec<(&Row, usize)> = Vec::new();
+    // For each shape, the gang being filled and its target size.
     let mut filling = BTreeMap::new();
-    for row in &rows {
+    for row in rows {
         let shape = ["cpu_milli", "memory_mib", "num_gpu", "gpu_spec"].map(|column| &row[column]);
         let (index, target) = *filling.entry(shape).or_insert_with(|| {
             gangs.push((row, 0));
@@ -61,14 +94,7 @@ pub(super) fn pods(file: &Path, shrink: usize, seed: u64) -> Vec<Value> {
             filling.remove(&shape);
         }
     }
-    let mut arrivals = Vec::new();
-    for (index, (row, size)) in gangs.into_iter().enumerate() {
-        arrivals.extend(
-            members(index, row, size).into_iter().map(|pod| (index + random.usize(..INTERLEAVING), pod)),
-        );
-    }
-    arrivals.sort_by_key(|(time, _)| *time);
-    arrivals.into_iter().map(|(_, pod)| pod).collect()
+    gangs
 }
 
 fn members(index: usize, row: &Row, size: usize) -> Vec<Value> {

@@ -14,6 +14,7 @@ fn an_unknown_job_and_a_scheduler_that_is_out_of_reach_are_explained() {
     ask("why pod/stray-0 -n ml").assert_error(&[
         "pod ml/stray-0",
         "\"default-scheduler\"",
+        "ask again",
         "spec.schedulerName",
     ]);
     ask("list --context nowhere").assert_error(&["no context \"nowhere\"", "get-contexts"]);
