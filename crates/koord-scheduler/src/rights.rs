@@ -1,6 +1,7 @@
 //! What the daemon needs of the API server. The chart grants exactly this.
 
-use lockstep_apis::{config::SchedulerConfig, podgroup::Dialect};
+use lockstep_apis::{config::SchedulerConfig, context::Kind, podgroup::Dialect};
+use lockstep_coscheduling::Source;
 use lockstep_daemon::{election::ElectionConfig, rights::Need};
 
 const ONLY_READ: [&str; 12] = [
@@ -34,7 +35,7 @@ pub(crate) fn needs(config: &SchedulerConfig, election: &ElectionConfig) -> Vec<
         if follows_network { network.and_on("patch", "status") } else { network.optional() },
         Need::events(),
     ];
-    let goes_by_load = config.profiles.iter().any(|own| own.load_aware().is_some());
+    let goes_by_load = Source::Objects(Kind::NodeMetric).matters_to(config);
     needs.extend(goes_by_load.then(|| Need::reading("nodemetrics.slo.koordinator.sh").optional()));
     needs.extend(ONLY_READ.map(Need::reading));
     needs.extend(Dialect::ALL.iter().copied().map(Need::pod_groups));

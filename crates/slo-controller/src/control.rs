@@ -8,10 +8,7 @@ use std::{
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
-use lockstep_apis::{
-    colocation::{Load, Offer},
-    meta::ObjectRef,
-};
+use lockstep_apis::{colocation::Load, meta::ObjectRef};
 use lockstep_daemon::{backoff::Backoff, election::Leadership, http::Readiness};
 use serde_json::Value;
 use tokio::{sync::mpsc, time::MissedTickBehavior};
@@ -158,9 +155,7 @@ impl Controller {
         }
         let (plan, node) =
             (plan(&name, &self.cluster, &self.settings, &record.past, now), self.cluster.nodes.get(&name));
-        let offered = node.map_or(Load::default(), |node| {
-            if let Offer::Whole(load) = node.offer { load } else { Load::default() }
-        });
+        let offered = node.and_then(|node| node.offer.whole()).unwrap_or_default();
         let shown = plan.standing.map(|standing| (standing, offered));
         self.metrics.move_node(std::mem::replace(&mut record.shown, shown), shown);
 

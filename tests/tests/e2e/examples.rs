@@ -5,10 +5,9 @@ use lockstep_tests::*;
 #[test]
 fn every_example_runs_under_the_example_config() {
     let lab = Lab::new();
-    let [spine, block] = ["spine", "block"].map(|layer| format!("network.topology.nvidia.com/{layer}"));
     let nodes =
         nodes("n", 32).offer("kubernetes.io/batch-cpu", 1000).offer("kubernetes.io/batch-memory", "1Gi");
-    lab.create(&nodes.gpus(8).label(&spine, "east").label(&block, "a"));
+    lab.create(&nodes.gpus(8).label(SPINE, "east").label(BLOCK, "a"));
     let _controllers = lab.controllers();
     let folder = repository().join("examples");
     let config = folder.join("scheduler-config.yaml");

@@ -27,6 +27,11 @@ pub enum Offer {
 }
 
 impl Offer {
+    /// The amounts, if it is whole.
+    pub fn whole(self) -> Option<Load> {
+        if let Self::Whole(load) = self { Some(load) } else { None }
+    }
+
     /// The merge patch of a Node's status that makes it offer this much, or nothing.
     pub fn patch(load: Option<Load>) -> Value {
         let amount = |pick: fn(Load) -> i64| load.map(|load| pick(load).to_string());

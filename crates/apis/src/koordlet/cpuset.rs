@@ -34,12 +34,11 @@ pub enum CpuSetError {
 /// Numbers that no CPU can have are left out.
 impl FromIterator<usize> for CpuSet {
     fn from_iter<I: IntoIterator<Item = usize>>(cpus: I) -> Self {
-        let mut words = Vec::new();
+        let mut set = Self::default();
         for cpu in cpus.into_iter().filter(|cpu| *cpu < MAX_CPUS) {
-            words.resize(words.len().max(cpu / 64 + 1), 0);
-            words[cpu / 64] |= 1 << (cpu % 64);
+            set.insert(cpu, cpu);
         }
-        Self { words }
+        set
     }
 }
 

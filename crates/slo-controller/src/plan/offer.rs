@@ -68,7 +68,7 @@ pub(super) fn plan(
         }
     };
     plan.review_at = Some(stale_at);
-    let current = if let Offer::Whole(load) = node.offer { Some(load) } else { None };
+    let current = node.offer.whole();
     let fits = current.is_some_and(|current| current - node.capacity == Load::default());
     let Some(strategy) = strategy else {
         plan.standing = Some(Standing::Frozen);
