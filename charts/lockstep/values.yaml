@@ -49,8 +49,12 @@ scheduler:
     name: koord-scheduler
     # Empty is the release's namespace. Another one must exist.
     namespace: ""
-  # RBAC subjects that may use kubectl gang, such as {kind: Group, name: ml-team}. They see every namespace's jobs.
+  # With kubectl gang, everyone sees the jobs of the namespaces in which they may list pods. These RBAC subjects, such as
+  # {kind: Group, name: ml-team}, see those of every namespace.
   viewers: []
+  apiService:
+    # Serve kubectl gang as an aggregated API. Switch it off where the API server cannot reach pods.
+    enabled: true
   replicas: 2
   resources:
     requests: {cpu: 200m, memory: 256Mi}
@@ -168,10 +172,9 @@ monitoring:
   labels: {}
 
 networkPolicy:
-  # Close the daemons' ports, which have no authentication, to all but these peers.
+  # Close the ports that serve metrics to all but these peers. The scheduler's HTTPS port, which authenticates, stays open.
   enabled: false
   # NetworkPolicy peers, such as {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}.
-  # kubectl gang comes from the API server, whose addresses take an ipBlock.
   from: []
 
 admissionPolicy:

@@ -60,8 +60,25 @@ impl Client {
     }
 
     /// For a server that has neither TLS nor accounts.
-    pub(crate) fn plain(url: &str) -> Self {
+    pub fn plain(url: &str) -> Self {
         let config = kube::Config::new(url.parse().expect("a valid URL"));
+        Self(block_on(async { kube::Client::try_from(config) }).expect("make a client"))
+    }
+
+    /// For an HTTPS port on loopback whose certificate is for `host`, from an `authority` in PEM.
+    pub fn secure(
+        port: u16,
+        host: &str,
+        authority: &str,
+        credentials: impl FnOnce(&mut kube::Config),
+    ) -> Self {
+        let file = tempfile::NamedTempFile::new().expect("make a file");
+        std::fs::write(&file, authority).expect("write a certificate");
+        let mut config = kube::Config::new(format!("https://127.0.0.1:{port}").parse().expect("a valid URL"));
+        config.root_cert_file = Some(file.path().to_owned());
+        config.tls_server_name = Some(host.to_owned());
+        config.default_retry = false;
+        credentials(&mut config);
         Self(block_on(async { kube::Client::try_from(config) }).expect("make a client"))
     }
 

@@ -9,7 +9,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::port::Port;
-use crate::{Client, Cluster, Crds, Daemon, Distance, Launch, Priority, pod, require, wait_for};
+use crate::{
+    Authority, Client, Cluster, Crds, Daemon, Distance, Launch, Priority, aggregation, pod, require, wait_for,
+};
 
 /// A control plane of its own, stopped on drop. Tests borrow one through [`Lab`](crate::Lab) instead.
 pub struct ControlPlane {
@@ -18,6 +20,7 @@ pub struct ControlPlane {
     _etcd: Daemon,
     ports: [Port; 3],
     token: String,
+    front_proxy: Authority,
 }
 
 impl ControlPlane {
@@ -33,7 +36,9 @@ impl ControlPlane {
         let url = format!("https://127.0.0.1:{}", ports[2].number);
         let token = random_token();
         let etcd = start_etcd(&etcd_url, &peer_url);
-        let api_server = start_api_server(&etcd_url, ports[2].number, &token, admission);
+        let front_proxy = Authority::new();
+        let api_server = api_server(&etcd_url, ports[2].number, &token, admission);
+        let api_server = aggregation::enable(api_server, &front_proxy).start();
 
         let certificate = api_server.home().join(CERTIFICATE);
         let client = wait_for("kube-apiserver to be ready", || {
@@ -44,7 +49,14 @@ impl ControlPlane {
             require(response.is_success(), response).map(|()| client)
         });
         let kubeconfig = write_kubeconfig(&api_server, &url, &token);
-        let plane = Self { cluster: Cluster::new(client, kubeconfig), api_server, _etcd: etcd, ports, token };
+        let plane = Self {
+            cluster: Cluster::new(client, kubeconfig),
+            api_server,
+            _etcd: etcd,
+            ports,
+            token,
+            front_proxy,
+        };
         plane.install_crds(crds);
         plane.install_priority_classes();
         plane
@@ -53,6 +65,11 @@ impl ControlPlane {
     /// The kube-apiserver process.
     pub fn api_server(&self) -> &Daemon {
         &self.api_server
+    }
+
+    /// The authority by which aggregated APIs recognise kube-apiserver.
+    pub fn front_proxy_authority(&self) -> &Authority {
+        &self.front_proxy
     }
 
     /// The sum of the series of one of kube-apiserver's metrics that have all these labels, for each set of labels.
@@ -164,7 +181,7 @@ fn start_etcd(url: &str, peer_url: &str) -> Daemon {
         .start()
 }
 
-fn start_api_server(etcd_url: &str, port: u16, token: &str, disabled_admission: &str) -> Daemon {
+fn api_server(etcd_url: &str, port: u16, token: &str, disabled_admission: &str) -> Launch {
     Launch::kubernetes("kube-apiserver")
         .quiet()
         .flag("etcd-servers", etcd_url)
@@ -181,7 +198,6 @@ fn start_api_server(etcd_url: &str, port: u16, token: &str, disabled_admission: 
         .flag("service-account-signing-key-file", KEY)
         .flag("service-account-issuer", "https://kubernetes.default.svc")
         .flag("disable-admission-plugins", disabled_admission)
-        .start()
 }
 
 fn write_kubeconfig(api_server: &Daemon, url: &str, token: &str) -> PathBuf {

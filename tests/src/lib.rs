@@ -15,6 +15,7 @@
 //! lab.wait_bound(&train);
 //! ```
 
+mod aggregation;
 mod browser;
 mod chart;
 mod client;
@@ -42,9 +43,11 @@ mod provisioner;
 mod proxy;
 mod reaper;
 mod scheduler;
+mod tenant;
 mod usage;
 mod wait;
 
+pub use aggregation::{Authority, FRONT_PROXY, Tunnel};
 pub use browser::{Browser, Key};
 pub use chart::{CHART_NAMESPACE, REGISTRY, build_images, chart, render_chart, tool};
 pub use client::{Client, Response, block_on};
@@ -64,10 +67,12 @@ pub use objects::*;
 pub use observe::PodState;
 pub use paths::{data_or_skip, kubernetes_program, repository, workspace_binary, workspace_test};
 pub use plugin::{Printed, kubectl_gang};
+pub use port::Port;
 pub use provisioner::Provisioner;
 pub use proxy::{Call, Fault, Proxy};
 pub use reaper::scratch_dir;
 pub use scheduler::{Scheduler, scheduler_config};
 pub use serde_json::{Value, json};
+pub use tenant::Tenant;
 pub use usage::Usage;
 pub use wait::{require, wait_for, wait_within};

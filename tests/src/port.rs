@@ -3,13 +3,15 @@
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 
 /// A TCP port, reserved against other labs, in any process, by holding the UDP port of the same number.
-pub(crate) struct Port {
-    pub(crate) number: u16,
+pub struct Port {
+    /// Its number.
+    pub number: u16,
     _reservation: UdpSocket,
 }
 
 impl Port {
-    pub(crate) fn reserve() -> Self {
+    /// One that is free.
+    pub fn reserve() -> Self {
         // Below the ephemeral range, where an outgoing connection could take the port first.
         std::iter::repeat_with(|| fastrand::u16(20_000..30_000))
             .take(1_000)

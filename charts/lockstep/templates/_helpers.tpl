@@ -70,3 +70,19 @@ namespace: {{ quote (first .).Release.Namespace }}
 {{- define "lockstep.sloNamespace" -}}
 {{ .Values.colocation.configMap.namespace | default .Release.Namespace }}
 {{- end }}
+
+{{/* The API group of the aggregated API, or nothing if that is off. kubectl gang derives it in the same way. */}}
+{{- define "lockstep.apiGroup" -}}
+{{- if and .Values.scheduler.enabled (dig "apiService" "enabled" true .Values.scheduler) }}
+{{- $service := print (include "lockstep.name" (list . "scheduler")) "." .Release.Namespace "." }}
+{{- if ne $service "lockstep-scheduler.lockstep-system." }}{{ $service }}{{ end }}visibility.scheduling.lockstep
+{{- end }}
+{{- end }}
+
+{{/* Not empty if Koordinator's scheduler could lead at the same time as ours, and for the same pods. */}}
+{{- define "lockstep.rivalsKoordinator" -}}
+{{- with get (include "lockstep.leases" . | fromJson) "scheduler" }}
+{{- $names := append ($.Values.scheduler.extraNames | default list) $.Values.scheduler.name }}
+{{- if and (has "koord-scheduler" $names) (ne (print .namespace "/" .name) "koordinator-system/koord-scheduler") }}yes{{ end }}
+{{- end }}
+{{- end }}

@@ -47,6 +47,25 @@
 - apiGroups: {{ include "lockstep.podGroupApis" . | fromYaml | values | sortAlpha | toJson }}
   resources: [podgroups]
   verbs: [list, watch]
+{{- if include "lockstep.rivalsKoordinator" . }}
+# A Role would need Koordinator's namespace to exist.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [koord-scheduler]
+  verbs: [list, watch]
+{{- end }}
+{{- with include "lockstep.apiGroup" . }}
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
+- apiGroups: [apiregistration.k8s.io]
+  resources: [apiservices]
+  resourceNames: [v1.{{ . }}]
+  verbs: [list, watch, patch]
+{{- end }}
 {{- end }}
 
 {{/* Not empty if the profile has DefaultPreemption. postFilter overrides multiPoint, and enabled overrides disabled. */}}

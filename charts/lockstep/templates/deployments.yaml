@@ -1,3 +1,9 @@
+{{- if and (include "lockstep.rivalsKoordinator" .) .Values.scheduler.replicas }}
+{{- /* helm template sees no cluster. There the scheduler itself refuses to lead. */}}
+{{- if lookup "apps/v1" "Deployment" "koordinator-system" "koord-scheduler" | dig "spec" "replicas" 0 }}
+{{- fail "Koordinator's scheduler runs here, and two leaders would bind the pods that ask for koord-scheduler. To take over from it, set scheduler.lease.namespace=koordinator-system, controller.enabled=false and koordlet.enabled=false; to run beside it, choose another scheduler.name. See docs/migration.md" }}
+{{- end }}
+{{- end }}
 {{- range $component, $lease := include "lockstep.leases" . | fromJson }}
 {{- $it := list $ $component }}
 {{- $values := index $.Values $component }}
@@ -42,6 +48,11 @@ spec:
             - --config=/config/config.yaml
             - --leader-elect-resource-namespace={{ $lease.namespace }}
             - --leader-elect-resource-name={{ $lease.name }}
+            {{- with and (eq $component "scheduler") (include "lockstep.apiGroup" $) }}
+            - --secure-port=10250
+            - --api-service=v1.{{ . }}
+            - --tls-secret={{ $.Release.Namespace }}/{{ include "lockstep.name" (list $ "visibility") }}
+            {{- end }}
             {{- range $dialect, $enabled := $values.dialects }}
             - --enable-{{ kebabcase $dialect }}={{ $enabled }}
             {{- end }}

@@ -7,11 +7,14 @@ spec:
   podSelector:
     matchLabels: {{- include "lockstep.releaseSelector" . | nindent 6 }}
   policyTypes: [Ingress]
-  {{- /* A rule without peers would admit everyone. */}}
-  {{- with .Values.networkPolicy.from }}
   ingress:
+    # No selector matches the API server. This port shows nothing to those whom it does not know.
+    - ports:
+        - {port: https, protocol: TCP}
+    {{- /* A rule without peers would admit everyone. */}}
+    {{- with .Values.networkPolicy.from }}
     - from: {{- toYaml . | nindent 8 }}
       ports:
         - {port: http, protocol: TCP}
-  {{- end }}
+    {{- end }}
 {{- end }}

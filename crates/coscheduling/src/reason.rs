@@ -111,10 +111,15 @@ pub(crate) fn no_minimum(id: GangRef, gang: &Gang) -> Reason {
 /// `is_defined` is `None` if the sibling does not exist.
 pub(crate) fn no_sibling(id: GangRef, gang: &Gang, sibling: &GangId, is_defined: Option<bool>) -> Reason {
     let name = gang.name();
+    let is_foreign = gang.id.as_ref().is_some_and(|own| own.namespace != sibling.namespace);
     let cause = match is_defined {
+        // The same whether it exists or not, or a gang could probe for the names in another namespace.
+        _ if is_foreign => {
+            format!("is missing or does not list {name} in its groups, as a link across namespaces requires")
+        }
         None => "has no pods or PodGroup yet".to_owned(),
         Some(false) => "has no usable settings yet".to_owned(),
-        Some(true) => format!("does not list {name} in its groups, as a link across namespaces requires"),
+        Some(true) => format!("does not list {name} in its groups"),
     };
     Reason {
         kind: Kind::Sibling,

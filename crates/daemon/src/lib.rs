@@ -55,6 +55,7 @@ pub mod rate;
 pub mod request;
 pub mod rights;
 pub mod shutdown;
+pub mod tls;
 pub mod watch;
 
 /// An error with its causes, on one line. kube's errors often say nothing useful until the last.

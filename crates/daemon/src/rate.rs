@@ -27,10 +27,15 @@ impl RateLimit {
         Self::with_pace(connection.qps?, connection.burst)
     }
 
+    /// One request in each `interval`, and up to `burst` at once.
+    pub fn every(interval: Duration, burst: u32) -> Self {
+        Self { interval, tolerance: interval * burst.saturating_sub(1), due: Mutex::new(Instant::now()) }
+    }
+
     fn with_pace(qps: f64, burst: Option<u32>) -> Option<Self> {
         let interval = Duration::try_from_secs_f64(qps.recip()).ok()?.min(LONGEST_INTERVAL);
         let burst = burst.filter(|burst| *burst > 0).unwrap_or(DEFAULT_BURST);
-        Some(Self { interval, tolerance: interval * (burst - 1), due: Mutex::new(Instant::now()) })
+        Some(Self::every(interval, burst))
     }
 
     /// Completes when the next request may go.

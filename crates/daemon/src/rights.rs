@@ -81,7 +81,7 @@ impl Need {
         self
     }
 
-    /// Needs it only on one object.
+    /// Needs it only on one object, whose namespace is empty if it has none.
     pub fn only(self, namespace: &str, name: &str) -> Self {
         Self { object: Some((namespace.into(), name.into())), ..self }
     }
@@ -100,7 +100,10 @@ impl Need {
     fn describe(&self, (verb, subresource): (&str, &str)) -> String {
         let after =
             |mark: &str, text: &str| if text.is_empty() { String::new() } else { format!("{mark}{text}") };
-        let object = self.object.as_ref().map(|(namespace, name)| format!(" for {namespace}/{name}"));
+        let object = self.object.as_ref().map(|(namespace, name)| match namespace.as_str() {
+            "" => format!(" for {name}"),
+            _ => format!(" for {namespace}/{name}"),
+        });
         let (subresource, group) = (after("/", subresource), after(" of ", &self.group));
         format!("{verb} on {}{subresource}{group}{}", self.resource, object.unwrap_or_default())
     }
@@ -149,7 +152,7 @@ impl Rights {
     /// Holds `readiness` back at once. The future, which never ends, lets it go whenever no right is missing.
     pub fn guard(self, readiness: Readiness) -> impl Future<Output = ()> {
         let findings = watch::Sender::new(vec![None; self.checks.len()]);
-        readiness.obstruct(obstacle(&findings.borrow()));
+        readiness.obstruct("rights", obstacle(&findings.borrow()));
         async move {
             let follow = async |(index, check): (usize, &Check)| {
                 check
@@ -157,7 +160,7 @@ impl Rights {
                         findings.send_modify(|findings| {
                             findings[index] = Some(missing.to_vec());
                             self.missing.set(findings.iter().flatten().flatten().count() as i64);
-                            readiness.obstruct(obstacle(findings));
+                            readiness.obstruct("rights", obstacle(findings));
                         });
                     })
                     .await;

@@ -6,6 +6,7 @@
 //!               └───────── outcome of each write ◄─────┘
 //! ```
 
+mod access;
 mod engine;
 mod handover;
 mod inquiry;
@@ -13,6 +14,7 @@ mod metrics;
 mod page;
 mod rest;
 mod rights;
+mod rival;
 mod run;
 mod sources;
 mod watches;
@@ -32,6 +34,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(version)]
 struct Cli {
     #[command(flatten)]
+    access: access::AccessFlags,
+
+    #[command(flatten)]
     flags: Flags,
 
     /// Accepted because Koordinator's chart passes it. It has no effect
@@ -41,7 +46,8 @@ struct Cli {
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
-    match run::run(Cli::parse().flags).await {
+    let cli = Cli::parse();
+    match run::run(cli.flags, cli.access).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("koord-scheduler: {error:#}");

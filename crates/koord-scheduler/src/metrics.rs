@@ -1,7 +1,10 @@
 //! Prometheus metrics: `scheduler_*` where upstream's meaning holds, `lockstep_scheduler_*` for ours.
-//! Only a hold's owner is a label that users choose, and those series are capped.
+//! Anyone may read them, so no label has the name of a job.
 
-use std::time::Duration;
+use std::{
+    hash::{BuildHasher, RandomState},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use lockstep_apis::{config::SchedulerConfig, rest};
@@ -36,6 +39,8 @@ pub(crate) struct Metrics {
     holds: IntGauge,
     held: GaugeVec,
     hold_deadlines: GaugeVec,
+    /// Turns the owners of holds into labels. Its key is random, so a guess at a name cannot be checked.
+    pseudonyms: RandomState,
     preemption_attempts: IntCounter,
     preemption_victims: Histogram,
     missed_wakeups: IntCounter,
@@ -132,6 +137,7 @@ impl Metrics {
                 "When each of the largest holds lapses.",
                 &["owner", "purpose"],
             )?,
+            pseudonyms: RandomState::new(),
             preemption_attempts: register(
                 registry,
                 IntCounter::new("scheduler_preemption_attempts_total", "Searches for victims."),
@@ -257,7 +263,8 @@ impl Metrics {
         holds.sort_by_key(|hold| std::cmp::Reverse(hold.nodes.len()));
         self.hold_deadlines.reset();
         for hold in holds.iter().take(MAX_HOLD_SERIES) {
-            let labels = [&hold.owner, &format!("{:?}", hold.purpose)];
+            let labels =
+                [format!("{:016x}", self.pseudonyms.hash_one(&hold.owner)), format!("{:?}", hold.purpose)];
             self.hold_deadlines.with_label_values(&labels).set(hold.deadline.as_second() as f64);
         }
         self.holds.set(stats.holds as i64);

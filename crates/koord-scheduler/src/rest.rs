@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     extract::{Path, Request, State},
-    http::StatusCode,
+    http::{StatusCode, header::RETRY_AFTER},
     middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::get,
@@ -47,13 +47,13 @@ struct Api {
 
 pub(crate) fn routes(
     config: &SchedulerConfig,
+    inquiries: inquiry::Api,
     engine: Engine,
     leadership: Leadership,
     readiness: Readiness,
     registry: prometheus::Registry,
     metrics: Arc<Metrics>,
 ) -> anyhow::Result<Router> {
-    let inquiries = inquiry::routes(engine.clone(), leadership.clone())?;
     let configz = Json(json!({"componentconfig": serde_json::to_value(config)?}));
     let lists = Semaphore::new(CONCURRENT_LISTS);
     let api =
@@ -66,7 +66,7 @@ pub(crate) fn routes(
         .route("/apis/v1/plugins/Coscheduling/holds", get(holds))
         .route("/configz", get(configz))
         .with_state(api.clone())
-        .merge(inquiries)
+        .merge(inquiry::routes(inquiries))
         .merge(http::routes(registry, readiness, move || engine.check_alive()))
         .merge(crate::page::routes())
         .fallback((StatusCode::NOT_FOUND, "404 page not found"))
@@ -81,7 +81,7 @@ async fn prepare(State(api): State<Arc<Api>>, request: Request, next: Next) -> R
             return (StatusCode::SERVICE_UNAVAILABLE, "the scheduler is initializing").into_response();
         }
         if !api.leadership.is_valid() {
-            return message(StatusCode::SERVICE_UNAVAILABLE, "the instance is not leader".to_owned());
+            return Failure::not_leader(StatusCode::SERVICE_UNAVAILABLE).into_response();
         }
     } else if path == "/metrics" {
         let metrics = api.metrics.clone();
@@ -120,7 +120,7 @@ async fn gangs(State(api): State<Arc<Api>>) -> Response {
         });
         let page = match page.await {
             Ok(page) => page,
-            Err(error) => return message(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
+            Err(error) => return Failure::new(StatusCode::SERVICE_UNAVAILABLE, error).into_response(),
         };
         after = page.get(GANGS_PER_QUERY - 1).map(|(id, _)| id.clone());
         all.extend(page.into_iter().map(|(id, gang)| (id.to_string(), gang)));
@@ -133,11 +133,36 @@ async fn gangs(State(api): State<Arc<Api>>) -> Response {
 fn answer(found: anyhow::Result<Option<impl Serialize>>, missing: String) -> Response {
     match found {
         Ok(Some(body)) => Json(body).into_response(),
-        Ok(None) => message(StatusCode::NOT_FOUND, missing),
-        Err(error) => message(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
+        Ok(None) => Failure::new(StatusCode::NOT_FOUND, missing).into_response(),
+        Err(error) => Failure::new(StatusCode::SERVICE_UNAVAILABLE, error).into_response(),
     }
 }
 
-pub(crate) fn message(status: StatusCode, message: String) -> Response {
-    (status, Json(json!({"message": message}))).into_response()
+/// An error reply. The response keeps it as an extension, from which the aggregated API makes a `Status`.
+#[derive(Debug, Clone)]
+pub(crate) struct Failure {
+    pub status: StatusCode,
+    pub message: String,
+}
+
+impl Failure {
+    pub(crate) fn new(status: StatusCode, message: impl ToString) -> Self {
+        Self { status, message: message.to_string() }
+    }
+
+    pub(crate) fn internal(cause: impl ToString) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, cause)
+    }
+
+    pub(crate) fn not_leader(status: StatusCode) -> Self {
+        Self::new(status, "the instance is not leader")
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let retry = (self.status == StatusCode::TOO_MANY_REQUESTS).then_some([(RETRY_AFTER, "1")]);
+        let body = Json(json!({"message": self.message}));
+        (self.status, retry, Extension(self), body).into_response()
+    }
 }

@@ -1,6 +1,6 @@
 //! Wires the parts together, supervises them, and stops them in order.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
@@ -21,10 +21,14 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    access::{self, AccessFlags, Https},
     engine::Engine,
     handover::Checkpoint,
+    inquiry,
     metrics::Metrics,
-    rest, rights, watches,
+    rest, rights,
+    rival::{self, Rival},
+    watches,
     writer::{Outbox, Writer},
 };
 
@@ -38,7 +42,7 @@ const COMMIT_GRACE: Duration = Duration::from_secs(20);
 const REPORT_GRACE: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(10);
 
-pub(crate) async fn run(flags: Flags) -> Result<()> {
+pub(crate) async fn run(flags: Flags, access: AccessFlags) -> Result<()> {
     logging::init(&flags)?;
     let stop = shutdown::on_signal()?;
     let mut config = config::load(&flags)?;
@@ -57,7 +61,11 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let metrics = Arc::new(Metrics::new(&registry, &config)?);
     let client = config::connect(&flags, &config, USER_AGENT)?;
     let election = config::election(&flags, &mut config.leader_election);
-    let (rights, client) = Rights::new(client, rights::needs(&config, &election), &registry)?;
+    let mut needs = rights::needs(&config, &election);
+    needs.extend(access.needs().into_iter().chain(Rival::need(&config, &election)));
+    let (rights, client) = Rights::new(client, needs, &registry)?;
+    let mut tasks = JoinSet::new();
+    let mut rival = Rival::watch(&config, &election, &client, &mut tasks);
     let election = Election::new(client.clone(), election, &registry)?;
     let leadership = election.leadership();
 
@@ -70,12 +78,29 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let engine = Engine::start(scheduler, inbox, outbox.clone(), metrics.clone(), readiness.clone())
         .context("cannot start the scheduling thread")?;
 
-    let mut tasks = JoinSet::new();
     tasks.spawn(rights.guard(readiness.clone()));
+    let inquiries = inquiry::Api::new(engine.clone(), leadership.clone())?;
+    let routes = rest::routes(
+        &config,
+        inquiries.clone(),
+        engine.clone(),
+        leadership.clone(),
+        readiness.clone(),
+        registry,
+        metrics,
+    )?;
+    // Both ports are served until the process ends.
     if let Some(address) = flags.listen_address(DEFAULT_PORT) {
-        let routes = rest::routes(&config, engine.clone(), leadership.clone(), readiness, registry, metrics)?;
-        // Probes and metrics are served until the process ends.
-        tasks.spawn(http::Server::bind(address).await?.serve_apart(routes)?);
+        tasks.spawn(
+            http::Server::bind(address).await?.serve_apart(access::guard_plain(routes.clone(), &access))?,
+        );
+    }
+    if let Some(https) = Https::bind(&access, &client, &mut tasks).await? {
+        let mut routes = https.gate.guard(routes);
+        if let Some(group) = access.api_group() {
+            routes = routes.merge(inquiry::aggregated::routes(inquiries, group, &https.gate));
+        }
+        https.serve(routes, &mut tasks)?;
     }
     watches::spawn(&mut tasks, &client, &further, &events, &leadership);
     Writer::new(
@@ -88,6 +113,18 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     .spawn(&mut tasks);
 
     let release = CancellationToken::new();
+    let lead = async {
+        if release.run_until_cancelled(rival.gone(&readiness)).await.is_none() {
+            return Ok(());
+        }
+        let mut term = pin!(election.run(release.clone()));
+        tokio::select! {
+            outcome = &mut term => return Ok(outcome?),
+            () = rival.appears() => stop.cancel(),
+        }
+        term.await?;
+        Err(anyhow!("stopped: {}", rival::REFUSAL))
+    };
     let schedule = async {
         stop.cancelled().await;
         timeout(COMMIT_GRACE, finish_commits(&engine)).await.context(
@@ -101,7 +138,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         Ok(())
     };
     tokio::select! {
-        outcome = async { tokio::try_join!(async { Ok(election.run(release.clone()).await?) }, schedule) } => outcome.map(drop),
+        outcome = async { tokio::try_join!(lead, schedule) } => outcome.map(drop),
         ended = tasks.join_next() => Err(anyhow!("a task ended unexpectedly: {ended:?}")),
         () = engine.stopped() => Err(anyhow!("the scheduling thread ended unexpectedly")),
     }

@@ -130,6 +130,6 @@ fn hint(scheduler: &mut dyn Scheduler, error: anyhow::Error) -> anyhow::Error {
     }
     match namesakes(scheduler, &unknown.name).unwrap_or_default().first() {
         Some(job) => anyhow::anyhow!("{unknown}; for {job}, add -n {}", job.namespace),
-        None => anyhow::anyhow!("{unknown}; list -A shows the jobs of every namespace"),
+        None => anyhow::anyhow!("{unknown}; list -A shows all the jobs that you may see"),
     }
 }

@@ -53,11 +53,11 @@ pub(crate) struct Options {
     /// How long one answer may take; 0 is without limit
     #[arg(long, global = true, value_name = "TIME", default_value = "30s", value_parser = timeout)]
     pub request_timeout: Duration,
-    /// The scheduler's Service, which is reached through the API server
+    /// The scheduler's Service, which says what release of the chart to ask
     #[arg(
         long,
         global = true,
-        value_name = "NAMESPACE/NAME[:PORT]",
+        value_name = "NAMESPACE/NAME",
         env = "LOCKSTEP_SCHEDULER_SERVICE",
         default_value = "lockstep-system/lockstep-scheduler",
         value_parser = service
@@ -149,7 +149,6 @@ pub(crate) struct JobName {
 pub(crate) struct Service {
     pub namespace: String,
     pub name: String,
-    pub port: String,
 }
 
 fn label(text: &str) -> Result<String, &'static str> {
@@ -177,9 +176,8 @@ fn job_name(text: &str) -> Result<JobName, &'static str> {
 }
 
 fn service(text: &str) -> Result<Service, &'static str> {
-    let (namespace, rest) = text.split_once('/').ok_or("give it as NAMESPACE/NAME")?;
-    let (name, port) = rest.split_once(':').unwrap_or((rest, "http"));
-    Ok(Service { namespace: label(namespace)?, name: label(name)?, port: label(port)? })
+    let (namespace, name) = text.split_once('/').ok_or("give it as NAMESPACE/NAME")?;
+    Ok(Service { namespace: label(namespace)?, name: label(name)? })
 }
 
 fn url(text: &str) -> Result<Uri, &'static str> {

@@ -2,6 +2,7 @@
 //!
 //! They make one binary so that they can share control planes.
 
+mod access;
 mod admission;
 mod bad_input;
 mod colocation;
@@ -30,6 +31,7 @@ mod plugins;
 mod relations;
 mod reporting;
 mod rest;
+mod rival;
 mod setbacks;
 mod tools;
 mod volumes;

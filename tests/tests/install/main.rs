@@ -8,6 +8,7 @@ mod policies;
 mod releases;
 mod rights;
 mod values;
+mod visibility;
 
 use lockstep_tests::*;
 

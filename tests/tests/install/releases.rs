@@ -55,3 +55,31 @@ fn the_lease_moves_only_while_no_scheduler_runs() {
     lab.helm("upgrade", &on("default", 0)).finish().unwrap();
     lab.helm("upgrade", &on("", 2)).finish().unwrap();
 }
+
+#[test]
+#[ignore = "run hack/test-install"]
+fn a_second_leader_beside_koordinator_is_refused_with_both_ways_out() {
+    let lab = Lab::with(Crds::None);
+    let labels = json!({"koord-app": "koord-scheduler"});
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "scheduler", "image": "koord-scheduler"}]}});
+    let koordinator = json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": "koord-scheduler", "namespace": "koordinator-system"},
+        "spec": {"replicas": 2, "selector": {"matchLabels": labels}, "template": template},
+    });
+    lab.create(&koordinator);
+    let install =
+        |scheduler| lab.helm("install", &json!({"scheduler": scheduler})).args(["--dry-run=server"]).finish();
+    for scheduler in [json!({}), json!({"name": "lockstep", "extraNames": ["koord-scheduler"]})] {
+        let error = install(scheduler).unwrap_err();
+        assert!(
+            error.contains("scheduler.lease.namespace=koordinator-system")
+                && error.contains("scheduler.name")
+        );
+    }
+    install(json!({"name": "lockstep"})).unwrap();
+    install(json!({"lease": {"namespace": "koordinator-system"}})).unwrap();
+    lab.patch(&koordinator, json!({"spec": {"replicas": 0}}));
+    install(json!({})).unwrap();
+}

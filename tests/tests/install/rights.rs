@@ -12,19 +12,23 @@ use crate::{accounts, values::object};
 struct Release {
     lab: Lab,
     objects: Vec<Value>,
+    https: Port,
 }
 
 impl Release {
     fn install(values: Value) -> Self {
         let lab = Lab::with(Crds::None);
         lab.helm("install", &values).finish().unwrap();
-        Self { lab, objects: render_chart(&values).unwrap() }
+        Self { lab, objects: render_chart(&values).unwrap(), https: Port::reserve() }
     }
 
     fn start(&self, program: &str, component: &str) -> Daemon {
         let config = object(&self.objects, "ConfigMap", "config")["data"]["config.yaml"].as_str().unwrap();
-        let launch =
-            accounts::acting_as(&self.lab, component, Launch::workspace(program)).file("config", config);
+        let launch = match component {
+            "scheduler" => accounts::scheduler(&self.lab, &self.objects, &self.https),
+            _ => accounts::acting_as(&self.lab, component, Launch::workspace(program)),
+        };
+        let launch = launch.file("config", config);
         let own = (component == "colocation").then(|| format!("--config-namespace={CHART_NAMESPACE}"));
         launch.args(own).flag("leader-elect-resource-namespace", CHART_NAMESPACE).serving().start()
     }
@@ -91,7 +95,7 @@ fn wait_missing(daemon: &Daemon, expected: &BTreeSet<String>) {
     assert!(expected.iter().all(|right| log.contains(&format!("missing right: {right}"))), "{log}");
 }
 
-/// So no role has a wildcard, Secrets or anything else to spare, and none lacks what its daemon asks for.
+/// So no role has a wildcard or anything else to spare, and none lacks what its daemon asks for.
 #[test]
 #[ignore = "run hack/test-install"]
 fn each_daemon_names_exactly_the_rights_that_the_chart_grants_and_recovers() {

@@ -76,8 +76,34 @@ fn a_daemon_that_is_off_leaves_nothing() {
 /// `helm upgrade --reuse-values` brings none of the defaults that are newer than the release.
 #[test]
 #[ignore = "run hack/test-install"]
-fn values_from_before_colocation_still_render() {
-    assert_eq!(render(json!({"colocation": null, "scheduler": {"loadAware": null}})), render(json!({})));
+fn values_from_earlier_releases_still_render() {
+    assert_eq!(
+        render(json!({"colocation": null, "scheduler": {"loadAware": null, "apiService": null}})),
+        render(json!({}))
+    );
+}
+
+#[test]
+#[ignore = "run hack/test-install"]
+fn each_release_has_the_api_group_in_which_the_plugin_looks_for_it() {
+    for (release, namespace) in
+        [("lockstep", CHART_NAMESPACE), ("lockstep", "infra"), ("trial", CHART_NAMESPACE)]
+    {
+        let helm = tool("helm").args(["template", release]).args([chart()]).flag("namespace", namespace);
+        let text = helm.flag("set", format!("image.registry={REGISTRY}")).finish().unwrap();
+        let objects: Vec<Value> = serde_saphyr::from_multiple(&text).unwrap();
+        let find = |kind: &str, suffix: &str| {
+            let is_it = |it: &&Value| {
+                it["kind"] == kind && it["metadata"]["name"].as_str().unwrap().ends_with(suffix)
+            };
+            objects.iter().find(is_it).unwrap()
+        };
+        let service = find("Service", "-scheduler")["metadata"]["name"].as_str().unwrap();
+        assert_eq!(
+            find("APIService", "")["spec"]["group"],
+            lockstep_apis::inquiry::api_group_of(namespace, service)
+        );
+    }
 }
 
 #[test]

@@ -22,7 +22,6 @@ mod failures;
 mod grpc;
 mod lab;
 mod monitoring;
-mod plugin;
 mod pods;
 mod recovery;
 mod repair;

@@ -143,6 +143,8 @@ pub enum Scarcity {
 pub struct Blocker {
     /// `gang ml/train` or `pod ml/web`.
     pub owner: String,
+    /// The owner's namespace.
+    pub namespace: String,
     /// What it is for.
     pub purpose: HoldPurpose,
     /// When it lapses.
@@ -160,6 +162,32 @@ pub struct Remedy {
     pub text: String,
     /// The same for programs.
     pub change: Change,
+}
+
+impl Remedy {
+    /// Waiting for these jobs to end.
+    pub fn ending(mut jobs: Vec<Job>) -> Self {
+        const NAMED_JOBS: usize = 3;
+        jobs.sort_by(|one, other| (one.is_hidden(), one).cmp(&(other.is_hidden(), other)));
+        let (visible, hidden) = jobs.split_at(jobs.partition_point(|job| !job.is_hidden()));
+        let mut names: Vec<_> = visible.iter().take(NAMED_JOBS).map(ToString::to_string).collect();
+        match &visible[names.len()..] {
+            [] => {}
+            [last] => names.push(last.to_string()),
+            more => names.push(format!("{} more jobs", more.len())),
+        }
+        match hidden {
+            [] => {}
+            [only] => names.push(only.to_string()),
+            several => names.push(format!("{} jobs in other namespaces", several.len())),
+        }
+        let last = names.pop().unwrap_or_default();
+        let and = if names.is_empty() { "" } else { " and " };
+        Self {
+            text: format!("wait for {}{and}{last} to end", names.join(", ")),
+            change: Change::EndJobs { jobs },
+        }
+    }
 }
 
 /// What a [`Remedy`] changes.

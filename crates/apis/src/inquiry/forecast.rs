@@ -65,7 +65,7 @@ pub enum Outcome {
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Seat {
-    /// The pod's namespace.
+    /// The pod's namespace. It is empty, as is the name, for a pod that is [hidden](super::Hide).
     pub namespace: String,
     /// Its name.
     pub name: String,

@@ -7,11 +7,13 @@ mod explanation;
 mod forecast;
 mod map;
 mod queue;
+mod visibility;
 
 pub use explanation::{Blocker, Cause, Change, Explanation, Remedy, Removal, Scarcity, Shape, Shortage};
 pub use forecast::{Fate, Forecast, Outcome, Seat};
 pub use map::{MapNode, NodeMap};
 pub use queue::{Description, Entry, Job, Kind, Listing, Member, MemberState};
+pub use visibility::{API_GROUP, HIDDEN_JOB, Hide, api_group_of};
 
-/// Where the routes are.
+/// Where the routes are on the scheduler's own ports.
 pub const PREFIX: &str = "/apis/lockstep/v1";

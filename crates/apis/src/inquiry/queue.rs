@@ -5,13 +5,14 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::HIDDEN_JOB;
 use crate::rest::{Hold, Phase};
 
 /// A job's identity. It shows as `gang ml/train` or `pod ml/web`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Job {
-    /// Its namespace.
+    /// Its namespace. It is empty, as is the name, for a job that is [hidden](super::Hide).
     pub namespace: String,
     /// Its name there.
     pub name: String,
@@ -29,8 +30,18 @@ pub enum Kind {
     Pod,
 }
 
+impl Job {
+    /// Whether it is in a namespace that the caller may not see.
+    pub fn is_hidden(&self) -> bool {
+        self.namespace.is_empty()
+    }
+}
+
 impl fmt::Display for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_hidden() {
+            return f.write_str(HIDDEN_JOB);
+        }
         let kind = if self.kind == Kind::Gang { "gang" } else { "pod" };
         write!(f, "{kind} {}/{}", self.namespace, self.name)
     }

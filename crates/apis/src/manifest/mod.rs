@@ -34,6 +34,18 @@ pub enum Object {
     Context(Box<context::Object>),
 }
 
+impl Object {
+    /// Its namespace, if its kind has one.
+    pub fn namespace(&self) -> Option<&str> {
+        match self {
+            Self::Node(_) | Self::PriorityClass(_) => None,
+            Self::Pod(pod) => Some(&pod.object.namespace),
+            Self::PodGroup(pod_group) => Some(&pod_group.object.namespace),
+            Self::Context(object) => Some(&*object.key.namespace).filter(|namespace| !namespace.is_empty()),
+        }
+    }
+}
+
 /// Why manifests cannot be used. It shows as one line.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]

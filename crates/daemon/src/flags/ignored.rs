@@ -8,10 +8,10 @@ const FEATURE_GATES: &str = "feature-gates";
 
 /// Switches whose `true` describes what happens anyway, so that only `false` deserves a warning.
 const ALWAYS_TRUE: &[(&str, &str)] =
-    &[("logtostderr", LOGS), ("alsologtostderr", LOGS), ("authentication-skip-lookup", NO_HTTPS)];
+    &[("logtostderr", LOGS), ("alsologtostderr", LOGS), ("authentication-skip-lookup", HTTPS)];
 
 const LOGS: &str = "logs go to standard error, set by --v and --logging-format";
-const NO_HTTPS: &str = "there is no authenticated HTTPS port, only plain HTTP on --address and --port";
+const HTTPS: &str = "only the scheduler serves HTTPS, and its --help lists the flags for that";
 
 struct Group {
     why: &'static str,
@@ -51,7 +51,7 @@ const GROUPS: &[Group] = &[
         ],
     },
     Group {
-        why: NO_HTTPS,
+        why: HTTPS,
         switches: &[
             "authentication-tolerate-lookup-failure",
             "disable-http2-serving",
@@ -126,12 +126,15 @@ pub(super) struct IgnoredFlags {
 }
 
 impl clap::Args for IgnoredFlags {
+    /// A binary that gives one of these flags an effect declares it first, under an id of its own.
     fn augment_args(command: Command) -> Command {
+        let mut with_value: Vec<_> = GROUPS.iter().flat_map(|group| group.with_value).copied().collect();
+        with_value.retain(|name| command.get_arguments().all(|own| own.get_long() != Some(name)));
         command
             .arg(hidden_option(FEATURE_GATES).action(ArgAction::Append).value_delimiter(','))
             .args(ALWAYS_TRUE.iter().map(|(name, _)| hidden_switch(name)))
             .args(GROUPS.iter().flat_map(|group| group.switches).copied().map(hidden_switch))
-            .args(GROUPS.iter().flat_map(|group| group.with_value).copied().map(hidden_option))
+            .args(with_value.into_iter().map(hidden_option))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -154,7 +157,9 @@ impl clap::FromArgMatches for IgnoredFlags {
         }
         for group in GROUPS {
             let switches = group.switches.iter().filter(|name| matches.get_one(name) == Some(&true));
-            for name in switches.chain(group.with_value.iter().filter(|name| matches.contains_id(name))) {
+            let options =
+                group.with_value.iter().filter(|name| matches.try_contains_id(name).unwrap_or(false));
+            for name in switches.chain(options) {
                 warn(name, group.why);
             }
         }

@@ -31,7 +31,7 @@ pub struct Flags {
     #[arg(long, value_name = "URL")]
     master: Option<String>,
 
-    /// Address on which to serve plain HTTP
+    /// Address on which to serve plain HTTP; a wildcard means IPv4 and IPv6
     #[arg(long, value_name = "IP", default_value = "0.0.0.0")]
     address: IpAddr,
 

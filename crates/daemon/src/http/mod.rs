@@ -1,8 +1,11 @@
-//! The daemon's plain HTTP port: probes, metrics, and whatever routes the binary adds.
+//! A daemon's HTTP and HTTPS ports: probes, metrics, and whatever routes the binary adds.
 
+mod connections;
 mod limits;
+mod listen;
 mod probes;
 mod server;
 
+pub use self::listen::listen;
 pub use self::probes::{Readiness, routes};
-pub use self::server::{BindError, Server};
+pub use self::server::{BindError, Peer, Server, Tls};

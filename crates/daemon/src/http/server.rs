@@ -1,12 +1,9 @@
 //! An HTTP/1.1 server on which no client can hold a resource for long.
-//!
-//! The port is unauthenticated and also answers the kubelet's probes. So when it is full, the oldest
-//! connection gives way: refusing new ones would let idle clients get the daemon restarted.
 
-use std::collections::VecDeque;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -16,20 +13,22 @@ use futures::future::OptionFuture;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use rustls::{ServerConfig, pki_types::CertificateDer};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Handle};
-use tokio::sync::oneshot;
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
 
+use super::connections::Connections;
 use super::limits::{self, REQUEST_TIMEOUT};
 use crate::backoff::Backoff;
 
-const MAX_CONNECTIONS: usize = 256;
 const MAX_BUFFER_BYTES: usize = 64 << 10;
-/// For a request's head to arrive, which also bounds how long a connection may idle.
+/// For a TLS handshake, and for a request's head to arrive, which also bounds how long a connection may idle.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(20);
 /// After this a connection takes no more requests, which bounds a client that never reads its replies.
 const MAX_CONNECTION_AGE: Duration = Duration::from_secs(300);
@@ -41,7 +40,20 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 #[error("cannot listen on {address}; choose another with --address and --port, or none with --port=0")]
 pub struct BindError {
     address: SocketAddr,
-    source: io::Error,
+    /// Why not.
+    pub source: io::Error,
+}
+
+/// The TLS settings for the next connection. While there are none, connections are closed.
+pub type Tls = watch::Receiver<Option<Arc<ServerConfig>>>;
+
+/// The other end of a connection, which each request has as an extension.
+#[derive(Debug, Clone)]
+pub struct Peer {
+    /// Its address, which for an IPv4 client is never a mapped one.
+    pub address: IpAddr,
+    /// Its client certificate, which the [`Tls`] settings have accepted.
+    pub certificate: Option<Arc<CertificateDer<'static>>>,
 }
 
 /// A bound port that is not being served yet.
@@ -49,14 +61,20 @@ pub struct BindError {
 pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
+    tls: Option<Tls>,
 }
 
 impl Server {
     /// Binds `address`, so that a port in use stops the daemon before it starts work.
     pub async fn bind(address: SocketAddr) -> Result<Self, BindError> {
         let failed = |source| BindError { address, source };
-        let listener = TcpListener::bind(address).await.map_err(failed)?;
-        Ok(Self { address: listener.local_addr().map_err(failed)?, listener })
+        let listener = super::listen(address).and_then(TcpListener::from_std).map_err(failed)?;
+        Ok(Self { address: listener.local_addr().map_err(failed)?, listener, tls: None })
+    }
+
+    /// Makes it serve HTTPS.
+    pub fn with_tls(self, tls: Tls) -> Self {
+        Self { tls: Some(tls), ..self }
     }
 
     /// The address that was bound.
@@ -77,13 +95,13 @@ impl Server {
                 next.run(request).await
             }
         }));
-        let (address, listener) = (self.address, self.listener.into_std()?);
+        let (address, listener, tls) = (self.address, self.listener.into_std()?, self.tls);
         let (running, ended) = oneshot::channel::<()>();
         std::thread::Builder::new().name("http".to_owned()).spawn(move || {
             let _running = running;
             let served = Builder::new_current_thread().enable_all().build().and_then(|runtime| {
                 runtime.block_on(async {
-                    let server = Self { listener: TcpListener::from_std(listener)?, address };
+                    let server = Self { listener: TcpListener::from_std(listener)?, address, tls };
                     server.serve(routes, CancellationToken::new()).await;
                     Ok(())
                 })
@@ -95,30 +113,20 @@ impl Server {
 
     /// Serves `routes` until `stop` is cancelled, then gives requests in progress two seconds to finish.
     pub async fn serve(self, routes: Router, stop: CancellationToken) {
-        tracing::info!(address = %self.address, "serving HTTP");
+        tracing::info!(address = %self.address, "serving {}", if self.tls.is_some() { "HTTPS" } else { "HTTP" });
         let routes = limits::apply(routes);
-        let mut tasks = JoinSet::new();
-        let mut oldest_first: VecDeque<AbortHandle> = VecDeque::new();
+        let mut connections = Connections::default();
         let mut backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(2));
 
         while let Some(accepted) = stop.run_until_cancelled(self.listener.accept()).await {
-            while tasks.try_join_next().is_some() {}
             match accepted {
-                Ok((stream, _)) => {
+                Ok((stream, client)) => {
                     backoff.reset();
-                    oldest_first.retain(|task| !task.is_finished());
-                    if oldest_first.len() >= MAX_CONNECTIONS
-                        && let Some(oldest) = oldest_first.pop_front()
-                    {
-                        oldest.abort();
-                    }
-                    // Only latency depends on this.
-                    let _ = stream.set_nodelay(true);
-                    oldest_first.push_back(tasks.spawn(serve_connection(
-                        stream,
-                        routes.clone(),
-                        stop.clone(),
-                    )));
+                    let peer = Peer { address: client.ip().to_canonical(), certificate: None };
+                    connections.add(
+                        peer.address,
+                        greet(stream, peer, self.tls.clone(), routes.clone(), stop.clone()),
+                    );
                 }
                 // Usually a lack of file descriptors, which passes.
                 Err(error) => {
@@ -128,17 +136,33 @@ impl Server {
             }
         }
         drop(self.listener);
-        // Dropping the set ends whatever is left.
-        let _ = timeout(SHUTDOWN_GRACE, async { while tasks.join_next().await.is_some() {} }).await;
+        let _ = timeout(SHUTDOWN_GRACE, connections.all_closed()).await;
     }
 }
 
 /// Errors are the client's to see: logging them would let anyone fill the log.
+async fn greet(stream: TcpStream, mut peer: Peer, tls: Option<Tls>, routes: Router, stop: CancellationToken) {
+    // Only latency depends on this.
+    let _ = stream.set_nodelay(true);
+    let Some(tls) = tls else { return serve_connection(stream, peer, routes, stop).await };
+    let Some(settings) = tls.borrow().clone() else { return };
+    let Ok(Ok(stream)) = timeout(HEAD_TIMEOUT, TlsAcceptor::from(settings).accept(stream)).await else {
+        return;
+    };
+    peer.certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).cloned().map(Arc::new);
+    serve_connection(stream, peer, routes, stop).await;
+}
+
 async fn serve_connection(
     stream: impl AsyncRead + AsyncWrite + Unpin,
+    peer: Peer,
     routes: Router,
     stop: CancellationToken,
 ) {
+    let routes = routes.map_request(move |mut request: Request<hyper::body::Incoming>| {
+        request.extensions_mut().insert(peer.clone());
+        request
+    });
     let mut connection = pin!(
         http1::Builder::new()
             .timer(TokioTimer::new())
@@ -157,10 +181,10 @@ async fn serve_connection(
 mod tests {
     use axum::routing::get;
     use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
-    use tokio::net::TcpStream;
     use tokio::time::Instant;
 
     use super::*;
+    use crate::http::connections::MAX_CONNECTIONS;
 
     fn routes() -> Router {
         Router::new()
@@ -178,6 +202,26 @@ mod tests {
         let taken = loopback().await;
         let error = Server::bind(taken.address()).await.unwrap_err();
         assert!(error.to_string().contains(&taken.address().to_string()));
+    }
+
+    #[tokio::test]
+    async fn a_wildcard_of_either_family_serves_both() {
+        if std::net::TcpListener::bind("[::1]:0").is_err() {
+            return eprintln!("SKIPPED: this host has no IPv6 loopback");
+        }
+        for wildcard in ["0.0.0.0:0", "[::]:0"] {
+            let server = Server::bind(wildcard.parse().unwrap()).await.unwrap();
+            let port = server.address().port();
+            let echo = get(async |axum::Extension(peer): axum::Extension<Peer>| peer.address.to_string());
+            tokio::spawn(server.serve(Router::new().route("/", echo), CancellationToken::new()));
+            for host in ["127.0.0.1", "::1"] {
+                let (mut stream, mut reply) =
+                    (TcpStream::connect((host, port)).await.unwrap(), String::new());
+                stream.write_all(b"GET / HTTP/1.0\r\n\r\n").await.unwrap();
+                stream.read_to_string(&mut reply).await.unwrap();
+                assert!(reply.ends_with(&format!("\r\n\r\n{host}")), "{wildcard}: {reply}");
+            }
+        }
     }
 
     #[tokio::test]
@@ -239,7 +283,8 @@ mod tests {
             let (mut client, server) = duplex(1024);
             client.write_all(request.as_bytes()).await.unwrap();
             let start = Instant::now();
-            serve_connection(server, limits::apply(routes()), CancellationToken::new()).await;
+            let peer = Peer { address: [127, 0, 0, 1].into(), certificate: None };
+            serve_connection(server, peer, limits::apply(routes()), CancellationToken::new()).await;
             assert_eq!(start.elapsed().as_secs(), lasts.as_secs(), "{request:?}");
             let mut received = String::new();
             client.read_to_string(&mut received).await.unwrap();

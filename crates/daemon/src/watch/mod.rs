@@ -4,6 +4,7 @@
 //! lists, and never notices that a CRD is gone. This one hands over each object's JSON by itself.
 
 mod fault;
+mod latest;
 mod pace;
 mod read;
 
@@ -20,6 +21,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
+pub use self::latest::{Latest, latest};
 use self::{fault::Fault, pace::Pace, read::Output};
 
 /// A watch that lasted this long was healthy, and is resumed at once.
@@ -90,9 +92,10 @@ impl Watch {
         }
     }
 
-    /// A watch on one namespaced object, which needs no right to any other.
+    /// A watch on one object, which needs no right to any other. Its namespace is empty if it has none.
     pub fn one(client: Client, resource: &ApiResource, namespace: &str, name: &str) -> Self {
-        let request = Request::new(DynamicObject::url_path(resource, Some(namespace)));
+        let request =
+            Request::new(DynamicObject::url_path(resource, Some(namespace).filter(|own| !own.is_empty())));
         Self { request, fields: Some(format!("metadata.name={name}")), ..Self::new(client, resource) }
     }
 

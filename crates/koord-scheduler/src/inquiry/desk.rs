@@ -7,11 +7,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use lockstep_apis::manifest::ManifestError;
-use lockstep_coscheduling::{InquiryError, Patience, Snapshot};
+use axum::http::StatusCode;
+use lockstep_coscheduling::{Patience, Snapshot};
 use tokio::sync::oneshot;
 
-use crate::engine::Engine;
+use crate::{engine::Engine, rest::Failure};
 
 /// Further questions are refused at once.
 const QUEUE: usize = 16;
@@ -24,14 +24,7 @@ const COPY_LIFE_PER_OBJECT: Duration = Duration::from_micros(20);
 #[cfg(target_os = "linux")]
 const NICENESS: i32 = 10;
 
-pub(super) enum Refusal {
-    Busy,
-    Manifests(ManifestError),
-    Inquiry(InquiryError),
-    Broken(String),
-}
-
-type Answer = Result<Vec<u8>, Refusal>;
+type Answer = Result<(), Failure>;
 type Ask = Box<dyn FnOnce(&mut Snapshot, Patience) -> Answer + Send>;
 type Request = (Ask, oneshot::Sender<Answer>);
 
@@ -46,18 +39,27 @@ impl Desk {
         Ok(Self(sender))
     }
 
-    pub(super) async fn ask(
+    pub(super) async fn ask<T: Send + 'static>(
         &self,
-        ask: impl FnOnce(&mut Snapshot, Patience) -> Answer + Send + 'static,
-    ) -> Answer {
-        let (reply, answer) = oneshot::channel();
-        if let Err(TrySendError::Full(_)) = self.0.try_send((Box::new(ask), reply)) {
-            return Err(Refusal::Busy);
+        ask: impl FnOnce(&mut Snapshot, Patience) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let ((reply, outcome), (deliver, answer)) = (oneshot::channel(), oneshot::channel());
+        let ask: Ask =
+            Box::new(|snapshot, patience| ask(snapshot, patience).map(|answer| _ = deliver.send(answer)));
+        if let Err(TrySendError::Full(_)) = self.0.try_send((ask, reply)) {
+            return Err(busy());
         }
-        answer.await.unwrap_or_else(|_| {
-            Err(Refusal::Broken("the question met a bug; see the scheduler's log".to_owned()))
-        })
+        let bug = |_| Failure::internal("the question met a bug; see the scheduler's log");
+        outcome.await.map_err(bug)??;
+        answer.await.map_err(bug)
     }
+}
+
+pub(super) fn busy() -> Failure {
+    Failure::new(
+        StatusCode::TOO_MANY_REQUESTS,
+        "the scheduler has too many questions to answer; try again in a moment",
+    )
 }
 
 struct Clerk {
@@ -102,8 +104,8 @@ impl Clerk {
         _ = reply.send(answer);
     }
 
-    fn fresh_copy(&self, patience: Patience) -> Result<(Snapshot, Instant), Refusal> {
-        let (core, now) = self.engine.copy().map_err(|error| Refusal::Broken(error.to_string()))?;
+    fn fresh_copy(&self, patience: Patience) -> Result<(Snapshot, Instant), Failure> {
+        let (core, now) = self.engine.copy().map_err(Failure::internal)?;
         let end = Instant::now()
             + COPY_LIFE_PER_OBJECT.saturating_mul(core.object_count().try_into().unwrap_or(u32::MAX));
         Ok((Snapshot::new(core, now, patience)?, end))
@@ -131,13 +133,13 @@ mod tests {
         let ((entered, has_entered), (release, released)) = (oneshot::channel(), mpsc::channel::<()>());
         let hangs = desk.ask(move |_, _| {
             _ = (entered.send(()), released.recv());
-            Ok(Vec::new())
+            Ok(())
         });
         let meanwhile = async {
             has_entered.await.unwrap();
-            let queued = || desk.0.try_send((Box::new(|_, _| Ok(Vec::new())), oneshot::channel().0)).ok();
+            let queued = || desk.0.try_send((Box::new(|_, _| Ok(())), oneshot::channel().0)).ok();
             assert_eq!(std::iter::from_fn(queued).count(), QUEUE);
-            assert!(matches!(desk.ask(|_, _| Ok(Vec::new())).await, Err(Refusal::Busy)));
+            assert_eq!(desk.ask(|_, _| Ok(())).await.unwrap_err().status, 429);
             assert!(engine.ask(|core| core.is_synced()).await.unwrap());
             drop(release);
         };
@@ -147,7 +149,7 @@ mod tests {
     #[tokio::test]
     async fn a_question_that_panics_costs_no_other() {
         let (desk, _, _events) = synced_desk().await;
-        assert!(matches!(desk.ask(|_, _| panic!("planted")).await, Err(Refusal::Broken(_))));
-        assert!(desk.ask(|_, _| Ok(Vec::new())).await.is_ok());
+        assert_eq!(desk.ask::<()>(|_, _| panic!("planted")).await.unwrap_err().status, 500);
+        assert!(desk.ask(|_, _| Ok(())).await.is_ok());
     }
 }

@@ -1,8 +1,15 @@
 //! Lockstep's own routes: the queue, why a job waits, the map of nodes, and whether manifests would fit.
 
+pub(crate) mod aggregated;
 mod desk;
+mod turns;
+mod view;
 
-use std::io;
+use std::{
+    collections::{BTreeSet, HashMap},
+    io,
+    sync::Arc,
+};
 
 use axum::{
     Router,
@@ -12,134 +19,171 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use desk::{Desk, Refusal};
 use lockstep_apis::{
     inquiry::PREFIX,
-    manifest::{ManifestError, Submission},
+    manifest::{ManifestError, Object, Submission},
 };
-use lockstep_coscheduling::{InquiryError, Patience, Snapshot};
+use lockstep_coscheduling::InquiryError;
 use lockstep_daemon::election::Leadership;
 use serde::Serialize;
 
-use crate::{engine::Engine, rest::message};
+use self::{
+    desk::Desk,
+    turns::{Turn, Turns},
+    view::View,
+};
+use crate::{access::Caller, engine::Engine, rest::Failure};
 
 const IS_LEADER: HeaderName = HeaderName::from_static("lockstep-leader");
 
+/// What the routes of every port share.
 #[derive(Clone)]
-struct Api {
+pub(crate) struct Api {
     desk: Desk,
+    turns: Arc<Turns>,
     leadership: Leadership,
 }
 
-pub(crate) fn routes(engine: Engine, leadership: Leadership) -> io::Result<Router> {
+impl Api {
+    pub(crate) fn new(engine: Engine, leadership: Leadership) -> io::Result<Self> {
+        Ok(Self { desk: Desk::open(engine)?, turns: Arc::default(), leadership })
+    }
+}
+
+/// The routes for those who may see everything.
+pub(crate) fn routes(api: Api) -> Router {
     let routes = Router::new()
         .route("/jobs", get(list))
         .route("/jobs/{namespace}/{name}", get(describe))
         .route("/jobs/{namespace}/{name}/why", get(why))
         .route("/nodes", get(nodes))
         .route("/fit", post(fit));
-    Ok(Router::new().nest(PREFIX, routes).with_state(Api { desk: Desk::open(engine)?, leadership }))
+    Router::new().nest(PREFIX, routes).with_state(api)
 }
 
-/// A request that this replica may answer.
+/// A request that this replica may answer, about a namespace that its sender may see.
 struct Question {
     namespace: Option<String>,
+    name: String,
+    view: View,
     is_leader: bool,
+    _turn: Option<Turn>,
 }
 
 impl FromRequestParts<Api> for Question {
-    type Rejection = Response;
+    type Rejection = Failure;
 
-    async fn from_request_parts(request: &mut Parts, api: &Api) -> Result<Self, Response> {
+    async fn from_request_parts(request: &mut Parts, api: &Api) -> Result<Self, Failure> {
+        let path = Option::<Path<HashMap<String, String>>>::from_request_parts(request, api).await;
+        let path = path.map_err(|error| Failure::new(StatusCode::BAD_REQUEST, error.body_text()))?;
         let query = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
-        let value = |key| {
-            query.into_iter().find(|(own, value)| own == key && !value.is_empty()).map(|(_, value)| value)
-        };
+        let mut values: HashMap<_, _> = query.into_owned().filter(|(_, value)| !value.is_empty()).collect();
+        values.extend(path.into_iter().flat_map(|path| path.0));
+
         let is_leader = api.leadership.is_valid();
-        if !is_leader && value("standby").as_deref() != Some("true") {
-            return Err(message(StatusCode::SERVICE_UNAVAILABLE, "the instance is not leader".to_owned()));
+        let caller = request.extensions.get::<Caller>().cloned();
+        match (is_leader, &caller, values.get("standby").map(String::as_str)) {
+            (true, ..) | (_, _, Some("true")) | (_, Some(_), None) => {}
+            (_, None, _) => return Err(Failure::not_leader(StatusCode::SERVICE_UNAVAILABLE)),
+            // The API server would count a 503 among its own errors.
+            (_, Some(_), Some(_)) => return Err(Failure::not_leader(StatusCode::MISDIRECTED_REQUEST)),
         }
-        Ok(Self { namespace: value("namespace").map(Into::into), is_leader })
+        let (turn, view) = match caller {
+            Some(caller) => {
+                let turn = api.turns.take(caller.user.tenant()).await.ok_or_else(desk::busy)?;
+                (Some(turn), View::of(caller).await?)
+            }
+            None => (None, View::Everything),
+        };
+        let (namespace, name) = (values.remove("namespace"), values.remove("name").unwrap_or_default());
+        if let Some(namespace) = &namespace {
+            view.require(namespace).await?;
+        }
+        Ok(Self { namespace, name, view, is_leader, _turn: turn })
     }
 }
 
-type Name = Path<(String, String)>;
+impl Question {
+    /// The namespace, and the job's name if the route has one.
+    fn subject(&self) -> (String, String) {
+        (self.namespace.clone().unwrap_or_else(|| "default".to_owned()), self.name.clone())
+    }
 
-async fn list(State(api): State<Api>, Question { namespace, is_leader }: Question) -> Response {
-    api.answer(is_leader, move |snapshot, _| Ok(snapshot.list(namespace.as_deref()))).await
-}
-
-async fn describe(State(api): State<Api>, question: Question, Path((namespace, name)): Name) -> Response {
-    api.answer(question.is_leader, move |snapshot, _| Ok(snapshot.describe(&namespace, &name)?)).await
-}
-
-async fn why(State(api): State<Api>, question: Question, Path((namespace, name)): Name) -> Response {
-    api.answer(question.is_leader, move |snapshot, patience| Ok(snapshot.why(&namespace, &name, patience)?))
-        .await
-}
-
-async fn nodes(State(api): State<Api>, question: Question) -> Response {
-    api.answer(question.is_leader, |snapshot, _| Ok(snapshot.nodes())).await
-}
-
-async fn fit(State(api): State<Api>, Question { namespace, is_leader }: Question, body: Bytes) -> Response {
-    let ask = move |snapshot: &mut Snapshot, patience: Patience| {
-        let namespace = namespace.as_deref().unwrap_or("default");
-        let submission = Submission::read(&body, namespace, &snapshot.priority_classes(), snapshot.time())?;
-        Ok(snapshot.fit(submission, patience)?)
-    };
-    api.answer(is_leader, ask).await
-}
-
-impl Api {
-    async fn answer<T: Serialize>(
-        &self,
-        is_leader: bool,
-        ask: impl FnOnce(&mut Snapshot, Patience) -> Result<T, Refusal> + Send + 'static,
-    ) -> Response {
-        // Encoding a large answer is the desk's work too, so that probes do not wait for it.
-        let body = self.desk.ask(|snapshot, patience| {
-            serde_json::to_vec(&ask(snapshot, patience)?).map_err(|error| Refusal::Broken(error.to_string()))
-        });
+    async fn reply(self, answer: impl Serialize + Send + 'static) -> Reply {
+        // Probes share this thread, and must not wait while a large answer is encoded.
+        let encoded = tokio::task::spawn_blocking(move || serde_json::to_vec(&answer)).await;
+        let body = encoded.map_err(Failure::internal)?.map_err(Failure::internal)?;
         let headers = [
             (header::CONTENT_TYPE, "application/json"),
             (header::CACHE_CONTROL, "no-store"),
-            (IS_LEADER, if is_leader { "true" } else { "false" }),
+            (IS_LEADER, if self.is_leader { "true" } else { "false" }),
         ];
-        body.await.map(|body| (headers, body)).into_response()
+        Ok((headers, body).into_response())
     }
 }
 
-impl From<InquiryError> for Refusal {
-    fn from(error: InquiryError) -> Self {
-        Self::Inquiry(error)
-    }
-}
+type Reply = Result<Response, Failure>;
 
-impl From<ManifestError> for Refusal {
-    fn from(error: ManifestError) -> Self {
-        Self::Manifests(error)
-    }
-}
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        match self {
-            Self::Busy => {
-                let text = "the scheduler has too many questions to answer; try again in a moment".to_owned();
-                ([(header::RETRY_AFTER, "1")], message(StatusCode::TOO_MANY_REQUESTS, text)).into_response()
-            }
-            Self::Manifests(error) => message(StatusCode::BAD_REQUEST, error.to_string()),
-            Self::Broken(cause) => message(StatusCode::INTERNAL_SERVER_ERROR, cause),
-            Self::Inquiry(error) => {
-                let status = match error {
-                    InquiryError::NotSynced => StatusCode::SERVICE_UNAVAILABLE,
-                    InquiryError::UnknownJob { .. } => StatusCode::NOT_FOUND,
-                    InquiryError::OutOfTime => StatusCode::GATEWAY_TIMEOUT,
-                    _ => StatusCode::BAD_REQUEST,
-                };
-                message(status, error.to_string())
-            }
+async fn list(State(api): State<Api>, question: Question) -> Reply {
+    let listing = match (question.namespace.clone(), &question.view) {
+        (None, view @ View::Own(_)) => {
+            let visible = view.among(api.desk.ask(|snapshot, _| Ok(snapshot.namespaces())).await?).await?;
+            api.desk.ask(move |snapshot, _| Ok(snapshot.list_where(|own| visible.contains(own)))).await?
         }
+        (namespace, _) => api.desk.ask(move |snapshot, _| Ok(snapshot.list(namespace.as_deref()))).await?,
+    };
+    question.reply(listing).await
+}
+
+async fn describe(State(api): State<Api>, question: Question) -> Reply {
+    let (namespace, name) = question.subject();
+    let description = api.desk.ask(move |snapshot, _| Ok(snapshot.describe(&namespace, &name)?)).await?;
+    question.reply(description).await
+}
+
+async fn why(State(api): State<Api>, question: Question) -> Reply {
+    let (namespace, name) = question.subject();
+    let explanation =
+        api.desk.ask(move |snapshot, patience| Ok(snapshot.why(&namespace, &name, patience)?)).await?;
+    let explanation = question.view.censor(explanation).await?;
+    question.reply(explanation).await
+}
+
+async fn nodes(State(api): State<Api>, question: Question) -> Reply {
+    let map = api.desk.ask(|snapshot, _| Ok(snapshot.nodes())).await?;
+    question.reply(map).await
+}
+
+async fn fit(State(api): State<Api>, question: Question, body: Bytes) -> Reply {
+    let (namespace, _) = question.subject();
+    let read = api.desk.ask(move |snapshot, _| {
+        Ok(Submission::read(&body, &namespace, &snapshot.priority_classes(), snapshot.time())?)
+    });
+    let submission = read.await?;
+    // A what-if pod in another namespace would show which names are taken there.
+    let namespaces: BTreeSet<_> = submission.objects.iter().filter_map(Object::namespace).collect();
+    for namespace in namespaces {
+        question.view.require(namespace).await?;
+    }
+    let forecast = api.desk.ask(move |snapshot, patience| Ok(snapshot.fit(submission, patience)?)).await?;
+    let forecast = question.view.censor(forecast).await?;
+    question.reply(forecast).await
+}
+
+impl From<InquiryError> for Failure {
+    fn from(error: InquiryError) -> Self {
+        let status = match error {
+            InquiryError::NotSynced => StatusCode::SERVICE_UNAVAILABLE,
+            InquiryError::UnknownJob { .. } => StatusCode::NOT_FOUND,
+            InquiryError::OutOfTime => StatusCode::GATEWAY_TIMEOUT,
+            _ => StatusCode::BAD_REQUEST,
+        };
+        Self::new(status, error)
+    }
+}
+
+impl From<ManifestError> for Failure {
+    fn from(error: ManifestError) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, error)
     }
 }

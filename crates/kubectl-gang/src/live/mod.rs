@@ -1,4 +1,4 @@
-//! Asks the scheduler that leads.
+//! Asks a running scheduler: the one that leads, if that can be had.
 
 mod admission;
 mod connection;
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use http::Method;
 use lockstep_apis::{
-    inquiry::{Description, Explanation, Forecast, Listing, PREFIX},
+    inquiry::{Description, Explanation, Forecast, Listing, PREFIX, api_group_of},
     manifest::{Manifest, Manifests},
 };
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -25,6 +25,8 @@ use crate::{
 
 /// The scheduler takes no larger body.
 const MAX_BODY_BYTES: usize = 1 << 20;
+/// After these, a standby's answer will do. With two replicas, all of them miss the leader once in 1,000 times.
+const TRIES_FOR_THE_LEADER: u32 = 10;
 
 pub(crate) struct Live {
     route: Route,
@@ -32,10 +34,46 @@ pub(crate) struct Live {
 }
 
 enum Route {
-    /// Through the API server, which picks a replica at random for each request.
-    Proxy { cluster: Connection, service: Service },
+    /// Through the API server, which picks a replica and tells it who asks.
+    Aggregated { cluster: Connection, service: Service },
     /// The scheduler gets none of the cluster's credentials.
     Direct { scheduler: Connection, cluster: Option<Connection> },
+}
+
+/// What is asked. Its texts are encoded for a URL.
+enum Topic {
+    Jobs { namespace: Option<String> },
+    Job { namespace: String, name: String, suffix: &'static str },
+    Fit { namespace: String },
+}
+
+impl Route {
+    /// Where to send a question that has been tried so many times.
+    fn locate(&self, topic: &Topic, tries: u32) -> (&Connection, String) {
+        match self {
+            Self::Aggregated { cluster, service } => {
+                let path = match topic {
+                    Topic::Jobs { namespace: None } => "gangs".to_owned(),
+                    Topic::Jobs { namespace: Some(namespace) } => format!("namespaces/{namespace}/gangs"),
+                    Topic::Job { namespace, name, suffix } => {
+                        format!("namespaces/{namespace}/gangs/{name}{suffix}")
+                    }
+                    Topic::Fit { namespace } => format!("namespaces/{namespace}/fits"),
+                };
+                let group = api_group_of(&service.namespace, &service.name);
+                (cluster, format!("/apis/{group}/v1/{path}?standby={}", tries >= TRIES_FOR_THE_LEADER))
+            }
+            Self::Direct { scheduler, .. } => {
+                let path = match topic {
+                    Topic::Jobs { namespace: None } => "jobs".to_owned(),
+                    Topic::Jobs { namespace: Some(namespace) } => format!("jobs?namespace={namespace}"),
+                    Topic::Job { namespace, name, suffix } => format!("jobs/{namespace}/{name}{suffix}"),
+                    Topic::Fit { namespace } => format!("fit?namespace={namespace}"),
+                };
+                (scheduler, format!("{PREFIX}/{path}"))
+            }
+        }
+    }
 }
 
 impl Live {
@@ -44,7 +82,7 @@ impl Live {
         let cluster = cluster.map(Connection::new).transpose()?;
         let route = match &options.scheduler_url {
             Some(url) => Route::Direct { scheduler: Connection::anonymous(url)?, cluster },
-            None => Route::Proxy {
+            None => Route::Aggregated {
                 cluster: cluster.context(
                     "there is no kubeconfig; set KUBECONFIG, or pass --kubeconfig or --scheduler-url",
                 )?,
@@ -56,23 +94,17 @@ impl Live {
 
     fn cluster(&self) -> Option<&Connection> {
         match &self.route {
-            Route::Proxy { cluster, .. } => Some(cluster),
+            Route::Aggregated { cluster, .. } => Some(cluster),
             Route::Direct { cluster, .. } => cluster.as_ref(),
         }
     }
 
     /// Every request only reads, so any may be repeated. `None` is the scheduler's own "not found".
-    fn request<T: DeserializeOwned>(&self, method: Method, path: &str, body: &[u8]) -> Result<Option<T>> {
-        let (connection, path) = match &self.route {
-            Route::Proxy { cluster, service: Service { namespace, name, port } } => (
-                cluster,
-                format!("/api/v1/namespaces/{namespace}/services/{name}:{port}/proxy{PREFIX}{path}"),
-            ),
-            Route::Direct { scheduler, .. } => (scheduler, format!("{PREFIX}{path}")),
-        };
+    fn request<T: DeserializeOwned>(&self, method: Method, topic: &Topic, body: &[u8]) -> Result<Option<T>> {
         let deadline = Instant::now() + self.timeout;
         let mut tries = 0;
         loop {
+            let (connection, path) = self.route.locate(topic, tries);
             let reply = (connection.send(method.clone(), &path, body, deadline))
                 .map_err(|error| refusal::unreachable(&self.route, &error))?;
             if reply.status == 200 {
@@ -91,10 +123,10 @@ impl Live {
         }
     }
 
-    fn job<T: DeserializeOwned>(&self, namespace: &str, name: &str, suffix: &str) -> Result<T> {
-        let path = format!("/jobs/{}/{}{suffix}", encode(namespace), encode(name));
+    fn job<T: DeserializeOwned>(&self, namespace: &str, name: &str, suffix: &'static str) -> Result<T> {
+        let topic = Topic::Job { namespace: encode(namespace), name: encode(name), suffix };
         let unknown = || UnknownJob { namespace: namespace.to_owned(), name: name.to_owned() };
-        Ok(self.request(Method::GET, &path, &[])?.ok_or_else(unknown)?)
+        Ok(self.request(Method::GET, &topic, &[])?.ok_or_else(unknown)?)
     }
 }
 
@@ -108,9 +140,7 @@ impl Scheduler for Live {
     }
 
     fn list(&mut self, namespace: Option<&str>) -> Result<Listing> {
-        let query =
-            namespace.map(|namespace| format!("?namespace={}", encode(namespace))).unwrap_or_default();
-        self.request(Method::GET, &format!("/jobs{query}"), &[])?
+        self.request(Method::GET, &Topic::Jobs { namespace: namespace.map(encode) }, &[])?
             .ok_or_else(|| refusal::stranger(&self.route))
     }
 
@@ -141,9 +171,8 @@ impl Scheduler for Live {
             body.len() <= MAX_BODY_BYTES,
             "the scheduler takes at most 1 MiB of manifests; describe equal pods as one Job, or use simulate"
         );
-        let path = format!("/fit?namespace={}", encode(namespace));
         let mut forecast: Forecast = self
-            .request(Method::POST, &path, body.as_bytes())?
+            .request(Method::POST, &Topic::Fit { namespace: encode(namespace) }, body.as_bytes())?
             .ok_or_else(|| refusal::stranger(&self.route))?;
         forecast.notes.splice(0..0, manifests.notes);
         Ok(forecast)

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Error, anyhow};
+use lockstep_apis::inquiry::api_group_of;
+use serde_json::json;
 
-use super::{Route, connection::Reply};
+use super::{Route, TRIES_FOR_THE_LEADER, connection::Reply};
 
-/// With five replicas, all of these miss the leader once in 600,000 times.
-const TRIES_FOR_A_LEADER: u32 = 60;
-const TRIES_WHILE_BUSY: u32 = 5;
+const TRIES_FOR_A_REPLICA: u32 = 60;
+const PAUSES_WHILE_BUSY: u32 = 5;
 
 pub(super) struct Refusal {
     pub error: Error,
@@ -20,48 +21,46 @@ impl Refusal {
     /// `None` if the scheduler does not know the job. `tries` counts the earlier ones.
     pub(super) fn read(reply: &Reply, route: &Route, tries: u32) -> Option<Self> {
         let (json, message) = (reply.json(), reply.message());
-        let is_from_api_server = json["kind"] == "Status";
+        let is_from_scheduler = match route {
+            Route::Aggregated { .. } => json["details"] == json!({"kind": "gangs"}),
+            Route::Direct { .. } => json["message"].is_string() && json["kind"].is_null(),
+        };
         let (mut pause, place) = (None, place(route));
         let mut try_another_replica = || {
-            pause = (tries < TRIES_FOR_A_LEADER).then(|| Duration::from_millis(2) * tries);
+            pause = (tries < TRIES_FOR_A_REPLICA).then(|| Duration::from_millis(2) * tries);
         };
         let error = match (reply.status, route) {
-            (401, Route::Proxy { .. }) => {
+            (404, _) if is_from_scheduler => return None,
+            (400 | 403, Route::Aggregated { .. }) | (400, _) if is_from_scheduler => anyhow!(message),
+            (401, Route::Aggregated { .. }) if !is_from_scheduler => {
                 anyhow!("the API server does not accept your credentials; log in again")
             }
-            (403, Route::Proxy { service, .. }) if is_from_api_server => anyhow!(
-                "you may not ask the scheduler: that takes get and create on services/proxy for {}:{} in namespace {}; \
-                 ask an administrator to add you to the chart's scheduler.viewers",
-                service.name,
-                service.port,
-                service.namespace,
+            (403, Route::Aggregated { .. }) => anyhow!(
+                "you may not ask {place}, though its chart lets every user ask; see whether that is installed, and name \
+                 another release with --scheduler-service NAMESPACE/NAME"
             ),
-            (404, Route::Proxy { .. }) if is_from_api_server => {
-                anyhow!("there is no {place}; name the scheduler's with --scheduler-service NAMESPACE/NAME")
-            }
-            (404, _) if json["message"].is_string() && !is_from_api_server => return None,
+            (403, Route::Direct { .. }) if is_from_scheduler => anyhow!(
+                "{place} answers only on its own host; leave out --scheduler-url, or use kubectl port-forward"
+            ),
+            (404, Route::Aggregated { .. }) => anyhow!(
+                "the API server does not know {place}; name its Service with --scheduler-service NAMESPACE/NAME, \
+                 or upgrade the chart if it is older"
+            ),
             (404, _) => stranger(route),
-            (400, _) if !is_from_api_server => anyhow!(message),
+            (421, _) => {
+                try_another_replica();
+                anyhow!("no replica of {place} leads; try again")
+            }
             (429, _) => {
-                pause = (tries < TRIES_WHILE_BUSY).then(|| Duration::from_secs(1));
+                pause = (tries < TRIES_FOR_THE_LEADER + PAUSES_WHILE_BUSY).then(|| Duration::from_secs(1));
                 anyhow!("{place} is busy with other questions; try again in a moment")
             }
-            (503, Route::Proxy { service, .. }) if message.contains("no endpoints") => anyhow!(
-                "no scheduler is ready behind {place}; see kubectl get pods --namespace {}",
-                service.namespace
-            ),
-            (502 | 503, Route::Proxy { .. }) if message.contains("error trying to reach service") => {
+            (502 | 503, Route::Aggregated { service, .. }) if !is_from_scheduler => {
                 try_another_replica();
                 anyhow!(
-                    "the API server cannot reach {place} ({message}); let it through any NetworkPolicy or firewall, \
-                     or use kubectl port-forward and --scheduler-url"
-                )
-            }
-            (503, Route::Proxy { service, .. }) if message.contains("not leader") => {
-                try_another_replica();
-                anyhow!(
-                    "no replica behind {place} leads; try again, or see kubectl get leases --namespace {}",
-                    service.namespace
+                    "the API server cannot reach {place} ({message}); an administrator can see why with kubectl describe \
+                     apiservice v1.{}",
+                    api_group_of(&service.namespace, &service.name)
                 )
             }
             (503, Route::Direct { .. }) if message.contains("not leader") => {
@@ -82,9 +81,8 @@ impl Refusal {
 pub(super) fn unreachable(route: &Route, error: &Error) -> Error {
     let cause = error.root_cause();
     match route {
-        Route::Proxy { cluster, .. } => anyhow!(
-            "cannot reach {} through the API server at {}: {cause}; see whether kubectl can, and whether a \
-             NetworkPolicy keeps the API server from the scheduler",
+        Route::Aggregated { cluster, .. } => anyhow!(
+            "cannot reach {} through the API server at {}: {cause}; see whether kubectl can",
             place(route),
             cluster.address,
         ),
@@ -104,7 +102,7 @@ pub(super) fn stranger(route: &Route) -> Error {
 
 fn place(route: &Route) -> String {
     match route {
-        Route::Proxy { service, .. } => format!("Service {}/{}", service.namespace, service.name),
+        Route::Aggregated { service, .. } => format!("the scheduler {}/{}", service.namespace, service.name),
         Route::Direct { scheduler, .. } => format!("the scheduler at {}", scheduler.address),
     }
 }

@@ -67,6 +67,9 @@ fn shape(page: &mut Page, shape: &Shape) {
 }
 
 fn ahead(entry: &Entry, why: &Explanation) -> Row {
+    if entry.job.is_hidden() {
+        return vec![(&entry.job).into()];
+    }
     let waited = entry.waiting_since.map(|since| format!("waiting for {}", words::span(since, why.time)));
     vec![
         (&entry.job).into(),

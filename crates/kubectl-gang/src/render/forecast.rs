@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use lockstep_apis::inquiry::{Fate, Forecast, Outcome, Seat};
+use lockstep_apis::inquiry::{Fate, Forecast, HIDDEN_JOB, Outcome, Seat};
 use serde::Serialize;
 
 use super::{
@@ -97,7 +97,10 @@ fn in_brief(page: &mut Page, forecast: &Forecast, style: Style) {
 }
 
 fn victims(page: &mut Page, lead: &str, victims: &[Seat], style: Style) {
-    let rows = by_node(victims, style, |seat| format!("{}/{}", seat.namespace, seat.name));
+    let rows = by_node(victims, style, |seat| match seat.namespace.as_str() {
+        "" => format!("a pod of {HIDDEN_JOB}"),
+        namespace => format!("{namespace}/{}", seat.name),
+    });
     page.section(&format!("{lead} {}:", count(victims.len(), "pod")), rows);
 }
 

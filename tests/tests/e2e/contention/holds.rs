@@ -36,7 +36,8 @@ fn a_non_strict_gang_gathers_room_as_it_frees_even_across_a_restart() {
     assert_eq!((&hold["nodes"]["n-0"][GPU], &hold["nodes"]["n-2"][GPU]), (&json!("1"), &json!("1")));
     assert_eq!(scheduler.holds(), [hold.clone().with(json!({"owner": "gang ml/train"}))]);
     scheduler.wait_metric("lockstep_scheduler_holds", &[], 1.0);
-    let labels = [("owner", "gang ml/train"), ("purpose", "NonStrict")];
+    assert!(!scheduler.get("/metrics").body.contains("ml/train"), "anyone may read the metrics");
+    let labels = [("purpose", "NonStrict")];
     scheduler.wait_metric(
         "lockstep_scheduler_hold_deadline_timestamp_seconds",
         &labels,

@@ -20,18 +20,33 @@ fn an_unknown_job_and_a_scheduler_that_is_out_of_reach_are_explained() {
     ask("list --context nowhere").assert_error(&["no context \"nowhere\"", "get-contexts"]);
     ask("list --kubeconfig absent").assert_error(&["kubeconfig absent"]);
 
-    let by_proxy = || kubectl_gang().args(["list"]).env("KUBECONFIG", lab.kubeconfig());
-    by_proxy()
-        .run(b"")
-        .assert_error(&["no Service lockstep-system/lockstep-scheduler", "--scheduler-service"]);
-    by_proxy().args(["--as", "nobody"]).run(b"").assert_error(&["you may not ask"]);
-    let user = by_proxy().file("kubeconfig", lab.ordinary_user("ml", "user"));
-    user.run(b"").assert_error(&["you may not ask", "services/proxy", "scheduler.viewers"]);
-    lab.create(
-        &json!({"apiVersion": "v1", "kind": "Endpoints", "metadata": {"name": "s", "namespace": "ml"}}),
-    );
-    let empty = by_proxy().env("LOCKSTEP_SCHEDULER_SERVICE", "ml/s");
-    empty.run(b"").assert_error(&["no scheduler is ready behind Service ml/s"]);
+    let aggregated = || kubectl_gang().args(["list"]).env("KUBECONFIG", lab.kubeconfig());
+    aggregated().run(b"").assert_error(&[
+        "does not know the scheduler lockstep-system/lockstep-scheduler",
+        "--scheduler-service",
+    ]);
+    let user = aggregated().file("kubeconfig", lab.ordinary_user("ml", "user"));
+    user.run(b"").assert_error(&["you may not ask", "whether that is installed"]);
+    let group = "s.ml.visibility.scheduling.lockstep";
+    lab.mark_spent();
+    lab.create(&json!({
+        "apiVersion": "apiregistration.k8s.io/v1",
+        "kind": "APIService",
+        "metadata": {"name": format!("v1.{group}")},
+        "spec": {
+            "group": group, "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1,
+            "service": {"namespace": "ml", "name": "absent"},
+        },
+    }));
+    wait_for("the API server to know that API", || {
+        let printed =
+            aggregated().env("LOCKSTEP_SCHEDULER_SERVICE", "ml/s").args(["--request-timeout=1s"]).run(b"");
+        let advice = format!("kubectl describe apiservice v1.{group}");
+        require(
+            printed.err.contains("cannot reach the scheduler ml/s") && printed.err.contains(&advice),
+            printed,
+        )
+    });
     kubectl_gang().args(["list"]).run(b"").assert_error(&["no kubeconfig", "--scheduler-url"]);
 
     scheduler.signal(Signal::STOP);

@@ -1,4 +1,4 @@
-//! `kubectl gang`. Its way through the API server's proxy is among the tests that need root.
+//! `kubectl gang`. Its way through the aggregated API is among the chart's tests.
 
 mod bad_input;
 mod fit;

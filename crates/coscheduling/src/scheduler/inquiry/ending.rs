@@ -3,13 +3,13 @@
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use jiff::Timestamp;
-use lockstep_apis::inquiry::{Change, Remedy};
+use lockstep_apis::inquiry::Remedy;
 
 use super::{
     Subject,
     remedies::{Found, Patient},
 };
-use crate::{fill, gang::GroupId, plan, scheduler::Scheduler};
+use crate::{gang::GroupId, plan, scheduler::Scheduler};
 
 /// How often more jobs are added, because groups that are ahead took the room.
 const MAX_ROUNDS: usize = 6;
@@ -17,7 +17,6 @@ const MAX_ROUNDS: usize = 6;
 const MAX_RECHECKED: usize = 8;
 const MAX_AHEAD: usize = 16;
 const MAX_JOBS: usize = 10_000;
-const NAMED_JOBS: usize = 3;
 
 impl Patient<'_> {
     pub(super) fn jobs_ending(&mut self) -> Found {
@@ -46,7 +45,7 @@ impl Patient<'_> {
                         ending.insert(job);
                     }
                 }
-                return Ok(Some(self.core.remedy_of_ending(&ending)));
+                return Ok(Some(Remedy::ending(ending.iter().map(|job| self.core.job(*job)).collect())));
             }
             // Behind a long queue, the list would be most of the cluster, and out of date before it came true.
             if ahead.iter().filter(|other| copy.queue.rank(**other).is_some()).count() > MAX_AHEAD {
@@ -89,19 +88,5 @@ impl Scheduler {
     fn end_jobs(&mut self, jobs: &BTreeSet<Subject>, now: Timestamp) {
         let pods: BTreeSet<_> = jobs.iter().flat_map(|job| self.pods_of(*job)).collect();
         pods.into_iter().for_each(|pod| self.remove_pod(pod, now));
-    }
-
-    fn remedy_of_ending(&self, ending: &BTreeSet<Subject>) -> Remedy {
-        let mut jobs: Vec<_> = ending.iter().map(|job| self.job(*job)).collect();
-        jobs.sort();
-        let mut names: Vec<_> = jobs.iter().take(NAMED_JOBS).map(ToString::to_string).collect();
-        let last = match jobs.len() - names.len() {
-            0 => names.pop().unwrap_or_default(),
-            1 => jobs[NAMED_JOBS].to_string(),
-            more => format!("{more} more jobs"),
-        };
-        let and = if names.is_empty() { "" } else { " and " };
-        let text = format!("wait for {}{and}{last} to end", names.join(", "));
-        fill!(Remedy { text, change: Change::EndJobs { jobs } })
     }
 }

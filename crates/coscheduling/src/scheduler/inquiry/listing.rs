@@ -1,6 +1,9 @@
 //! The jobs and their members.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use lockstep_apis::{
     inquiry::{Description, Entry, Listing, Member, MemberState},
@@ -21,17 +24,20 @@ const MAX_ENTRIES: usize = 10_000;
 impl Snapshot {
     /// All gangs and the other pods that wait, in one namespace or in all.
     pub fn list(&self, namespace: Option<&str>) -> Listing {
+        self.list_where(|own| namespace.is_none_or(|namespace| namespace == own))
+    }
+
+    /// The namespaces in which there is something to list.
+    pub fn namespaces(&self) -> BTreeSet<Arc<str>> {
+        self.core.listed_jobs().map(|(namespace, ..)| namespace.clone()).collect()
+    }
+
+    /// [`list`](Self::list) for the namespaces that `is_wanted` accepts.
+    pub fn list_where(&self, is_wanted: impl Fn(&str) -> bool) -> Listing {
         let core = &self.core;
         let places: BTreeMap<_, _> = core.queue.in_order().into_iter().zip(0..).collect();
-        let gangs =
-            core.gangs.named_after(None).map(|(id, gang)| (&id.namespace, &id.name, Subject::Gang(gang)));
-        let alone = core.model.pods.iter().filter(|(_, pod)| pod.is_alone_and_unbound() && pod.is_live());
-        let alone = alone.map(|(id, pod)| (&pod.object.namespace, &pod.object.name, Subject::Pod(id)));
-
         let mut jobs = Vec::new();
-        for (own, name, subject) in
-            gangs.chain(alone).filter(|(own, ..)| namespace.is_none_or(|it| it == &***own))
-        {
+        for (own, name, subject) in core.listed_jobs().filter(|(own, ..)| is_wanted(own)) {
             let group = core.group_of(subject).filter(|group| core.queue.get(*group).is_some());
             let place = group.and_then(|group| places.get(&group).copied());
             jobs.push((group.is_none(), place.is_none(), place, own, name, subject));
@@ -64,6 +70,14 @@ impl Snapshot {
 }
 
 impl Scheduler {
+    /// Each with its namespace and name.
+    fn listed_jobs(&self) -> impl Iterator<Item = (&Arc<str>, &Arc<str>, Subject)> {
+        let gangs =
+            self.gangs.named_after(None).map(|(id, gang)| (&id.namespace, &id.name, Subject::Gang(gang)));
+        let alone = self.model.pods.iter().filter(|(_, pod)| pod.is_alone_and_unbound() && pod.is_live());
+        gangs.chain(alone.map(|(id, pod)| (&pod.object.namespace, &pod.object.name, Subject::Pod(id))))
+    }
+
     /// `place` counts from 0.
     pub(super) fn entry(&self, subject: Subject, place: Option<usize>) -> Entry {
         let (ids, gang) = (self.pods_of(subject), self.gang_of(subject).map(|gang| &self.gangs[gang]));

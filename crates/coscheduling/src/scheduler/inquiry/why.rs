@@ -193,9 +193,15 @@ impl Scheduler {
         let mut blockers: BTreeMap<_, Blocker> = BTreeMap::new();
         for (owner, hold) in self.holds.iter().filter(|(owner, hold)| !is_own(*owner) && !is_open(&hold.wish))
         {
+            let subject = match owner {
+                Owner::Started(gang) => Some(Subject::Gang(gang)),
+                Owner::Members(group) | Owner::Beyond(group) => self.subjects_in(group).next(),
+            };
+            let namespace = subject.map(|subject| self.job(subject).namespace).unwrap_or_default();
             let (owner, purpose, deadline) = (self.owner_name(owner), hold.wish.purpose, hold.wish.deadline);
             let blocker = blockers.entry((owner.clone(), purpose)).or_insert(fill!(Blocker {
                 owner,
+                namespace,
                 purpose,
                 deadline
             }));

@@ -40,9 +40,12 @@ fn a_link_across_namespaces_needs_both_sides() {
     sim.create(linked("a", &["other/b"]).chain(gang("b", 2, 1).map(elsewhere)));
     sim.settle();
     assert_eq!((sim.bound("a"), sim.bound("b")), (0, 2));
-    assert!(sim.reason("a").contains("does not list ml/a"));
+    let reason = sim.reason("a").to_string();
+    assert!(reason.contains("does not list ml/a"));
 
     sim.delete("b");
+    sim.settle();
+    assert_eq!(sim.reason("a"), reason, "the message shows whether another namespace has that gang");
     sim.create(linked("b", &["ml/a"]).map(elsewhere));
     sim.settle();
     assert_eq!((sim.bound("a"), sim.bound("b")), (0, 0));
