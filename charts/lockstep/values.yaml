@@ -178,8 +178,9 @@ networkPolicy:
   from: []
 
 admissionPolicy:
-  # Let only these users and groups set the annotations that grant CPUs, devices or OOM scores, or bypass the hooks.
-  enabled: false
+  # Let only schedulers, and these users and groups, set the annotations that grant CPUs, devices, OOM scores or the head
+  # of the queue, or bypass the hooks.
+  enabled: true
   allowedUsers:
     - system:serviceaccount:koordinator-system:koord-scheduler
   allowedGroups:
@@ -188,3 +189,4 @@ admissionPolicy:
   # Pods here and in the release's namespace are not checked.
   exemptNamespaces:
     - kube-system
+    - koordinator-system

@@ -1,6 +1,7 @@
 {{- if .Values.admissionPolicy.enabled }}
 {{- $it := list . "grants" }}
 {{- $values := .Values.admissionPolicy }}
+{{- $scheduler := printf "system:serviceaccount:%s:%s" .Release.Namespace (include "lockstep.name" (list . "scheduler")) }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {{- include "lockstep.clusterMetadata" $it | nindent 2 }}
@@ -21,23 +22,23 @@ spec:
   matchConditions:
     - name: not-allowed
       expression: >-
-        !(request.userInfo.username in {{ toJson $values.allowedUsers }}) &&
+        !(request.userInfo.username in {{ append $values.allowedUsers $scheduler | toJson }}) &&
         !request.userInfo.groups.exists(group, group in {{ toJson $values.allowedGroups }})
   variables:
+    - name: old
+      expression: "oldObject == null ? dyn({}) : dyn(oldObject.metadata)"
+    # NRI's keys end in the name of a container, which an ephemeral one can take later.
     - name: annotations
       expression: >-
         [
+          'scheduling.lockstep/commit',
           'scheduling.koordinator.sh/resource-status',
           'scheduling.koordinator.sh/device-allocated',
           'koordinator.sh/oom-score-adj',
           'koordinator.sh/oom-score-adj-spec',
-          'koordinator.sh/cpuQOS',
-          'tolerate-missing-nri-plugins.noderesource.dev',
-          'tolerate-missing-nri-plugins.noderesource.dev/pod'
-        ] + object.?spec.?containers.orValue([]).map(it, 'tolerate-missing-nri-plugins.noderesource.dev/container.' + it.name)
-        + object.?spec.?initContainers.orValue([]).map(it, 'tolerate-missing-nri-plugins.noderesource.dev/container.' + it.name)
-    - name: old
-      expression: "oldObject == null ? dyn({}) : dyn(oldObject.metadata)"
+          'koordinator.sh/cpuQOS'
+        ] + object.metadata.?annotations.orValue({}).filter(key, key.startsWith('tolerate-missing-nri-plugins.noderesource.dev'))
+        + variables.old.?annotations.orValue({}).filter(key, key.startsWith('tolerate-missing-nri-plugins.noderesource.dev'))
     - name: changed
       expression: >-
         variables.annotations.filter(key,
@@ -47,7 +48,11 @@ spec:
         ['koordinator.sh/qosClass'].filter(key,
           (object.metadata.?labels[?key].orValue('') == 'SYSTEM') != (variables.old.?labels[?key].orValue('') == 'SYSTEM'))
   validations:
-    - expression: size(variables.changed) == 0
+    # Whoever may bind any pod is a scheduler. That counts only in a Binding, since the DaemonSet controller has the right
+    # too, and creates pods from tenants' templates.
+    - expression: >-
+        size(variables.changed) == 0 || (request.kind.kind == 'Binding' &&
+          authorizer.group('').resource('pods').subresource('binding').check('create').allowed())
       reason: Forbidden
       messageExpression: >-
         'only those in the admissionPolicy of Lockstep may set, change or remove ' + variables.changed[0]

@@ -5,6 +5,7 @@ use lockstep_tests::*;
 use crate::{accounts, values::object};
 
 const REFUSAL: &str = "only those in the admissionPolicy of Lockstep may set, change or remove";
+const COMMIT: &str = "scheduling.lockstep/commit";
 
 #[test]
 #[ignore = "run hack/test-install"]
@@ -47,7 +48,7 @@ fn the_deployments_are_restricted_and_every_option_is_valid() {
 #[ignore = "run hack/test-install"]
 fn only_allowed_users_set_the_annotations_that_grant() {
     let lab = Lab::with(Crds::None);
-    lab.helm("install", &json!({"admissionPolicy": {"enabled": true}})).finish().unwrap();
+    lab.helm("install", &json!({})).finish().unwrap();
     let kubeconfig = ordinary_user(&lab);
     let kubectl = |args: &[&str]| {
         Launch::kubernetes("kubectl").file("kubeconfig", &kubeconfig).args(["--namespace=ml"]).args(args)
@@ -67,6 +68,8 @@ fn only_allowed_users_set_the_annotations_that_grant() {
         require(outcome.as_ref().is_err_and(|error| error.contains(REFUSAL)), outcome)
     });
     for key in [
+        COMMIT,
+        "tolerate-missing-nri-plugins.noderesource.dev/container.ephemeral-and-added-later",
         "scheduling.koordinator.sh/device-allocated",
         "koordinator.sh/oom-score-adj",
         "koordinator.sh/oom-score-adj-spec",
@@ -104,8 +107,63 @@ fn only_allowed_users_set_the_annotations_that_grant() {
             .finish()
     };
     assert_refused(bind(&metadata), cpus);
+    metadata["annotations"] = json!({COMMIT: "{}"});
+    assert_refused(bind(&metadata), COMMIT);
     metadata["annotations"] = Value::Null;
     bind(&metadata).unwrap();
+
+    schedulers_and_controllers_keep_working(&lab);
+}
+
+fn schedulers_and_controllers_keep_working(lab: &Lab) {
+    let send = |account: &str, path: &str, object: Value| {
+        let kubectl = Launch::kubernetes("kubectl").flag("kubeconfig", lab.kubeconfig().display());
+        let kubectl = kubectl.flag("as", format!("system:serviceaccount:{account}"));
+        kubectl.args(["create", "--raw", path]).file("filename", object.to_string()).finish()
+    };
+    let waiting = pods("waiting", 3);
+    lab.create(&waiting);
+    // Ours, and any other whose role lets it bind every pod.
+    for (index, account) in
+        ["lockstep-system:lockstep-scheduler", "kube-system:daemon-set-controller"].iter().enumerate()
+    {
+        let metadata = json!({"name": format!("waiting-{index}"), "annotations": {COMMIT: "{}"}});
+        let binding =
+            json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": "n"}});
+        send(account, &format!("/api/v1/namespaces/ml/pods/waiting-{index}/binding"), binding).unwrap();
+    }
+
+    // Koordinator's scheduler patches a pod before it binds it.
+    lab.create(&json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "RoleBinding",
+        "metadata": {"name": "koordinator", "namespace": NAMESPACE},
+        "roleRef": {"kind": "Role", "name": "user"},
+        "subjects": [{"kind": "ServiceAccount", "name": "koord-scheduler", "namespace": "koordinator-system"}],
+    }));
+    wait_for("Koordinator's scheduler to pin a pod", || {
+        (Launch::kubernetes("kubectl").flag("kubeconfig", lab.kubeconfig().display()))
+            .args(["--as=system:serviceaccount:koordinator-system:koord-scheduler", "--namespace=ml"])
+            .args(["annotate", "pod", "waiting-2", "scheduling.koordinator.sh/resource-status={}"])
+            .finish()
+    });
+
+    lab.ensure_namespace("koordinator-system");
+    let unhooked = pod("koordlet").label("runtimeproxy.koordinator.sh/skip-hookserver", "true");
+    let create = |controller: &str, namespace: &str, pod: &Pods| {
+        let path = format!("/api/v1/namespaces/{namespace}/pods?dryRun=All");
+        send(
+            &format!("kube-system:{controller}-controller"),
+            &path,
+            pod.clone().namespace(namespace).manifest(0),
+        )
+    };
+    create("daemon-set", "koordinator-system", &unhooked).unwrap();
+    for controller in ["daemon-set", "job", "replicaset", "statefulset"] {
+        create(controller, "ml", &gang("member", 1)).unwrap();
+        let error = create(controller, "ml", &pod("forged").annotation(COMMIT, "{}")).unwrap_err();
+        assert!(error.contains(REFUSAL), "{controller}: {error}");
+    }
 }
 
 /// The kubeconfig of someone who may do anything to the pods of one namespace.
