@@ -3,11 +3,7 @@
 use jiff::Timestamp;
 
 use super::Percentages;
-use crate::{
-    koordlet::Qos,
-    meta::Metadata,
-    resources::{CPU, MEMORY, Resources},
-};
+use crate::{koordlet::Qos, meta::Metadata, resources::Resources};
 
 const PRIORITY_CLASS: &str = "koordinator.sh/priority-class";
 const SCALING_FACTORS: &str = "scheduling.koordinator.sh/load-estimated-scaling-factors";
@@ -86,13 +82,16 @@ pub struct Appetite {
 
 impl Appetite {
     /// A malformed annotation counts as absent, as it does upstream.
-    pub(crate) fn read(metadata: &Metadata, priority: i32, requests: &Resources, limits: Resources) -> Self {
-        let asks_for_nothing =
-            [CPU, MEMORY].iter().all(|name| requests.get(name) == 0 && limits.get(name) == 0);
+    pub(crate) fn read(
+        metadata: &Metadata,
+        priority: i32,
+        is_kube_best_effort: bool,
+        limits: Resources,
+    ) -> Self {
         let seconds = |key| metadata.annotation(key)?.trim().parse().ok();
         let factors = metadata.annotation(SCALING_FACTORS).and_then(|text| serde_json::from_str(text).ok());
         Self {
-            tier: Tier::of_pod(metadata, priority, asks_for_nothing),
+            tier: Tier::of_pod(metadata, priority, is_kube_best_effort),
             has_exclusive_cpus: Qos::of_labels(&metadata.labels) == Qos::Lse,
             is_daemon: metadata.owner_references.iter().any(|owner| &*owner.kind == "DaemonSet"),
             limits,

@@ -202,7 +202,8 @@ impl Pod {
             text.parse().map_err(|_| notices.push(Notice::invalid(fault()))).ok()
         });
         let (mut needs, unreadable_request) = requests::needs(&spec, &status);
-        let appetite = Appetite::read(&metadata, spec.priority, &needs.requests, requests::limits(&spec));
+        let appetite =
+            Appetite::read(&metadata, spec.priority, batch::is_best_effort(&spec), requests::limits(&spec));
         let (mut obstacle, mut batch_annotation) = (None, None);
         if node_name.is_none() {
             batch_annotation = batch::annotation(&spec);

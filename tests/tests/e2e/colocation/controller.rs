@@ -129,3 +129,24 @@ fn a_malformed_config_map_changes_nothing_even_across_a_restart() {
     lab.delete(&new);
     remove_nodes(&lab, &old);
 }
+
+#[test]
+fn a_batch_pod_whose_status_requests_cpu_takes_nothing_from_the_offer() {
+    let lab = lab();
+    let node = nodes("small", 1).offer("cpu", 10).offer("memory", "10G");
+    let batch = pod("batch").request(BATCH_CPU, 4000).on("small-0");
+    lab.create(&config_map(json!({"colocation-config": r#"{"enable": true}"#})));
+    lab.create(&node);
+    lab.create(&batch);
+    // What kubelet makes of the shares that koordlet has set.
+    let resources = json!({"requests": {"cpu": "4", BATCH_CPU: "4000"}});
+    let container = json!({"name": "main", "image": "job", "imageID": "", "ready": true, "restartCount": 0, "resources": resources});
+    lab.patch_status(&batch, json!({"phase": "Running", "containerStatuses": [container]}));
+    let _controller = start(&lab);
+    wait_field(&lab, "nodemetrics/small-0", "/metadata/name", json!("small-0"));
+    let reported = json!({"namespace": NAMESPACE, "name": "batch-0", "priority": "koord-batch", "podUsage": usage("4", "0")});
+    let of_node = json!({"nodeUsage": usage("5", "1G"), "systemUsage": usage("1", "1G")});
+    report(&lab, "small-0", 0, json!({"nodeMetric": of_node, "podsMetric": [reported]}));
+    wait_offer(&lab, "small-0", json!(["5k", "5500M"]));
+    remove_nodes(&lab, &node);
+}
