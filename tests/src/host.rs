@@ -25,6 +25,7 @@ impl Host {
     pub fn new() -> Self {
         let host = Self(scratch_dir());
         host.write("sys/devices/system/cpu/online", "0-7\n");
+        host.write("kubelet/cpu_manager_state", r#"{"policyName":"none"}"#);
         host.write("cgroup/cgroup.controllers", "cpuset cpu memory\n");
         host
     }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Instant};
 
 use lockstep_apis::{
-    koordlet::{Amounts, KubeQos, PodSettings},
+    koordlet::{Amounts, CpuSet, KubeQos, PodSettings},
     meta::ObjectRef,
     text::clip,
 };
@@ -83,6 +83,10 @@ impl Agent {
         self.hooks_at(stage).next().is_some()
     }
 
+    pub(crate) fn sets_cpusets(&self) -> bool {
+        self.settings.suppresses || self.hooks.iter().any(|hook| hook.name == "CPUSetAllocator")
+    }
+
     /// Makes every failure counter appear at zero.
     pub(crate) fn declare_counters(&self) {
         for hook in &self.hooks {
@@ -129,6 +133,23 @@ impl Agent {
     /// The values that something which exists should have. A failed hook is left out, whatever the policy.
     pub(crate) fn desired(&self, target: Target, node: &NodeView) -> Adjustment {
         self.run(Stage::Reconcile, target, node).unwrap_or_default()
+    }
+
+    /// The values for a container or sandbox that exists, and has the CPUs `current`. While nothing is pinned or
+    /// reserved, another NRI plugin may be choosing CPUs, so only a cpuset that was once the shared pool is undone.
+    pub(crate) fn resources_for(
+        &self,
+        wanted: &Adjustment,
+        current: impl FnOnce() -> Option<CpuSet>,
+    ) -> Resources {
+        let mut resources = wanted.resources.clone();
+        if let Some(whole) = &wanted.whole_pool
+            && self.state.knows_narrow_pools()
+            && current().is_some_and(|cpus| self.state.was_shared_pool(&cpus))
+        {
+            resources.cpuset = Some(whole.clone());
+        }
+        resources
     }
 
     /// Tells a pod's owner of a problem.
@@ -188,7 +209,10 @@ impl Agent {
         for hook in self.hooks_at(stage) {
             match self.run_one(hook, &request) {
                 Ok(adjustment) => all.merge(adjustment),
-                Err(cause) => self.failed(Refusal { hook: hook.name, stage, cause }, hook, target)?,
+                Err(cause) => {
+                    all.merge(cause.precaution());
+                    self.failed(Refusal { hook: hook.name, stage, cause }, hook, target)?;
+                }
             }
         }
         Ok(all)

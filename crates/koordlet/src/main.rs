@@ -20,6 +20,7 @@ mod resources;
 mod rights;
 mod run;
 mod state;
+mod totals;
 mod transport;
 
 use std::process::ExitCode;

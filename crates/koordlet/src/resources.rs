@@ -34,6 +34,8 @@ pub(crate) enum Quota {
     Set(Limit),
     /// Replaces a finite quota only: where kubelet set none, it did so on purpose.
     Rescale(i64),
+    /// Replaces only the lack of a quota, with kubelet's. Another hook's quota is used in its place.
+    Restore(i64),
 }
 
 impl Quota {
@@ -42,13 +44,17 @@ impl Quota {
     pub(crate) fn limit(self) -> Limit {
         match self {
             Self::Set(limit) => limit,
-            Self::Rescale(quota) => Limit::Finite(quota),
+            Self::Rescale(quota) | Self::Restore(quota) => Limit::Finite(quota),
         }
     }
 
     /// What to write over `current`, if anything.
     pub(crate) fn over(self, current: Limit) -> Option<Limit> {
-        let applies = matches!(self, Self::Set(_)) || current != Limit::Unlimited;
+        let applies = match self {
+            Self::Set(_) => true,
+            Self::Rescale(_) => current != Limit::Unlimited,
+            Self::Restore(_) => current == Limit::Unlimited,
+        };
         Some(self.limit()).filter(|limit| applies && *limit != current)
     }
 }
@@ -68,7 +74,10 @@ impl Resources {
     /// Lays `later` over these.
     pub(crate) fn merge(&mut self, later: Self) {
         self.cpu_shares = later.cpu_shares.or(self.cpu_shares);
-        self.cpu_quota = later.cpu_quota.or(self.cpu_quota);
+        self.cpu_quota = match (self.cpu_quota, later.cpu_quota) {
+            (Some(earlier), Some(Quota::Restore(_))) => Some(Quota::Set(earlier.limit())),
+            (earlier, later) => later.or(earlier),
+        };
         self.memory = later.memory.or(self.memory);
         self.cpuset = later.cpuset.or(self.cpuset.take());
         self.group_identity = later.group_identity.or(self.group_identity);

@@ -16,8 +16,9 @@ use lockstep_nri::Link;
 use lockstep_runtime_hook_api::{FailurePolicy, HookServerConfig};
 use prometheus::TextEncoder;
 use tokio::{
+    runtime::Handle,
     sync::{oneshot, watch},
-    task::JoinSet,
+    task::{JoinSet, spawn_blocking},
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
@@ -60,8 +61,11 @@ pub(crate) async fn run(cli: Cli) -> Result<()> {
     let (rights, client) = Rights::new(client, rights::needs(), &registry)?;
     let (events, send_events) = Events::new(client.clone(), metrics.clone());
     let agent = Arc::new(agent(&cli, metrics, events)?);
-    let reconciler =
-        Reconciler::new(agent.clone(), options.reconcile_interval, cli.gates.is_on("PerCPUMetric"));
+    let (interval, per_cpu_metric) = (options.reconcile_interval, cli.gates.is_on("PerCPUMetric"));
+    let reconciler = {
+        let (agent, runtime) = (agent.clone(), Handle::current());
+        spawn_blocking(move || Reconciler::new(agent, runtime, interval, per_cpu_metric)).await?
+    };
     if cli.gates.is_on("GroupIdentity") && !agent.state.view().has_group_identity {
         tracing::info!("hook GroupIdentity is inert: this kernel has no group identity (cpu.bvt_warp_ns)");
     }

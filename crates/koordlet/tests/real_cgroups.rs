@@ -182,7 +182,8 @@ async fn limits_move_up_down_and_away_without_a_refused_write() {
 #[tokio::test]
 #[ignore = "needs root"]
 async fn an_agent_in_a_cgroup_namespace_sets_other_pods_and_settles() {
-    let (kernel, [own, other]) = (Kernel::new().await, ["a", "b"].map(|name| Pod::sensitive(name, 1)));
+    // With the pinned pod, they request the node's two CPUs.
+    let (kernel, own, other) = (Kernel::new().await, Pod::sensitive("a", 0), Pod::sensitive("b", 1));
     [&own, &other, &Pod::pinned("c", "1")].into_iter().for_each(|pod| kernel.run(pod));
     let beside = |name| kernel.path(&own.container_cgroup(), File::CpuSet).with_file_name(name);
     if kernel.v2 {

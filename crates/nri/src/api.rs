@@ -128,6 +128,11 @@ pub struct Container {
     pub name: String,
     #[prost(enumeration = "ContainerState", tag = "4")]
     pub state: i32,
+    /// Each is `KEY=VALUE`.
+    #[prost(string, repeated, tag = "8")]
+    pub env: Vec<String>,
+    #[prost(message, repeated, tag = "9")]
+    pub mounts: Vec<Mount>,
     #[prost(message, optional, tag = "11")]
     pub linux: Option<LinuxContainer>,
 }
@@ -144,6 +149,8 @@ pub enum ContainerState {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct LinuxContainer {
+    #[prost(message, repeated, tag = "2")]
+    pub devices: Vec<Device>,
     #[prost(message, optional, tag = "3")]
     pub resources: Option<Resources>,
 }

@@ -83,6 +83,13 @@ impl Agent<'_> {
         self.node.machine.in_network(|| self.process.metric(name, labels)).unwrap_or_default()
     }
 
+    /// Waits for a whole pass of its reconciler that begins after now.
+    pub fn wait_sweep(&self) {
+        let sweeps = || self.metric("koordlet_reconciler_sweeps_total", &[]);
+        let before = sweeps();
+        eventually("a sweep of the reconciler", || require(sweeps() >= before + 2.0, "none yet"));
+    }
+
     /// Takes the API server away from it for good, so that its reconciler learns of no further pod.
     pub fn cut_off(&self) {
         self.api.cut();

@@ -4,6 +4,7 @@
 
 mod agent;
 mod config;
+mod host_access;
 mod machine;
 mod prometheus;
 mod relay;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 pub use self::agent::Agent;
+pub use self::host_access::check_host_access;
 pub use self::machine::Process;
 pub use self::prometheus::Prometheus;
 pub use self::vm::run_on_cgroup_v2;
@@ -26,7 +28,7 @@ pub use self::whole_cluster::WholeCluster;
 pub use self::workload::{Running, hog, workload};
 use self::{machine::Machine, relay::Relay};
 use crate::{
-    Client, Cluster, ControlPlane, Crds, kubernetes_program, require, wait_within, workspace_binary,
+    Client, Cluster, ControlPlane, Crds, With, kubernetes_program, require, wait_within, workspace_binary,
 };
 
 /// How long the runtime and the proxy wait for a hook. Their default of 2 s would make a busy machine look
@@ -75,10 +77,15 @@ pub struct Node {
 impl Node {
     /// Starts a node on containerd `1.6`, `1.7` or `2.1`, and waits until it is ready.
     pub fn start(version: &'static str, transport: Transport) -> Self {
-        Self::join(shared_cluster(), version, transport)
+        Self::join(shared_cluster(), version, transport, json!({}))
     }
 
-    fn join(cluster: Cluster, version: &'static str, transport: Transport) -> Self {
+    /// The same on containerd 2.1 with NRI, and with these fields in kubelet's configuration.
+    pub fn start_with(kubelet: Value) -> Self {
+        Self::join(shared_cluster(), "2.1", Transport::Nri, kubelet)
+    }
+
+    fn join(cluster: Cluster, version: &'static str, transport: Transport, kubelet: Value) -> Self {
         let machine = Machine::start();
         let node = Self {
             kubelet: RefCell::default(),
@@ -95,7 +102,7 @@ impl Node {
         if transport != Transport::Nri {
             node.start_proxy();
         }
-        node.start_kubelet();
+        node.start_kubelet(kubelet);
         node
     }
 
@@ -179,7 +186,7 @@ impl Node {
         self.containerd.take();
     }
 
-    fn start_kubelet(&self) {
+    fn start_kubelet(&self, fields: Value) {
         // koord-manager's part. kubelet keeps these, and admits batch pods against them.
         let batch = json!({"kubernetes.io/batch-cpu": "1M", "kubernetes.io/batch-memory": "1Ti"});
         let mut object = self.object();
@@ -190,7 +197,7 @@ impl Node {
         let launch = self.machine.launch(&kubernetes_program("kubelet"));
         let kubelet = Process::start(
             launch
-                .file("config", config::kubelet(socket).to_string())
+                .file("config", config::kubelet(socket).with(fields).to_string())
                 .flag("kubeconfig", self.api_for_kubelet.kubeconfig().display())
                 .flag("node-ip", "10.88.0.1"),
         );

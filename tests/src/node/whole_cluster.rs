@@ -1,6 +1,6 @@
 //! A cluster of one real node with all of Kubernetes' own parts, so that Deployments run as they do for users.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Node, Transport, relay::Relay};
 use crate::{Client, Cluster, ControlPlane, Crds, Daemon, Launch, REGISTRY, build_images, scratch_dir};
@@ -23,7 +23,7 @@ impl WholeCluster {
         build_images(images.path()).args([REGISTRY]).finish().expect("build the images");
 
         let cluster = Cluster::new(Client::clone(plane.client()), plane.kubeconfig().to_owned());
-        let node = Node::join(cluster, "2.1", Transport::Nri);
+        let node = Node::join(cluster, "2.1", Transport::Nri, json!({}));
         for archive in images.path().read_dir().expect("list the images").flatten() {
             node.ctr(&["images", "import", &archive.path().to_string_lossy()]);
         }

@@ -47,7 +47,7 @@ fn call_each_method() {
         "container_envs": {"OWN": "a=b"},
     });
     for (stage, shares, gpus) in [
-        ("PreCreateContainer", "512", Some("1,3")),
+        ("PreCreateContainer", "512", Some(GPUS)),
         ("PreUpdateContainerResources", "512", None),
         ("PreStartContainer", "2", None),
         ("PostStartContainer", "2", None),

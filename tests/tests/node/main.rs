@@ -14,14 +14,17 @@ macro_rules! node_tests {
     )*};
 }
 
+mod admission;
 mod cgroup_v2;
 mod chart;
 mod colocation;
 mod crowd;
 mod failures;
+mod forgery;
 mod grpc;
 mod lab;
 mod monitoring;
+mod other_cpusets;
 mod pods;
 mod recovery;
 mod repair;

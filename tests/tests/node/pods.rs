@@ -10,6 +10,10 @@ pub(crate) const RATIO: &str = "node.koordinator.sh/cpu-normalization-ratio";
 pub(crate) const GATES: &str =
     "--feature-gates=GPUEnvInject=true,RDMADeviceInject=true,CPUNormalization=true,OOMScoreAdj=true";
 
+/// What a pod [`with_gpus`] is shown.
+pub(crate) const GPUS: &str =
+    "GPU-38ab400c-8953-69b1-5460-f70aefd40f8b,GPU-a3a8e501-1bf2-8a8b-995c-82d75b7f5aea";
+
 pub(crate) const BATCH_MEMORY: &str = "67108864";
 /// What a [`batch`] pod's container gets.
 pub(crate) const BATCH_VALUES: [(&str, &str); 3] =
@@ -32,7 +36,7 @@ pub(crate) fn batch(name: &str) -> Pods {
 /// Has CPU 0 to itself.
 pub(crate) fn pinned(name: &str) -> Pods {
     let pod = workload(name).label(QOS, "LSR").annotation(RESOURCE_STATUS, r#"{"cpuset":"0"}"#);
-    pod.request("cpu", "500m").request("memory", "64Mi")
+    pod.request("cpu", "1").request("memory", "64Mi")
 }
 
 /// A latency-sensitive pod with a limit of `cpus`.
@@ -42,7 +46,11 @@ pub(crate) fn service(name: &str, cpus: u32) -> Pods {
 }
 
 pub(crate) fn with_gpus(pod: Pods) -> Pods {
-    pod.annotation(DEVICES, r#"{"gpu":[{"minor":1},{"minor":3}]}"#)
+    let (first, second) = GPUS.split_once(',').unwrap();
+    pod.annotation(
+        DEVICES,
+        &json!({"gpu": [{"minor": 1, "id": first}, {"minor": 3, "id": second}]}).to_string(),
+    )
 }
 
 /// Changes the CPU limit in place, which kubelet does with `UpdateContainerResources`.

@@ -88,7 +88,7 @@ fn restart_the_proxy(version: &'static str) {
     running.wait_cgroups(&[("cpu.cfs_quota_us", "150000")]);
     let second = restart(&node, &restarted, &first);
     assert_eq!(second.first_memory_limit(), BATCH_MEMORY);
-    assert_eq!(second.env("NVIDIA_VISIBLE_DEVICES").as_deref(), Some("1,3"));
+    assert_eq!(second.env("NVIDIA_VISIBLE_DEVICES").as_deref(), Some(GPUS));
 
     let cgroup = running.cgroup_path("cpu.shares");
     node.cluster().delete_gracefully(&node.own(&resized));

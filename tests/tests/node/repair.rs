@@ -96,7 +96,8 @@ fn pools_and_oom_scores() {
 
     let shared = node.run_pod(&service("shared", 1));
     shared.wait_cgroups(&[("cpuset.cpus", &all)]);
-    node.create(&pinned("pinned"));
+    let own = node.run_pod(&pinned("pinned"));
+    own.wait_cgroups(&[("cpuset.cpus", "0"), ("cpu.cfs_quota_us", "-1"), ("../cpu.cfs_quota_us", "-1")]);
     shared.wait_cgroups(&[("cpuset.cpus", &all_but_0)]);
     node.cluster().delete(&node.own(&pinned("pinned")));
     shared.wait_cgroups(&[("cpuset.cpus", &all)]);

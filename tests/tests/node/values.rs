@@ -41,12 +41,14 @@ fn containers_start_with_their_values(version: &'static str, transport: Transpor
     }
 
     let running = node.wait_running(&pinned_pod);
-    for (file, value) in [("cpuset.cpus", "0"), ("cpu.cfs_quota_us", "-1"), ("../cpu.cfs_quota_us", "-1")] {
+    // The pod's own quota stays until koordlet has seen that its request pays for the CPU.
+    for (file, value) in [("cpuset.cpus", "0"), ("cpu.cfs_quota_us", "-1"), ("../cpu.cfs_quota_us", "100000")]
+    {
         assert_eq!(running.cgroup(file), value, "{file}");
     }
 
     let running = node.wait_running(&gpu_pod);
-    assert_eq!(running.env("NVIDIA_VISIBLE_DEVICES").as_deref(), Some("1,3"));
+    assert_eq!(running.env("NVIDIA_VISIBLE_DEVICES").as_deref(), Some(GPUS));
     assert_eq!(running.env("OWN").as_deref(), Some("a=b"));
     assert_eq!(running.env("PATH").as_deref(), Some("/bin"));
 

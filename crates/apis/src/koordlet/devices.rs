@@ -30,6 +30,8 @@ pub struct Devices {
 pub struct Gpu {
     /// The number in `/dev/nvidiaN`.
     pub minor: u16,
+    /// Its `id`, if that is a UUID.
+    pub uuid: Option<GpuUuid>,
     /// `koordinator.sh/gpu-memory-ratio`, in percent.
     pub memory_ratio: Option<i64>,
     /// `koordinator.sh/gpu-memory`, in bytes.
@@ -38,15 +40,38 @@ pub struct Gpu {
     pub core: Option<i64>,
 }
 
+/// A whole UUID such as `GPU-38ab400c-8953-69b1-5460-f70aefd40f8b`. NVIDIA's runtime would also take a prefix, an
+/// index, a list or `all`, which can each name another GPU.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct GpuUuid(Box<str>);
+
+impl GpuUuid {
+    /// `None` for anything else.
+    pub fn parse(text: &str) -> Option<Self> {
+        let digits = text.strip_prefix("GPU-")?;
+        (shape(digits) == "ffffffff-ffff-ffff-ffff-ffffffffffff")
+            .then(|| Self(format!("GPU-{}", digits.to_ascii_lowercase()).into()))
+    }
+}
+
+impl fmt::Display for GpuUuid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// The text with `f` for each hexadecimal digit.
+fn shape(text: &str) -> String {
+    text.chars().map(|char| if char.is_ascii_hexdigit() { 'f' } else { char }).collect()
+}
+
 /// An address such as `0000:1f:00.2`, and so safe as a file name.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PciAddress(Box<str>);
 
 impl PciAddress {
     fn parse(text: &str) -> Result<Self, String> {
-        let shape: String =
-            text.chars().map(|char| if char.is_ascii_hexdigit() { 'f' } else { char }).collect();
-        match shape.as_str() {
+        match shape(text).as_str() {
             "ffff:ff:ff.f" | "fffff:ff:ff.f" => Ok(Self(text.to_ascii_lowercase().into())),
             _ => Err(format!("rdma: {} is not a PCI address such as 0000:1f:00.2", quoted(text))),
         }
@@ -68,6 +93,7 @@ struct Gpus {
 struct WireGpu {
     #[serde(default)]
     minor: u16,
+    id: Option<String>,
     #[serde(default, deserialize_with = "null_as_default")]
     resources: GpuResources,
 }
@@ -108,8 +134,9 @@ impl Devices {
     pub(super) fn read(annotations: &StringMap) -> Self {
         let gpus = annotation::json(annotations, DEVICE_ALLOCATED, |Gpus { gpu }| {
             let units = |amount: Option<Amount>| amount.map(|amount| amount.0.units());
-            let gpus = gpu.into_iter().flatten().map(|WireGpu { minor, resources }| Gpu {
+            let gpus = gpu.into_iter().flatten().map(|WireGpu { minor, id, resources }| Gpu {
                 minor,
+                uuid: id.as_deref().and_then(GpuUuid::parse),
                 memory_ratio: units(resources.memory_ratio),
                 memory: units(resources.memory),
                 core: units(resources.core),

@@ -15,7 +15,7 @@ mod tests;
 
 pub use annotation::{Annotation, InvalidAnnotation};
 pub use cpuset::{CpuSet, CpuSetError};
-pub use devices::{Devices, Gpu, PciAddress};
+pub use devices::{Devices, Gpu, GpuUuid, PciAddress};
 pub use node::{NodeSettings, SystemCpus};
 pub use pod::{Amounts, ContainerSpec, KubeQos, NodePod, PodSpec, Requirements, Role};
 pub use settings::{CpuAllocation, CpuQos, PodSettings, Qos};

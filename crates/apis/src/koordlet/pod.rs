@@ -59,6 +59,8 @@ pub struct ContainerSpec {
     pub role: Role,
     /// Its `cpu` and `memory`.
     pub native: Requirements,
+    /// The request for `cpu` that kubelet has granted, which a resize changes only if it fits. Zero is none.
+    pub granted_millicores: i64,
     /// Its `kubernetes.io/batch-cpu` and `kubernetes.io/batch-memory`, if it has any.
     pub batch: Option<Requirements>,
 }
@@ -73,6 +75,8 @@ pub struct PodSpec {
     pub overhead: Amounts,
     /// The limits on the pod as a whole.
     pub limits: Amounts,
+    /// The request for `cpu` of the pod as a whole, as far as kubelet has granted it.
+    pub granted_millicores: Option<i64>,
     /// Whether the spec asks for other `cpu` or `memory` than kubelet has granted so far.
     pub resizing: bool,
 }
@@ -100,6 +104,10 @@ pub struct NodePod {
     pub priority: i32,
     /// Koordinator's priority class.
     pub tier: Tier,
+    /// `metadata.creationTimestamp`.
+    pub created: Timestamp,
+    /// Whether kubelet has found room for it, and so reports on its containers.
+    pub admitted: bool,
     /// When its grace period is over, if it is being deleted.
     pub deleted: Option<Timestamp>,
     /// Whether it has succeeded or failed.
@@ -199,6 +207,7 @@ struct Status {
     phase: String,
     qos_class: Option<KubeQos>,
     resize: String,
+    allocated_resources: WireAmounts,
     conditions: Vec<Condition>,
     init_container_statuses: Vec<ContainerStatus>,
     container_statuses: Vec<ContainerStatus>,
@@ -227,6 +236,12 @@ impl Status {
             .iter()
             .chain(&self.container_statuses)
             .chain(&self.ephemeral_container_statuses)
+    }
+
+    /// What kubelet has set aside for a container, if it says.
+    fn allocated(&self, container: &str) -> Option<Amounts> {
+        let status = self.containers().find(|status| &*status.name == container)?;
+        Some(status.allocated_resources.as_ref()?.native())
     }
 
     /// The conditions lag behind the spec, so the allocations are compared too.
@@ -262,6 +277,11 @@ impl NodePod {
         let containers: Vec<_> = init
             .chain(spec.containers.into_iter().map(|container| (Role::Main, container)))
             .map(|(role, Container { name, resources, .. })| ContainerSpec {
+                granted_millicores: status
+                    .allocated(&name)
+                    .unwrap_or(resources.requests.native())
+                    .millicores
+                    .unwrap_or(0),
                 name,
                 role,
                 native: resources.native(),
@@ -272,6 +292,7 @@ impl NodePod {
             let (_runtime, id) = status.container_id.split_once("://").filter(|(_, id)| !id.is_empty())?;
             Some((status.name.clone(), id.into()))
         };
+        let allocated = status.allocated_resources.native().millicores.unwrap_or(i64::MAX);
         Ok(Self {
             object: metadata.object_ref(),
             settings: PodSettings::read(&metadata.labels, &metadata.annotations),
@@ -280,10 +301,13 @@ impl NodePod {
                 containers,
                 overhead: spec.overhead.native(),
                 limits: spec.resources.limits.native(),
+                granted_millicores: spec.resources.requests.native().millicores.map(|own| own.min(allocated)),
             },
             kube_qos: status.qos_class,
             priority: spec.priority,
             tier: Tier::of_pod(&metadata, spec.priority, status.qos_class == Some(KubeQos::BestEffort)),
+            created: metadata.creation_timestamp,
+            admitted: !status.container_statuses.is_empty(),
             deleted: metadata.deletion_timestamp,
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             is_mirror: metadata.annotations.contains_key(MIRROR),

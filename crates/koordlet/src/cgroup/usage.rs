@@ -96,7 +96,7 @@ impl Cgroups {
         self.set_cpus(cgroup, cpus);
     }
 
-    fn cpus(&self, cgroup: &CgroupPath) -> Option<CpuSet> {
+    pub(crate) fn cpus(&self, cgroup: &CgroupPath) -> Option<CpuSet> {
         self.read(cgroup, File::CpuSet).ok()?.parse().ok()
     }
 

@@ -166,7 +166,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "DIR", default_value = "/dev/")]
     pub dev_root_dir: PathBuf,
 
-    /// kubelet's folder, which holds cpu_manager_state
+    /// kubelet's folder, with cpu_manager_state or pod-resources/kubelet.sock
     #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet/")]
     pub var_lib_kubelet_dir: PathBuf,
 }

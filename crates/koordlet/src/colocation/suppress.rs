@@ -33,6 +33,8 @@ pub(super) struct Suppressor {
     /// `None` until the first step, when either mechanism may be left from an earlier agent.
     mode: Option<Mode>,
     confinement: Option<Confinement>,
+    /// Whether a cut by cpuset has yet to be undone, which needs the pools.
+    owes_cpus: bool,
     /// The online CPUs, and the threads of each of their cores.
     cores: (CpuSet, Vec<CpuSet>),
 }
@@ -45,13 +47,13 @@ struct Confinement {
 
 impl Suppressor {
     pub(super) fn new(is_enabled: bool) -> Self {
-        Self { is_enabled, mode: None, confinement: None, cores: Default::default() }
+        Self { is_enabled, mode: None, confinement: None, owes_cpus: false, cores: Default::default() }
     }
 
     pub(super) fn step(&mut self, agent: &Agent, layout: &Layout, sample: Option<&Sample>, now: Instant) {
         let view = agent.state.view();
-        let (Some(slo), Some(pools), Some(class)) =
-            (&view.slo, &view.pools, layout.class(KubeQos::BestEffort))
+        let (true, Some(slo), Some(class)) =
+            (agent.state.is_synced(), &view.slo, layout.class(KubeQos::BestEffort))
         else {
             return;
         };
@@ -70,14 +72,22 @@ impl Suppressor {
             }
             if is_over(Mode::CpuSet) {
                 self.confinement = None;
-                confine(agent, &class, None, &view, pools);
+                self.owes_cpus = true;
             }
             agent.state.update(Update::ClassHasQuota(mode == Mode::Quota));
             agent.metrics.colocation.set_allowance(None);
             if mode != Mode::Off || before.is_some() {
                 tracing::info!("suppression of best-effort pods is now: {mode:?}");
             }
-            // v1 refuses a quota below a child's, and the reconciler needs a moment to lift those.
+        }
+        if self.owes_cpus
+            && let Some(pools) = &view.pools
+        {
+            self.owes_cpus = false;
+            confine(agent, &class, None, &view, pools);
+        }
+        // v1 refuses a quota below a child's, and the reconciler needs a moment to lift those.
+        if before != Some(mode) {
             return;
         }
         let (Some((threshold, minimum)), Some(sample), Some(online)) = (limits, sample, &view.online_cpus)
@@ -99,6 +109,7 @@ impl Suppressor {
             set_quota(agent, &class, Limit::Finite(quota));
             ("cfsQuota", quota / QUOTA_PER_MILLICORE)
         } else {
+            let Some(pools) = &view.pools else { return };
             let cpus = self.choose_cpus(agent, budget, online, pools);
             let (count, pod_changes) = (cpus.len(), agent.state.pod_changes());
             let is_current = |old: &Confinement| {
@@ -137,11 +148,8 @@ fn confine(agent: &Agent, class: &CgroupPath, cpus: Option<&CpuSet>, view: &Node
     agent.cgroups.confine(class, cpus, [online, &pools.unpinned], |cgroup| {
         let known = cgroup.pod_uid().and_then(|uid| agent.state.pod(&uid));
         known.is_some_and(|known| {
-            agent
-                .desired(Target::Sandbox(Pod::known(&known, KubeQos::BestEffort)), view)
-                .resources
-                .cpuset
-                .is_some()
+            let wanted = agent.desired(Target::Sandbox(Pod::known(&known, KubeQos::BestEffort)), view);
+            wanted.resources.cpuset.is_some() || wanted.whole_pool.is_some()
         })
     });
 }

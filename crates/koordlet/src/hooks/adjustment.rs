@@ -2,13 +2,16 @@
 
 use std::path::PathBuf;
 
-use lockstep_apis::koordlet::InvalidAnnotation;
+use lockstep_apis::koordlet::CpuSet;
 
 use crate::{host::Device, resources::Resources};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Adjustment {
     pub resources: Resources,
+    /// Every CPU, in place of a cpuset, while the shared pool is the whole node. Only a cgroup that still has an
+    /// earlier pool gets it, since any other cpuset is somebody else's.
+    pub whole_pool: Option<CpuSet>,
     pub oom_score_adj: Option<i16>,
     /// Variables to set. The others stay.
     pub env: Vec<(&'static str, String)>,
@@ -19,7 +22,7 @@ pub(crate) struct Adjustment {
     /// What would have had to be known for a complete answer.
     pub waiting_for: Option<Unknown>,
     /// Bad input that the pod's owner should hear of, but that is no failure.
-    pub ignored: Option<InvalidAnnotation>,
+    pub ignored: Option<String>,
 }
 
 /// A recursive bind mount.
@@ -57,6 +60,7 @@ impl Adjustment {
     /// Lays the effects of a later hook over these.
     pub(crate) fn merge(&mut self, later: Self) {
         self.resources.merge(later.resources);
+        self.whole_pool = later.whole_pool.or(self.whole_pool.take());
         self.oom_score_adj = later.oom_score_adj.or(self.oom_score_adj);
         self.env.extend(later.env);
         self.mounts.extend(later.mounts);

@@ -1,11 +1,15 @@
 //! Enforces the batch resources of BE pods. kubelet takes them for opaque counts, and sets no limit.
 //!
-//! Anyone who can edit a pod can write its annotation, so a batch amount never raises an ordinary one.
+//! Anyone who can edit a pod can write its annotation, so it counts only until the watch has shown the spec, and never
+//! raises an ordinary limit. What it alone has set is then undone.
 
-use lockstep_apis::koordlet::{Amounts, KubeQos, Qos, Requirements, Role};
+use lockstep_apis::koordlet::{Amounts, ContainerSpec, KubeQos, Qos, Requirements, Role};
 
-use super::{Adjustment, Container, Hook, Outcome, Pod, Request, Stage, Target, Unknown, totals::peak};
-use crate::resources::{self, Limit, Quota};
+use super::{Adjustment, Container, Hook, Outcome, Pod, Request, Stage, Target, Unknown};
+use crate::{
+    resources::{self, Limit, Quota, Resources},
+    totals::{granted_cpu, peak},
+};
 
 pub(super) const HOOK: Hook = Hook {
     name: "BatchResource",
@@ -23,17 +27,30 @@ struct Wanted {
     quota_ceiling: Option<i64>,
 }
 
+impl Wanted {
+    /// Leaves the limits alone while the spec has ordinary ones that kubelet has not granted.
+    fn unless_resizing(self, pod: &Pod) -> Self {
+        if pod.spec.is_some_and(|spec| spec.resizing) {
+            Self { cpu: None, memory: None, ..self }
+        } else {
+            self
+        }
+    }
+}
+
 fn run(request: &Request) -> Outcome {
     let (pod, wanted) = match request.target {
         Target::Pod(pod) if is_best_effort(&pod) => (pod, for_pod(&pod)),
         Target::Container(pod, container) if is_best_effort(&pod) => {
             (pod, for_container(&pod, &container, request.stage))
         }
-        _ => return Ok(Adjustment::default()),
+        _ => return Ok(without_batch_resources(request).into()),
     };
-    let mut adjustment =
-        Adjustment { ignored: pod.settings.batch.as_ref().err().cloned(), ..Adjustment::default() };
-    let Some(wanted) = wanted else { return Ok(adjustment) };
+    let ignored = pod.settings.batch.as_ref().err().map(ToString::to_string);
+    let Some(wanted) = wanted else {
+        return Ok(Adjustment { ignored, ..without_batch_resources(request).into() });
+    };
+    let mut adjustment = Adjustment { ignored, ..Adjustment::default() };
     // Only a BestEffort pod is sure to have no limits of kubelet's in its cgroup.
     if matches!(request.target, Target::Pod(_)) && pod.spec.is_none() && pod.kube_qos != KubeQos::BestEffort {
         adjustment.waiting_for = Some(Unknown::Pod);
@@ -49,6 +66,18 @@ fn run(request: &Request) -> Outcome {
         Err(unknown) => adjustment.waiting_for = Some(unknown),
     }
     Ok(adjustment)
+}
+
+/// A BestEffort pod can get its weight from the annotation alone, and then drop both that and its label.
+fn without_batch_resources(request: &Request) -> Resources {
+    match request.target {
+        Target::Pod(Pod { kube_qos: KubeQos::BestEffort, spec: Some(_), .. })
+            if request.stage == Stage::Reconcile =>
+        {
+            Resources { cpu_shares: Some(resources::shares(0)), ..Resources::default() }
+        }
+        _ => Resources::default(),
+    }
 }
 
 /// No webhook labels a pod that asks for batch resources alone.
@@ -68,15 +97,25 @@ fn quota(cpu: Limit, pod: &Pod, request: &Request) -> Result<Quota, Unknown> {
     Ok(Quota::Set(Limit::Finite(resources::normalized(resources::quota(millicores), ratio))))
 }
 
-/// The spec comes first: unlike the annotation, it is what the scheduler counted.
+/// The spec decides: unlike the annotation, it is what the scheduler counted. A container that only the annotation
+/// lists gets its ordinary amounts, in place of whatever it got before the spec was known.
 fn batch(pod: &Pod, container: &str) -> Option<Requirements> {
     let annotated = || pod.settings.batch.as_ref().ok()?.as_ref()?.get(container).copied();
-    pod.container_spec(container).and_then(|spec| spec.batch).or_else(annotated)
+    let Some(spec) = pod.spec else { return annotated() };
+    let own = spec.container(container)?;
+    let ordinary = Requirements { limits: lower(own.native.limits, spec.limits), ..ordinary(own) };
+    own.batch.or_else(|| annotated().map(|_| ordinary))
+}
+
+/// A resize can write any request into the spec, so the one that kubelet has granted counts.
+fn ordinary(container: &ContainerSpec) -> Requirements {
+    let millicores = Some(container.granted_millicores).filter(|granted| *granted > 0);
+    Requirements { requests: Amounts { millicores, memory: None }, limits: container.native.limits }
 }
 
 fn for_container(pod: &Pod, container: &Container, stage: Stage) -> Option<Wanted> {
     let Requirements { requests, limits } = batch(pod, container.name)?;
-    let native = pod.container_spec(container.name).map(|spec| spec.native);
+    let native = pod.container_spec(container.name).map(ordinary);
     let of_pod = pod.spec.map(|spec| spec.limits).unwrap_or_default();
     let ceilings = match native {
         Some(native) => lower(native.limits, of_pod),
@@ -87,19 +126,21 @@ fn for_container(pod: &Pod, container: &Container, stage: Stage) -> Option<Wante
         memory: limits.memory.and(lower(limits, ceilings).memory),
     };
     let request = requests.millicores.and(lower(requests, native.unwrap_or_default().requests).millicores);
-    let native = native.map(|native| native.limits);
+    let native = native.map(|_| ceilings);
     // No batch limit means none at all, but it must not lift one that kubelet has set.
     let limit = |batch: Option<i64>, requested: Option<i64>, native: Option<Option<i64>>| {
         let kubelet_set_none =
             requested.is_none() && native.map_or(stage == Stage::CreateContainer, |native| native.is_none());
         batch.map(Limit::Finite).or(kubelet_set_none.then_some(Limit::Unlimited))
     };
-    Some(Wanted {
+    let wanted = Wanted {
         request: request.unwrap_or(0),
         quota_ceiling: container.requested_quota.filter(|_| native.is_none()),
         cpu: limit(limits.millicores, container.requested_quota, native.map(|native| native.millicores)),
         memory: limit(limits.memory, container.requested_memory, native.map(|native| native.memory)),
-    })
+    };
+    let is_ordinary = pod.container_spec(container.name).is_some_and(|spec| spec.batch.is_none());
+    Some(if is_ordinary { wanted.unless_resizing(pod) } else { wanted })
 }
 
 fn for_pod(pod: &Pod) -> Option<Wanted> {
@@ -113,12 +154,14 @@ fn for_pod(pod: &Pod) -> Option<Wanted> {
         Some(own.or(of_containers).map_or(Limit::Unlimited, Limit::Finite))
     };
     let requests = containers.iter().map(|(role, needs)| (*role, needs.requests.millicores.or(Some(0))));
-    Some(Wanted {
-        request: peak(requests, overhead.millicores).unwrap_or(0),
-        cpu: limit(|amounts| amounts.millicores),
-        memory: limit(|amounts| amounts.memory),
-        quota_ceiling: None,
-    })
+    let request = match pod.spec {
+        Some(spec) if spec.containers.iter().all(|container| container.batch.is_none()) => {
+            if pod.kube_qos == KubeQos::BestEffort { 0 } else { granted_cpu(spec) }
+        }
+        _ => peak(requests, overhead.millicores).unwrap_or(0),
+    };
+    let (cpu, memory) = (limit(|amounts| amounts.millicores), limit(|amounts| amounts.memory));
+    Some(Wanted { request, cpu, memory, quota_ceiling: None }.unless_resizing(pod))
 }
 
 /// Every container that is known of, with what binds it. `None` if none has batch resources.
@@ -137,7 +180,7 @@ fn members(pod: &Pod) -> Option<Vec<(Role, Requirements)>> {
         return Some(listed.values().copied().chain(unlisted).map(|needs| (Role::Main, needs)).collect());
     };
     let members = spec.containers.iter().map(|container| {
-        let (batch, native) = (batch(pod, &container.name).unwrap_or_default(), container.native);
+        let (batch, native) = (batch(pod, &container.name).unwrap_or_default(), ordinary(container));
         (
             container.role,
             Requirements {

@@ -1,9 +1,13 @@
 //! Shrinks CPU quotas on a node whose CPUs are faster than the cluster's reference.
 
-use lockstep_apis::koordlet::{PodSpec, Qos};
+use lockstep_apis::koordlet::Qos;
 
-use super::{Adjustment, Container, Hook, Outcome, Pod, Request, Stage, Target, Unknown, totals::peak};
-use crate::resources::{Quota, Resources, normalized, quota};
+use super::{Adjustment, Container, Hook, Outcome, Pod, Request, Stage, Target, Unknown};
+use crate::{
+    resources::{Quota, Resources, normalized, quota},
+    state::Claim,
+    totals::cpu_limit,
+};
 
 pub(super) const HOOK: Hook = Hook {
     name: "CPUNormalization",
@@ -18,8 +22,11 @@ fn run(request: &Request) -> Outcome {
         Target::Container(pod, container) => (pod, Some(container)),
         _ => return Ok(Adjustment::default()),
     };
-    if !(pod.settings.qos == Qos::Ls || pod.settings.qos == Qos::None && pod.settings.pinned_cpus().is_none())
-    {
+    let is_pinned = match request.node.claim_of(&pod.object.uid) {
+        Some(claim) => matches!(claim, Claim::Granted(_)),
+        None => pod.settings.pinned_cpus().is_some(),
+    };
+    if !(pod.settings.qos == Qos::Ls || pod.settings.qos == Qos::None && !is_pinned) {
         return Ok(Adjustment::default());
     }
     let Some(ratio) = request.node.cpu_ratio else { return Ok(Adjustment::waiting_for(Unknown::Node)) };
@@ -27,8 +34,7 @@ fn run(request: &Request) -> Outcome {
         (Stage::Reconcile, None, _) => return Ok(Adjustment::waiting_for(Unknown::Pod)),
         // This also runs with a ratio of 1, which restores the quota once the annotation is gone.
         (Stage::Reconcile, Some(spec), _) if !spec.resizing => {
-            let millicores =
-                container.map_or_else(|| pod_limit(spec), |container| container_limit(spec, container.name));
+            let millicores = cpu_limit(spec, container.map(|container| container.name));
             millicores.map(|millicores| normalized(quota(millicores), ratio))
         }
         (_, _, Some(container)) if ratio > 1.0 => scale_request(&pod, &container, ratio),
@@ -42,22 +48,7 @@ fn scale_request(pod: &Pod, container: &Container, ratio: f64) -> Option<i64> {
     // On a node with both the proxy and NRI, the second call asks for what the first one answered.
     let by_spec = pod
         .spec
-        .and_then(|spec| container_limit(spec, container.name))
+        .and_then(|spec| cpu_limit(spec, Some(container.name)))
         .map(|limit| normalized(quota(limit), ratio));
     Some(if by_spec == Some(requested) { requested } else { normalized(requested, ratio) })
-}
-
-fn container_limit(spec: &PodSpec, name: &str) -> Option<i64> {
-    spec.container(name)?.native.limits.millicores.or(spec.limits.millicores)
-}
-
-fn pod_limit(spec: &PodSpec) -> Option<i64> {
-    let overhead = spec.overhead.millicores;
-    match spec.limits.millicores {
-        Some(own) => Some(own.saturating_add(overhead.unwrap_or(0))),
-        None => peak(
-            spec.containers.iter().map(|container| (container.role, container.native.limits.millicores)),
-            overhead,
-        ),
-    }
 }

@@ -4,8 +4,9 @@ use lockstep_apis::koordlet::{CpuSet, KubeQos, Qos};
 
 use super::{Adjustment, Hook, HookError, Outcome, Pod, Request, Stage, Target, Unknown};
 use crate::{
-    resources::{Quota, Resources},
-    state::Pools,
+    resources::{Quota, Resources, quota},
+    state::{Claim, Pools},
+    totals::cpu_limit,
 };
 
 pub(super) const HOOK: Hook = Hook {
@@ -17,48 +18,88 @@ pub(super) const HOOK: Hook = Hook {
 
 fn run(request: &Request) -> Outcome {
     let Some(pod) = request.target.pod() else {
-        let shares = matches!(request.target, Target::HostApplication(Qos::Ls));
-        return Ok(if shares {
-            from_pools(request, |pools| Some(pools.shared.clone()))
-        } else {
-            Adjustment::default()
+        return Ok(match (request.target, &request.node.pools) {
+            (Target::HostApplication(Qos::Ls), Some(pools)) if !pools.shared.is_empty() => {
+                Resources { cpuset: Some(pools.shared.clone()), ..Resources::default() }.into()
+            }
+            _ => Adjustment::default(),
         });
     };
     let allocation = pod.settings.cpus.as_ref()?.as_ref();
-    if let Some(cpuset) = allocation.and_then(|allocation| allocation.cpuset.as_ref()) {
-        return pinned(request, cpuset);
-    }
-    if let Target::Pod(_) = request.target {
-        return Ok(Adjustment::default());
-    }
-    let numa_nodes = allocation.map_or(&[][..], |allocation| &allocation.numa_nodes);
-    if let Some(pools) = &request.node.pools
-        && let Some(unknown) = numa_nodes.iter().find(|node| pools.cpus_of(&[**node]).is_empty())
-    {
-        return Err(HookError::UnknownNumaNode(*unknown));
-    }
-    Ok(from_pools(request, |pools| shared(&pod, numa_nodes, pools, request.settings.best_effort_pools)))
-}
-
-fn pinned(request: &Request, cpuset: &CpuSet) -> Outcome {
+    let claimed = pod.settings.pinned_cpus();
     // The runtime would fail on these, whatever the failure policy.
-    let offline = request.node.online_cpus.as_ref().map(|online| cpuset.without(online));
+    let offline = claimed.zip(request.node.online_cpus.as_ref()).map(|(cpus, online)| cpus.without(online));
     if let Some(offline) = offline.filter(|offline| !offline.is_empty()) {
         return Err(HookError::OfflineCpus(offline));
     }
-    // The CPUs bound the pod already; a quota would only throttle it now and then.
-    let unset_quota =
-        !request.settings.keep_quota_when_pinned && !matches!(request.target, Target::Sandbox(_));
-    Ok(Adjustment::from(Resources {
-        cpuset: (!matches!(request.target, Target::Pod(_))).then(|| cpuset.clone()),
-        cpu_quota: unset_quota.then_some(Quota::UNLIMITED),
-        ..Resources::default()
-    }))
+    let is_pod = matches!(request.target, Target::Pod(_));
+    let Some(pools) = &request.node.pools else {
+        let waits = claimed.is_some() || !is_pod;
+        return Ok(if waits { Adjustment::waiting_for(Unknown::SharedPools) } else { Adjustment::default() });
+    };
+    let claim = request.node.claim_of(&pod.object.uid);
+    let mut adjustment = match (claim, claimed) {
+        (Some(Claim::Granted(cpus)), _) => return Ok(pinned(request, cpus, true)),
+        (Some(Claim::Refused(cause)), _) => Adjustment {
+            ignored: Some(format!("annotation scheduling.koordinator.sh/resource-status {cause}")),
+            ..unpinned(request, &pod)
+        },
+        (Some(Claim::Removed), _) => unpinned(request, &pod),
+        (None, Some(cpus)) if pod.spec.is_none() && cpus.without(&pools.shared).is_empty() => {
+            return Ok(pinned_until_known(request, cpus));
+        }
+        (None, _) => Adjustment::default(),
+    };
+    if is_pod {
+        return Ok(adjustment);
+    }
+
+    let numa_nodes = allocation.map_or(&[][..], |allocation| &allocation.numa_nodes);
+    if let Some(unknown) = numa_nodes.iter().find(|node| pools.cpus_of(&[**node]).is_empty()) {
+        return Err(HookError::UnknownNumaNode(*unknown));
+    }
+    let cpus = shared(&pod, numa_nodes, pools, request.settings.best_effort_pools);
+    // Every CPU is what a container has anyway, unless kubelet or an earlier claim has narrowed it.
+    if cpus == request.node.online_cpus && !pools.kubelet_is_static && claim.is_none() {
+        adjustment.whole_pool = cpus;
+    } else {
+        adjustment.resources.cpuset = cpus.filter(|cpus| !cpus.is_empty());
+    }
+    Ok(adjustment)
 }
 
-fn from_pools(request: &Request, choose: impl FnOnce(&Pools) -> Option<CpuSet>) -> Adjustment {
-    let Some(pools) = &request.node.pools else { return Adjustment::waiting_for(Unknown::SharedPools) };
-    Resources { cpuset: choose(pools).filter(|cpuset| !cpuset.is_empty()), ..Resources::default() }.into()
+fn pinned(request: &Request, cpus: &CpuSet, is_paid_for: bool) -> Adjustment {
+    // The CPUs bound the pod already; a quota would only throttle it now and then.
+    let unset_quota = is_paid_for
+        && !request.settings.keep_quota_when_pinned
+        && !matches!(request.target, Target::Sandbox(_));
+    Adjustment::from(Resources {
+        cpuset: (!matches!(request.target, Target::Pod(_))).then(|| cpus.clone()),
+        cpu_quota: unset_quota.then_some(Quota::UNLIMITED),
+        ..Resources::default()
+    })
+}
+
+/// For a claim on shared CPUs that cannot be judged, since the watch has not shown the pod yet. Nobody is moved off
+/// those CPUs, and only a quota that allows all of them anyway is lifted, so a forged claim gains nothing.
+fn pinned_until_known(request: &Request, cpus: &CpuSet) -> Adjustment {
+    let is_paid_for = match request.target {
+        Target::Container(_, container) => container.requested_quota >= Some(quota(1000 * cpus.len() as i64)),
+        _ => false,
+    };
+    Adjustment { waiting_for: Some(Unknown::Pod), ..pinned(request, cpus, is_paid_for) }
+}
+
+/// Puts back the quota that the pod lost if its claim was once granted.
+fn unpinned(request: &Request, pod: &Pod) -> Adjustment {
+    let limit = match (request.stage, pod.spec, request.target) {
+        (Stage::Reconcile, Some(spec), Target::Pod(_)) => cpu_limit(spec, None),
+        (Stage::Reconcile, Some(spec), Target::Container(_, container)) => {
+            cpu_limit(spec, Some(container.name))
+        }
+        _ => None,
+    };
+    Resources { cpu_quota: limit.map(quota).map(Quota::Restore), ..Resources::default() }.into()
 }
 
 fn shared(pod: &Pod, numa_nodes: &[u32], pools: &Pools, best_effort_pools: bool) -> Option<CpuSet> {

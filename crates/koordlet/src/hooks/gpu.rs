@@ -11,6 +11,7 @@ pub(super) const HOOK: Hook =
 
 /// What every CUDA program opens besides its GPU.
 const CONTROL_DEVICES: [&str; 3] = ["nvidiactl", "nvidia-uvm", "nvidia-uvm-tools"];
+const VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
 const HAMI_LOCK: &str = "/tmp/vgpulock";
 
 fn run(request: &Request) -> Outcome {
@@ -19,10 +20,17 @@ fn run(request: &Request) -> Outcome {
     let gpus = pod.settings.devices.gpus.as_ref()?.as_deref().unwrap_or_default();
     let Some(first) = gpus.first() else { return Ok(adjustment) };
 
-    let minors: Vec<_> = gpus.iter().map(|gpu| gpu.minor.to_string()).collect();
-    adjustment.env.push(("NVIDIA_VISIBLE_DEVICES", minors.join(",")));
+    // NVIDIA's runtime takes a number for a place in the order of the PCI bus, which need not be the minor.
+    let driver = request.settings.host.gpu_driver();
+    let (mut uuids, mut devices) = (Vec::new(), Vec::new());
+    for gpu in gpus {
+        let (uuid, minor) = driver.identify(gpu)?;
+        uuids.push(uuid.to_string());
+        devices.push(format!("nvidia{minor}"));
+    }
+    adjustment.env.push((VISIBLE_DEVICES, uuids.join(",")));
     // NVIDIA's runtime grants these behind the back of systemd, which revokes them when it reloads.
-    for name in minors.iter().map(|minor| format!("nvidia{minor}")).chain(CONTROL_DEVICES.map(String::from)) {
+    for name in devices.into_iter().chain(CONTROL_DEVICES.map(String::from)) {
         match request.settings.host.device(&name) {
             Ok(device) => adjustment.add_device(device),
             Err(error) if error.is_absence() => {}
@@ -33,6 +41,11 @@ fn run(request: &Request) -> Outcome {
         share(first, &format!("{}_{}", pod.object.uid, container.name), request.settings, &mut adjustment)?;
     }
     Ok(adjustment)
+}
+
+/// CUDA's images ask for every GPU unless told otherwise.
+pub(super) fn none_visible() -> Adjustment {
+    Adjustment { env: vec![(VISIBLE_DEVICES, "void".into())], ..Adjustment::default() }
 }
 
 fn share(gpu: &Gpu, owner: &str, settings: &Settings, adjustment: &mut Adjustment) -> Result<(), HookError> {

@@ -14,7 +14,6 @@ mod rdma;
 mod request;
 #[cfg(test)]
 mod tests;
-mod totals;
 
 use lockstep_apis::koordlet::{CpuSet, InvalidAnnotation};
 
@@ -22,7 +21,7 @@ pub(crate) use self::{
     adjustment::{Adjustment, Mount, Unknown},
     request::{Container, Pod, Request, Settings, Stage, Target},
 };
-use crate::host::DeviceError;
+use crate::host::{DeviceError, UnknownGpu};
 
 /// In the order in which they run. A later hook's value replaces an earlier one's.
 pub(crate) const ALL: [Hook; 7] = [
@@ -53,6 +52,8 @@ pub(crate) enum HookError {
     Annotation(#[from] InvalidAnnotation),
     #[error(transparent)]
     Device(#[from] DeviceError),
+    #[error("annotation scheduling.koordinator.sh/device-allocated: {0}")]
+    Gpu(#[from] UnknownGpu),
     #[error(
         "the cpuset in annotation scheduling.koordinator.sh/resource-status has CPUs that are not online here: {0}"
     )]
@@ -65,6 +66,16 @@ pub(crate) enum HookError {
     MissingGpuResource(&'static str),
     #[error("the pod's UID and the container's name do not make a file name: {0:?}")]
     UnsafeName(String),
+}
+
+impl HookError {
+    /// What a container that starts in spite of this failure must get.
+    pub(crate) fn precaution(&self) -> Adjustment {
+        match self {
+            Self::Gpu(_) | Self::MissingGpuResource(_) | Self::UnsafeName(_) => gpu::none_visible(),
+            _ => Adjustment::default(),
+        }
+    }
 }
 
 impl From<&InvalidAnnotation> for HookError {

@@ -31,7 +31,7 @@ impl Bench {
         let state = State::default();
         let updates = [
             Update::Topology(topology),
-            Update::CpuManager(CpuManager::default()),
+            Update::CpuManager(Some(CpuManager::default())),
             Update::HasGroupIdentity(true),
         ];
         for update in
@@ -109,6 +109,12 @@ fn container(name: &str, limits: Value) -> Value {
     json!({"name": name, "resources": {"requests": limits, "limits": limits}})
 }
 
+/// It requests one CPU.
+fn pinned(qos: &str, cpus: &str) -> NodePod {
+    let spec = json!({"containers": [container("main", json!({"cpu": "1"}))]});
+    pod(qos, &[(STATUS, json!({"cpuset": cpus}))], json!({"spec": spec}))
+}
+
 fn batch(cpu: u32, memory: u32) -> Value {
     json!({"kubernetes.io/batch-cpu": cpu, "kubernetes.io/batch-memory": memory})
 }
@@ -132,7 +138,7 @@ fn a_batch_pod_counts_init_containers_sidecars_and_overhead() {
 #[test]
 fn one_unlimited_or_unlisted_container_makes_the_pod_unlimited() {
     let listed = [(BATCH, json!({"containers": {"other": container("", batch(500, 300))["resources"]}}))];
-    let spec = json!({"containers": [{"name": "main"}, {"name": "other"}]});
+    let spec = json!({"containers": [{"name": "main"}, container("other", batch(500, 300))]});
     for knows_spec in [true, false] {
         let bench = Bench { knows_spec, ..Bench::new() };
         bench.annotate(json!({RATIO: "2"}));
@@ -157,7 +163,7 @@ fn the_spec_beats_the_annotation_and_kubelets_limits_are_not_lifted() {
     );
     assert_eq!(
         bench.batch(&with(json!({"memory": "1Gi"})), Some(named("main"))),
-        (Some(9216), Some(-1), None)
+        (Some(2), Some(-1), Some(1 << 30))
     );
 
     (bench.knows_spec, bench.stage) = (false, Stage::CreateContainer);
@@ -255,7 +261,6 @@ fn cpusets_follow_the_first_rule_that_matches() {
         "node.koordinator.sh/reservation": r#"{"reservedCPUs":"0"}"#,
         "node.koordinator.sh/system-qos-resource": r#"{"cpuset":"1"}"#,
     }));
-    let pinned = |qos, cpus: &str| pod(qos, &[(STATUS, json!({"cpuset": cpus}))], json!({}));
     for pod in [pinned("LSE", "4"), pinned("LSR", "5"), pinned("", "2-99")] {
         bench.state.update(Update::Pod(Arc::new(pod)));
     }
@@ -278,19 +283,19 @@ fn cpusets_follow_the_first_rule_that_matches() {
 
     bench.settings.best_effort_pools = true;
     assert_eq!(bench.cpuset(&numa("BE", "kubernetes.io/batch-cpu")), "5-7");
-    bench.state.update(Update::CpuManager(CpuManager { is_static: true, ..CpuManager::default() }));
+    bench.state.update(Update::CpuManager(Some(CpuManager { is_static: true, ..CpuManager::default() })));
     assert_eq!(
         [plain("", "Guaranteed"), plain("LS", "Guaranteed")].map(|pod| bench.cpuset(&pod)),
         ["untouched", "2-3,6-7"]
     );
-    bench.state.update(Update::Pod(Arc::new(pinned("LSR", "0-7"))));
+    bench.annotate(json!({"node.koordinator.sh/reservation": r#"{"reservedCPUs":"0-7"}"#}));
     assert_eq!(bench.cpuset(&plain("LS", "Burstable")), "untouched");
 }
 
 #[test]
 fn pinning_lifts_the_quota_unless_told_not_to_and_needs_online_cpus() {
-    let (mut bench, pinned) =
-        (Bench::new(), |cpus: &str| pod("LSR", &[(STATUS, json!({"cpuset": cpus}))], json!({})));
+    let (mut bench, pinned) = (Bench::new(), |cpus| pinned("LSR", cpus));
+    bench.state.update(Update::Pod(Arc::new(pinned("1"))));
     assert_eq!(
         bench.run(cpuset::HOOK, &pinned("1"), None).unwrap().resources.cpu_quota,
         Some(Quota::UNLIMITED)
@@ -345,7 +350,10 @@ fn hami_limits_only_a_share_of_a_gpu() {
         let resources = json!({"koordinator.sh/gpu-memory-ratio": ratio, "koordinator.sh/gpu-memory": "1Ki", "koordinator.sh/gpu-core": "30"});
         pod(
             "LS",
-            &[(DEVICES, json!({"gpu": [{"minor": 3, "resources": resources}]}))],
+            &[(
+                DEVICES,
+                json!({"gpu": [{"minor": 3, "id": "GPU-38ab400c-8953-69b1-5460-f70aefd40f8b", "resources": resources}]}),
+            )],
             json!({"isolation": "HAMi-core"}),
         )
     };
@@ -354,7 +362,7 @@ fn hami_limits_only_a_share_of_a_gpu() {
     assert_eq!(
         env,
         [
-            "NVIDIA_VISIBLE_DEVICES=3",
+            "NVIDIA_VISIBLE_DEVICES=GPU-38ab400c-8953-69b1-5460-f70aefd40f8b",
             "CUDA_DEVICE_MEMORY_LIMIT=1024",
             "CUDA_DEVICE_SM_LIMIT=30",
             "LD_PRELOAD=/vgpu/lib.so"

@@ -2,6 +2,8 @@
 
 mod cpus;
 mod devices;
+mod gpus;
+mod pod_resources;
 mod processes;
 mod usage;
 
@@ -14,6 +16,8 @@ use std::{
 pub(crate) use self::{
     cpus::{CpuManager, Topology, UnreadableFact},
     devices::{Device, DeviceError, make_scratch_dir},
+    gpus::UnknownGpu,
+    pod_resources::PodResources,
     usage::figure,
 };
 

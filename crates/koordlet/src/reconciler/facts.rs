@@ -10,15 +10,26 @@ impl Reconciler {
             Ok(topology) => state.update(Update::Topology(topology)),
             Err(error) => self.complain(&format!("{error}; the shared CPU pools need it")),
         }
-        match host.cpu_manager() {
+        let uid_of = |namespace: &str, name: &str| {
+            let pods = state.pods();
+            let pod =
+                pods.iter().find(|pod| &*pod.object.namespace == namespace && &*pod.object.name == name)?;
+            Some(pod.object.uid.to_string())
+        };
+        let manager = match host.cpu_manager() {
+            Ok(None) => self.pod_resources.cpu_manager(uid_of),
+            checkpoint => checkpoint,
+        };
+        match manager {
             Ok(manager) => {
-                if manager.is_none() && !std::mem::replace(&mut self.missed_checkpoint, true) {
-                    tracing::info!(
-                        "{} has no cpu_manager_state; taking it that kubelet pins no CPUs",
+                if manager.is_none() && self.agent.sets_cpusets() {
+                    self.complain(&format!(
+                        "{} has neither cpu_manager_state nor pod-resources/kubelet.sock; leaving cpusets alone, \
+                         as kubelet may have pinned CPUs",
                         host.kubelet.display()
-                    );
+                    ));
                 }
-                state.update(Update::CpuManager(manager.unwrap_or_default()));
+                state.update(Update::CpuManager(manager));
             }
             Err(error) => self.complain(&format!("{error}; the shared CPU pools need it")),
         }

@@ -2,6 +2,7 @@
 //!
 //! It has a thread of its own, because a cgroup write can block for as long as the kernel reclaims memory.
 
+mod earlier_pools;
 mod facts;
 mod node;
 mod pod;
@@ -17,8 +18,9 @@ use lockstep_apis::{
     koordlet::{CpuSet, NodePod},
     meta::Uid,
 };
+use tokio::runtime::Handle;
 
-use crate::{agent::Agent, observe::Repeats, state::Work};
+use crate::{agent::Agent, host::PodResources, observe::Repeats, state::Work};
 
 /// Lets changes gather, so that a burst of them costs one pass.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -31,8 +33,9 @@ pub(crate) struct Reconciler {
     per_cpu_metric: bool,
     progress: Progress,
     complaints: Repeats,
-    /// Whether it has been said that kubelet has no checkpoint.
-    missed_checkpoint: bool,
+    pod_resources: PodResources,
+    /// Whether the cgroups have been searched for an earlier agent's shared pools.
+    has_adopted_pools: bool,
     /// The pools that the metrics show.
     shown_pools: Option<(CpuSet, CpuSet)>,
     /// The pods that have series of `oom_score_adj`.
@@ -59,15 +62,16 @@ impl Progress {
 }
 
 impl Reconciler {
-    /// Reads the host's facts at once, so that the first hook has them.
-    pub(crate) fn new(agent: Arc<Agent>, interval: Duration, per_cpu_metric: bool) -> Self {
+    /// Reads the host's facts at once, so that the first hook has them. That blocks, while `runtime` calls kubelet.
+    pub(crate) fn new(agent: Arc<Agent>, runtime: Handle, interval: Duration, per_cpu_metric: bool) -> Self {
         let mut reconciler = Self {
+            pod_resources: PodResources::new(&agent.settings.host, runtime),
             agent,
             interval,
             per_cpu_metric,
             progress: Progress::default(),
             complaints: Repeats::default(),
-            missed_checkpoint: false,
+            has_adopted_pools: false,
             shown_pools: None,
             scored: HashMap::new(),
         };
@@ -109,6 +113,7 @@ impl Reconciler {
             false => work.pods.iter().filter_map(|uid| agent.state.pod(uid)).collect(),
         };
         if work.everything {
+            self.adopt_pools(&layout, &view, &pods);
             self.reconcile_node(&layout, &view, &pods);
         }
         for pod in &pods {

@@ -22,16 +22,21 @@ impl Reconciler {
         let mut scores = Vec::new();
         for child in children.iter().filter(|_| !known.is_kata) {
             let Some((name, _)) = known.container_ids.iter().find(|(_, id)| is_container(child, id)) else {
+                let wanted = agent.desired(Target::Sandbox(pod), view);
                 agent.cgroups.apply(
                     child,
-                    &agent.desired(Target::Sandbox(pod), view).resources,
+                    &agent.resources_for(&wanted, || agent.cgroups.cpus(child)),
                     Some(Level::Sandbox),
                 );
                 continue;
             };
             let wanted =
                 agent.desired(Target::Container(pod, Container { name, ..Container::default() }), view);
-            agent.cgroups.apply(child, &wanted.resources, Some(Level::Container));
+            agent.cgroups.apply(
+                child,
+                &agent.resources_for(&wanted, || agent.cgroups.cpus(child)),
+                Some(Level::Container),
+            );
             if let Some(score) = wanted.oom_score_adj {
                 match agent.settings.host.set_oom_score_adj(|| agent.cgroups.processes(child), score) {
                     Ok(()) => scores.push((&**name, score)),
@@ -46,7 +51,11 @@ impl Reconciler {
     }
 
     /// The pod's class, its cgroup and that one's children, if it has a cgroup.
-    fn find(&self, layout: &Layout, pod: &NodePod) -> Option<(KubeQos, CgroupPath, Vec<CgroupPath>)> {
+    pub(super) fn find(
+        &self,
+        layout: &Layout,
+        pod: &NodePod,
+    ) -> Option<(KubeQos, CgroupPath, Vec<CgroupPath>)> {
         let class = pod.kube_qos?;
         let cgroup = layout.pod(class, &self.agent.state.runtime_uid(pod)?)?;
         let children = self.agent.cgroups.children(&cgroup)?;

@@ -39,7 +39,8 @@ pub(crate) enum Update {
     /// The runtime has a static pod with this name and UID.
     StaticPod(ObjectRef),
     Topology(Topology),
-    CpuManager(CpuManager),
+    /// `None` if kubelet's state is nowhere to be found.
+    CpuManager(Option<CpuManager>),
     HasGroupIdentity(bool),
 }
 
@@ -66,6 +67,8 @@ pub(super) struct Node {
 pub(super) struct Cache {
     pub pods: HashMap<Uid, Arc<NodePod>>,
     pub pods_listed: bool,
+    /// The pods that claim CPUs of their own, or once did.
+    pub claimants: HashSet<Uid>,
     /// During a list, the pods that it has not shown yet.
     unconfirmed: HashSet<Uid>,
     /// A mirror pod's annotation has its static pod's UID too, but anybody can write that one.
@@ -84,6 +87,7 @@ pub(super) struct Cache {
 impl Cache {
     /// Returns the pod whose own cgroups may have to change.
     pub(super) fn update(&mut self, update: Update) -> Option<Uid> {
+        self.claimants.retain(|uid| self.pods.contains_key(uid));
         match update {
             Update::PodsListing => self.unconfirmed = self.pods.keys().cloned().collect(),
             Update::Pod(pod) => return self.put_pod(pod),
@@ -105,7 +109,7 @@ impl Cache {
             Update::ClassHasQuota(has) => self.class_has_quota = has,
             Update::StaticPod(pod) => return self.put_static_pod(pod),
             Update::Topology(topology) => self.topology = Some(topology),
-            Update::CpuManager(manager) => self.cpu_manager = Some(manager),
+            Update::CpuManager(manager) => self.cpu_manager = manager,
             Update::HasGroupIdentity(has) => self.has_group_identity = has,
         }
         None
@@ -122,6 +126,9 @@ impl Cache {
         if self.pods.len() >= MAX_PODS && !self.pods.contains_key(&uid) {
             tracing::warn!("not reconciling pod {}: the node has {MAX_PODS} others", pod.object);
             return None;
+        }
+        if pod.settings.pinned_cpus().is_some() {
+            self.claimants.insert(uid.clone());
         }
         (self.pods.insert(uid.clone(), pod.clone()) != Some(pod)).then_some(uid)
     }

@@ -2,11 +2,12 @@
 //! working while the API server is away. The lock is held for map operations, never for I/O.
 
 mod cache;
+mod claims;
 mod view;
 pub(crate) mod watches;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, VecDeque},
     mem,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
     time::Duration,
@@ -14,15 +15,19 @@ use std::{
 
 use lockstep_apis::{
     colocation::Load,
-    koordlet::NodePod,
+    koordlet::{CpuSet, NodePod},
     meta::{ObjectRef, Uid},
 };
 
 use self::cache::Cache;
 pub(crate) use self::{
     cache::{MetricOrder, Update},
+    claims::Claim,
     view::{NodeView, Pools},
 };
+
+/// The reconciler moves containers to each new pool at once, so only the latest few can still be in use.
+const MAX_NARROW_POOLS: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct State {
@@ -36,6 +41,8 @@ struct Inner {
     view: Arc<NodeView>,
     work: Work,
     pod_changes: u64,
+    /// The latest shared pools that were not the whole node, oldest first.
+    narrow_pools: VecDeque<CpuSet>,
 }
 
 /// What has changed since the reconciler last asked.
@@ -52,12 +59,15 @@ impl State {
     }
 
     pub(crate) fn update(&self, update: Update) {
-        let Inner { cache, view, work, pod_changes } = &mut *self.lock();
+        let Inner { cache, view, work, pod_changes, narrow_pools } = &mut *self.lock();
         work.everything |= matches!(update, Update::PodsListed);
         work.pods.extend(cache.update(update).inspect(|_| *pod_changes += 1));
         work.pods.retain(|uid| cache.pods.contains_key(uid));
         let new = NodeView::of(cache);
         if new != **view {
+            if let Some(pools) = &new.pools {
+                remember(narrow_pools, &pools.shared, &new);
+            }
             *view = Arc::new(new);
             work.everything = true;
         }
@@ -88,6 +98,20 @@ impl State {
 
     pub(crate) fn view(&self) -> Arc<NodeView> {
         self.lock().view.clone()
+    }
+
+    /// Notes a shared pool that an earlier agent has set.
+    pub(crate) fn remember_shared_pool(&self, cpus: &CpuSet) {
+        let Inner { narrow_pools, view, .. } = &mut *self.lock();
+        remember(narrow_pools, cpus, view);
+    }
+
+    pub(crate) fn knows_narrow_pools(&self) -> bool {
+        !self.lock().narrow_pools.is_empty()
+    }
+
+    pub(crate) fn was_shared_pool(&self, cpus: &CpuSet) -> bool {
+        self.lock().narrow_pools.contains(cpus)
     }
 
     pub(crate) fn metric(&self) -> Option<MetricOrder> {
@@ -125,4 +149,15 @@ impl State {
     pub(crate) fn mirror_of(&self, pod: &ObjectRef) -> Option<ObjectRef> {
         self.lock().cache.mirror_of(pod).cloned()
     }
+}
+
+fn remember(narrow_pools: &mut VecDeque<CpuSet>, pool: &CpuSet, view: &NodeView) {
+    if pool.is_empty() || view.online_cpus.as_ref() == Some(pool) {
+        return;
+    }
+    narrow_pools.retain(|known| known != pool);
+    if narrow_pools.len() == MAX_NARROW_POOLS {
+        narrow_pools.pop_front();
+    }
+    narrow_pools.push_back(pool.clone());
 }

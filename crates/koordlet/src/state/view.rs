@@ -1,10 +1,16 @@
 //! What hooks see of the node: a snapshot, in which `None` means "not known yet".
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
-use lockstep_apis::koordlet::{CpuSet, NodeSlo, Qos};
+use lockstep_apis::{
+    koordlet::{CpuSet, NodeSlo, Qos},
+    meta::Uid,
+};
 
-use super::Cache;
+use super::{Cache, Claim, claims};
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct NodeView {
@@ -29,6 +35,8 @@ pub(crate) struct Pools {
     pub system: Option<CpuSet>,
     pub numa_nodes: BTreeMap<u32, CpuSet>,
     pub kubelet_is_static: bool,
+    /// What became of each pod's claim on CPUs of its own.
+    pub claims: HashMap<Uid, Claim>,
 }
 
 impl NodeView {
@@ -42,6 +50,10 @@ impl NodeView {
             class_has_quota: cache.class_has_quota,
         }
     }
+
+    pub(crate) fn claim_of(&self, pod: &str) -> Option<&Claim> {
+        self.pools.as_ref()?.claims.get(pod)
+    }
 }
 
 impl Pools {
@@ -50,10 +62,7 @@ impl Pools {
         let node = cache.node.as_ref().filter(|_| cache.pods_listed)?;
 
         // kubelet also pins Guaranteed pods whose CPUs are ours to choose, and that we then move.
-        let is_ours = |uid: &str| {
-            let settings = cache.pods.get(uid).map(|pod| &pod.settings);
-            settings.is_some_and(|settings| settings.qos == Qos::Ls || settings.pinned_cpus().is_some())
-        };
+        let is_ours = |uid: &str| cache.pods.get(uid).is_some_and(|pod| claims::is_moved(pod));
         let by_kubelet = kubelet.pinned.iter().filter(|(uid, _)| !is_ours(uid)).map(|(_, cpus)| cpus);
         let exclusive =
             node.system_cpus.iter().filter(|system| system.exclusive).map(|system| &system.cpuset);
@@ -61,15 +70,11 @@ impl Pools {
         let mut shared = taken.fold(topology.online.clone(), |left, cpus| left.without(cpus));
 
         let mut best_effort = shared.clone();
-        for pod in cache.pods.values() {
-            // A pod that names an offline CPU fails its hook, and so gets none.
-            let Some(cpus) =
-                pod.settings.pinned_cpus().filter(|cpus| cpus.without(&topology.online).is_empty())
-            else {
-                continue;
-            };
-            shared = shared.without(cpus);
-            if pod.settings.qos == Qos::Lse {
+        let claims = claims::judge(cache, kubelet, &topology.online, &mut shared);
+        for (uid, claim) in &claims {
+            if let Claim::Granted(cpus) = claim
+                && cache.pods.get(uid).is_some_and(|pod| pod.settings.qos == Qos::Lse)
+            {
                 best_effort = best_effort.without(cpus);
             }
         }
@@ -80,6 +85,7 @@ impl Pools {
             system: node.system_cpus.as_ref().map(|system| system.cpuset.intersection(&topology.online)),
             numa_nodes: topology.numa_nodes.clone(),
             kubelet_is_static: kubelet.is_static,
+            claims,
         })
     }
 

@@ -1,4 +1,7 @@
 //! The agent as an NRI plugin.
+//!
+//! A runtime refuses a container if two plugins set one field, even to the same value. So an answer has only the fields
+//! that differ from what the runtime would apply without it.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -8,7 +11,7 @@ use tokio::sync::watch;
 
 use crate::{
     agent::{self, Agent, RuntimePod},
-    hooks::{Container, Mount, Stage},
+    hooks::{Adjustment, Container, Mount, Stage},
     host::Device,
     resources::{Limit, Quota, Resources},
 };
@@ -20,11 +23,19 @@ pub(crate) struct NriPlugin {
     pub link: watch::Sender<Link>,
 }
 
-/// What the runtime has, without the annotations, which can come to many megabytes.
+/// What the runtime has, without the annotations and environments, which can come to many megabytes.
 #[derive(Default)]
 pub(crate) struct Inventory {
     pods: HashMap<String, RuntimePod>,
     containers: Vec<api::Container>,
+}
+
+impl NriPlugin {
+    /// What to change in a container that exists. The runtime would otherwise apply an earlier shared pool again.
+    fn changes(&self, wanted: Adjustment, current: &api::Resources) -> Option<api::Resources> {
+        let resources = self.agent.resources_for(&wanted, || current.cpu.as_ref()?.cpus.parse().ok());
+        to_nri(lacking(resources, current))
+    }
 }
 
 impl Plugin for NriPlugin {
@@ -50,9 +61,15 @@ impl Plugin for NriPlugin {
         containers: Vec<api::Container>,
     ) {
         inventory.pods.extend(pods.into_iter().map(|pod| (pod.id.clone(), runtime_pod(pod))));
-        inventory.containers.extend(
-            containers.into_iter().filter(|container| container.state() != api::ContainerState::Stopped),
-        );
+        for container in containers {
+            if container.state() != api::ContainerState::Stopped {
+                inventory.containers.push(api::Container {
+                    env: Vec::new(),
+                    mounts: Vec::new(),
+                    ..container
+                });
+            }
+        }
     }
 
     /// Repairs go through the runtime, so that it and systemd remember them. Pods' cgroups are the reconciler's.
@@ -60,9 +77,8 @@ impl Plugin for NriPlugin {
         let repair = |container: api::Container| {
             let pod = inventory.pods.get(&container.pod_sandbox_id)?;
             let nothing_requested = Container { name: &container.name, ..Container::default() };
-            let wanted =
-                self.agent.adjust_container(Stage::Reconcile, pod, nothing_requested).ok()?.resources;
-            let resources = to_nri(lacking(wanted, &current(&container)))?;
+            let wanted = self.agent.adjust_container(Stage::Reconcile, pod, nothing_requested).ok()?;
+            let resources = self.changes(wanted, &current(&container))?;
             let linux = Some(api::LinuxUpdate { resources: Some(resources) });
             Some(api::Update { container_id: container.id, linux, ignore_failure: true })
         };
@@ -85,19 +101,30 @@ impl Plugin for NriPlugin {
         pod: api::Pod,
         container: api::Container,
     ) -> Result<api::Adjustment, Refusal> {
-        let container = requested(&container.name, &current(&container));
-        let adjustment = self.agent.adjust_container(Stage::CreateContainer, &runtime_pod(pod), container)?;
+        let asked = current(&container);
+        let requested = requested(&container.name, &asked);
+        let adjustment = self.agent.adjust_container(Stage::CreateContainer, &runtime_pod(pod), requested)?;
+        let devices = container.linux.map(|linux| linux.devices).unwrap_or_default();
+        let has_device = |new: &api::Device| {
+            devices.iter().any(|own| (&own.path, own.major, own.minor) == (&new.path, new.major, new.minor))
+        };
         let linux = api::LinuxAdjustment {
-            devices: adjustment.devices.into_iter().map(device).collect(),
-            resources: to_nri(adjustment.resources),
+            devices: adjustment.devices.into_iter().map(device).filter(|new| !has_device(new)).collect(),
+            resources: to_nri(lacking(adjustment.resources, &asked)),
         };
         Ok(api::Adjustment {
             env: adjustment
                 .env
                 .into_iter()
+                .filter(|(key, value)| variable(&container.env, key) != Some(value.as_str()))
                 .map(|(key, value)| api::KeyValue { key: key.into(), value })
                 .collect(),
-            mounts: adjustment.mounts.into_iter().map(mount).collect(),
+            mounts: adjustment
+                .mounts
+                .into_iter()
+                .map(mount)
+                .filter(|new| !container.mounts.contains(new))
+                .collect(),
             linux: Some(linux).filter(|linux| *linux != api::LinuxAdjustment::default()),
         })
     }
@@ -108,10 +135,9 @@ impl Plugin for NriPlugin {
         container: api::Container,
         asked: api::Resources,
     ) -> Result<Option<api::Resources>, Refusal> {
-        let container = requested(&container.name, &asked);
-        Ok(to_nri(
-            self.agent.adjust_container(Stage::UpdateContainer, &runtime_pod(pod), container)?.resources,
-        ))
+        let requested = requested(&container.name, &asked);
+        let wanted = self.agent.adjust_container(Stage::UpdateContainer, &runtime_pod(pod), requested)?;
+        Ok(self.changes(wanted, &updated(current(&container), asked)))
     }
 
     fn link(&mut self, link: Link) {
@@ -137,6 +163,25 @@ fn runtime_pod(pod: api::Pod) -> RuntimePod {
 
 fn current(container: &api::Container) -> api::Resources {
     container.linux.as_ref().and_then(|linux| linux.resources.clone()).unwrap_or_default()
+}
+
+/// What a container has after an update that no plugin changes. In an update, zero and empty mean unchanged.
+fn updated(current: api::Resources, asked: api::Resources) -> api::Resources {
+    let (old, new) = (current.cpu.unwrap_or_default(), asked.cpu.unwrap_or_default());
+    let cpu = api::Cpu {
+        shares: new.shares.filter(|shares| *shares != 0).or(old.shares),
+        quota: new.quota.filter(|quota| *quota != 0).or(old.quota),
+        cpus: if new.cpus.is_empty() { old.cpus } else { new.cpus },
+    };
+    let memory = asked.memory.filter(|memory| memory.limit.unwrap_or(0) != 0).or(current.memory);
+    api::Resources { cpu: Some(cpu), memory }
+}
+
+/// A variable's value, unless entries of that name disagree. Which of those counts is up to the program.
+fn variable<'a>(env: &'a [String], name: &str) -> Option<&'a str> {
+    let mut values = env.iter().filter_map(|entry| entry.strip_prefix(name)?.strip_prefix('='));
+    let first = values.next()?;
+    values.all(|value| value == first).then_some(first)
 }
 
 /// The quota and the memory limit, or zero.

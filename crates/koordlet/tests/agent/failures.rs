@@ -69,13 +69,14 @@ async fn repairs_go_on_without_the_failed_hook_even_under_fail() {
 #[tokio::test]
 async fn a_hook_that_fails_halfway_leaves_no_gpu_visible() {
     let node = Node::new().await;
-    node.add_device("nvidia0");
+    node.add_gpu(1, 0);
     let (_koordlet, mut runtime) = node.start_with_nri(&["-feature-gates=GPUEnvInject=true"]).await;
     let pod = Pod::sensitive("a", 1)
         .labelled("koordinator.sh/gpu-isolation-provider", "HAMi-core")
         .annotated("scheduling.koordinator.sh/device-allocated", json!({"gpu": [{"minor": 0}]}));
     let adjustment = runtime.create(&pod).await.unwrap();
-    assert_eq!((adjustment.env, adjustment.linux.unwrap().devices), (vec![], vec![]));
+    let env: Vec<_> = adjustment.env.iter().map(|own| (&*own.key, &*own.value)).collect();
+    assert_eq!((env, adjustment.linux), (vec![("NVIDIA_VISIBLE_DEVICES", "void")], None));
 }
 
 #[tokio::test]

@@ -17,7 +17,7 @@ async fn all_three_transports_give_equal_values() {
         Pod::batch("a", 700, "1Gi"),
         Pod::sensitive("b", 2),
         Pod::pinned("c", "6-7"),
-        Pod::batch("d", 5, "1Mi").on_cpus("5"),
+        Pod::batch("d", 5, "1Mi"),
     ];
     for pod in &pods {
         node.run(pod);
@@ -27,7 +27,7 @@ async fn all_three_transports_give_equal_values() {
     let mut client = koordlet.grpc().await;
     koordlet.sweep().await;
 
-    let expected = [(46_667, 1 << 30, ""), (133_334, 0, "0-4"), (-1, 0, "6-7"), (-1, 1 << 20, "5")];
+    let expected = [(46_667, 1 << 30, ""), (133_334, 0, "0-5"), (-1, 0, "6-7"), (1000, 1 << 20, "")];
     for (pod, expected) in pods.iter().zip(expected) {
         let nri = runtime.created(pod).await;
         let (cpu, memory) = (nri.cpu.unwrap(), nri.memory.and_then(|memory| memory.limit));
@@ -57,7 +57,7 @@ async fn all_three_transports_give_equal_values() {
 #[tokio::test]
 async fn every_stage_repeats_what_the_hooks_left_alone() {
     let node = Node::new().await;
-    node.add_device("nvidia1");
+    let uuid = node.add_gpu(1, 1);
     let pod = Pod::batch("a", 500, "64Mi")
         .annotated("scheduling.koordinator.sh/device-allocated", json!({"gpu": [{"minor": 1}]}));
     node.make_cgroups(&pod);
@@ -76,7 +76,7 @@ async fn every_stage_repeats_what_the_hooks_left_alone() {
     );
 
     let create = client.pre_create_container_hook(container.clone()).await.unwrap().into_inner();
-    assert_eq!(json!(create.container_envs), json!({"OPTIONS": "a=b=c", "NVIDIA_VISIBLE_DEVICES": "1"}));
+    assert_eq!(json!(create.container_envs), json!({"OPTIONS": "a=b=c", "NVIDIA_VISIBLE_DEVICES": uuid}));
     let update = client.pre_update_container_resources_hook(container.clone()).await.unwrap().into_inner();
     for resources in [create.container_resources.unwrap(), update.container_resources.unwrap()] {
         assert_eq!((resources.cpu_shares, resources.oom_score_adj), (512, 999));

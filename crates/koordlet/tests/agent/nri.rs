@@ -172,7 +172,7 @@ async fn an_update_scales_the_requested_quota_and_not_the_current_one() {
     let (_koordlet, mut runtime) = node.start_with_nri(&["-feature-gates=CPUNormalization=true"]).await;
     for (asked, answered) in [(Some(600_000), Some(300_000)), (None, None)] {
         let updates = runtime.update(&pod, Cpu { quota: asked, ..Cpu::default() }).await;
-        assert_eq!(resources(&updates[0]).cpu.unwrap().quota, answered);
+        assert_eq!(updates.first().map(|update| resources(update).cpu.unwrap().quota.unwrap()), answered);
     }
 }
 
@@ -180,13 +180,17 @@ async fn an_update_scales_the_requested_quota_and_not_the_current_one() {
 #[tokio::test]
 async fn gpus_are_devices_in_the_spec_as_well_as_a_variable() {
     let node = Node::new().await;
-    ["nvidia0", "nvidia1", "nvidia2", "nvidiactl"].iter().for_each(|name| node.add_device(name));
+    let [first, _, third] = [0, 1, 2].map(|minor| node.add_gpu(minor, minor));
+    node.add_device("nvidiactl");
     let (_koordlet, mut runtime) = node.start_with_nri(&["-feature-gates=GPUEnvInject=true"]).await;
     let allocated = json!({"gpu": [{"minor": 0}, {"minor": 2}]});
     let pod = Pod::sensitive("a", 1).annotated("scheduling.koordinator.sh/device-allocated", allocated);
 
     let adjustment = runtime.create(&pod).await.unwrap();
-    assert_eq!(adjustment.env, [api::KeyValue { key: "NVIDIA_VISIBLE_DEVICES".into(), value: "0,2".into() }]);
+    assert_eq!(
+        adjustment.env,
+        [api::KeyValue { key: "NVIDIA_VISIBLE_DEVICES".into(), value: format!("{first},{third}") }]
+    );
     let device = |path: &str| api::Device {
         path: path.into(),
         r#type: "c".into(),
@@ -203,6 +207,7 @@ async fn gpus_are_devices_in_the_spec_as_well_as_a_variable() {
 #[tokio::test]
 async fn hamis_monitor_gets_a_fresh_folder() {
     let node = Node::new().await;
+    node.add_gpu(1, 0);
     node.write("vgpu/containers/0a-a_main/stale", "");
     let library = format!("-hami-core-library-directory-path={}", node.path("vgpu/libvgpu.so").display());
     let (_koordlet, mut runtime) =

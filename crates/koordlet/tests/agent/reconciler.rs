@@ -63,7 +63,6 @@ async fn changes_apply_without_waiting_for_the_interval() {
     node.run(&shared);
     node.set(&sandbox, "cpuset.cpus", "");
     let _koordlet = node.start(&["-runtime-hooks-reconcile-interval=1h"]).await;
-    node.wait(&shared.container_cgroup(), "cpuset.cpus", "0-7").await;
 
     node.run(&pinned);
     node.wait(&pinned.container_cgroup(), "cpuset.cpus", "2-3").await;
@@ -169,6 +168,7 @@ async fn a_mirror_pod_leads_only_to_the_static_pod_of_its_name() {
         (Pod::sensitive("a", 1).annotated("kubernetes.io/config.source", "file"), Pod::batch("b", 0, "0"));
     let mut mirror = real.clone().annotated("kubernetes.io/config.mirror", real.uid()).json();
     mirror["metadata"]["uid"] = "another".into();
+    node.api.annotate_node(json!({"node.koordinator.sh/reservation": r#"{"reservedCPUs":"0"}"#}));
     node.make_cgroups(&real);
     node.make_cgroups(&victim);
     node.api.put("pods", mirror);
@@ -177,7 +177,7 @@ async fn a_mirror_pod_leads_only_to_the_static_pod_of_its_name() {
 
     let (koordlet, mut runtime) = node.start_with_nri(&[]).await;
     runtime.run_sandbox(&real).await.unwrap();
-    node.wait(&real.container_cgroup(), "cpuset.cpus", "0-7").await;
+    node.wait(&real.container_cgroup(), "cpuset.cpus", "1-7").await;
     koordlet.sweep().await;
     assert_eq!(node.get(&victim.cgroup(), "memory.max"), "max");
 }

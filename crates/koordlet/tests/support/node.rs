@@ -46,6 +46,7 @@ impl Node {
         });
         node.write("kubeconfig", &kubeconfig.to_string());
         node.write("sys/devices/system/cpu/online", "0-7\n");
+        node.write("kubelet/cpu_manager_state", r#"{"policyName":"none"}"#);
         node.write("proc/stat", "cpu  0 0 0 0 0 0 0 0\n");
         node.write(
             "proc/meminfo",
@@ -98,6 +99,17 @@ impl Node {
         let path = self.path("dev").join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         symlink("/dev/null", path).unwrap();
+    }
+
+    /// A GPU as NVIDIA's driver shows it. Returns its UUID.
+    pub(crate) fn add_gpu(&self, bus: u8, minor: u8) -> String {
+        let uuid = format!("GPU-38ab400c-8953-69b1-5460-f70aefd40f{bus:02x}");
+        let text = format!(
+            "Model: \t\t Tesla T4\nGPU UUID: \t {uuid}\nBus Type: \t PCIe\nDevice Minor: \t {minor}\n"
+        );
+        self.write(&format!("proc/driver/nvidia/gpus/0000:{bus:02x}:00.0/information"), &text);
+        self.add_device(&format!("nvidia{minor}"));
+        uuid
     }
 
     pub(crate) fn listen(&self) -> UnixListener {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use lockstep_apis::koordlet::CpuSet;
 use lockstep_nri::api as nri;
 use lockstep_runtime_hook_api::v1alpha1 as grpc;
 use serde_json::{Value, json};
@@ -37,7 +38,9 @@ impl Pod {
     }
 
     pub(crate) fn pinned(name: &str, cpuset: &str) -> Self {
-        Self::new(name, "LSR", "Guaranteed", json!({"cpu": "1"}), 100_000).on_cpus(cpuset)
+        let cores = cpuset.parse::<CpuSet>().unwrap().len() as i64;
+        Self::new(name, "LSR", "Guaranteed", json!({"cpu": cores.to_string()}), cores * 100_000)
+            .on_cpus(cpuset)
     }
 
     pub(crate) fn on_cpus(self, cpuset: &str) -> Self {
@@ -117,7 +120,9 @@ impl Pod {
             state: nri::ContainerState::Running.into(),
             linux: Some(nri::LinuxContainer {
                 resources: Some(nri::Resources { memory: None, cpu: Some(cpu) }),
+                devices: Vec::new(),
             }),
+            ..Default::default()
         }
     }
 

@@ -34,7 +34,11 @@ fn describe(pod: &Value) -> (api::Pod, api::Container) {
         pod_sandbox_id: uid.clone(),
         name: "main".into(),
         state: api::ContainerState::Running.into(),
-        linux: Some(api::LinuxContainer { resources: Some(api::Resources { cpu, memory: None }) }),
+        linux: Some(api::LinuxContainer {
+            resources: Some(api::Resources { cpu, memory: None }),
+            devices: Vec::new(),
+        }),
+        ..Default::default()
     };
     let pod = api::Pod {
         id: uid.clone(),
