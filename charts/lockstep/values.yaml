@@ -135,11 +135,11 @@ koordlet:
     PerCPUMetric: false
   # Connect to the runtime over NRI.
   nri: true
-  # Offer the hooks to a koord-runtime-proxy on the host. Switch it off where /etc is read-only.
-  runtimeProxy: true
+  # Offer the hooks to a koord-runtime-proxy on the host, which takes a file in its /etc. failurePolicy Fail implies it.
+  runtimeProxy: false
   # Needed only to set the sysctls of group identity, on kernels that have it.
   privileged: false
-  # kubelet's --root-dir.
+  # kubelet's --root-dir. Only its folder pod-resources is mounted.
   kubeletDir: /var/lib/kubelet
   # Also serve upstream's three histograms named _milliseconds, for dashboards that use them.
   upstreamMetricNames: false

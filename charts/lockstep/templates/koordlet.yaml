@@ -6,9 +6,12 @@
 {{- range $gate, $enabled := $gates }}{{ $gateSettings = append $gateSettings (print $gate "=" $enabled) }}{{ end }}
 {{- $devices := or $gates.GPUEnvInject $gates.RDMADeviceInject }}
 {{- $hami := and $gates.GPUEnvInject $gates.HamiCoreVGPUMonitor }}
-{{- if and (eq $values.failurePolicy "Fail") (not $values.runtimeProxy) }}
-{{- fail "koordlet.failurePolicy=Fail needs koordlet.runtimeProxy=true, since the proxy enforces it" }}
-{{- end }}
+{{- /* Both gates are on unless they are set to false. */}}
+{{- $cpusets := or (ne (toString $gates.CPUSetAllocator) "false") (ne (toString $gates.BECPUSuppress) "false") }}
+{{- /* Only the proxy enforces Fail. It goes on doing so until a koordlet with Ignore has rewritten koordlet.json. */}}
+{{- $installed := lookup "apps/v1" "DaemonSet" .Release.Namespace (include "lockstep.name" $it) }}
+{{- $wasFail := contains "--runtime-hooks-failure-policy=Fail" (dig "spec" "template" "spec" "containers" list $installed | toJson) }}
+{{- $proxy := or $values.runtimeProxy (eq $values.failurePolicy "Fail") $wasFail }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {{- include "lockstep.metadata" $it | nindent 2 }}
@@ -63,10 +66,10 @@ spec:
             {{- end }}
           volumeMounts:
             - {name: cgroup, mountPath: /host-cgroup}
-            # For cpu_manager_state, which is replaced and so cannot be mounted alone.
-            - {name: kubelet, mountPath: /host-kubelet, readOnly: true, mountPropagation: HostToContainer}
-            # Hides the volumes of other pods.
-            - {name: nothing, mountPath: /host-kubelet/pods, readOnly: true}
+            {{- if $cpusets }}
+            # Has only the socket on which kubelet says which CPUs it has pinned.
+            - {name: pod-resources, mountPath: /host-kubelet/pod-resources, readOnly: true}
+            {{- end }}
             - {name: socket, mountPath: /host-var-run-koordlet}
             - {name: hook-servers, mountPath: /host-etc-hookserver}
             {{- if $values.nri }}
@@ -81,13 +84,13 @@ spec:
       volumes:
         - name: cgroup
           hostPath: {path: /sys/fs/cgroup, type: Directory}
-        - name: kubelet
-          hostPath: {path: {{ quote $values.kubeletDir }}, type: Directory}
-        - name: nothing
-          emptyDir: {}
+        {{- if $cpusets }}
+        - name: pod-resources
+          hostPath: {path: {{ print $values.kubeletDir "/pod-resources" | clean | quote }}, type: DirectoryOrCreate}
+        {{- end }}
         {{- range $name, $path := dict "socket" "/var/run/koordlet" "hook-servers" "/etc/runtime/hookserver.d" }}
         - name: {{ $name }}
-          {{- if $values.runtimeProxy }}
+          {{- if $proxy }}
           hostPath: {path: {{ $path }}, type: DirectoryOrCreate}
           {{- else }}
           emptyDir: {}

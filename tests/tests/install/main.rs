@@ -5,6 +5,7 @@
 mod accounts;
 mod images;
 mod policies;
+mod proxy_file;
 mod releases;
 mod rights;
 mod values;

@@ -55,9 +55,6 @@ fn a_wrong_value_is_refused_by_name() {
         let error = render_chart(&nested(path, value)).expect_err(path);
         assert!(path.split('.').all(|key| error.contains(key)), "{path}: {error}");
     }
-    let error =
-        render_chart(&json!({"koordlet": {"failurePolicy": "Fail", "runtimeProxy": false}})).unwrap_err();
-    assert!(error.contains("koordlet.failurePolicy=Fail needs koordlet.runtimeProxy"), "{error}");
 }
 
 #[test]
@@ -155,10 +152,21 @@ fn the_agent_gets_more_of_the_host_only_for_what_is_switched_on() {
         let added = &pod["containers"][0]["securityContext"]["capabilities"]["add"];
         (paths.collect::<Vec<_>>().join(" "), pod["hostPID"] == true, added.clone())
     };
-    let least = "/sys/fs/cgroup /var/lib/kubelet";
+    let least = "/sys/fs/cgroup /var/lib/kubelet/pod-resources";
+    assert_eq!(access(json!({})).0, format!("{least} /var/run/nri"));
+    for with_proxy in [json!({"runtimeProxy": true}), json!({"failurePolicy": "Fail"})] {
+        assert_eq!(
+            access(with_proxy).0,
+            format!("{least} /etc/runtime/hookserver.d /var/run/koordlet /var/run/nri")
+        );
+    }
     let without_transports =
         |gates| access(json!({"nri": false, "runtimeProxy": false, "featureGates": gates}));
     assert_eq!(without_transports(json!({})), (least.into(), false, Value::Null));
+    assert_eq!(
+        without_transports(json!({"CPUSetAllocator": false, "BECPUSuppress": false})).0,
+        "/sys/fs/cgroup"
+    );
     assert_eq!(
         without_transports(json!({"RDMADeviceInject": true})),
         (format!("{least} /dev"), false, Value::Null)
