@@ -1,13 +1,6 @@
 //! Wires the parts together. The process ends when any of them does.
 
-use std::{
-    error::Error,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    path::Path,
-    sync::Arc,
-    thread,
-    time::Duration,
-};
+use std::{net::SocketAddr, path::Path, sync::Arc, thread, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use axum::routing::get;
@@ -179,12 +172,8 @@ fn agent(cli @ Cli { options, gates, .. }: &Cli, metrics: Arc<Metrics>, events: 
 }
 
 async fn bind_http(address: SocketAddr) -> Result<http::Server> {
-    let mut bound = http::Server::bind(address).await;
-    // "Every address" also has to work on a host without IPv6.
-    if bound.is_err() && address.ip() == Ipv6Addr::UNSPECIFIED {
-        bound = http::Server::bind((Ipv4Addr::UNSPECIFIED, address.port()).into()).await;
-    }
-    bound.map_err(|error| anyhow!("cannot listen on --addr={address}: {}", error.source().unwrap_or(&error)))
+    let bound = http::Server::bind(address).await;
+    bound.map_err(|error| anyhow!("cannot listen on --addr={address}: {}", error.source))
 }
 
 fn listen(options: &Options) -> Result<Listener> {

@@ -50,9 +50,7 @@ impl Listener {
     }
 
     pub(crate) fn tcp(address: SocketAddr) -> io::Result<Self> {
-        let listener = TcpListener::bind(address)?;
-        listener.set_nonblocking(true)?;
-        Ok(Self::Tcp(listener))
+        lockstep_daemon::http::listen(address).map(Self::Tcp)
     }
 
     /// Returns only if the socket cannot be registered with the runtime.
