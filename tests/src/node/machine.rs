@@ -1,12 +1,14 @@
 //! The namespaces and cgroups in which a node runs, and the processes inside them.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
+use std::net::{SocketAddr, TcpStream};
 use std::ops::Deref;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use rustix::process::{Pid, kill_process};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
@@ -83,15 +85,28 @@ impl Machine {
                 enter(&self.0);
             }
         }
-        fn enter(network: &File) {
-            move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))
-                .expect("enter a network namespace");
-        }
-        let open = |process: &str| File::open(format!("/proc/{process}/ns/net")).expect("open a namespace");
-        let _return = Return(open("thread-self"));
-        enter(&open(&self.init.to_string()));
+        let _return = Return(network_of("thread-self"));
+        enter(&network_of(&self.init.to_string()));
         action()
     }
+
+    /// Connects to addresses in the node's network, where it leaves the thread that calls it.
+    pub(super) fn dialler(&self) -> impl Fn(SocketAddr) -> io::Result<TcpStream> + use<> {
+        let network = network_of(&self.init.to_string());
+        move |address| {
+            enter(&network);
+            TcpStream::connect_timeout(&address, Duration::from_secs(5))
+        }
+    }
+}
+
+fn network_of(process: &str) -> File {
+    File::open(format!("/proc/{process}/ns/net")).expect("open a namespace")
+}
+
+fn enter(network: &File) {
+    move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))
+        .expect("enter a network namespace");
 }
 
 impl Drop for Machine {

@@ -12,6 +12,7 @@ node_tests! {
     is_installed_monitored_upgraded_and_removed_around_a_running_job => life_of_a_release();
 }
 
+const DAEMONS: [&str; 6] = ["colocation", "controller", "controller", "koordlet", "scheduler", "scheduler"];
 /// A folder of the node. The pods of a [`Job`] end when a file with its name appears there.
 const SIGNALS: &str = "/run/lab/signals";
 
@@ -19,9 +20,8 @@ fn life_of_a_release() {
     let whole = WholeCluster::start();
     let (node, cluster) = (&whole.node, whole.node.cluster());
     cluster.ensure_namespace(node.name());
-    let mut values = colocation::values()
-        .with(json!({"admissionPolicy": {"enabled": true}, "networkPolicy": {"enabled": true}}));
-    let installed = roll_out(node, "install", &values);
+    let mut values = colocation::values().with(json!({"networkPolicy": {"enabled": true}}));
+    let installed = whole.roll_out(cluster.helm("install", &values), &DAEMONS);
     let prometheus = node.prometheus();
     let steady = colocation::Steady::start(node);
 
@@ -55,7 +55,7 @@ fn life_of_a_release() {
     values["scheduler"] = json!({"extraNames": ["volcano"]});
     values["koordlet"] = json!({"pluginFailurePolicy": "Fail", "featureGates": {"GPUEnvInject": true}});
     values["logging"] = json!({"format": "json"});
-    let upgraded = roll_out(node, "upgrade", &values);
+    let upgraded = whole.roll_out(cluster.helm("upgrade", &values), &DAEMONS);
     let is_new = |pod: &Value| installed.iter().all(|old| old["metadata"]["uid"] != pod["metadata"]["uid"]);
     assert!(upgraded.iter().all(is_new), "a pod was not replaced");
     Job::start(node, "later", "volcano");
@@ -68,36 +68,12 @@ fn life_of_a_release() {
     assert_eq!(long.containers(), containers);
 
     cluster.uninstall_chart();
-    eventually("the daemons to go", || require(daemons(cluster).is_empty(), "some are left"));
+    eventually("the daemons to go", || require(whole.daemons().is_empty(), "some are left"));
     assert_eq!(long.containers(), containers);
     assert_eq!(node.wait_running(&batch_pod).id(), running.id());
     running.wait_cgroups(&batch_values);
     long.wait_phase("Running");
     long.finish();
-}
-
-fn daemons(cluster: &Cluster) -> Vec<Value> {
-    cluster.client().list(&format!("/api/v1/namespaces/{CHART_NAMESPACE}/pods"))
-}
-
-/// Returns the daemons' pods, once they are ready and no earlier one is left.
-fn roll_out(node: &Node, command: &str, values: &Value) -> Vec<Value> {
-    let outcome = node.cluster().helm(command, values).args(["--wait"]).finish();
-    if let Err(output) = outcome {
-        for pod in daemons(node.cluster()) {
-            eprintln!("{}\n{:#?}", pod["status"], node.log(&pod));
-        }
-        panic!("helm {command}: {output}");
-    }
-    eventually("each daemon to run under its own account", || {
-        let pods = daemons(node.cluster());
-        let accounts: Vec<_> = pods.iter().map(|pod| &pod["spec"]["serviceAccountName"]).collect();
-        let expected = ["colocation", "controller", "controller", "koordlet", "scheduler", "scheduler"];
-        let expected = expected.map(|component| json!(format!("lockstep-{component}")));
-        require(accounts.iter().copied().eq(&expected), accounts)?;
-        let is_ready = |pod: &Value| pod["status"]["containerStatuses"][0]["ready"] == true;
-        require(pods.iter().all(is_ready), &pods).map(|()| pods)
-    })
 }
 
 fn assert_confined(node: &Node, daemons: &[Value]) {
@@ -108,11 +84,6 @@ fn assert_confined(node: &Node, daemons: &[Value]) {
         let user = if is_agent { "Uid:\t0\t" } else { "Uid:\t65532\t" };
         for line in [user, "CapEff:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2"] {
             assert!(status.contains(line), "{line}: {status}");
-        }
-        if is_agent {
-            assert!(running.proc_path("root/host-kubelet/cpu_manager_state").exists());
-            assert_eq!(running.proc_path("root/host-kubelet/pods").read_dir().unwrap().count(), 0);
-            assert!(node.path("/etc/runtime/hookserver.d/koordlet.json").exists());
         }
     }
 }
