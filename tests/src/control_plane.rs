@@ -31,13 +31,22 @@ impl ControlPlane {
 
     /// The same, without these admission plugins in place of the usual ones.
     pub(crate) fn start_without(crds: &Crds, admission: &str) -> Self {
+        Self::launch(crds, admission, &[])
+    }
+
+    /// The same as [`start`](Self::start), with further flags for kube-apiserver.
+    pub fn start_with(crds: &Crds, flags: &[String]) -> Self {
+        Self::launch(crds, NEED_CONTROLLERS, flags)
+    }
+
+    fn launch(crds: &Crds, admission: &str, flags: &[String]) -> Self {
         let ports = [(); 3].map(|()| Port::reserve());
         let [etcd_url, peer_url] = [0, 1].map(|index| format!("http://127.0.0.1:{}", ports[index].number));
         let url = format!("https://127.0.0.1:{}", ports[2].number);
         let token = random_token();
         let etcd = start_etcd(&etcd_url, &peer_url);
         let front_proxy = Authority::new();
-        let api_server = api_server(&etcd_url, ports[2].number, &token, admission);
+        let api_server = api_server(&etcd_url, ports[2].number, &token, admission).args(flags);
         let api_server = aggregation::enable(api_server, &front_proxy).start();
 
         let certificate = api_server.home().join(CERTIFICATE);

@@ -10,6 +10,7 @@ mod commits;
 mod config;
 mod contention;
 mod controller;
+mod credentials;
 mod dialects;
 mod examples;
 mod failover;

@@ -4,6 +4,7 @@
 //! own timeout and decides what is safe to repeat. Every request in flight takes one connection.
 
 mod perishable;
+mod renewal;
 mod source;
 mod token;
 
@@ -93,6 +94,15 @@ pub fn connect(flags: &Flags, from_file: Option<&Path>, user_agent: &str) -> Res
     tracing::info!(server = %without_credentials(&config.cluster_url), "using the API server");
 
     let token = Arc::new(TokenFile::take_from(&mut config.auth_info));
+    let first = build(config.clone(), token.clone())?;
+    if !renewal::applies_to(&config.auth_info) {
+        return Ok(first);
+    }
+    Ok(renewal::renewing(first, move || build(config.clone(), token.clone())))
+}
+
+/// Runs any exec plugin, and reads any certificate's files.
+fn build(config: Config, token: Arc<Option<TokenFile>>) -> Result<Client, kube::Error> {
     let authorize = MapRequestLayer::new(move |mut request: http::Request<Body>| {
         token.iter().for_each(|token| token.authorize(&mut request));
         request
@@ -124,6 +134,14 @@ fn direct(
     #[cfg(target_os = "linux")]
     tcp.set_tcp_user_timeout(Some(RETRANSMIT_FOR));
 
+    let auth = config.auth_layer()?;
+    // Only kube's own builder tells when a plugin's certificate expires. It is asked first, so that the certificate
+    // which the connector then gets is no older.
+    let mut expiry = None;
+    if auth.is_none() && config.auth_info.exec.is_some() {
+        expiry = *Client::try_from(config.clone())?.valid_until();
+    }
+
     // Outside TLS, so that the connect timeout covers the handshake.
     let mut connector = TimeoutConnector::new(config.rustls_https_connector_with_connector(tcp)?);
     connector.set_connect_timeout(config.connect_timeout);
@@ -135,12 +153,12 @@ fn direct(
     let service = ServiceBuilder::new()
         .layer(authorize)
         .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
+        .option_layer(auth)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
         .map_request(Perishable::wrap)
         .service(pool);
-    Ok(Client::new(service, config.default_namespace))
+    Ok(Client::new(service, config.default_namespace).with_valid_until(expiry))
 }
 
 #[cfg(test)]

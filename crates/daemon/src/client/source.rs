@@ -50,8 +50,13 @@ impl Source {
             }
             Config::try_from(kubeconfig)
         });
-        let config = config.map_err(|error| ClientError::Kubeconfig { origin, problem: problem(&error) })?;
+        let mut config =
+            config.map_err(|error| ClientError::Kubeconfig { origin, problem: problem(&error) })?;
         server_url(&config.cluster_url.to_string())?;
+        // A public OIDC client has no secret, and kube refreshes no token without the field.
+        if let Some(provider) = &mut config.auth_info.auth_provider {
+            provider.config.entry("client-secret".to_owned()).or_default();
+        }
         Ok(config)
     }
 }

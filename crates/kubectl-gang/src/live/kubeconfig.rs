@@ -1,6 +1,6 @@
 //! Finds the cluster as kubectl does.
 
-use std::{env, path::PathBuf};
+use std::{env, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, anyhow, bail};
 use kube::{
@@ -12,6 +12,36 @@ use crate::cli::Options;
 
 /// `None` if nothing names a cluster.
 pub(super) fn load(options: &Options) -> Result<Option<Config>> {
+    let config = read(options)?;
+    let provider = config.as_ref().and_then(|config| config.auth_info.auth_provider.as_ref());
+    if provider.is_none_or(|provider| provider.name != "oidc") {
+        return Ok(config);
+    }
+    refresh_through_kubectl(options);
+    let mut config = read(options)?;
+    // A public OIDC client has no secret, and kube refreshes no token without the field.
+    if let Some(provider) = config.as_mut().and_then(|config| config.auth_info.auth_provider.as_mut()) {
+        provider.config.entry("client-secret".to_owned()).or_default();
+    }
+    Ok(config)
+}
+
+/// Has kubectl make a request, for which it refreshes an expired id-token and stores the new tokens in the kubeconfig.
+/// kube would keep them in memory, and so log the user out where a refresh token works only once. If kubectl is absent
+/// or fails, kube still tries, and says what is wrong.
+fn refresh_through_kubectl(options: &Options) {
+    let mut kubectl = Command::new("kubectl");
+    kubectl.args(["get", "--raw=/version", "--request-timeout=5s"]);
+    if let Some(path) = &options.kubeconfig {
+        kubectl.arg("--kubeconfig").arg(path);
+    }
+    if let Some(context) = &options.context {
+        kubectl.arg("--context").arg(context);
+    }
+    _ = kubectl.output();
+}
+
+fn read(options: &Options) -> Result<Option<Config>> {
     let mut merged = Kubeconfig::default();
     for path in options.kubeconfig.clone().map_or_else(usual_files, |path| vec![path]) {
         merged = (Kubeconfig::read_from(&path).and_then(|next| merged.merge(next)))
