@@ -46,7 +46,11 @@ impl Decimal {
             [] => (1, 0),
             [letter, b'i'] => (1024u128 << (10 * "KMGTPE".find(char::from(*letter))?), 0),
             [letter] if *letter != b' ' => (1, 3 * "num kMGTPE".find(char::from(*letter))? as i64 - 9),
-            [b'e' | b'E', ..] => (1, suffix[1..].parse::<i32>().ok()?.into()),
+            // The exponent wraps around at 32 bits, as in Kubernetes.
+            [b'e' | b'E', ..] => {
+                let written = i128::from(suffix[1..].parse::<i64>().ok()?);
+                (1, (written + (1 << 31)).rem_euclid(1 << 32) as i64 - (1 << 31))
+            }
             _ => return None,
         };
 

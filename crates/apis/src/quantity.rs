@@ -95,7 +95,9 @@ fn scale(suffix: &str) -> Option<(u32, i32)> {
     } else if let Some((_, step)) = BINARY.iter().zip(1..).find(|(name, _)| **name == suffix) {
         Some((10 * step, 0))
     } else {
-        Some((0, suffix.strip_prefix(['e', 'E'])?.parse().ok()?))
+        // Kubernetes reads 64 bits, keeps the lower 32, and stores the text as it came. So `8e4294967296` is 8.
+        let exponent: i64 = suffix.strip_prefix(['e', 'E'])?.parse().ok()?;
+        Some((0, exponent as i32))
     }
 }
 
@@ -115,6 +117,8 @@ mod tests {
             ("1e3", 1_000_000),
             ("1E3", 1_000_000),
             ("1.5e+3", 1_500_000),
+            ("8e4294967296", 8000),
+            ("1e-4294967293", 1_000_000),
             ("5.", 5000),
             (".5", 500),
             ("+1", 1000),
