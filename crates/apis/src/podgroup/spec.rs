@@ -68,10 +68,23 @@ fn volcano(gang: &mut GangSpec, spec: &Value, notices: &mut Vec<Notice>) -> Read
         notices.push(Notice::unenforced(message));
     }
     if is_set(&spec["subGroupPolicy"]) {
-        let message = "spec.subGroupPolicy is not enforced; only minMember and minTaskMember are";
+        if !spec["subGroupPolicy"].as_array().is_some_and(|policies| policies.iter().all(only_prefers)) {
+            return Err(unsupported("spec.subGroupPolicy"));
+        }
+        let message = "spec.subGroupPolicy only states preferences, which Lockstep does not follow";
         notices.push(Notice::unenforced(message.to_owned()));
     }
     Ok(())
+}
+
+/// Whether a sub-group policy forbids no placement.
+fn only_prefers(policy: &Value) -> bool {
+    let is_at_most =
+        |field, most| !is_set(&policy[field]) || policy[field].as_u64().is_some_and(|own| own <= most);
+    let topology = &policy["networkTopology"];
+    is_at_most("subGroupSize", 1)
+        && is_at_most("minSubGroups", 0)
+        && (!is_set(topology) || topology["mode"] == "soft")
 }
 
 fn volcano_topology(topology: &Value) -> Read<GatherRule> {

@@ -68,12 +68,24 @@ fn volcano_roles_priority_and_quota_style_resources() {
 fn volcano_settings_that_we_do_not_enforce_are_reported() {
     for (field, value) in [
         ("queue", json!("research")),
-        ("subGroupPolicy", json!([{"name": "a", "subGroupSize": 2}])),
+        ("subGroupPolicy", json!([{"name": "a", "subGroupSize": 1, "networkTopology": {"mode": "soft"}}])),
         ("minTaskMember", json!({"worker": 3})),
     ] {
         let group = read(Dialect::Volcano, json!({"minMember": 2, field: value}));
         assert!(group.spec.unwrap().role_minimums.is_empty());
         assert!(matches!(&group.notices[..], [only] if only.message.contains(field)), "{:?}", group.notices);
+    }
+}
+
+#[test]
+fn a_sub_group_policy_that_rules_placements_out_holds_the_gang() {
+    for policy in [
+        json!({"subGroupSize": 2}),
+        json!({"minSubGroups": 1}),
+        json!({"networkTopology": {"highestTierAllowed": 1}}),
+    ] {
+        let group = read(Dialect::Volcano, json!({"minMember": 2, "subGroupPolicy": [policy]}));
+        assert!(group.spec.unwrap_err().to_string().contains("spec.subGroupPolicy"), "{policy}");
     }
 }
 

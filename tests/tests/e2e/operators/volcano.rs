@@ -29,7 +29,7 @@ fn a_group_queues_at_its_priority_class_and_a_sub_group_policy_is_reported() {
     let Some(site) = Site::with_gpus(0) else { return };
     let mut group = VOLCANO.pod_group("job", 1, 0);
     group["spec"]["priorityClassName"] = "high".into();
-    group["spec"]["subGroupPolicy"] = json!([{"name": "pairs", "subGroupSize": 2}]);
+    group["spec"]["subGroupPolicy"] = json!([{"name": "near", "networkTopology": {"mode": "soft"}}]);
     let (rival, member) = (pod("rival").gpus(1).priority(Priority::Low), VOLCANO.members("job", "worker", 1));
     site.create(&group);
     site.create(&[&rival, &member]);
@@ -38,6 +38,17 @@ fn a_group_queues_at_its_priority_class_and_a_sub_group_policy_is_reported() {
     site.add_gpu();
     site.wait_bound(&member);
     assert_eq!(site.bound(&rival), 0);
+}
+
+#[test]
+fn a_group_whose_pods_must_start_in_pairs_waits_rather_than_split_one() {
+    let Some(site) = Site::with_gpus(3) else { return };
+    let mut group = VOLCANO.pod_group("job", 2, 0);
+    group["spec"]["subGroupPolicy"] = json!([{"name": "pairs", "subGroupSize": 2}]);
+    let members = VOLCANO.members("job", "worker", 4);
+    site.create(&group);
+    site.create(&members);
+    site.wait_pending(&members, "spec.subGroupPolicy, which Lockstep cannot evaluate yet");
 }
 
 #[test]
