@@ -69,7 +69,7 @@ pub use paths::{data_or_skip, kubernetes_program, repository, workspace_binary, 
 pub use plugin::{Printed, kubectl_gang};
 pub use port::Port;
 pub use provisioner::Provisioner;
-pub use proxy::{Call, Fault, Proxy};
+pub use proxy::{Call, Fault, Proxy, overlay};
 pub use reaper::scratch_dir;
 pub use scheduler::{Scheduler, scheduler_config};
 pub use serde_json::{Value, json};

@@ -6,8 +6,11 @@ use serde::Deserialize;
 
 use crate::{
     colocation::NodeLoadSettings,
+    features::Feature,
     meta::{Parts, StringMap, Unreadable, null_as_default},
+    node_reservation::NodeReservation,
     resources::Resources,
+    salvage::Salvaged,
     taint::Taint,
 };
 
@@ -25,8 +28,13 @@ pub struct Node {
     pub taints: Vec<Taint>,
     /// Whether the node is cordoned.
     pub unschedulable: bool,
-    /// `status.allocatable`. The node offers nothing of a resource whose amount is unreadable.
+    /// Why it takes no new pod at all: it has a field or an annotation that we cannot read.
+    pub obstacle: Option<String>,
+    /// `status.allocatable`, less what Koordinator's annotation reserves. The node offers nothing of a resource whose
+    /// amount is unreadable.
     pub allocatable: Resources,
+    /// Those of `status.declaredFeatures` that a pod can need.
+    pub features: Vec<Feature>,
     /// The size in bytes of each image that it has, under each of the image's names.
     pub images: BTreeMap<String, i64>,
     /// What its annotations tell load-aware scheduling, if anything.
@@ -42,8 +50,10 @@ struct Spec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
+    #[serde(deserialize_with = "null_as_default")]
+    declared_features: Vec<String>,
     #[serde(deserialize_with = "null_as_default")]
     allocatable: StringMap,
     #[serde(deserialize_with = "null_as_default")]
@@ -67,7 +77,9 @@ impl Node {
             labels: BTreeMap::new(),
             taints: Vec::new(),
             unschedulable: false,
+            obstacle: None,
             allocatable: Resources::default(),
+            features: Vec::new(),
             images: BTreeMap::new(),
             load: None,
         }
@@ -79,6 +91,14 @@ impl Node {
         let sizes = |image: Image| image.names.into_iter().map(move |name| (name, image.size_bytes));
         let amounts =
             status.allocatable.iter().filter_map(|(name, text)| Some((name.as_str(), text.parse().ok()?)));
+        let allocatable = Resources::from_quantities(amounts);
+        let (allocatable, obstacle) = match NodeReservation::read(&metadata) {
+            Ok(Some(reservation)) => (reservation.subtract_from(allocatable), None),
+            Ok(None) => (allocatable, None),
+            Err(invalid) => (allocatable, Some(invalid.to_string())),
+        };
+        let is_declared =
+            |feature: &Feature| status.declared_features.iter().any(|own| own == feature.name());
         Ok(Self {
             load: NodeLoadSettings::read(&metadata),
             name: metadata.name,
@@ -86,8 +106,17 @@ impl Node {
             labels: metadata.labels,
             taints: spec.taints,
             unschedulable: spec.unschedulable,
-            allocatable: Resources::from_quantities(amounts),
+            obstacle,
+            allocatable,
+            features: Feature::ALL.into_iter().filter(is_declared).collect(),
             images: status.images.into_iter().flat_map(sizes).collect(),
         })
+    }
+
+    /// Reads what it can of a Node that [`from_json`](Self::from_json) refuses. The rest becomes its obstacle.
+    pub fn salvage(json: &str) -> Result<Self, Unreadable> {
+        let salvaged = Salvaged::of::<Parts<Spec, Status>>(json)?;
+        let node = Self::from_json(&salvaged.json)?;
+        Ok(Self { obstacle: salvaged.fault().or(node.obstacle), ..node })
     }
 }

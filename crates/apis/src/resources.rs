@@ -33,6 +33,24 @@ impl Resources {
         self.0.is_empty()
     }
 
+    /// Lowers each amount by what `taken` says for its name.
+    pub(crate) fn less(self, taken: impl Fn(&str) -> i64) -> Self {
+        let mut left = self.0.into_vec();
+        for (name, amount) in &mut left {
+            *amount -= taken(name);
+        }
+        left.retain(|(_, amount)| *amount > 0);
+        Self(left.into())
+    }
+
+    /// Adds an amount of a resource that is not among them.
+    pub(crate) fn with(self, name: &str, amount: i64) -> Self {
+        let mut amounts = self.0.into_vec();
+        amounts.push((name.into(), amount));
+        amounts.sort();
+        Self(amounts.into())
+    }
+
     pub(crate) fn from_quantities<'a>(quantities: impl IntoIterator<Item = (&'a str, Quantity)>) -> Self {
         let mut amounts: Vec<(Box<str>, i64)> = quantities
             .into_iter()

@@ -37,6 +37,8 @@ pub enum Event {
     Object(Box<Object>),
     /// The object of this kind and name was deleted.
     ObjectDeleted(Kind, Key),
+    /// This object exists, but cannot be read. What is known of it stays, also through a list.
+    Unreadable(Source, ObjectRef),
     /// A full list of a source begins.
     Listing(Source),
     /// The list is complete. Objects that it did not include are gone.

@@ -44,6 +44,8 @@ pub(crate) enum PodChange {
 pub(crate) enum GroupChange {
     Listing,
     Applied(Box<Group>),
+    /// Its last readable state stays.
+    Unreadable(GangId),
     Deleted(GangId),
     Listed,
     Unavailable,
@@ -241,6 +243,13 @@ impl Groups {
             GroupChange::Applied(group) => {
                 self.store.apply_watcher_event(&Event::Apply((*group).clone()));
                 self.touch(&group);
+            }
+            GroupChange::Unreadable(id) => {
+                if self.is_listing
+                    && let Some(group) = self.get(dialect, &id)
+                {
+                    self.store.apply_watcher_event(&Event::InitApply((*group).clone()));
+                }
             }
             GroupChange::Deleted(id) => {
                 if let Some(group) = self.get(dialect, &id) {

@@ -56,6 +56,9 @@ fn group_update(dialect: Dialect, change: Change) -> Result<Option<Update>, Unre
         Change::Deleted(group) => {
             GroupChange::Deleted(GangId { namespace: group.namespace.clone(), name: group.name.clone() })
         }
+        Change::Unreadable(group, _) => {
+            GroupChange::Unreadable(GangId { namespace: group.namespace.clone(), name: group.name.clone() })
+        }
         Change::Listed => GroupChange::Listed,
         Change::Unavailable(_) => GroupChange::Unavailable,
         _ => return Ok(None),
@@ -68,20 +71,20 @@ fn pod_update(change: Change, profiles: &[String]) -> Result<Option<Update>, Unr
         Change::Listing => PodChange::Listing,
         Change::Listed => PodChange::Listed,
         Change::Deleted(pod) => PodChange::Left(pod.uid.clone()),
-        Change::Applied(json) => {
-            let pod = Pod::from_json(json)?;
-            let Some(membership) = &pod.membership else {
-                return Ok(Some(Update::Pod(PodChange::Left(pod.object.uid))));
-            };
-            // Koordinator's PodGroup also takes in the pods that declare a gang of its name by themselves.
-            let dialect = if let Declaration::PodGroup(dialect) = membership.declaration {
-                dialect
-            } else {
-                Dialect::Koordinator
-            };
-            let member = Member::of(&pod, profiles.contains(&pod.scheduler_name));
-            PodChange::Member(pod.object.uid.clone(), (dialect, membership.gang.clone()), Box::new(member))
-        }
+        Change::Applied(json) => pod_change(Pod::from_json(json)?, profiles),
+        Change::Unreadable(_, json) => pod_change(Pod::salvage(json)?, profiles),
         _ => return Ok(None),
     })))
+}
+
+fn pod_change(pod: Pod, profiles: &[String]) -> PodChange {
+    let Some(membership) = &pod.membership else { return PodChange::Left(pod.object.uid) };
+    // Koordinator's PodGroup also takes in the pods that declare a gang of its name by themselves.
+    let dialect = if let Declaration::PodGroup(dialect) = membership.declaration {
+        dialect
+    } else {
+        Dialect::Koordinator
+    };
+    let member = Member::of(&pod, profiles.contains(&pod.scheduler_name));
+    PodChange::Member(pod.object.uid.clone(), (dialect, membership.gang.clone()), Box::new(member))
 }

@@ -26,6 +26,8 @@ pub(crate) enum Entry<T> {
     Listing,
     /// `None` is an object that is gone, or of no interest.
     Set(Arc<str>, Option<T>),
+    /// The object cannot be read, and its last readable state stays.
+    Unreadable(Arc<str>),
     Listed,
     Unavailable,
 }
@@ -97,6 +99,10 @@ impl<T: PartialEq> Shelf<T> {
                 let old = self.items.remove(&key);
                 self.items.extend(new.map(|new| (key.clone(), new)));
                 vec![(key, old)]
+            }
+            Entry::Unreadable(key) => {
+                self.unconfirmed.remove(&key);
+                Vec::new()
             }
             Entry::Listed | Entry::Unavailable => {
                 let is_served = *self.is_served.insert(matches!(entry, Entry::Listed));

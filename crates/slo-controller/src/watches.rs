@@ -57,6 +57,10 @@ pub(crate) fn spawn(
             Ok((pod.object.uid.clone(), Resident::of(&pod)))
         },
     );
+    let pods = move |change: Change| match change {
+        Change::Unreadable(pod, json) => Ok(Some(Update::Pod(unreadable_pod(pod, json)))),
+        other => pods(other),
+    };
     tasks.spawn(all(ApiResource::erase::<core::Pod>(&())).run(sender.clone(), pods));
     let metrics = translate(Update::Metric, by_name, |json| {
         let metric = NodeMetric::from_json(json)?;
@@ -69,6 +73,16 @@ pub(crate) fn spawn(
     });
     tasks.spawn(all(NodeSlo::api_resource()).optional().run(sender, slos));
     updates
+}
+
+/// The pod counts as far as it can be read, unless it runs and its spec is what cannot be.
+fn unreadable_pod(object: &Identity, json: &str) -> Entry<Resident> {
+    match Pod::salvage(json) {
+        Ok(pod) if !pod.has_partial_spec || pod.phase.has_ended() => {
+            Entry::Set(object.uid.clone(), Resident::of(&pod))
+        }
+        _ => Entry::Unreadable(object.uid.clone()),
+    }
 }
 
 fn config_map_of(json: &str) -> Result<(Arc<str>, Option<ConfigMap>)> {
@@ -89,6 +103,7 @@ fn translate<T>(
         Ok(Some(wrap(match change {
             Change::Listing => Entry::Listing,
             Change::Applied(json) => read(json).map(|(key, value)| Entry::Set(key, value))?,
+            Change::Unreadable(object, _) => Entry::Unreadable(key(object)),
             Change::Deleted(object) => Entry::Set(key(object), None),
             Change::Listed => Entry::Listed,
             Change::Unavailable(_) => Entry::Unavailable,

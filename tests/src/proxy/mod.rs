@@ -1,10 +1,12 @@
 //! A proxy in front of the real API server that fails as a test tells it to, and records every request.
 
+mod overlay;
 mod relay;
 
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -13,6 +15,7 @@ use tempfile::TempDir;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
+pub use self::overlay::overlay;
 use crate::{Cluster, Launch, block_on, require, scratch_dir, wait_for};
 
 /// What befalls one request.
@@ -81,6 +84,7 @@ struct Shared {
     /// The indices of the calls whose watches pass nothing on.
     stalled: watch::Sender<Vec<usize>>,
     cut: watch::Sender<()>,
+    serves_overlays: AtomicBool,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -111,6 +115,7 @@ impl Cluster {
             calls: Mutex::default(),
             stalled: watch::Sender::default(),
             cut: watch::Sender::new(()),
+            serves_overlays: AtomicBool::new(false),
         });
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("listen on loopback");
         cluster["server"] = format!("http://{}", listener.local_addr().expect("a bound listener")).into();
@@ -151,6 +156,11 @@ impl Proxy {
     pub fn heal(&self) {
         self.inject(|_| None);
         self.shared.stalled.send_replace(Vec::new());
+    }
+
+    /// From now on, lists and watches show each object with its [`overlay`].
+    pub fn serve_overlays(&self) {
+        self.shared.serves_overlays.store(true, Ordering::Relaxed);
     }
 
     /// Closes every connection.

@@ -1,6 +1,7 @@
 //! The proxy's side of each connection.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use anyhow::{Error, Result, bail};
@@ -15,9 +16,9 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use super::{Call, Fault, Shared, lock};
+use super::{Call, Fault, Shared, lock, overlay};
 
-type Reply = Response<UnsyncBoxBody<Bytes, Error>>;
+pub(super) type Reply = Response<UnsyncBoxBody<Bytes, Error>>;
 
 const EXPIRED: &str =
     concat!(r#"{"type":"ERROR","object":{"kind":"Status","reason":"Expired","code":410}}"#, "\n");
@@ -74,10 +75,12 @@ async fn relay(shared: Arc<Shared>, request: Request<Incoming>) -> Result<Reply>
     if call.fault == Some(Fault::LoseReply) {
         bail!("lost");
     }
-    Ok(response.map(|body| match call.is_watch() {
+    let has_overlays = call.method == "GET" && shared.serves_overlays.load(Ordering::Relaxed);
+    let reply = response.map(|body| match call.is_watch() {
         true => stallable(body, shared, index),
         false => body.map_err(Error::from).boxed_unsync(),
-    }))
+    });
+    Ok(if has_overlays { overlay::apply(reply) } else { reply })
 }
 
 fn reply(status: u16, text: &'static str) -> Result<Reply> {

@@ -55,6 +55,18 @@ tests:
           - exp_labels: {severity: warning, pod: b}
             exp_annotations: {summary: b runs but is not ready.}
 
+  - name: an object that stays unreadable gives one alert for all replicas
+    input_series:
+      - {series: 'lockstep_unreadable_objects{job="lockstep-scheduler",pod="a",resource="nodes"}', values: 1x15}
+      - {series: 'lockstep_unreadable_objects{job="lockstep-scheduler",pod="b",resource="nodes"}', values: 1x15}
+      - {series: 'lockstep_unreadable_objects{job="lockstep-scheduler",pod="a",resource="pods"}', values: 0x10 1x5}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: LockstepUnreadableObjects
+        exp_alerts:
+          - exp_labels: {severity: warning, job: lockstep-scheduler, resource: nodes}
+            exp_annotations: {summary: "lockstep-scheduler cannot read some nodes, which its log names."}
+
   - name: replicas do not count a gang twice
     input_series:
       - {series: 'lockstep_scheduler_stalled_gangs{pod="a"}', values: 0x4 3x10}

@@ -47,6 +47,7 @@ const DEFAULTS: &[(&str, bool, Option<u32>)] = &[
     ("PodTopologySpread", true, Some(2)),
     ("InterPodAffinity", true, Some(2)),
     ("DynamicResources", true, None),
+    ("NodeDeclaredFeatures", true, None),
     ("DefaultPreemption", false, None),
     ("NodeResourcesBalancedAllocation", false, Some(1)),
     ("ImageLocality", false, Some(1)),

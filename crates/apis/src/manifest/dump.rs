@@ -40,11 +40,11 @@ impl Dump {
                     self.objects.push(object);
                     self.inferred.extend(class.map(|class| (class.name.clone(), class)));
                 }
-                Item::Skipped(note) => {
-                    if self.notes.len() < MAX_NOTES && !self.notes.contains(&note) {
-                        self.notes.push(note);
-                    }
+                Item::Salvaged(object, note) => {
+                    self.objects.push(object);
+                    self.note(note);
                 }
+                Item::Skipped(note) => self.note(note),
                 Item::NoObject => {
                     let rule = "a dump must be the output of kubectl get with -o yaml or -o json";
                     return Err(json::illegal("kind", &Value::Null, rule).of("an item"));
@@ -52,6 +52,12 @@ impl Dump {
             }
         }
         Ok(())
+    }
+
+    fn note(&mut self, note: String) {
+        if self.notes.len() < MAX_NOTES && !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
     }
 
     /// The objects, with a PriorityClass for each that pods name and the files lack.
@@ -71,6 +77,7 @@ struct Document(Vec<Item>);
 
 enum Item {
     Read { object: Object, time: Timestamp, class: Option<PriorityClass> },
+    Salvaged(Object, String),
     Skipped(String),
     NoObject,
 }
@@ -91,7 +98,10 @@ impl Item {
             Ok((object, _)) => {
                 Self::Read { class: class_of(&object, value), object, time: latest_time(value) }
             }
-            Err(fault) => Self::Skipped(format!("skipped {}", fault.of(&title))),
+            Err(fault) => match kind.salvage(value) {
+                Some(object) => Self::Salvaged(object, format!("skipped part of {}", fault.of(&title))),
+                None => Self::Skipped(format!("skipped {}", fault.of(&title))),
+            },
         }
     }
 }

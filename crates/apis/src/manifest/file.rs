@@ -22,7 +22,6 @@ const CONTAINER_CONTENTS: &[&str] = &[
     "readinessProbe",
     "securityContext",
     "startupProbe",
-    "volumeMounts",
     "workingDir",
 ];
 const VOLUME_CONTENTS: &[&str] =
@@ -123,6 +122,9 @@ impl Manifest {
         let Some(pod) = self.template_mut() else { return };
         json::remove(pod, "/metadata/annotations", LAST_APPLIED);
         json::remove(pod, "/spec", &["ephemeralContainers", "imagePullSecrets"]);
+        for list in ["/spec/containers", "/spec/initContainers"] {
+            json::items_mut(pod, list).iter_mut().for_each(redact_mounts);
+        }
         for (list, contents) in [
             ("/spec/containers", CONTAINER_CONTENTS),
             ("/spec/initContainers", CONTAINER_CONTENTS),
@@ -141,6 +143,17 @@ impl Manifest {
             }
         }
         Ok(())
+    }
+}
+
+/// Of a container's volume mounts, only the options bear on its node.
+fn redact_mounts(container: &mut Value) {
+    let mounts = json::items(&container["volumeMounts"]).iter();
+    let options = mounts.filter_map(|mount| mount.get("bindMountOptions"));
+    let kept: Vec<_> = options.map(|options| serde_json::json!({"bindMountOptions": options})).collect();
+    json::remove(container, "", &["volumeMounts"]);
+    if !kept.is_empty() {
+        json::set(container, &["volumeMounts"], kept);
     }
 }
 

@@ -1,6 +1,7 @@
 //! A Pod, cut down to what scheduling reads.
 
 mod batch;
+mod features;
 mod relations;
 mod requests;
 mod tenure;
@@ -21,9 +22,11 @@ pub use volumes::Mount;
 
 use crate::{
     colocation::{Appetite, Arrival},
+    features::Feature,
     gang::{CommitMark, Membership, Notice},
     meta::{ObjectRef, Owner, Unreadable},
-    resources::Resources,
+    resources::{PODS, Resources},
+    salvage::Salvaged,
     selector::NodeAffinity,
     taint::Toleration,
     text::{clip, quoted},
@@ -34,6 +37,11 @@ const SCHEDULER_NAME_LABEL: &str = "scheduling.koordinator.sh/scheduler-name";
 const TOPOLOGY_INDEX: &str = "gang.scheduling.koordinator.sh/network-topology-index";
 const PEER_SELECTOR: &str = "scheduling.koordinator.sh/network-topology-selector";
 const MAX_PEER_NAME_BYTES: usize = 1024;
+/// Without any of these fields, a pod's requests are unknown.
+const REQUEST_FIELDS: [&str; 4] =
+    ["spec.containers", "spec.initContainers", "spec.resources", "spec.overhead"];
+/// More pod slots than any node has.
+const ALL_POD_SLOTS: i64 = i32::MAX as i64;
 
 /// A pod's identity, state, gang and needs.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -87,6 +95,8 @@ pub struct Pod {
     pub mounts: Vec<Mount>,
     /// Why it cannot be placed anywhere: it asks for something that we cannot read or evaluate.
     pub obstacle: Option<String>,
+    /// Whether it was [salvaged](Self::salvage) without part of its spec, so that an earlier version says more.
+    pub has_partial_spec: bool,
     /// Remarks on its gang settings.
     pub notices: Vec<Notice>,
 }
@@ -151,6 +161,8 @@ pub struct Needs {
     pub tolerations: Vec<Toleration>,
     /// `spec.topologySpreadConstraints`.
     pub spread: Vec<SpreadConstraint>,
+    /// What the node must declare.
+    pub features: Vec<Feature>,
     /// The image of each container, with its tag.
     pub images: Vec<String>,
     /// Its [appetite](Pod::appetite), which a scheduler that goes by load copies here. To others it makes no difference.
@@ -212,6 +224,7 @@ impl Pod {
         }
         // A bound gang member's constraints still say where its siblings are likely to go.
         if node_name.is_none() || membership.is_some() {
+            needs.features = features::needed(&spec);
             needs.node_selector = spec.node_selector;
             needs.node_affinity = spec.affinity.node_affinity;
             needs.tolerations = spec.tolerations;
@@ -255,7 +268,23 @@ impl Pod {
             membership,
             needs,
             obstacle,
+            has_partial_spec: false,
             notices,
         })
+    }
+
+    /// Reads what it can of a Pod that [`from_json`](Self::from_json) refuses. An unbound one gets the unreadable field
+    /// as its obstacle. A bound one whose requests are unreadable may use anything, so it takes all its node's
+    /// pod slots.
+    pub fn salvage(json: &str) -> Result<Self, Unreadable> {
+        let salvaged = Salvaged::of::<wire::Pod>(json)?;
+        let mut pod = Self::from_json(&salvaged.json)?;
+        pod.has_partial_spec = salvaged.lost(|path| path.starts_with("spec"));
+        if pod.node_name.is_none() {
+            pod.obstacle = salvaged.fault().map(|fault| format!("the pod's {fault}")).or(pod.obstacle);
+        } else if salvaged.lost(|path| REQUEST_FIELDS.contains(&path)) {
+            pod.needs.requests = pod.needs.requests.with(PODS, ALL_POD_SLOTS);
+        }
+        Ok(pod)
     }
 }

@@ -32,7 +32,7 @@ pub(super) fn needs(spec: &Spec, status: &Status) -> (Needs, Option<String>) {
             (c.is_sidecar(), reader.container(c, statuses, refused))
         })
         .collect();
-    let pod_level = reader.amounts(&spec.resources.requests);
+    let pod_level = reader.pod_level(spec, status);
     let overhead = reader.amounts(&spec.overhead);
 
     let total = |defaults: &[(&'static str, Quantity)], with_pod_level: bool| {
@@ -128,6 +128,25 @@ impl Reader {
                         format!("the request for {name} is {}, but {error}", quoted(text))
                     });
                 }
+            }
+        }
+        amounts
+    }
+
+    /// During an in-place resize, each pod-level request is the larger of what the pod asks for and what it has. The
+    /// status also sums up resources that only containers request, and those count by their containers.
+    fn pod_level<'a>(&mut self, spec: &'a Spec, status: &'a Status) -> Amounts<'a> {
+        let mut amounts = self.amounts(&spec.resources.requests);
+        if !amounts.is_empty()
+            && let Some(actual) = &status.resources
+        {
+            let mut granted = self.amounts(&actual.requests);
+            raise(&mut granted, &self.amounts(&status.allocated_resources));
+            granted.retain(|name, _| amounts.contains_key(name));
+            if status.resize_refused() {
+                amounts.extend(granted);
+            } else {
+                raise(&mut amounts, &granted);
             }
         }
         amounts

@@ -71,6 +71,26 @@ fn a_resizing_pod_takes_the_larger_size_unless_the_kubelet_refused() {
 }
 
 #[test]
+fn a_pod_level_resize_counts_in_the_same_way() {
+    let refused = json!([{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}]);
+    for (wanted, allocated, actual, conditions, millis) in [
+        ("1", "1", "4", json!([]), 4000),
+        ("1", "4", "2", json!([]), 4000),
+        ("6", "4", "4", json!([]), 6000),
+        ("6", "4", "2", refused, 4000),
+    ] {
+        let spec = json!({"nodeName": "n", "resources": {"requests": {"cpu": wanted}}});
+        let status = json!({
+            "conditions": conditions,
+            "allocatedResources": {"cpu": allocated, "memory": "1Gi"},
+            "resources": {"requests": {"cpu": actual}},
+        });
+        let requests = read(json!({"spec": spec, "status": status})).needs.requests;
+        assert_eq!(requests.iter().collect::<Vec<_>>(), [("cpu", millis)], "{status}");
+    }
+}
+
+#[test]
 fn of_init_containers_only_sidecars_count_by_their_status() {
     for (policy, millis) in [("Always", 3000), ("", 1000)] {
         let mut init = container("1");

@@ -7,6 +7,7 @@ const QUOTAS: &str = "Koordinator's elastic quotas";
 const RESERVATIONS: &str = "Koordinator's reservations";
 const CPU_BINDING: &str = "Koordinator's CPU and NUMA binding";
 const DEVICE_SHARES: &str = "Koordinator's device shares";
+const VOLCANO_DEVICES: &str = "Volcano's device sharing";
 
 const QUOTA_LABEL: &str = "quota.scheduling.koordinator.sh/name";
 const QOS_LABEL: &str = "koordinator.sh/qosClass";
@@ -20,13 +21,21 @@ const ANNOTATIONS: [(&str, &str); 6] = [
     ("scheduling.koordinator.sh/gpu-partition-spec", DEVICE_SHARES),
 ];
 
-/// Resources that work only if the scheduler also picks the device.
-const DEVICE_RESOURCE_PREFIXES: [&str; 4] =
-    ["koordinator.sh/gpu", "koordinator.sh/npu", "koordinator.sh/rdma", "koordinator.sh/fpga"];
+/// The prefixes of resources that work only if the scheduler also picks the device.
+const DEVICE_RESOURCES: [(&str, &str); 8] = [
+    ("koordinator.sh/gpu", DEVICE_SHARES),
+    ("koordinator.sh/npu", DEVICE_SHARES),
+    ("koordinator.sh/rdma", DEVICE_SHARES),
+    ("koordinator.sh/fpga", DEVICE_SHARES),
+    ("volcano.sh/vgpu-", VOLCANO_DEVICES),
+    ("volcano.sh/gpu-memory", VOLCANO_DEVICES),
+    ("volcano.sh/gpu-number", VOLCANO_DEVICES),
+    ("huawei.com/npu-core", VOLCANO_DEVICES),
+];
 
 /// Describes the first such constraint of a pod.
 pub(super) fn find(metadata: &Metadata, spec: &Spec, needs: &Needs) -> Option<String> {
-    let constraint = field(spec).or_else(|| koordinator_feature(metadata, needs))?;
+    let constraint = field(spec).or_else(|| koordinator_feature(metadata)).or_else(|| device(needs))?;
     Some(format!(
         "the pod uses {constraint}, which Lockstep cannot evaluate yet; remove it or use another scheduler"
     ))
@@ -42,17 +51,20 @@ fn field(spec: &Spec) -> Option<String> {
     fields.into_iter().find(|(used, _)| *used).map(|(_, name)| name.to_owned())
 }
 
-fn koordinator_feature(metadata: &Metadata, needs: &Needs) -> Option<String> {
+fn koordinator_feature(metadata: &Metadata) -> Option<String> {
     if metadata.label(QUOTA_LABEL).is_some() {
         return Some(format!("{QUOTAS} (label {QUOTA_LABEL})"));
     }
     if let Some(class @ ("LSE" | "LSR")) = metadata.label(QOS_LABEL) {
         return Some(format!("{CPU_BINDING} (label {QOS_LABEL}={class})"));
     }
-    if let Some((key, feature)) = ANNOTATIONS.iter().find(|(key, _)| metadata.annotation(key).is_some()) {
-        return Some(format!("{feature} (annotation {key})"));
-    }
-    let is_device = |name: &str| DEVICE_RESOURCE_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
-    let (name, _) = needs.requests.iter().find(|(name, _)| is_device(name))?;
-    Some(format!("{DEVICE_SHARES} (resource {name})"))
+    let (key, feature) = ANNOTATIONS.iter().find(|(key, _)| metadata.annotation(key).is_some())?;
+    Some(format!("{feature} (annotation {key})"))
+}
+
+fn device(needs: &Needs) -> Option<String> {
+    needs.requests.iter().find_map(|(name, _)| {
+        let (_, feature) = DEVICE_RESOURCES.iter().find(|(prefix, _)| name.starts_with(prefix))?;
+        Some(format!("{feature} (resource {name})"))
+    })
 }

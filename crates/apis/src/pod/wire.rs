@@ -39,6 +39,8 @@ pub(super) struct Spec {
     pub init_containers: Vec<Container>,
     pub resources: Requirements,
     pub overhead: StringMap,
+    pub host_network: bool,
+    pub host_users: Option<bool>,
     pub node_selector: StringMap,
     pub affinity: Affinity,
     pub tolerations: Vec<Toleration>,
@@ -58,6 +60,21 @@ pub(super) struct Container {
     pub resources: Requirements,
     pub ports: Vec<Port>,
     pub restart_policy: String,
+    pub restart_policy_rules: Vec<RestartRule>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub volume_mounts: Vec<VolumeMount>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct RestartRule {
+    pub action: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct VolumeMount {
+    pub bind_mount_options: Vec<IgnoredAny>,
 }
 
 impl Container {
@@ -112,6 +129,8 @@ pub(super) struct Status {
     conditions: Vec<Condition>,
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,
+    pub resources: Option<Requirements>,
+    pub allocated_resources: StringMap,
 }
 
 #[derive(Default, Deserialize)]

@@ -67,6 +67,8 @@ impl StorageClass {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CsiNode {
+    /// The drivers that are installed there.
+    pub drivers: Vec<String>,
     /// How many volumes each driver that has a limit can attach there.
     pub limits: BTreeMap<String, usize>,
 }
@@ -88,8 +90,10 @@ impl CsiNode {
         }
 
         let Parts::<Spec> { metadata, spec, .. } = serde_json::from_str(json)?;
+        let drivers = spec.drivers.iter().flatten().map(|driver| driver.name.clone()).collect();
         let limit = |driver: Driver| Some((driver.name, driver.allocatable?.count?));
-        Ok((metadata.key(), Self { limits: spec.drivers.into_iter().flatten().filter_map(limit).collect() }))
+        let limits = spec.drivers.into_iter().flatten().filter_map(limit).collect();
+        Ok((metadata.key(), Self { drivers, limits }))
     }
 }
 
@@ -101,6 +105,9 @@ pub struct CsiDriver {
     /// Whether it publishes a [`Capacity`] wherever it can make volumes.
     #[serde(rename = "storageCapacity")]
     pub reports_capacity: bool,
+    /// Whether pods with its volumes go only to nodes whose [`CsiNode`] lists it.
+    #[serde(rename = "preventPodSchedulingIfMissing")]
+    pub must_be_installed: bool,
 }
 
 impl CsiDriver {

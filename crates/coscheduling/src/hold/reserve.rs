@@ -76,7 +76,9 @@ impl Reserve {
             .collect();
         if !scarce.is_empty() {
             let workers = model.cluster.nodes().filter(|(_, spec)| {
-                !spec.unschedulable && spec.taints.iter().all(|taint| taint.key != CONTROL_PLANE_TAINT)
+                !spec.unschedulable
+                    && spec.obstacle.is_none()
+                    && spec.taints.iter().all(|taint| taint.key != CONTROL_PLANE_TAINT)
             });
             let offers =
                 |node: &NodeId| scarce.iter().any(|(column, _)| columns.allocatable(*column, *node) > 0);

@@ -3,7 +3,8 @@
 use std::{ops::BitOr, sync::Arc};
 
 use lockstep_apis::{
-    colocation::NodeLoadSettings, node::Node, resources::Resources, selector::Selectable, taint::Taint,
+    colocation::NodeLoadSettings, features::Feature, node::Node, resources::Resources, selector::Selectable,
+    taint::Taint,
 };
 
 use super::Labels;
@@ -19,7 +20,10 @@ pub(crate) struct NodeSpec {
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub unschedulable: bool,
+    /// Why it takes no new pod at all.
+    pub obstacle: Option<String>,
     pub allocatable: Resources,
+    pub features: Vec<Feature>,
     pub load: Option<Box<NodeLoadSettings>>,
 }
 
@@ -30,7 +34,9 @@ impl NodeSpec {
             labels,
             taints: node.taints,
             unschedulable: node.unschedulable,
+            obstacle: node.obstacle,
             allocatable: node.allocatable,
+            features: node.features,
             load: node.load,
         }
     }
@@ -41,6 +47,8 @@ impl NodeSpec {
             (self.taints != old.taints, NodeChange::TAINTS),
             (self.unschedulable != old.unschedulable, NodeChange::CORDON),
             (self.allocatable != old.allocatable, NodeChange::ALLOCATABLE),
+            (self.obstacle != old.obstacle, NodeChange::CORDON),
+            (self.features != old.features, NodeChange::FEATURES),
             (self.load != old.load, NodeChange::LOAD),
         ];
         differences
@@ -69,10 +77,12 @@ impl NodeChange {
     pub(crate) const ADDED: Self = Self(1);
     pub(crate) const LABELS: Self = Self(1 << 1);
     pub(crate) const TAINTS: Self = Self(1 << 2);
+    /// Its cordon or its obstacle.
     pub(crate) const CORDON: Self = Self(1 << 3);
     pub(crate) const ALLOCATABLE: Self = Self(1 << 4);
     pub(crate) const ROOM_FREED: Self = Self(1 << 5);
     pub(crate) const LOAD: Self = Self(1 << 6);
+    pub(crate) const FEATURES: Self = Self(1 << 7);
 
     pub(crate) fn intersects(self, other: Self) -> bool {
         self.0 & other.0 != 0

@@ -103,7 +103,8 @@ fn otherwise(trial: &Trial, has_slots: bool, removals: &[Removal]) -> Shortage {
         return fragmented("enough of each resource is free, but not together on the same nodes".to_owned());
     }
     let is_relevant = |removal: &&Removal| {
-        ![RESOURCES_FIT, "NodeUnschedulable", "TaintToleration", "NodeAffinity"].contains(&&*removal.filter)
+        ![RESOURCES_FIT, "NodeUnschedulable", "TaintToleration", "NodeAffinity", "NodeDeclaredFeatures"]
+            .contains(&&*removal.filter)
     };
     let other = removals.iter().filter(is_relevant).find(|removal| removal.filter != COSCHEDULING);
     let nearness = trial.demand.nearness.as_ref();

@@ -10,6 +10,7 @@ mod inter_pod_affinity;
 mod load_aware;
 mod network_peers;
 mod node_affinity;
+mod node_declared_features;
 mod node_ports;
 mod node_resources_fit;
 mod node_unschedulable;
@@ -33,10 +34,11 @@ use crate::model::{Cluster, ColumnId, Columns, NodeChange, NodeId, NodeSpec, Sha
 type Build = fn(&config::Profile, &mut Columns) -> Plugin;
 
 /// In the order in which filters run.
-const REGISTRY: [(&str, Build); 15] = [
+const REGISTRY: [(&str, Build); 16] = [
     (node_unschedulable::NAME, node_unschedulable::build),
     (taint_toleration::NAME, taint_toleration::build),
     (node_affinity::NAME, node_affinity::build),
+    (node_declared_features::NAME, node_declared_features::build),
     (node_ports::NAME, node_ports::build),
     (node_resources_fit::NAME, node_resources_fit::build),
     (load_aware::NAME, load_aware::build),

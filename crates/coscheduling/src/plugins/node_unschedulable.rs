@@ -31,3 +31,16 @@ impl StaticFilter for NodeUnschedulable {
         Ok(())
     }
 }
+
+/// Keeps every pod off a node with constraints that we cannot read. No toleration or profile switches this off.
+pub(super) fn check_obstacle(node: &NodeSpec) -> Result<(), Rejection<'_>> {
+    match &node.obstacle {
+        Some(object) => Err(Rejection {
+            filter: NAME,
+            one: "takes no pods while its",
+            many: "take no pods while their",
+            object,
+        }),
+        None => Ok(()),
+    }
+}

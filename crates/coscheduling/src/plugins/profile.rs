@@ -10,7 +10,7 @@ use lockstep_apis::{
 use super::{
     BATCH, COSCHEDULING, LocalFilter, LocalScore, Plugin, REGISTRY, Rejection, StaticFilter, StaticScore,
     cross::{CrossFilter, CrossScore, Draft, Rules, Subject},
-    volume_binding,
+    node_unschedulable, volume_binding,
 };
 use crate::{
     arena::{Id, id},
@@ -62,7 +62,7 @@ impl Profile {
         }
         let wakes_on = (static_filters.iter().map(|filter| filter.wakes_on()))
             .chain(local_filters.iter().map(|filter| filter.wakes_on()))
-            .fold(NodeChange::ADDED, |all, one| all | one);
+            .fold(NodeChange::ADDED | NodeChange::CORDON, |all, one| all | one);
         Self {
             name: config.scheduler_name.as_str().into(),
             coscheduling: config.coscheduling.clone(),
@@ -82,6 +82,7 @@ impl Profile {
 
     /// Runs the static filters.
     pub(crate) fn admits<'a>(&self, needs: &Needs, node: &'a NodeSpec) -> Result<(), Rejection<'a>> {
+        node_unschedulable::check_obstacle(node)?;
         self.static_filters.iter().try_for_each(|filter| filter.check(needs, node))
     }
 

@@ -10,8 +10,9 @@ use jiff::Timestamp;
 use lockstep_apis::{
     context::{Content, Kind},
     gang::GangPriority,
-    meta::Key,
+    meta::{Key, ObjectRef},
     node::Node,
+    pod::Pod,
     podgroup::Dialect,
     priority_class::PriorityClass,
 };
@@ -22,7 +23,7 @@ use crate::{
     commit::Setback,
     event::{Event, Source},
     gang::Definition,
-    model::{NodeChange, Topic},
+    model::{NodeChange, Place, Topic},
     time::after,
 };
 
@@ -54,6 +55,15 @@ impl Sources {
         }
     }
 
+    fn saw_unreadable(&mut self, source: Source, ObjectRef { namespace, name, uid }: ObjectRef) {
+        if let Some(seen) = self.listing.get_mut(&source) {
+            seen.insert(match source {
+                Source::Pods | Source::PodGroups(_) => named(&uid),
+                Source::Nodes | Source::PriorityClasses | Source::Objects(_) => Key { namespace, name },
+            });
+        }
+    }
+
     /// Returns what the list showed.
     fn finish_list(&mut self, source: Source) -> Option<HashSet<Key>> {
         self.listed.insert(source);
@@ -76,7 +86,9 @@ impl Scheduler {
         match event {
             Event::Pod(pod) => {
                 self.sources.saw(Source::Pods, &pod.object.uid);
-                self.apply_pod(*pod, now);
+                if !self.knows_more_than(&pod) {
+                    self.apply_pod(*pod, now);
+                }
             }
             Event::PodDeleted(uid) => {
                 self.model.pods.find(&uid).into_iter().for_each(|pod| self.remove_pod(pod, now))
@@ -104,6 +116,7 @@ impl Scheduler {
                 self.set_object(object.kind, object.key, Some(object.content));
             }
             Event::ObjectDeleted(kind, key) => self.set_object(kind, key, None),
+            Event::Unreadable(source, object) => self.sources.saw_unreadable(source, object),
             Event::Listing(source) => _ = self.sources.listing.insert(source, HashSet::default()),
             Event::Listed(source) => self.finish_list(source, None, now),
             Event::Unavailable(source, cause) => {
@@ -121,6 +134,14 @@ impl Scheduler {
             Event::NetworkStatusFailed => self.network_review = Some(after(now, network::RETRY_DELAY)),
             Event::EvictFinished(uid, outcome) => self.evict_finished(&uid, outcome, now),
         }
+    }
+
+    /// Whether a running pod's record says more about its room than an update that lacks part of its spec.
+    fn knows_more_than(&self, update: &Pod) -> bool {
+        let pods = &self.model.pods;
+        update.has_partial_spec
+            && !update.phase.has_ended()
+            && pods.find(&update.object.uid).is_some_and(|id| matches!(pods[id].place, Place::Bound(_)))
     }
 
     /// A leader that steps down finishes its binds, but does not wait for volumes.

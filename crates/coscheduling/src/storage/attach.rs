@@ -50,6 +50,19 @@ impl Storage {
         mounts.filter_map(attached).collect()
     }
 
+    /// The drivers of these volumes that set `preventPodSchedulingIfMissing`.
+    pub(crate) fn required_drivers<'a>(&self, wanted: &'a BTreeSet<Attached>) -> BTreeSet<&'a str> {
+        let is_required =
+            |name: &&str| self.drivers.get(*name).is_some_and(|driver| driver.must_be_installed);
+        wanted.iter().map(|volume| &*volume.driver).filter(is_required).collect()
+    }
+
+    pub(crate) fn is_installed(&self, driver: &str, node: &NodeSpec) -> bool {
+        self.csi_nodes
+            .get(&node.name)
+            .is_some_and(|csi_node| csi_node.drivers.iter().any(|own| own == driver))
+    }
+
     /// `expected` are the volumes of pods that are not on the node yet.
     pub(crate) fn can_attach(
         &self,

@@ -14,6 +14,7 @@ pub type Latest<K> = watch::Receiver<Option<Option<Arc<K>>>>;
 enum Step<K> {
     Listing,
     Found(Option<Arc<K>>),
+    Kept,
     Listed,
 }
 
@@ -34,6 +35,7 @@ where
         Ok(Some(match change {
             Change::Listing => Step::Listing,
             Change::Applied(json) => Step::Found(Some(serde_json::from_str(json)?)),
+            Change::Unreadable(..) => Step::Kept,
             Change::Deleted(_) | Change::Unavailable(_) => Step::Found(None),
             Change::Listed => Step::Listed,
         }))
@@ -47,6 +49,7 @@ where
                     is_missing = false;
                     publish.send_replace(Some(object));
                 }
+                Step::Kept => is_missing = false,
                 Step::Listed if is_missing => _ = publish.send_replace(Some(None)),
                 Step::Listed => {}
             }

@@ -5,8 +5,10 @@
 
 mod fault;
 mod latest;
+mod output;
 mod pace;
 mod read;
+mod unreadable;
 
 use std::{fmt::Display, sync::Arc, time::Duration};
 
@@ -15,6 +17,7 @@ use kube::{
     api::{ApiResource, DynamicObject},
     core::{Request, Resource},
 };
+use lockstep_apis::meta::ObjectRef;
 use serde::Deserialize;
 use tokio::{
     sync::{mpsc, watch},
@@ -22,7 +25,8 @@ use tokio::{
 };
 
 pub use self::latest::{Latest, latest};
-use self::{fault::Fault, pace::Pace, read::Output};
+pub(crate) use self::unreadable::UNREADABLE_OBJECTS;
+use self::{fault::Fault, output::Output, pace::Pace};
 
 /// A watch that lasted this long was healthy, and is resumed at once.
 const HEALTHY_AFTER: Duration = Duration::from_secs(5);
@@ -42,6 +46,9 @@ pub enum Change<'a> {
     Listing,
     /// An object exists, with this JSON.
     Applied(&'a str),
+    /// An object exists, but this JSON of it could not be translated. Its last readable state should stay, also through
+    /// a list. If the object is new, [`Deleted`](Self::Deleted) comes first, to drop any earlier one of its name.
+    Unreadable(&'a Identity, &'a str),
     /// An object was deleted.
     Deleted(&'a Identity),
     /// The list is complete. Objects that it did not include are gone.
@@ -64,10 +71,18 @@ pub struct Identity {
     resource_version: String,
 }
 
+impl Identity {
+    /// The same, as our types refer to an object.
+    pub fn object_ref(&self) -> ObjectRef {
+        ObjectRef { namespace: self.namespace.clone(), name: self.name.clone(), uid: self.uid.clone() }
+    }
+}
+
 /// A watch on one kind, in all namespaces.
 pub struct Watch {
     client: Client,
     request: Request,
+    resource: ApiResource,
     /// Such as `podgroups (scheduling.x-k8s.io/v1alpha1)`.
     kind: String,
     optional: bool,
@@ -84,6 +99,7 @@ impl Watch {
         Self {
             client,
             request,
+            resource: resource.clone(),
             kind: format!("{} ({})", resource.plural, resource.api_version),
             optional: false,
             fields: None,
@@ -113,13 +129,13 @@ impl Watch {
     }
 
     /// Sends what `translate` makes of each change, until the receiver is dropped. An object that it cannot
-    /// translate is logged and skipped.
+    /// translate is logged, counted, and offered again as [`Change::Unreadable`].
     pub async fn run<T, E: Display>(
         self,
         sender: mpsc::Sender<T>,
         translate: impl Fn(Change) -> Result<Option<T>, E>,
     ) {
-        self.follow(&Output { sender, translate, kind: &self.kind }, None).await;
+        self.follow(&Output::new(&self, sender, translate), None).await;
     }
 
     /// Like [`run`](Self::run), but lists afresh when `barrier` completes, and then sends its value. Whoever receives
@@ -141,7 +157,7 @@ impl Watch {
         translate: impl Fn(Change) -> Result<Option<T>, E>,
         barrier: impl Future<Output = (T, Option<u64>)>,
     ) {
-        let output = Output { sender, translate, kind: &self.kind };
+        let output = Output::new(&self, sender, translate);
         let marker_needs_list = async {
             let (marker, checkpoint) = barrier.await;
             if !self.reaches(checkpoint).await {

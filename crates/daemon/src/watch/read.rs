@@ -6,12 +6,9 @@ use futures::AsyncBufReadExt;
 use kube::api::{ListParams, WatchParams};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::{
-    sync::mpsc,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 
-use super::{Change, Identity, Watch, fault::Fault, pace::Pace};
+use super::{Change, Identity, Watch, fault::Fault, output::Output, pace::Pace};
 
 const PAGE_SIZE: u32 = 500;
 /// The API server gives a list up after a minute.
@@ -126,27 +123,6 @@ impl Watch {
             }
             *version = identity.resource_version;
             self.reached.send_replace(version.parse().ok());
-        }
-    }
-}
-
-pub(super) struct Output<'a, T, F> {
-    pub sender: mpsc::Sender<T>,
-    pub translate: F,
-    pub kind: &'a str,
-}
-
-impl<T, E: Display, F: Fn(Change) -> Result<Option<T>, E>> Output<'_, T, F> {
-    pub(super) async fn send(&self, change: Change<'_>) -> Result<(), Fault> {
-        let translated = (self.translate)(change).unwrap_or_else(|error| {
-            let object = if let Change::Applied(json) = change { identify(json).ok() } else { None };
-            let Identity { namespace, name, .. } = object.unwrap_or_default();
-            tracing::warn!("skipping unreadable {namespace}/{name} among {}: {error}", self.kind);
-            None
-        });
-        match translated {
-            Some(item) => self.sender.send(item).await.map_err(|_| Fault::Abandoned),
-            None => Ok(()),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, sync::Mutex};
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::client::Body;
 use serde_json::json;
 
@@ -30,6 +30,10 @@ fn watch(script: impl IntoIterator<Item = Reply>) -> Watch {
 }
 
 fn watch_shared(script: Arc<Mutex<VecDeque<Reply>>>) -> Watch {
+    watch_of(&ApiResource::erase::<Pod>(&()), script)
+}
+
+fn watch_of(resource: &ApiResource, script: Arc<Mutex<VecDeque<Reply>>>) -> Watch {
     let serve = tower::service_fn(move |_: http::Request<Body>| {
         let reply = script.lock().unwrap().pop_front();
         async move {
@@ -37,13 +41,15 @@ fn watch_shared(script: Arc<Mutex<VecDeque<Reply>>>) -> Watch {
             http::Response::builder().status(code).body(Body::from(body.into_bytes()))
         }
     });
-    Watch::new(Client::new(serve, "default"), &ApiResource::erase::<Pod>(&())).optional()
+    Watch::new(Client::new(serve, "default"), resource).optional()
 }
 
 fn describe(change: Change) -> Result<Option<String>, &'static str> {
     match change {
         Change::Applied(json) if json.contains("bad") => Err("unreadable"),
         Change::Applied(json) => Ok(Some(identify(json).unwrap().name.to_string())),
+        Change::Unreadable(object, _) => Ok(Some(format!("keep {}", object.name))),
+        Change::Deleted(object) => Ok(Some(format!("drop {}", object.name))),
         Change::Unavailable(_) => Ok(Some("Unavailable".to_owned())),
         other => Ok(Some(format!("{other:?}"))),
     }
@@ -59,13 +65,37 @@ async fn seen<F: Future<Output = ()>>(run: impl FnOnce(mpsc::Sender<String>) -> 
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_unreadable_object_is_skipped_and_an_expired_watch_lists_again() {
+async fn an_unreadable_object_stops_no_list_and_an_expired_watch_lists_again() {
     let expired = (200, json!({"type": "ERROR", "object": {"code": 410}}).to_string() + "\n");
     let script = [list(&["bad", "a"]), expired, list(&["b"])];
     assert_eq!(
         seen(|sender| watch(script).run(sender, describe)).await,
-        ["Listing", "a", "Listed", "Listing", "b", "Listed"]
+        ["Listing", "keep bad", "a", "Listed", "Listing", "b", "Listed"]
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unreadable_object_is_kept_and_counted_until_it_is_mended_replaced_or_deleted() {
+    let object =
+        |uid, spec| json!({"metadata": {"name": "x", "uid": uid, "resourceVersion": "2"}, "spec": spec});
+    let event =
+        |kind, uid, spec| (200, json!({"type": kind, "object": object(uid, spec)}).to_string() + "\n");
+    let list = |uid, spec| (200, json!({"metadata": {}, "items": [object(uid, spec)]}).to_string());
+    for (then, expected, count) in [
+        (vec![], vec![], 1),
+        (vec![refusal(410), list("1", "bad")], vec!["Listing", "keep x", "Listed"], 1),
+        (vec![refusal(410), list("2", "bad")], vec!["Listing", "drop x", "keep x", "Listed"], 1),
+        (vec![refusal(410), self::list(&[])], vec!["Listing", "Listed"], 0),
+        (vec![event("MODIFIED", "1", "good")], vec!["x"], 0),
+        (vec![event("DELETED", "1", "bad")], vec!["drop x"], 0),
+    ] {
+        let script = [list("1", "good"), event("MODIFIED", "1", "bad")].into_iter().chain(then);
+        let watch = watch_of(&ApiResource::erase::<Service>(&()), Arc::new(Mutex::new(script.collect())));
+        let seen = seen(|sender| watch.run(sender, describe)).await;
+        assert_eq!(seen[..4], ["Listing", "x", "Listed", "keep x"]);
+        assert_eq!(seen[4..], expected);
+        assert_eq!(UNREADABLE_OBJECTS.with_label_values(&["services"]).get(), count, "{expected:?}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -22,17 +22,21 @@ const MIN_RATIO_CHANGE: f64 = 0.01 - 1e-9;
 pub(crate) enum Update {
     PodsListing,
     Pod(Arc<NodePod>),
+    /// The last readable state stays, here and for the two kinds below.
+    PodUnreadable(Uid),
     PodDeleted(Uid),
     PodsListed,
     Node(NodeSettings),
     NodeListed,
     NodeSloListing,
     NodeSlo(NodeSlo),
+    NodeSloUnreadable,
     NodeSloListed,
     /// The kind cannot be read. What is known stays; otherwise the defaults apply.
     NodeSloUnavailable,
     MetricListing,
     Metric(Option<MetricOrder>),
+    MetricUnreadable,
     MetricListed,
     /// Whether the besteffort cgroup may have a quota.
     ClassHasQuota(bool),
@@ -91,6 +95,7 @@ impl Cache {
         match update {
             Update::PodsListing => self.unconfirmed = self.pods.keys().cloned().collect(),
             Update::Pod(pod) => return self.put_pod(pod),
+            Update::PodUnreadable(uid) => _ = self.unconfirmed.remove(&uid),
             Update::PodDeleted(uid) => _ = self.pods.remove(&uid),
             Update::PodsListed => {
                 let gone = std::mem::take(&mut self.unconfirmed);
@@ -101,10 +106,12 @@ impl Cache {
             Update::NodeListed => _ = self.node.get_or_insert_default(),
             Update::NodeSloListing => self.slo_unconfirmed = true,
             Update::NodeSlo(slo) => (self.slo, self.slo_unconfirmed) = (Some(Arc::new(slo)), false),
+            Update::NodeSloUnreadable => self.slo_unconfirmed = false,
             Update::NodeSloListed if self.slo_unconfirmed => self.slo = Some(Arc::default()),
             Update::NodeSloListed | Update::NodeSloUnavailable => _ = self.slo.get_or_insert_default(),
             Update::MetricListing => self.metric_unconfirmed = true,
             Update::Metric(order) => (self.metric, self.metric_unconfirmed) = (order, false),
+            Update::MetricUnreadable => self.metric_unconfirmed = false,
             Update::MetricListed => _ = self.metric.take_if(|_| self.metric_unconfirmed),
             Update::ClassHasQuota(has) => self.class_has_quota = has,
             Update::StaticPod(pod) => return self.put_static_pod(pod),

@@ -8,6 +8,7 @@ use lockstep_apis::{
     colocation::NodeMetric,
     koordlet::{NodePod, NodeSettings, NodeSlo},
     meta::Unreadable,
+    pod::Pod,
 };
 use lockstep_daemon::watch::{Change, Watch};
 use tokio::{sync::mpsc, task::JoinSet};
@@ -64,6 +65,10 @@ fn pod(change: Change) -> Translation {
     Ok(match change {
         Change::Listing => Some(Update::PodsListing),
         Change::Applied(json) => Some(Update::Pod(Arc::new(NodePod::from_json(json)?))),
+        Change::Unreadable(pod, json) if Pod::salvage(json).is_ok_and(|own| own.phase.has_ended()) => {
+            Some(Update::PodDeleted(pod.uid.clone()))
+        }
+        Change::Unreadable(pod, _) => Some(Update::PodUnreadable(pod.uid.clone())),
         Change::Deleted(pod) => Some(Update::PodDeleted(pod.uid.clone())),
         Change::Listed => Some(Update::PodsListed),
         _ => None,
@@ -83,6 +88,7 @@ fn node_slo(change: Change) -> Translation {
     Ok(match change {
         Change::Listing => Some(Update::NodeSloListing),
         Change::Applied(json) => Some(Update::NodeSlo(NodeSlo::from_json(json)?)),
+        Change::Unreadable(..) => Some(Update::NodeSloUnreadable),
         Change::Deleted(_) => Some(Update::NodeSlo(NodeSlo::default())),
         Change::Listed => Some(Update::NodeSloListed),
         Change::Unavailable(_) => Some(Update::NodeSloUnavailable),
@@ -97,6 +103,7 @@ fn node_metric(change: Change) -> Translation {
             let NodeMetric { name, uid, policy, .. } = NodeMetric::from_json(json)?;
             Some(Update::Metric(Some(MetricOrder { name, uid, policy })))
         }
+        Change::Unreadable(..) => Some(Update::MetricUnreadable),
         Change::Deleted(_) | Change::Unavailable(_) => Some(Update::Metric(None)),
         Change::Listed => Some(Update::MetricListed),
         _ => None,

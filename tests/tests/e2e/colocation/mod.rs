@@ -3,6 +3,7 @@
 mod agent;
 mod controller;
 mod load_aware;
+mod unreadable;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use lockstep_tests::*;

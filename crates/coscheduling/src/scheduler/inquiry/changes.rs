@@ -42,6 +42,8 @@ impl Scheduler {
             node.labels = spec.labels.iter().map(label).collect();
             (node.taints, node.allocatable) = (spec.taints.clone(), spec.allocatable.clone());
             node.unschedulable = spec.unschedulable;
+            node.obstacle = spec.obstacle.clone();
+            node.features = spec.features.clone();
             self.apply_node(node);
             let Model { cluster, shapes, .. } = &mut self.model;
             let node = cluster.id_for(&name.into());
