@@ -29,6 +29,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pod }} runs but is not ready."
+      - alert: LockstepUnreadableObjects
+        expr: max by (job, resource) (lockstep_unreadable_objects) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} cannot read some {{ $labels.resource }}, which its log names."
   - name: lockstep-gangs
     rules:
       - alert: LockstepGangStalled
