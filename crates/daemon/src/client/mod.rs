@@ -78,13 +78,7 @@ pub enum ClientError {
 /// `KUBECONFIG` and the pod's service account. `--master` replaces a kubeconfig's server; without any
 /// kubeconfig it is used with no credentials.
 pub fn connect(flags: &Flags, from_file: Option<&Path>, user_agent: &str) -> Result<Client, ClientError> {
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but is the provider that kube builds"
-    )]
-    let provider = rustls::crypto::ring::default_provider();
-    // This fails only if a provider is installed already, which serves as well.
-    let _ = provider.install_default();
+    crate::tls::provider();
 
     let is_set = |variable| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
     let source = Source::choose(flags, from_file, is_set("KUBECONFIG"), is_set("KUBERNETES_SERVICE_HOST"))?;
