@@ -6,6 +6,15 @@ use serde::Deserialize;
 
 use crate::meta::{Metadata, Unreadable};
 
+/// With the value `"true"`, an administrator says that every namespace may use the class.
+pub const OPEN_TO_POD_GROUPS: &str = "scheduling.lockstep/open-to-pod-groups";
+
+/// Whether a priority is that of `system-cluster-critical` or `system-node-critical`. The API server keeps every other
+/// class below them.
+pub fn is_system(priority: i32) -> bool {
+    priority >= 2_000_000_000
+}
+
 /// A named priority.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -20,6 +29,8 @@ pub struct PriorityClass {
     pub is_default: bool,
     /// Whether its pods may evict pods of lower priority.
     pub may_preempt: bool,
+    /// Whether a PodGroup may raise its pods to it. The system classes never are.
+    pub is_open_to_pod_groups: bool,
 }
 
 impl PriorityClass {
@@ -35,6 +46,8 @@ impl PriorityClass {
         }
         let Wire { metadata, value, global_default, preemption_policy } = serde_json::from_str(json)?;
         Ok(Self {
+            is_open_to_pod_groups: metadata.annotation(OPEN_TO_POD_GROUPS) == Some("true")
+                && !is_system(value),
             name: metadata.name,
             resource_version: metadata.resource_version,
             value,

@@ -30,6 +30,9 @@ pub enum Effect {
     Volume(VolumeWrite),
     /// Delete a pod.
     Evict(Evict),
+    /// Drop the [`Evict`] of the pod with this UID if its deletion is not sent yet, and give it the outcome
+    /// [`Unsettled`](crate::EvictOutcome::Unsettled).
+    RecallEviction(Uid),
     /// Replace the status of the ClusterNetworkTopology named `default`.
     NetworkStatus(topology::Status),
 }
@@ -104,12 +107,14 @@ impl VolumeWrite {
     }
 }
 
-/// The condition `DisruptionTarget`, a deletion with the pod's own grace period, and an event.
+/// The condition `DisruptionTarget`, a deletion, and an event.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Evict {
     /// The pod. The writes must be conditional on its UID.
     pub pod: ObjectRef,
+    /// The deletion's grace period, in place of the pod's own.
+    pub grace: Option<Duration>,
     /// The condition's reason.
     pub reason: &'static str,
     /// The event's reason.

@@ -120,6 +120,6 @@ pub enum EvictOutcome {
     Done,
     /// The API server refused it, in these words.
     Refused(String),
-    /// Anything else. It is repeated.
+    /// Anything else. It is repeated, unless it was recalled.
     Unsettled,
 }

@@ -26,6 +26,8 @@ const MAX_CAUSES: usize = 6;
 
 pub(crate) const GAVE_UP: &str = "; the search for another placement was cut short";
 pub(crate) const GATHERED: &str = "room for a gang that is ahead in the queue";
+pub(crate) const GANGS_KEEP_MINIMUM: &str =
+    "; running gangs of lower priority keep their minimum, since enablePreemption is off";
 pub(crate) const BIND_UNSETTLED: &str = "the scheduler is repeating the bind to";
 
 /// Why a whole group waits.

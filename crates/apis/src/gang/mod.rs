@@ -3,6 +3,7 @@
 mod commit;
 pub(crate) mod keys;
 mod membership;
+pub(crate) mod preemptable;
 pub(crate) mod settings;
 
 use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc, time::Duration};
@@ -48,7 +49,7 @@ pub struct GangSpec {
     pub waiting_time: Option<Duration>,
     /// The gangs that must start with this one, sorted.
     pub groups: Vec<GangId>,
-    /// The gang's own priority, which replaces that of its pods in the queue.
+    /// The priority that its PodGroup asks for. No admission has checked that the namespace may use it.
     pub priority: Option<GangPriority>,
     /// How near each other in the network its members are to be. With no rule, the network is disregarded.
     pub gather: Vec<GatherRule>,
@@ -56,6 +57,8 @@ pub struct GangSpec {
     pub never_preempts: bool,
     /// Whether preemption may take only all of it, and not its surplus alone.
     pub goes_whole: bool,
+    /// Whether its PodGroup protects from preemption the members that do not say so themselves.
+    pub is_protected: bool,
 }
 
 /// What a gang asks of one layer of the network.

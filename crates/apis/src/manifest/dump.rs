@@ -114,6 +114,7 @@ fn class_of(object: &Object, value: &Value) -> Option<PriorityClass> {
         value: pod.priority,
         is_default: false,
         may_preempt: pod.tenure.may_preempt,
+        is_open_to_pod_groups: false,
     })
 }
 

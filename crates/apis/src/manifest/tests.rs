@@ -14,6 +14,7 @@ fn class(name: &str, value: i32, is_default: bool) -> PriorityClass {
         value,
         is_default,
         may_preempt: value < 100,
+        is_open_to_pod_groups: false,
     }
 }
 

@@ -8,7 +8,7 @@ use super::{
     Scheduled,
     wire::{Spec, Status},
 };
-use crate::meta::Metadata;
+use crate::{gang::preemptable, meta::Metadata};
 
 /// Either label, with its value, protects a pod from preemption.
 const PROTECTIONS: [(&str, &str); 2] = [
@@ -31,8 +31,10 @@ pub struct Tenure {
     pub deleted: Option<Timestamp>,
     /// Whether it may evict pods of lower priority.
     pub may_preempt: bool,
-    /// Whether pods of higher priority may evict it.
-    pub is_preemptible: bool,
+    /// Whether its owner lets pods of higher priority evict it. With `None`, its PodGroup decides.
+    pub preemptible: Option<bool>,
+    /// Whether it is the mirror of a static pod. Deleting that stops nothing.
+    pub is_static: bool,
     /// Whether it belongs to its node, as a DaemonSet's pod or a static one does.
     pub is_permanent: bool,
 }
@@ -43,17 +45,19 @@ impl Tenure {
         let bound = if let Scheduled::Yes(time) = status.scheduled() { time } else { None };
         let is_owned_by =
             |kind| metadata.owner_references.iter().any(|owner| owner.controller && &*owner.kind == kind);
-        // Deleting the mirror of a static pod stops nothing.
-        let is_static = is_owned_by("Node") || metadata.annotation("kubernetes.io/config.mirror").is_some();
+        // Anybody can write the annotation, but kubelet reports a start only for the mirror of a pod that it runs.
+        let is_static =
+            metadata.annotation("kubernetes.io/config.mirror").is_some() && status.start_time.is_some();
+        let has_protection = PROTECTIONS.iter().any(|(key, value)| metadata.label(key) == Some(value));
         Self {
             started: status.start_time.or(bound).unwrap_or(metadata.creation_timestamp),
             run_time: spec.active_deadline_seconds.map(seconds),
             grace: seconds(spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS)),
             deleted: metadata.deletion_timestamp,
             may_preempt: spec.preemption_policy != "Never",
-            is_preemptible: !is_static
-                && PROTECTIONS.iter().all(|(key, value)| metadata.label(key) != Some(value)),
-            is_permanent: is_static || is_owned_by("DaemonSet"),
+            preemptible: if has_protection { Some(false) } else { preemptable::read(metadata) },
+            is_static,
+            is_permanent: is_static || is_owned_by("Node") || is_owned_by("DaemonSet"),
         }
     }
 }

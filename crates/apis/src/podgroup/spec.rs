@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::Dialect;
 use crate::{
-    gang::{GangPriority, GangSpec, GatherLayer, GatherRule, Notice, SettingError, settings},
+    gang::{GangPriority, GangSpec, GatherLayer, GatherRule, Notice, SettingError, preemptable, settings},
     meta::Metadata,
     quantity::Quantity,
     resources::Resources,
@@ -27,11 +27,13 @@ pub(super) fn read(
     let spec = serde_json::from_str::<Map<_, _>>(json)
         .map(Value::Object)
         .map_err(|error| SettingError(format!("spec is unreadable: {}", clip(&error.to_string(), 100))))?;
+    let is_protected = preemptable::read(metadata) == Some(false);
     if dialect == Dialect::Native {
-        return native(metadata, &spec, notices);
+        return Ok(GangSpec { is_protected, ..native(metadata, &spec, notices)? });
     }
     let mut gang =
         settings::from_annotations(metadata, count("spec.minMember", &spec["minMember"])?, notices)?;
+    gang.is_protected = is_protected;
     gang.min_resources = min_resources(&spec["minResources"])?;
     if dialect == Dialect::Volcano {
         volcano(&mut gang, &spec, notices)?;

@@ -2,15 +2,11 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
-use lockstep_apis::{
-    gang::{GangPriority, MatchPolicy},
-    podgroup::Dialect,
-    priority_class::PriorityClass,
-};
+use lockstep_apis::{gang::MatchPolicy, podgroup::Dialect, priority_class::PriorityClass};
 
 use super::{
-    Census, Definition, Gang, GangRef, Gangs, Nearness, Numbered, Settings, Standing, census::count_roles,
-    limits, own_obstacle,
+    Census, Definition, Gang, GangRef, Gangs, Nearness, Numbered, Settings, Standing, Takeover,
+    census::count_roles, limits, own_obstacle,
 };
 use crate::{
     hold::Reserve,
@@ -36,17 +32,7 @@ pub(crate) struct Surroundings {
     pub priority_classes: BTreeMap<Arc<str>, PriorityClass>,
     /// Why a dialect's PodGroups cannot be read.
     pub unavailable: BTreeMap<Dialect, String>,
-}
-
-impl Surroundings {
-    /// The priority that a gang sets for itself. An unknown class leaves the pods' own in force.
-    pub(crate) fn priority(&self, settings: &Settings) -> Option<i32> {
-        match settings.spec.priority.as_ref()? {
-            GangPriority::Value(value) => Some(*value),
-            GangPriority::Class(name) => self.priority_classes.get(name).map(|class| class.value),
-            _ => None,
-        }
-    }
+    pub takeover: Takeover,
 }
 
 pub(crate) fn admit(
@@ -89,14 +75,18 @@ pub(crate) fn admit(
         return Admission::Parked;
     };
     draft.demand.priority = draft.lowest_required.unwrap_or(draft.highest.unwrap_or(0));
-    draft.demand.standing = Standing::of(group, censuses, gangs, model);
+    draft.demand.standing = Standing::of(group, censuses, gangs, model, around, draft.demand.is_system());
+    // One trial places all waiting members, so none may owe its place in the queue to a sibling.
+    let lowest = draft.demand.classes.iter().map(|class| class.queue_priority).min().unwrap_or(0);
+    let mut ready = censuses.iter().flat_map(|census| &census.ready).map(|id| &model.pods[*id]);
     let rank = Rank {
-        interrupted: Reverse(draft.interrupted),
-        priority: Reverse(draft.demand.priority),
+        interrupted: Reverse(draft.interrupted && ready.all(|pod| around.takeover.has_had_its_turn(pod))),
         nominated: Reverse(draft.demand.standing.is_nominated),
         created,
         uid,
-    };
+        ..Rank::default()
+    }
+    .at_priority(lowest);
     Admission::Ready(rank, Arc::new(draft.demand))
 }
 
@@ -140,14 +130,13 @@ impl Draft {
         check_supply(&quotas, gang, census, pods)?;
         let first_quota = self.demand.quotas.len();
         let mut unmet: Vec<_> = quotas.iter().map(|quota| quota.missing).collect();
-        let own_priority = around.priority(settings);
         let mut classes = BTreeMap::new();
         for member in in_order_of_preference(&census.ready, self.demand.nearness.is_some(), pods) {
             let pod = &pods[member];
             let role_quota = pod
                 .role()
                 .and_then(|role| quotas.binary_search_by(|quota| quota.role.as_ref().cmp(&Some(role))).ok());
-            let priority = own_priority.unwrap_or(pod.priority);
+            let priority = around.priority(settings, pod);
             self.highest = self.highest.max(Some(priority));
             if let Some(quota) = role_quota.into_iter().chain([0]).find(|quota| unmet[*quota] > 0) {
                 unmet[quota] -= 1;

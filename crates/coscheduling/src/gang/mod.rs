@@ -10,9 +10,11 @@ mod groups;
 mod limits;
 mod nearness;
 mod numbered;
+mod priority;
 mod runs;
 mod standing;
 mod start;
+mod takeover;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -35,6 +37,7 @@ pub(crate) use nearness::Nearness;
 pub(crate) use numbered::Numbered;
 pub(crate) use standing::Standing;
 pub(crate) use start::take_census;
+pub(crate) use takeover::Takeover;
 
 use crate::{
     arena::{Arena, Shared, id},

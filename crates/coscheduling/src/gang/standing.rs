@@ -5,12 +5,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use lockstep_apis::gang::Mode;
 
-use super::{Census, GangRef, Gangs};
+use super::{Census, GangRef, Gangs, Settings, Surroundings};
 use crate::{hold::Rounds, model::Model};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Standing {
     pub may_preempt: bool,
+    /// Whether its profile has `enablePreemption`, which lets it take a running gang below its minimum.
+    pub may_break_gangs: bool,
     /// Not before this, since a bind or a volume has failed.
     pub preempts_from: Option<Timestamp>,
     /// Whether a predecessor may have made room for it.
@@ -22,7 +24,14 @@ pub(crate) struct Standing {
 }
 
 impl Standing {
-    pub(super) fn of(group: &[GangRef], censuses: &[Census], gangs: &Gangs, model: &Model) -> Self {
+    pub(super) fn of(
+        group: &[GangRef],
+        censuses: &[Census],
+        gangs: &Gangs,
+        model: &Model,
+        around: &Surroundings,
+        is_system: bool,
+    ) -> Self {
         let settings = || group.iter().filter_map(|gang| gangs[*gang].settings());
         let ready = || censuses.iter().flat_map(|census| &census.ready).map(|id| &model.pods[*id]);
         let Some(profile) = settings().min_by_key(|own| &own.origin).map(|own| &model.profiles[own.profile])
@@ -39,11 +48,16 @@ impl Standing {
         let non_strict =
             settings().filter(|own| own.spec.mode == Mode::NonStrict).map(|own| own.waiting_time).max();
         let since = ready().map(|pod| pod.created).min().unwrap_or(Timestamp::MAX);
+        let never_preempts = |own: &Settings| {
+            own.spec.never_preempts || around.open_class(own).is_some_and(|class| !class.may_preempt)
+        };
         Self {
-            may_preempt: (args.enable_preemption || (is_plain && profile.preempts_for_plain_pods))
+            may_preempt: (args.enable_preemption
+                || ((is_plain || is_system) && profile.preempts_for_plain_pods))
                 && !args.max_hold_time.is_zero()
                 && ready().all(|pod| pod.tenure.may_preempt)
-                && settings().all(|own| !own.spec.never_preempts),
+                && !settings().any(never_preempts),
+            may_break_gangs: args.enable_preemption,
             preempts_from: ready().filter_map(|pod| Some(pod.refusal()?.meek_until)).max(),
             is_nominated: ready().any(|pod| pod.wait.as_ref().is_some_and(|wait| wait.nominated.is_some())),
             max_hold: args.max_hold_time,

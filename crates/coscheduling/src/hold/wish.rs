@@ -1,6 +1,6 @@
 //! What a hold should keep, for whom and until when.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use lockstep_apis::rest::HoldPurpose;
@@ -79,16 +79,12 @@ impl Wish {
             .map(|id| &model.pods[*id])
             .filter(|pod| pod.profile.is_some() && pod.is_live());
         // The highest, so that the hold does not weaken when a driver's first executor is bound.
-        let highest = ours.map(|pod| pod.priority).max()?;
+        let highest = ours.map(|pod| around.priority(settings, pod)).max()?;
         let length = settings.waiting_time.min(model.profiles[settings.profile].coscheduling.max_hold_time);
         Some(Self {
             goal: Goal::Amounts(reserve),
             purpose: HoldPurpose::MinResources,
-            rank: Rank {
-                priority: Reverse(around.priority(settings).unwrap_or(highest)),
-                created: since,
-                ..Rank::default()
-            },
+            rank: Rank { created: since, ..Rank::default() }.at_priority(highest),
             deadline: after(since, length),
             lends_until: None,
         })
@@ -99,12 +95,13 @@ impl Wish {
     }
 
     /// Room that is gathered yields to any group ahead in the queue. Room that was made or promised yields only to a
-    /// higher priority, though a preemptor's also to a start that is partly bound.
+    /// higher priority, though a preemptor's also to a start that is partly bound, unless it is of a system class.
     pub(crate) fn yields_to(&self, rank: &Rank) -> bool {
         match self.purpose {
             HoldPurpose::MinResources => rank.priority < self.rank.priority,
             HoldPurpose::Preemption => {
-                (rank.interrupted, rank.priority) < (self.rank.interrupted, self.rank.priority)
+                (rank.system, rank.interrupted, rank.priority)
+                    < (self.rank.system, self.rank.interrupted, self.rank.priority)
             }
             _ => *rank < self.rank,
         }

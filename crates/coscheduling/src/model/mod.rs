@@ -39,7 +39,7 @@ pub(crate) use maps::{change_shelf, set_entry, set_member, tally};
 pub(crate) use network::Tree;
 pub(crate) use node::{HOSTNAME, NodeChange, NodeId, NodeSpec};
 pub(crate) use peers::{Peers, Query, QueryId, TermId};
-pub(crate) use pod::{Common, Member, Place, Pod, PodId, Pods, Refusal, Start, Wait};
+pub(crate) use pod::{Common, Member, Place, Pod, PodId, Pods, Refusal, STUCK_AFTER, Start, Wait};
 use pool::Pool;
 pub(crate) use shape::{Shape, ShapeId, Shapes};
 pub(crate) use workloads::Workloads;

@@ -27,7 +27,7 @@ use crate::{
 id!(PodId);
 
 /// A pod that is still there this long after its grace period is stuck, and nobody waits for its room.
-const STUCK_AFTER: Duration = Duration::from_secs(60);
+pub(crate) const STUCK_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Pod {
@@ -41,7 +41,7 @@ pub(crate) struct Pod {
     pub labels: Labels,
     pub mounts: Arc<[Mount]>,
     pub place: Place,
-    /// Whether it is being deleted, or we are about to delete it.
+    /// Whether it is being deleted, or we are about to delete it. Only in the first case is `tenure.deleted` set.
     pub terminating: bool,
     pub tenure: Tenure,
     pub arrival: Arrival,
@@ -95,6 +95,8 @@ pub(crate) struct Wait {
     /// What it lacks of the objects that it refers to, such as its claims.
     pub lack: Option<String>,
     pub refusal: Option<Refusal>,
+    /// Whether it had a node in one of our commits, and its bind was given up.
+    pub was_planned: bool,
     pub nominated: Option<Arc<str>>,
     pub topology_index: Option<u32>,
     /// The copy of its batch resources, for its Binding.
@@ -152,9 +154,14 @@ impl Pod {
         !self.place.has_ended() && !self.terminating
     }
 
-    /// For a pod that is being deleted: until when it is worth waiting for.
+    /// Whether it is bound, and stays so for all we know.
+    pub(crate) fn runs(&self) -> bool {
+        matches!(self.place, Place::Bound(_)) && !self.terminating
+    }
+
+    /// For a terminating pod: until when it is worth waiting for. That has no end until its deletion has landed.
     pub(crate) fn exit_by(&self) -> Option<Timestamp> {
-        self.tenure.deleted.filter(|_| self.terminating).map(|time| after(time, STUCK_AFTER))
+        self.terminating.then(|| self.tenure.deleted.map_or(Timestamp::MAX, |time| after(time, STUCK_AFTER)))
     }
 
     pub(crate) fn is_exiting(&self, now: Timestamp) -> bool {

@@ -2,10 +2,14 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
+use lockstep_apis::priority_class::is_system;
+
 use crate::{
+    eviction::outlasts_system_grace,
     gang::{GangRef, Nearness, Standing},
     hold::Reserve,
-    model::{Model, NodeId, PodId, ShapeId},
+    model::{Model, NodeId, Pod, PodId, ShapeId},
 };
 
 /// A group's waiting members. Any of them may make up the minimum.
@@ -27,7 +31,7 @@ pub(crate) struct Class {
     pub gang: GangRef,
     pub shape: ShapeId,
     pub priority: i32,
-    /// The same, unless its PodGroup sets one.
+    /// The same, unless its PodGroup changes it.
     pub queue_priority: i32,
     /// The index of its gang's quota.
     pub quota: usize,
@@ -51,6 +55,20 @@ impl Demand {
         self.classes.iter().map(|class| class.pods.len()).sum()
     }
 
+    /// Whether it is of one of the two system classes, from which nothing that a tenant writes protects a pod.
+    pub(crate) fn is_system(&self) -> bool {
+        is_system(self.priority)
+    }
+
+    /// Whether a pod is being deleted with a grace period that this group would shorten, and not wait for.
+    pub(crate) fn would_cut_short(&self, pod: &Pod, now: Timestamp) -> bool {
+        self.is_system() && pod.priority < self.priority && outlasts_system_grace(pod.tenure.deleted, now)
+    }
+
+    pub(crate) fn can_await(&self, pod: &Pod, now: Timestamp) -> bool {
+        pod.is_exiting(now) && !self.would_cut_short(pod, now)
+    }
+
     /// The nominated pods of others that the group does not outrank, with their nodes.
     pub(super) fn nominees_to_respect(&self, model: &Model) -> impl Iterator<Item = (PodId, NodeId)> {
         let theirs = model.nominees.iter().filter_map(|id| Some((*id, model.nominated_node(*id)?)));
@@ -64,16 +82,24 @@ impl Demand {
             .chain(ours.map(|(id, own)| (*id, own.node)))
     }
 
+    pub(crate) fn has_lower_members(&self) -> bool {
+        self.classes.iter().any(|class| class.queue_priority < self.priority)
+    }
+
+    /// A member of lower priority must not get room that was made in a sibling's name.
+    pub(crate) fn without_lower_members(&self) -> Self {
+        let mut demand = self.clone();
+        demand.classes.retain(|class| class.queue_priority >= self.priority);
+        demand
+    }
+
     /// What to make room for, in order of preference. A group that needs no quorum wants its minimum back, or else
     /// one more pod.
     pub(crate) fn aims(self: &Arc<Self>) -> Vec<Arc<Self>> {
-        // A member of lower priority must not get room that was made in a sibling's name.
-        let counts = |class: &&Class| class.queue_priority >= self.priority;
-        if self.pod_count() == 1 || (self.missing() > 0 && self.classes.iter().all(|class| counts(&class))) {
+        if self.pod_count() == 1 || (self.missing() > 0 && !self.has_lower_members()) {
             return vec![self.clone()];
         }
-        let one_more =
-            Self { classes: self.classes.iter().filter(counts).cloned().collect(), ..(**self).clone() };
+        let one_more = self.without_lower_members();
         if self.missing() > 0 {
             return vec![Arc::new(one_more)];
         }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use lockstep_apis::meta::Uid;
+use lockstep_apis::{meta::Uid, priority_class::is_system};
 pub(crate) use pacer::Pacer;
 
 use crate::{
@@ -22,13 +22,21 @@ use crate::{
 /// A group's place in the queue. The order is total, and no retry changes it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
-    /// A start that is partly bound is finished before anything else.
+    /// The two system priority classes go before everything else.
+    pub system: Reverse<bool>,
+    /// A start that is partly bound is finished before any other priority.
     pub interrupted: Reverse<bool>,
     pub priority: Reverse<i32>,
     /// After a restart, a preemptor gets its room back before its equals can take it.
     pub nominated: Reverse<bool>,
     pub created: Timestamp,
     pub uid: Uid,
+}
+
+impl Rank {
+    pub(crate) fn at_priority(self, priority: i32) -> Self {
+        Self { system: Reverse(is_system(priority)), priority: Reverse(priority), ..self }
+    }
 }
 
 #[derive(Debug, Clone)]

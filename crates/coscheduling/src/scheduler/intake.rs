@@ -150,6 +150,7 @@ impl Scheduler {
             self.allow_for_takeover(now);
         }
         if self.leading && !leading {
+            self.cancel_evictions(|_, _| true);
             for group in self.queue.groups().collect::<Vec<_>>() {
                 self.end_contest(group, false);
                 self.queue.wake(group);
@@ -208,11 +209,10 @@ impl Scheduler {
     }
 
     fn set_priority_class(&mut self, name: Arc<str>, class: Option<PriorityClass>) {
-        let (classes, value) =
-            (&mut self.surroundings.priority_classes, class.as_ref().map(|class| class.value));
-        let old = classes.remove(&name).map(|class| class.value);
-        classes.extend(class.map(|class| (name.clone(), class)));
-        if old != value {
+        let classes = &mut self.surroundings.priority_classes;
+        let old = classes.remove(&name);
+        classes.extend(class.clone().map(|class| (name.clone(), class)));
+        if old != class {
             let named = Some(GangPriority::Class(name));
             self.gangs
                 .touch_where(|gang| gang.settings().is_some_and(|settings| settings.spec.priority == named));

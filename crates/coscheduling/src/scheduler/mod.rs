@@ -165,6 +165,8 @@ impl Scheduler {
                 self.queue.reviews.next(),
                 self.stalls.deadlines.next(),
                 self.contests.next_deadline(),
+                self.evictions.repeats.next(),
+                self.surroundings.takeover.ends(),
                 self.network_review,
                 self.sweep_at,
             ];
@@ -175,8 +177,7 @@ impl Scheduler {
                 .flatten()
                 .min()
         };
-        let writing =
-            [self.commits.timers.next(), self.commits.reviews.next(), self.evictions.repeats.next()];
+        let writing = [self.commits.timers.next(), self.commits.reviews.next()];
         self.sources.are_current().then(planning).into_iter().chain(writing).flatten().min()
     }
 
@@ -207,9 +208,17 @@ impl Scheduler {
         if !self.sources.are_current() {
             return None;
         }
+        if self.leading {
+            self.track_takeover(now);
+        }
         self.refresh(now);
         if !self.leading {
             return None;
+        }
+        // Only now is it known which evictions are still needed.
+        self.repeat_evictions(now);
+        if self.has_changes() {
+            self.refresh(now);
         }
         if let Some(group) = self.stalls.deadlines.pop_due(now) {
             self.stall_deadline_passed(group, now);
@@ -231,7 +240,7 @@ impl Scheduler {
         Some(())
     }
 
-    /// Carries on with the commits and evictions that are under way.
+    /// Carries on with the commits that are under way.
     fn tend_writes(&mut self, now: Timestamp) {
         for node in std::mem::take(&mut self.suspects) {
             self.recheck_binds_to(node, now);
@@ -244,8 +253,6 @@ impl Scheduler {
                 self.bind_timer_fired(pod, now);
             } else if let Some(commit) = self.commits.reviews.pop_due(now) {
                 self.review_commit(commit, now);
-            } else if let Some(pod) = self.evictions.repeats.pop_due(now) {
-                self.effects.extend(self.evictions.get(pod).cloned().map(Effect::Evict));
             } else {
                 return;
             }

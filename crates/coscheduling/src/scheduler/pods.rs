@@ -70,13 +70,8 @@ impl Scheduler {
         if update.phase == Phase::Failed || update.terminating {
             self.member_lost(id, now);
         }
-        if update.phase.has_ended() || update.terminating {
-            self.evictions.end(id);
-        }
+        self.settle_eviction(id, update, now);
         let known = &self.model.pods[id];
-        if self.evictions.get(id).is_some() {
-            (update.terminating, update.tenure.deleted) = (true, known.tenure.deleted);
-        }
         if update.node_name.is_none() {
             (update.tenure.started, update.arrival) = (known.tenure.started, known.arrival);
         }
@@ -110,8 +105,9 @@ impl Scheduler {
         let (old, shapes) = (&self.model.pods[id], &self.model.shapes);
         let room = |pod: &Pod| pod.place.node().map(|node| (node, &shapes[pod.shape].footprint));
         let moved = room(old) != room(&new);
-        let looks_alike = (&old.labels, &old.peers, old.priority, old.terminating)
-            == (&new.labels, &new.peers, new.priority, new.terminating);
+        let tenure = |pod: &Pod| (pod.terminating, pod.tenure.deleted, pod.tenure.preemptible);
+        let looks_alike = (&old.labels, &old.peers, old.priority, tenure(old))
+            == (&new.labels, &new.peers, new.priority, tenure(&new));
         if !looks_alike {
             self.contests.stir();
         }
@@ -256,6 +252,7 @@ fn record(mut update: api::Pod, known: Option<PodId>, model: &mut Model, now: Ti
             batch_annotation: update.batch_annotation,
             workload,
             refusal: kept.and_then(|kept| kept.refusal.clone()),
+            was_planned: kept.is_some_and(|kept| kept.was_planned),
             sent: kept.and_then(|kept| kept.sent.clone()),
             // A pod that already shows a condition got its notices from an earlier scheduler.
             notices_due: kept

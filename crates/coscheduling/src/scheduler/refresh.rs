@@ -75,6 +75,10 @@ impl Scheduler {
             let wish = Wish::of_started(gang, &self.gangs[gang], census, &self.surroundings, &self.model);
             self.hold_for_later_pods(gang, wish.filter(|wish| wish.deadline > now));
         }
+        // A running gang's settings and members decide which of its pods can be victims.
+        if gangs.iter().any(|gang| self.gangs[*gang].first_bound.is_some()) {
+            self.contests.stir();
+        }
         self.track_stall(group, &gangs, &censuses, now);
         self.queue.admit(group, admit(&gangs, &censuses, &self.gangs, &self.model, &self.surroundings), now);
         if self.queue.rank(group).is_none() {

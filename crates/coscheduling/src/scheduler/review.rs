@@ -7,11 +7,12 @@ use lockstep_apis::gang::{GangPriority, GatherRule, Notice};
 
 use super::Scheduler;
 use crate::{
+    arena::Id,
     decision::Outcome,
     effect::{Effect, Report, Subject, Warning},
     gang::{Admission, GangRef, GroupId, own_obstacle},
     hold::{self, Wish},
-    model::PodId,
+    model::{Pod, PodId},
     plan::{self, Demand, Explanation, Gap},
     reason::{self, Kind, Reason},
 };
@@ -165,18 +166,44 @@ impl Scheduler {
             Explanation::Group(reason) => return self.group_messages(group, &reason),
             Explanation::Members(kinds) => kinds,
         };
+        let kept_gangs = if self.outranks_a_kept_gang(demand) { reason::GANGS_KEEP_MINIMUM } else { "" };
         let mut messages = Messages::new();
         for kinds in kinds.chunk_by(|(one, _), (other, _)| one.gang == other.gang) {
             let gang = &self.gangs[kinds[0].0.gang];
             let outgrown = hold::outgrown(gang, &self.model)
                 .map(|(name, wanted, declared)| reason::outgrown(name, wanted, declared));
             for (class, causes) in kinds {
-                let text = reason::no_node_fits(gang, causes) + outgrown.as_deref().unwrap_or_default();
+                let text =
+                    reason::no_node_fits(gang, causes) + outgrown.as_deref().unwrap_or_default() + kept_gangs;
                 let message: Arc<str> = reason::fit_for_a_condition(&text).into();
                 messages.extend(class.pods.iter().map(|pod| (*pod, message.clone())));
             }
         }
         messages
+    }
+
+    /// Whether a pod that may preempt, but not break a gang, outranks a gang that runs on a node that it could use.
+    fn outranks_a_kept_gang(&mut self, demand: &Demand) -> bool {
+        let Self { model, views, gangs, surroundings, .. } = self;
+        let may_break_gangs = demand.standing.may_break_gangs || demand.is_system();
+        if !demand.standing.may_preempt || may_break_gangs || !model.has_pod_below(demand.priority) {
+            return false;
+        }
+        let admitted = &views.of(demand.classes[0].shape, model).admitted;
+        gangs.named_after(None).any(|(_, gang)| {
+            let gang = &gangs[gang];
+            let is_outranked = |pod: &Pod| {
+                let priority = gang.settings().map_or(pod.priority, |own| surroundings.priority(own, pod));
+                priority.max(pod.priority) < demand.priority
+            };
+            let is_in_the_way =
+                |pod: &Pod| pod.place.node().is_some_and(|node| admitted.contains(node.index()));
+            let running = || gang.members.iter().map(|id| &model.pods[*id]).filter(|pod| pod.runs());
+            // One member stands for its gang's priority, so that a review does not read every pod of the cluster.
+            gang.settings().is_none_or(|own| own.spec.min_members > 0)
+                && running().next().is_some_and(is_outranked)
+                && running().any(is_in_the_way)
+        })
     }
 
     /// The message that a pod shows, or is about to.
@@ -252,12 +279,15 @@ impl Scheduler {
             gang.pod_group().map(|pod_group| pod_group.notices.clone()).unwrap_or_default();
         if let Some(settings) = gang.settings()
             && let (Some(GangPriority::Class(name)), None) =
-                (&settings.spec.priority, self.surroundings.priority(settings))
+                (&settings.spec.priority, self.surroundings.asked_priority(settings))
         {
             let message = format!(
                 "spec.priorityClassName {name:?} names no PriorityClass; the pods' own priority applies"
             );
             of_pod_group.push(Notice::invalid(reason::fit_for_a_condition(&message)));
+        }
+        if pod_group_is_due {
+            of_pod_group.extend(self.surroundings.priority_notice(gang, &self.model.pods));
         }
         let is_wish = |rule: &GatherRule| !rule.is_required && rule.multiple == 1;
         let disregarded = gang

@@ -10,7 +10,8 @@ use crate::{
     commit::{Setback, Step},
     decision::Outcome,
     effect::{Effect, Subject, Warning},
-    gang::{Census, GangRef, GroupId, needs_no_quorum},
+    eviction::{Cause, STALLED},
+    gang::{Census, GangRef, GroupId, Takeover, needs_no_quorum},
     model::PodId,
     reason,
     time::{Timers, after},
@@ -19,7 +20,6 @@ use crate::{
 /// A scheduler that finds a start long interrupted still has this long to finish it.
 const GRACE: Duration = Duration::from_secs(30);
 const WHILE_BINDING: Duration = Duration::from_secs(1);
-const STALLED: &str = "GangStalled";
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Stalls {
@@ -81,6 +81,21 @@ impl Scheduler {
         due.into_iter().for_each(|group| self.stalls.deadlines.set(group, end));
     }
 
+    /// Notes when this scheduler first plans. Once that is long ago, the starts that it found interrupted and could not
+    /// finish go back to their own places in the queue.
+    pub(super) fn track_takeover(&mut self, now: Timestamp) {
+        if self.surroundings.takeover == Takeover::NotYet {
+            self.surroundings.takeover = Takeover::At(now);
+        } else if self.surroundings.takeover.ends().is_some_and(|end| now >= end) {
+            self.surroundings.takeover = Takeover::LongAgo;
+            for group in self.queue.groups() {
+                if self.queue.rank(group).is_some_and(|rank| rank.interrupted.0) {
+                    self.gangs.touch(self.gangs.in_group(group)[0]);
+                }
+            }
+        }
+    }
+
     pub(super) fn stall_deadline_passed(&mut self, group: GroupId, now: Timestamp) {
         let Some(stall) = self.stalls.groups.get_mut(&group).filter(|stall| !stall.bound.is_empty()) else {
             return;
@@ -116,7 +131,7 @@ impl Scheduler {
         }
         // Those whose eviction is refused then count as news, however soon that comes, and get a new deadline.
         self.stalls.groups.entry(group).or_default().bound.clear();
-        self.evict(&bound, subject, (STALLED, STALLED), message, scheduler_name, now);
+        self.evict(&bound, subject, Cause::Stall, message, scheduler_name, now);
     }
 
     fn warn_of_stall(&mut self, group: GroupId, message: &str, scheduler_name: &Arc<str>) {

@@ -28,8 +28,9 @@ impl Scheduler {
             placed: 0,
             victims: None,
         };
-        match self.plan_with_the_interrupted(group, demand).map_or_else(|| self.plan(group, demand, now), Ok)
-        {
+        let leaves_some_out = demand.has_lower_members() && self.is_preempting(group);
+        let tried = if leaves_some_out { &Arc::new(demand.without_lower_members()) } else { demand };
+        match self.plan_with_the_interrupted(group, tried).map_or_else(|| self.plan(group, tried, now), Ok) {
             Ok(plan) => {
                 attempt.placed = plan.len();
                 self.commit(group, &plan, now);
@@ -40,7 +41,11 @@ impl Scheduler {
                     self.queue.request_review(group, now);
                 }
                 attempt.victims = self.contend(group, demand, now);
-                self.sleep(group, miss);
+                if leaves_some_out && !self.is_preempting(group) {
+                    self.queue.wake(group);
+                } else {
+                    self.sleep(group, miss);
+                }
             }
         }
         attempt

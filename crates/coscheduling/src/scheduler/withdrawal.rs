@@ -151,6 +151,7 @@ impl Scheduler {
             self.gangs.touch(gang);
         }
         let wait = pod.wait.get_or_insert_default();
+        wait.was_planned = true;
         if setback.may_recur {
             let (count, mut nodes) =
                 wait.refusal.take().map_or((0, Vec::new()), |old| (old.count, old.nodes));

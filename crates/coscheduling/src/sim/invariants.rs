@@ -1,11 +1,11 @@
 //! The invariants of `docs/architecture.md` that hold for any objects. Those that need to know what a job meant are
 //! checked with the random histories.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use lockstep_apis::rest;
 
-use super::{Sim, World, sources};
+use super::{PodDef, SYSTEM, Sim, World, sources};
 use crate::{
     Bind, Effect, Event, Scheduler,
     model::{Place, Pod, PodId},
@@ -16,6 +16,7 @@ use crate::{
 impl Sim {
     /// Invariants 1, 3 and 5, after every step.
     pub(super) fn check_step(&mut self, effects: &[Effect]) {
+        self.note_recalled_evictions(effects);
         self.check_releases();
         self.check_new_commit();
         self.check_preemption(effects);
@@ -27,6 +28,57 @@ impl Sim {
             }
         }
         self.check_claims();
+    }
+
+    /// A recalled victim stays at once, unless the outcome of a request has yet to tell.
+    fn note_recalled_evictions(&mut self, effects: &[Effect]) {
+        for (index, effect) in effects.iter().enumerate() {
+            let Effect::RecallEviction(uid) = effect else { continue };
+            let is_request =
+                |effect: &Effect| matches!(effect, Effect::Evict(evict) if evict.pod.uid == *uid);
+            let is_reply = |event: &Event| matches!(event, Event::EvictFinished(own, _) if own == uid);
+            if self.writes.iter().chain(&effects[..index]).any(is_request)
+                || self.replies.iter().any(is_reply)
+            {
+                self.recalled.insert(uid.to_string());
+            } else {
+                self.keep_victim(uid);
+            }
+        }
+    }
+
+    /// No pod waits to be deleted for a plan that is no longer held.
+    pub(super) fn check_queued_evictions(&self) {
+        for write in &self.writes {
+            let Effect::Evict(evict) = write else { continue };
+            // One that is being deleted already loses nothing.
+            if evict.event_reason == "Preempted" && self.told.doomed.contains(&*evict.pod.uid) {
+                let is_its = |hold: &rest::Hold| {
+                    hold.purpose == rest::HoldPurpose::Preemption
+                        && evict.message.contains(&format!("by {},", hold.owner))
+                };
+                assert!(self.core.holds().iter().any(is_its), "{} would be evicted for nobody", evict.pod);
+            }
+        }
+    }
+
+    /// A PodGroup's class can lower a pod's priority, and raise it only if it is open and no system class.
+    fn priority_of(&self, pod: &PodDef) -> i32 {
+        let name = self.told.pod_group_of(pod).and_then(|group| group.spec["priorityClassName"].as_str());
+        match name.and_then(|name| self.classes.get(name)) {
+            Some(&(value, is_open)) if value < pod.priority || (is_open && value < SYSTEM) => value,
+            _ => pod.priority,
+        }
+    }
+
+    /// Whether a victim's deletion has yet to land, or it is within a minute of its grace period since that.
+    fn is_exiting(&self, pod: &PodDef) -> bool {
+        let landed = self.told.deleted.get(&pod.uid).map(|time| after(*time, pod.grace()));
+        match pod.deleted.or(landed) {
+            _ if pod.has_ended() => false,
+            Some(time) => self.now < after(time, Duration::from_secs(60)),
+            None => self.told.doomed.contains(&pod.uid),
+        }
     }
 
     /// A pod gives its room back only when no request has bound it or could yet.
@@ -105,8 +157,14 @@ impl Sim {
             .filter(is_its)
             .map(|(id, _)| &*told.pods[&*model.pods[*id].object.uid])
             .collect();
+        let lowest = nominees.iter().map(|pod| self.priority_of(pod)).min().unwrap();
+        // For a system class, pods that wait for volumes lose their nodes, and are not deleted.
+        let is_withdrawn = |pod: &PodDef| {
+            let id = model.pods.find(&pod.uid).filter(|id| self.core.commits.get(*id).is_some());
+            lowest >= SYSTEM && id.is_some_and(|id| self.core.commits.setback_of(id).is_some())
+        };
         let mut seating = told.seating();
-        seating.retain(|(pod, _)| !told.is_leaving(pod) && !victims.contains(&pod.uid));
+        seating.retain(|(pod, _)| !told.is_leaving(pod) && !victims.contains(&pod.uid) && !is_withdrawn(pod));
         let is_only_near_a_leaver = nominees.iter().any(|pod| pod.near.is_some());
         assert!(
             is_only_near_a_leaver || told.can_place_beside(&[(nominees.clone(), nominees.len())], seating),
@@ -114,21 +172,18 @@ impl Sim {
             hold.owner
         );
         assert!(nominees.iter().all(|pod| !pod.never_preempts));
-        // A PodGroup's class overrides its pods' priorities, and only the core is told of classes.
-        let has_classes = told.pod_groups.values().any(|group| group.spec["priorityClassName"].is_string());
-        let lowest = match has_classes {
-            true => model.own_nominees.iter().filter(is_its).map(|(_, nominee)| nominee.priority).min(),
-            false => nominees.iter().map(|pod| pod.priority).min(),
-        };
         for victim in victims.iter().map(|uid| &told.pods[uid]) {
-            assert!(!victim.is_protected() && lowest.is_none_or(|lowest| lowest > victim.priority));
+            assert!(
+                lowest > victim.priority.max(self.priority_of(victim)),
+                "{} is not outranked",
+                victim.name
+            );
+            assert!(
+                lowest >= SYSTEM || !victim.is_protected(told.pod_group_of(victim)),
+                "{} is protected",
+                victim.name
+            );
         }
-        let is_exiting = |uid: &String| {
-            model
-                .pods
-                .find(uid)
-                .is_some_and(|id| model.pods[id].is_exiting(self.now) && !victims.contains(uid))
-        };
         let group = model
             .own_nominees
             .iter()
@@ -136,8 +191,9 @@ impl Sim {
             .map(|(_, nominee)| format!("{:?}", nominee.group))
             .unwrap();
         let earlier = self.victims.insert(group, victims.clone()).unwrap_or_default();
+        let is_exiting = |uid: &String| self.told.pods.get(uid).is_some_and(|pod| self.is_exiting(pod));
         assert!(!earlier.iter().any(is_exiting), "{} evicts again while its victims exit", hold.owner);
-        self.preemptions.push((victims, self.told.clone()));
+        self.preemptions.push((victims, self.told.clone(), lowest));
     }
 
     /// A bind goes to the planned node, and only once the pod and every required sibling have their volumes.

@@ -30,9 +30,10 @@ use lockstep_apis::{
     manifest::{Object, Submission},
     pod::Pod,
     podgroup::Dialect,
+    priority_class::PriorityClass,
     rest,
 };
-pub(crate) use objects::{HOST, NodeDef, POOL, PodDef, PodGroupDef, RACK, gang, node, pod};
+pub(crate) use objects::{HOST, NodeDef, POOL, PodDef, PodGroupDef, RACK, SYSTEM, gang, node, pod};
 pub(crate) use oracle::World;
 use server::{Change, Server};
 use storage::{ClaimDef, DYNAMIC, LOCAL, VolumeDef, claim};
@@ -72,18 +73,24 @@ pub(crate) struct Sim {
     refused: BTreeSet<String>,
     /// Whether claims get their volumes promptly.
     storage_works: bool,
+    /// Whether every deletion gets a 503.
+    deletions_fail: bool,
     /// The objects that never change, of which every scheduler is told.
     fixtures: Vec<Event>,
     /// The victims of each preemptor of this scheduler.
     victims: BTreeMap<String, Vec<String>>,
+    /// The pods whose eviction was recalled while the core still awaited its outcome.
+    recalled: BTreeSet<String>,
+    /// Each priority class's value, and whether it is open to PodGroups.
+    classes: BTreeMap<String, (i32, bool)>,
     /// The commit of each pod in `told.assumed`.
     commit_of: BTreeMap<String, CommitId>,
     /// Every effect so far.
     pub log: Vec<Effect>,
     /// Each commit's pods, with what the core had been told just before it.
     commits: Option<Vec<(Vec<String>, World)>>,
-    /// The same for the victims of each preemption.
-    preemptions: Vec<(Vec<String>, World)>,
+    /// The same for the victims of each preemption, with the preemptor's priority.
+    preemptions: Vec<(Vec<String>, World, i32)>,
     pub trials: usize,
 }
 
@@ -120,8 +127,11 @@ impl Sim {
             lingering: Vec::new(),
             replies: VecDeque::new(),
             storage_works: true,
+            deletions_fail: false,
             fixtures: FIXTURES.with(|fixtures| fixtures.clone()),
             victims: BTreeMap::new(),
+            recalled: BTreeSet::new(),
+            classes: BTreeMap::new(),
             commit_of: BTreeMap::new(),
             refused: BTreeSet::new(),
             log: Vec::new(),
@@ -235,6 +245,7 @@ impl Sim {
         self.replies.clear();
         self.commit_of.clear();
         self.victims.clear();
+        self.recalled.clear();
         self.fixtures.iter().for_each(|fixture| self.core.handle(fixture.clone(), self.now));
         sources().for_each(|source| self.relist(source));
     }
@@ -251,6 +262,14 @@ impl Sim {
         let budget = server::object(Kind::PodDisruptionBudget, objects::budget(app, allowed));
         self.core.handle(budget.clone(), self.now);
         self.fixtures.push(budget);
+    }
+
+    pub(crate) fn add_priority_class(&mut self, name: &str, value: i32, is_open: bool) {
+        let json = objects::priority_class(name, value, is_open).to_string();
+        let class = Event::PriorityClass(PriorityClass::from_json(&json).unwrap());
+        self.core.handle(class.clone(), self.now);
+        self.fixtures.push(class);
+        self.classes.insert(name.to_owned(), (value, is_open));
     }
 
     /// Reports for a node, as of now, the cores in use in all and by some pods.
@@ -343,6 +362,7 @@ impl Sim {
         }
         self.log.extend(effects.iter().filter(|effect| !matches!(effect, Effect::NetworkStatus(_))).cloned());
         effects.into_iter().for_each(|effect| self.enqueue(effect));
+        self.check_queued_evictions();
         is_due
     }
 }

@@ -4,6 +4,7 @@ use std::{
     cell::OnceCell,
     collections::BTreeMap,
     fmt::{self, Write},
+    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -15,6 +16,9 @@ use crate::Event;
 pub(super) const NAMESPACE: &str = "ml";
 const GPU: &str = "nvidia.com/gpu";
 const PROTECTED: &str = "scheduling.koordinator.sh/disable-preemptible";
+pub(super) const PREEMPTABLE: &str = "volcano.sh/preemptable";
+/// The priority of `system-cluster-critical`.
+pub(crate) const SYSTEM: i32 = 2_000_000_000;
 /// The labels of nodes, and so the topology keys.
 pub(crate) const POOL: &str = "pool";
 pub(crate) const RACK: &str = "rack";
@@ -123,6 +127,7 @@ pub(crate) struct PodDef {
     pub terminating: bool,
     /// When its grace period ends, which the server sets.
     pub deleted: Option<Timestamp>,
+    pub grace_seconds: Option<u64>,
     pub run_seconds: Option<u64>,
     pub never_preempts: bool,
     pub message: Option<String>,
@@ -216,8 +221,15 @@ impl PodDef {
         self
     }
 
-    pub(crate) fn is_protected(&self) -> bool {
+    pub(crate) fn annotated(mut self, key: &str, value: &str) -> Self {
+        self.annotations.insert(key.to_owned(), value.to_owned());
+        self
+    }
+
+    pub(super) fn is_protected(&self, pod_group: Option<&PodGroupDef>) -> bool {
+        let of_group = pod_group.and_then(|own| own.annotations.get(PREEMPTABLE));
         self.labels.contains_key(PROTECTED)
+            || self.annotations.get(PREEMPTABLE).or(of_group).is_some_and(|value| value == "false")
     }
 
     /// Asks for one rule of Koordinator's topology spec.
@@ -228,6 +240,10 @@ impl PodDef {
 
     pub(super) fn is(&self, app: &str) -> bool {
         self.labels.get("app").is_some_and(|own| own == app)
+    }
+
+    pub(super) fn grace(&self) -> Duration {
+        Duration::from_secs(self.grace_seconds.unwrap_or(30))
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -258,6 +274,7 @@ impl PodDef {
         self.pool.inspect(|pool| put!(r#""nodeSelector":{{"{POOL}":"{pool}"}},"#));
         self.tolerant.then(|| put!(r#""tolerations":[{{"key":"special","operator":"Exists"}}],"#));
         self.run_seconds.inspect(|seconds| put!(r#""activeDeadlineSeconds":{seconds},"#));
+        self.grace_seconds.inspect(|seconds| put!(r#""terminationGracePeriodSeconds":{seconds},"#));
         self.never_preempts.then(|| put!(r#""preemptionPolicy":"Never","#));
         self.gated.then(|| put!(r#""schedulingGates":[{{"name":"gate"}}],"#));
         self.claim
@@ -342,6 +359,11 @@ pub(super) fn network() -> Value {
         |(name, parent)| json!({"topologyLayer": name, "parentTopologyLayer": parent, "labelKey": [name]}),
     );
     json!({"metadata": {"name": "default"}, "spec": {"networkTopologySpec": layers}})
+}
+
+pub(super) fn priority_class(name: &str, value: i32, is_open: bool) -> Value {
+    let annotations = json!({"scheduling.lockstep/open-to-pod-groups": is_open.to_string()});
+    json!({"metadata": {"name": name, "annotations": annotations}, "value": value})
 }
 
 pub(super) fn budget(app: &str, allowed: u32) -> Value {

@@ -5,6 +5,7 @@ use std::{
     rc::Rc,
 };
 
+use jiff::Timestamp;
 use lockstep_apis::podgroup::Dialect;
 
 use super::{
@@ -28,6 +29,8 @@ pub(crate) struct World {
     pub planned: BTreeMap<String, String>,
     /// The pods whose eviction is decided, though they do not show it.
     pub doomed: BTreeSet<String>,
+    /// Those of them whose deletion the server has confirmed, and when.
+    pub deleted: BTreeMap<String, Timestamp>,
 }
 
 /// Some pods, and how many of them must be placed.
@@ -55,6 +58,7 @@ impl World {
                 }
                 if pod.as_ref().is_none_or(|pod| pod.has_ended() || pod.terminating) {
                     self.doomed.remove(&uid);
+                    self.deleted.remove(&uid);
                 }
                 set(&mut self.pods, uid, pod);
             }
@@ -83,6 +87,15 @@ impl World {
 
     pub(super) fn is_leaving(&self, pod: &PodDef) -> bool {
         pod.terminating || self.doomed.contains(&pod.uid)
+    }
+
+    pub(super) fn pod_group_of(&self, pod: &PodDef) -> Option<&PodGroupDef> {
+        let joins = [
+            (Dialect::Koordinator, pod.labels.get("pod-group.scheduling.sigs.k8s.io")),
+            (Dialect::SchedulerPlugins, pod.labels.get("scheduling.x-k8s.io/pod-group")),
+            (Dialect::Volcano, pod.annotations.get("scheduling.k8s.io/group-name")),
+        ];
+        joins.into_iter().find_map(|(dialect, name)| Some(&**self.pod_groups.get(&(dialect, name?.clone()))?))
     }
 
     pub(super) fn pods_on(&self, node: &str) -> impl Iterator<Item = &PodDef> {
@@ -123,7 +136,10 @@ impl World {
         let counts = |node: &NodeDef| pod.pool.is_none_or(|pool| pool == node.pool);
         let pods_near = |node: &NodeDef| {
             let near = seating.iter().filter(|(_, own)| counts(own) && own.domain(key) == node.domain(key));
-            near.filter(|(other, _)| other.is(app) && !self.is_leaving(other)).count()
+            near.filter(|(other, _)| {
+                other.is(app) && !other.terminating && !self.deleted.contains_key(&other.uid)
+            })
+            .count()
         };
         let fewest =
             self.nodes.values().filter(|node| counts(node)).map(|node| pods_near(node)).min().unwrap_or(0);

@@ -205,12 +205,12 @@ impl Server {
         true
     }
 
-    pub(super) fn evict(&mut self, uid: &str, now: Timestamp) {
-        if self.world.pods.get(uid).is_some_and(|pod| !pod.terminating) {
-            self.edit_pod(uid, |pod| {
-                (pod.terminating, pod.deleted) =
-                    (true, Some(whole_seconds(after(now, Duration::from_secs(30)))))
-            });
+    /// A second deletion can only shorten the grace period.
+    pub(super) fn evict(&mut self, uid: &str, grace: Option<Duration>, now: Timestamp) {
+        let Some(pod) = self.world.pods.get(uid) else { return };
+        let deleted = Some(whole_seconds(after(now, grace.unwrap_or(pod.grace()))));
+        if !pod.terminating || deleted < pod.deleted {
+            self.edit_pod(uid, |pod| (pod.terminating, pod.deleted) = (true, deleted));
         }
     }
 

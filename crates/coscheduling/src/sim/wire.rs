@@ -37,6 +37,13 @@ impl Sim {
                     self.replies.push_back(Event::BindFinished(uid, BindOutcome::Recalled));
                 }
             }
+            Effect::RecallEviction(uid) => {
+                let is_its = |write: &Effect| matches!(write, Effect::Evict(evict) if evict.pod.uid == uid);
+                if let Some(index) = self.writes.iter().position(is_its) {
+                    self.writes.remove(index);
+                    self.replies.push_back(Event::EvictFinished(uid, EvictOutcome::Unsettled));
+                }
+            }
             _ => {}
         }
     }
@@ -44,6 +51,8 @@ impl Sim {
     /// Sends the write at this place in the queue, if there is one.
     pub(super) fn write(&mut self, index: usize, fate: Fate) -> bool {
         let Some(write) = self.writes.remove(index) else { return false };
+        let fate =
+            if self.deletions_fail && matches!(write, Effect::Evict(_)) { Fate::RequestLost } else { fate };
         let outcome = matches!(fate, Fate::Arrives | Fate::ReplyLost).then(|| self.receive(&write));
         if fate == Fate::Lingers {
             self.lingering.push(write.clone());
@@ -97,7 +106,7 @@ impl Sim {
             Effect::Report(report) => Ok(self.server.report(report)),
             Effect::Volume(write) => Ok(self.server.write_volume(write)),
             Effect::Evict(evict) => {
-                self.server.evict(&evict.pod.uid, self.now);
+                self.server.evict(&evict.pod.uid, evict.grace, self.now);
                 Ok(true)
             }
             other => unreachable!("{other:?} is not queued"),
@@ -113,12 +122,27 @@ impl Sim {
 
     pub(super) fn deliver_reply(&mut self) -> bool {
         let Some(reply) = self.replies.pop_front() else { return false };
-        if let Event::EvictFinished(uid, EvictOutcome::Refused(_)) = &reply {
-            self.told.doomed.remove(&**uid);
+        if let Event::EvictFinished(uid, outcome) = &reply {
+            let was_recalled = self.recalled.remove(&**uid);
+            match outcome {
+                EvictOutcome::Done if self.told.doomed.contains(&**uid) => {
+                    self.told.deleted.insert(uid.to_string(), self.now);
+                }
+                EvictOutcome::Unsettled if !was_recalled => {}
+                EvictOutcome::Done => {}
+                _ => self.keep_victim(uid),
+            }
         }
         TRACES.then(|| println!("{} {reply:?}", self.now));
         self.core.handle(reply, self.now);
         true
+    }
+
+    pub(super) fn keep_victim(&mut self, uid: &str) {
+        self.told.doomed.remove(uid);
+        for victims in self.victims.values_mut() {
+            victims.retain(|victim| victim != uid);
+        }
     }
 
     /// Passes on the oldest thing that a watch has not shown yet.

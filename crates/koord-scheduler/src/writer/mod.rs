@@ -138,11 +138,8 @@ impl Writer {
     }
 
     async fn evict(&self, evict: Evict) -> (Option<Event>, Option<Failure>) {
-        let both = async {
-            self.send(requests::mark_disrupted(&self.client, &evict)).await?;
-            self.send(requests::delete(&self.client, &evict.pod)).await
-        };
-        let failure = both.await.err();
+        let failure = self.mark_and_delete(&evict).await.err();
+        self.outbox.end_eviction(&evict.pod.uid);
         let Evict { pod, event_reason, message, scheduler_name, .. } = evict;
         let outcome = match &failure {
             None => {
@@ -159,6 +156,32 @@ impl Writer {
             Some(_) => EvictOutcome::Unsettled,
         };
         (Some(Event::EvictFinished(pod.uid, outcome)), failure)
+    }
+
+    async fn mark_and_delete(&self, evict: &Evict) -> Result<(), Failure> {
+        match self.send_unless_recalled(evict, requests::mark_disrupted(&self.client, evict)).await {
+            // A pod's owner can make every update of it fail validation, which must not save it.
+            Err(failure @ Failure::Refused(_)) => {
+                self.outbox.complain("mark a victim as disrupted", &failure)
+            }
+            other => other?,
+        }
+        self.send_unless_recalled(evict, requests::delete(&self.client, evict)).await
+    }
+
+    async fn send_unless_recalled(
+        &self,
+        evict: &Evict,
+        request: impl Future<Output = Result<(), kube::Error>>,
+    ) -> Result<(), Failure> {
+        // A recall can come while the request waits for its turn. One that came before costs no turn.
+        if self.outbox.is_victim(&evict.pod.uid) {
+            self.wait_for_rate().await;
+        }
+        if !self.outbox.is_victim(&evict.pod.uid) {
+            return Err(Failure::Outdated("the eviction is no longer needed".to_owned()));
+        }
+        self.send_now(request).await
     }
 
     async fn report(&self, report: Report) -> (Option<Event>, Option<Failure>) {

@@ -1,7 +1,7 @@
 //! Where the core's thread leaves its effects, without ever waiting, and the workers pick them up.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -24,6 +24,8 @@ pub(crate) struct Outbox {
     lanes: Mutex<Lanes>,
     /// For each pod whose bind is not sent yet, whether it has been recalled.
     unsent: Mutex<HashMap<Uid, bool>>,
+    /// The pods whose eviction is queued or under way, and has not been recalled.
+    victims: Mutex<HashSet<Uid>>,
     work: Notify,
     idle: Notify,
     last_complaint: Mutex<Option<Instant>>,
@@ -35,6 +37,7 @@ impl Outbox {
         let outbox = Self {
             lanes: Mutex::new(Lanes::new()),
             unsent: Mutex::default(),
+            victims: Mutex::default(),
             work: Notify::new(),
             idle: Notify::new(),
             last_complaint: Mutex::default(),
@@ -85,6 +88,20 @@ impl Outbox {
         self.unsent.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Whether the core still wants a pod evicted.
+    pub(super) fn is_victim(&self, pod: &Uid) -> bool {
+        self.victims().contains(pod)
+    }
+
+    /// Call before the core gets the eviction's outcome, since it may then send another.
+    pub(super) fn end_eviction(&self, pod: &Uid) {
+        self.victims().remove(pod);
+    }
+
+    fn victims(&self) -> MutexGuard<'_, HashSet<Uid>> {
+        self.victims.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// The worker that calls it wakes others, if there is room for them, when it takes its next write.
     pub(super) fn adapt(&self, change: impl FnOnce(&mut Window)) {
         change(&mut self.lanes.lock().unwrap_or_else(PoisonError::into_inner).window);
@@ -117,7 +134,11 @@ impl Outbox {
             }
             Effect::Recall(pod) => _ = self.unsent().entry(pod).and_modify(|recalled| *recalled = true),
             Effect::Volume(write) => lanes.push_bind(Urgent::Volume(write)),
-            Effect::Evict(evict) => lanes.push_bind(Urgent::Evict(evict)),
+            Effect::Evict(evict) => {
+                self.victims().insert(evict.pod.uid.clone());
+                lanes.push_bind(Urgent::Evict(evict));
+            }
+            Effect::RecallEviction(pod) => self.end_eviction(&pod),
             Effect::NetworkStatus(status) => lanes.push_bind(Urgent::NetworkStatus(status)),
             Effect::Report(report) if report.is_fence => {
                 lanes.drop_report(&report.pod.uid);

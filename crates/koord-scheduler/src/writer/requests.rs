@@ -120,10 +120,13 @@ pub(super) async fn mark_disrupted(client: &Client, evict: &Evict) -> Result<(),
     .await
 }
 
-pub(super) async fn delete(client: &Client, pod: &ObjectRef) -> Result<(), kube::Error> {
-    let preconditions = Some(Preconditions { uid: Some(pod.uid.to_string()), resource_version: None });
-    send(client, pods(pod).delete(&pod.name, &DeleteParams { preconditions, ..DeleteParams::default() }))
-        .await
+pub(super) async fn delete(client: &Client, Evict { pod, grace, .. }: &Evict) -> Result<(), kube::Error> {
+    let params = DeleteParams {
+        preconditions: Some(Preconditions { uid: Some(pod.uid.to_string()), resource_version: None }),
+        grace_period_seconds: grace.and_then(|grace| grace.as_secs().try_into().ok()),
+        ..DeleteParams::default()
+    };
+    send(client, pods(pod).delete(&pod.name, &params)).await
 }
 
 pub(super) async fn write_volume(client: &Client, write: &VolumeWrite) -> Result<(), kube::Error> {

@@ -1,8 +1,11 @@
 //! Gangs on a full cluster: preemption, holds and network topology.
 
+mod evictions;
 mod holds;
 mod network;
 mod preemption;
+mod priorities;
+mod protection;
 mod victims;
 
 use jiff::Timestamp;
@@ -10,6 +13,22 @@ use lockstep_tests::*;
 
 fn preempting(lab: &Lab) -> Scheduler {
     lab.scheduler_with(&coscheduling_config(json!({"enablePreemption": true})))
+}
+
+/// Pods of a system class, with one GPU each.
+fn critical(name: &str, count: usize) -> Pods {
+    pods(name, count).gpus(1).spec(json!({"priorityClassName": "system-cluster-critical"}))
+}
+
+/// A Volcano PodGroup that needs one pod, and such a pod with one GPU.
+fn volcano_job(name: &str) -> (Value, Pods) {
+    let group = json!({
+        "apiVersion": "scheduling.volcano.sh/v1beta1",
+        "kind": "PodGroup",
+        "metadata": {"name": name, "namespace": NAMESPACE},
+        "spec": {"minMember": 1},
+    });
+    (group, pod(name).gpus(1).annotation("scheduling.k8s.io/group-name", name))
 }
 
 /// Creates these pods bound, the first to `PREFIX-first` and each further one to the next node, and returns them.

@@ -25,10 +25,13 @@ fn one_roles_surplus_does_not_take_anothers_minimum() {
 }
 
 #[test]
-fn a_group_queues_at_its_priority_class_and_a_sub_group_policy_is_reported() {
+fn a_group_queues_at_an_open_priority_class_and_a_sub_group_policy_is_reported() {
     let Some(site) = Site::with_gpus(0) else { return };
     let mut group = VOLCANO.pod_group("job", 1, 0);
-    group["spec"]["priorityClassName"] = "high".into();
+    let metadata = json!({"name": "open", "annotations": {"scheduling.lockstep/open-to-pod-groups": "true"}});
+    let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": metadata});
+    site.create(&class.with(json!({"value": 1000})));
+    group["spec"]["priorityClassName"] = "open".into();
     group["spec"]["subGroupPolicy"] = json!([{"name": "near", "networkTopology": {"mode": "soft"}}]);
     let (rival, member) = (pod("rival").gpus(1).priority(Priority::Low), VOLCANO.members("job", "worker", 1));
     site.create(&group);

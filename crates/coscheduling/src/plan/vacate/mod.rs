@@ -46,7 +46,7 @@ pub(crate) fn still_stands(
     beside_nominees(demand, model, |model| {
         let nodes: BTreeSet<_> = plan.iter().map(|placement| placement.node).collect();
         let near = nodes.into_iter().flat_map(|node| model.residents(node)).chain(awaited.iter().copied());
-        let exiting: Vec<_> = near.filter(|id| model.pods[*id].is_exiting(now)).collect();
+        let exiting: Vec<_> = near.filter(|id| demand.can_await(&model.pods[*id], now)).collect();
         let mut vacancy = Vacancy::new(demand, model, views);
         vacancy.lift(&exiting);
         !exiting.is_empty() && vacancy.passes(plan)

@@ -1,4 +1,5 @@
-//! Choosing victims. In order of preference: no disruption budget broken, lower priority, less work destroyed.
+//! Choosing victims. In order of preference: no disruption budget broken, no protection overridden, lower priority, less
+//! work destroyed.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -47,8 +48,8 @@ pub(crate) fn preempt(
         let is_worth_waiting_for = |id: &PodId| {
             let pod = &model.pods[*id];
             // A successor knows its predecessor's victims only by their nodes.
-            pod.is_exiting(now)
-                && (pod.tenure.deleted <= Some(soon)
+            demand.can_await(pod, now)
+                && (pod.tenure.deleted.unwrap_or(after(now, pod.tenure.grace)) <= soon
                     || awaited.contains(id)
                     || model.pods.seat(*id).is_some_and(|node| nominated.contains(&node)))
         };

@@ -8,8 +8,8 @@ use std::{
 use jiff::Timestamp;
 
 use crate::{
-    gang::{GangRef, Gangs, GroupId, Surroundings},
-    model::{ColumnId, Model, NodeId, Place, Pod, PodId},
+    gang::{GangRef, Gangs, GroupId, Settings, Surroundings},
+    model::{ColumnId, Model, NodeId, Pod, PodId},
     plan::Demand,
 };
 
@@ -19,6 +19,8 @@ pub(crate) struct Eligibility<'a> {
     pub around: &'a Surroundings,
     /// Whether the API server has lately refused to delete a pod.
     pub resists: &'a dyn Fn(PodId) -> bool,
+    /// Whether a pod has a node in a commit that waits for volumes, so that its bind can be given up at once.
+    pub is_unsent: &'a dyn Fn(PodId) -> bool,
 }
 
 /// Pods that are spared together, or not at all.
@@ -28,6 +30,8 @@ pub(super) struct Unit {
     pub core_of: Option<usize>,
     /// The herd of which it is one member.
     pub surplus_of: Option<usize>,
+    /// Whether only a system class may take them, which it does if no others will do.
+    is_last_resort: bool,
     priority: i32,
     cost: f64,
     /// For a pod without a gang. Equal ones are spared node by node, which leaves whole nodes free.
@@ -103,11 +107,18 @@ impl Candidates {
                 None => candidates.units.push(Unit { node: model.pods.seat(id), ..judge.unit(vec![id]) }),
             }
         }
+        // These are leaving anyway, so they are the cheapest.
+        for &id in
+            pods.iter().filter(|id| demand.would_cut_short(&model.pods[**id], now) && judge.can_delete(**id))
+        {
+            candidates.units.push(Unit { is_last_resort: false, priority: i32::MIN, ..judge.unit(vec![id]) });
+        }
         groups
             .into_iter()
             .filter(|group| *group != rules.preemptor)
             .for_each(|group| candidates.add_herd(group, &judge));
-        let key = |unit: &Unit| (unit.priority, unit.cost.to_bits(), unit.core_of.is_some());
+        let key =
+            |unit: &Unit| (unit.is_last_resort, unit.priority, unit.cost.to_bits(), unit.core_of.is_some());
         candidates
             .units
             .sort_by_cached_key(|unit| (std::cmp::Reverse(key(unit)), unit.node.is_none(), unit.node));
@@ -117,13 +128,16 @@ impl Candidates {
     fn add_herd(&mut self, group: GroupId, judge: &Judge) {
         let (pods, gangs) =
             (&judge.model.pods, judge.gangs.in_group(group).iter().map(|id| (*id, &judge.gangs[*id])));
-        // Its start is under way, and what it will have is not settled.
-        if gangs.clone().any(|(_, gang)| !gang.binding.is_empty()) {
+        let is_system = judge.demand.is_system();
+        // While its start is under way, what it will have is not settled.
+        let is_binding = gangs.clone().any(|(_, gang)| !gang.binding.is_empty());
+        if is_binding && !is_system {
             return;
         }
-        let (mut needs, mut singles, mut can_go_whole) = (BTreeMap::new(), Vec::new(), true);
+        let mut keeps_minimum = is_binding || !judge.demand.standing.may_break_gangs;
+        let (mut needs, mut singles) = (BTreeMap::new(), Vec::new());
         for (id, gang) in gangs {
-            let running = || gang.members.iter().copied().filter(|id| runs(&pods[*id]));
+            let running = || gang.members.iter().copied().filter(|id| judge.runs(*id));
             let spec = gang.settings().map(|settings| &settings.spec).filter(|spec| !spec.goes_whole);
             needs.insert(
                 (id, None),
@@ -138,14 +152,17 @@ impl Candidates {
                     singles
                         .push((id, Unit { surplus_of: Some(self.herds.len()), ..judge.unit(vec![member]) }));
                 } else {
-                    can_go_whole = false;
+                    keeps_minimum = true;
                     count_toward(&mut needs, id, pods[member].role());
                 }
             }
         }
-        singles.sort_by_key(|(_, unit)| std::cmp::Reverse((unit.priority, unit.cost.to_bits())));
+        singles.sort_by_key(|(_, unit)| {
+            std::cmp::Reverse((unit.is_last_resort, unit.priority, unit.cost.to_bits()))
+        });
         let members: Vec<_> = singles.iter().map(|(_, unit)| unit.pods[0]).collect();
         let roles = singles.iter().map(|(gang, unit)| (*gang, pods[unit.pods[0]].role().cloned())).collect();
+        let can_go_whole = is_system || !keeps_minimum;
         let herd = Herd { members, can_go_whole, fate: Fate::Open, roles, needs };
         let mut core = Vec::new();
         herd.pick(|id| {
@@ -156,15 +173,18 @@ impl Candidates {
         if has_surplus || can_go_whole {
             let whole = judge.unit(herd.members.clone());
             let cost = singles.iter().map(|(_, unit)| unit.cost).fold(whole.cost, f64::max);
-            self.units.push(Unit { pods: core, core_of: Some(self.herds.len()), cost, ..whole });
+            let is_last_resort = whole.is_last_resort || (is_system && keeps_minimum);
+            self.units.push(Unit {
+                pods: core,
+                core_of: Some(self.herds.len()),
+                is_last_resort,
+                cost,
+                ..whole
+            });
             self.units.extend(singles.into_iter().map(|(_, unit)| unit).filter(|_| has_surplus));
             self.herds.push(herd);
         }
     }
-}
-
-fn runs(pod: &Pod) -> bool {
-    matches!(pod.place, Place::Bound(_)) && !pod.terminating
 }
 
 /// What the preemptor's members request in all.
@@ -189,18 +209,37 @@ struct Judge<'a> {
 }
 
 impl Judge<'_> {
-    /// The higher of its own and its gang's, so that two groups can never preempt each other.
+    /// The higher of its own and the one that it is scheduled at, so that two groups can never preempt each other.
     fn priority(&self, pod: &Pod) -> i32 {
-        let of_gang = pod.gang.and_then(|gang| self.rules.around.priority(self.gangs[gang].settings()?));
-        of_gang.map_or(pod.priority, |own| own.max(pod.priority))
+        self.settings(pod).map_or(pod.priority, |own| self.rules.around.priority(own, pod).max(pod.priority))
+    }
+
+    fn settings(&self, pod: &Pod) -> Option<&Settings> {
+        self.gangs[pod.gang?].settings()
+    }
+
+    /// A volume that never comes must not keep room from a system class, so to that a pod that waits for one runs.
+    fn runs(&self, id: PodId) -> bool {
+        self.model.pods[id].runs() || (self.demand.is_system() && (self.rules.is_unsent)(id))
+    }
+
+    fn can_delete(&self, id: PodId) -> bool {
+        !self.model.pods[id].tenure.is_static && !(self.rules.resists)(id)
+    }
+
+    fn is_protected(&self, pod: &Pod) -> bool {
+        match pod.tenure.preemptible {
+            Some(is_preemptible) => !is_preemptible,
+            None => self.settings(pod).is_some_and(|own| own.spec.is_protected),
+        }
     }
 
     fn is_eligible(&self, id: PodId) -> bool {
         let pod = &self.model.pods[id];
-        runs(pod)
-            && pod.tenure.is_preemptible
+        self.runs(id)
             && self.priority(pod) < self.demand.priority
-            && !(self.rules.resists)(id)
+            && (self.demand.is_system() || !self.is_protected(pod))
+            && self.can_delete(id)
     }
 
     /// A pod's work is its largest share of a node's resource, times its age. A unit's cost is its work for each
@@ -223,6 +262,16 @@ impl Judge<'_> {
             work += own * (self.now.as_second() - pod.tenure.started.as_second()).max(1) as f64;
             size += own;
         }
-        Unit { pods, core_of: None, surplus_of: None, node: None, priority, cost: work / needed.min(size) }
+        let is_last_resort =
+            self.demand.is_system() && pods.iter().any(|id| self.is_protected(&self.model.pods[*id]));
+        Unit {
+            pods,
+            core_of: None,
+            surplus_of: None,
+            node: None,
+            is_last_resort,
+            priority,
+            cost: work / needed.min(size),
+        }
     }
 }

@@ -148,13 +148,19 @@ impl Scheduler {
         // A stalled group has had its time, and takes no more than is free.
         let is_stalled = self.stalls.groups.get(&group).is_some_and(|stall| stall.is_declared);
         let rank = self.queue.rank(group).filter(|_| !is_stalled)?.clone();
-        let is_paused = now < self.contests.pause_until;
+        // A preemption is only for the members of this priority or higher.
+        let preempting_rank = rank.clone().at_priority(demand.priority);
+        let is_paused = now < self.contests.pause_until && !demand.is_system();
         let may_search = self.contests.groups.get_mut(&group).map_or(!is_paused, |contest| {
             std::mem::take(&mut contest.has_its_turn) || (!is_paused && now >= contest.next_try)
         });
-        let mut bid = Bid { group, rank: &rank, demand, may_search, wasted: None, now };
+        let mut bid = Bid { group, rank: &preempting_rank, demand, may_search, wasted: None, now };
         let victims = self.preempt(&mut bid);
+        bid.rank = &rank;
         let sought_victims = bid.wasted.is_some();
+        let has_cancelled = victims.is_none()
+            && self.is_preempting(group)
+            && self.cancel_evictions(|_, eviction| eviction.is_for(group));
         if victims.is_none() && !self.gather(&mut bid) {
             self.end_hold(group);
         }
@@ -165,6 +171,10 @@ impl Scheduler {
             self.contests.hopeful.insert(group);
             self.contests.pause_until =
                 self.contests.pause_until.max(after(now, PAUSE_PER_WORK.saturating_mul(work as u32)));
+        }
+        if has_cancelled {
+            // The pods that it no longer waits for were all that kept it from choosing others.
+            self.contests.retry(group);
         }
         victims.filter(|count| *count > 0).or(sought_victims.then_some(0))
     }
@@ -192,6 +202,7 @@ impl Scheduler {
         if self.holds.set(Owner::Members(group), None, &mut self.model.cluster) {
             self.holds.set(Owner::Beyond(group), None, &mut self.model.cluster);
             self.nominate(group, Plan::new(), 0);
+            self.cancel_evictions(|_, eviction| eviction.is_for(group));
             self.contests.stir();
             std::mem::take(&mut self.contests.behind).into_iter().for_each(|next| self.queue.wake(next));
         }

@@ -88,7 +88,10 @@ impl Scheduler {
             ids.iter().filter_map(|id| Some((&self.model.pods[*id].object.name, self.message_on(*id)?)));
         let rank = self.group_of(subject).and_then(|group| self.queue.rank(group));
         let settings = gang.filter(|gang| gang.id.is_some()).map(|gang| gang.settings());
-        let own_priority = settings.flatten().and_then(|settings| self.surroundings.priority(settings));
+        let own_priority = settings.flatten().and_then(|settings| {
+            let lowest = all().map(|pod| self.surroundings.priority(settings, pod)).min();
+            lowest.or(self.surroundings.asked_priority(settings))
+        });
         let pod_groups = gang.into_iter().flat_map(|gang| gang.pod_groups.values());
         let gates = || {
             let gated = ids.iter().filter(|id| self.member_state(**id) == MemberState::Gated).count();

@@ -10,7 +10,13 @@ use lockstep_apis::{inquiry::Seat, meta::Uid};
 
 use super::{InquiryError, Patience};
 use crate::{
-    decision::Outcome, effect::Effect, event::BindOutcome, fill, gang::GroupId, model::PodId, plan::Demand,
+    decision::Outcome,
+    effect::Effect,
+    event::{BindOutcome, EvictOutcome},
+    fill,
+    gang::GroupId,
+    model::PodId,
+    plan::Demand,
     scheduler::Scheduler,
 };
 
@@ -97,6 +103,11 @@ impl Scheduler {
             }
             for pod in self.commits.sent() {
                 self.bind_finished(&self.model.pods[pod].object.uid.clone(), BindOutcome::Bound, now);
+            }
+            for effect in self.take_effects() {
+                if let Effect::Evict(evict) = effect {
+                    self.evict_finished(&evict.pod.uid, EvictOutcome::Done, now);
+                }
             }
             let may_try = self.catch_up(now).is_some();
             // Pods are told nothing, and what the last step decided is of no interest to the next.

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     reason::{GATHERED, GAVE_UP},
-    sim::{PodDef, World},
+    sim::{PodDef, SYSTEM, World},
 };
 
 impl Job {
@@ -69,9 +69,26 @@ impl History {
         }
     }
 
-    /// A job loses only members above its minimums, or all that run.
+    /// A job loses only members above its minimums. With `enablePreemption` or to a system class, it may lose all that run.
     fn check_victims(&mut self) {
-        for (victims, told) in std::mem::take(&mut self.sim.preemptions) {
+        for (victims, told, priority) in std::mem::take(&mut self.sim.preemptions) {
+            let may_go_whole =
+                priority >= SYSTEM || self.sim.config.profiles[0].coscheduling.enable_preemption;
+            // A system class cannot evict a member whose bind is under way, that the API server will not delete, or
+            // that it must be near.
+            let needs = |other: &PodDef, pod: &PodDef| {
+                waits(other) && other.priority >= SYSTEM && other.near.is_some_and(|(_, app)| pod.is(app))
+            };
+            let may_stay = |pod: &PodDef| {
+                let is_needed = told.pods.values().any(|other| needs(other, pod));
+                priority >= SYSTEM
+                    && (pod.node.is_none() || self.ever_refused.contains(&pod.name) || is_needed)
+            };
+            let is_gone = |gang: &JobGang| {
+                let mut placed =
+                    gang.members(&told).filter(|pod| told.node_of(pod).is_some() && !pod.has_ended());
+                placed.all(|pod| told.is_leaving(pod) || victims.contains(&pod.uid) || may_stay(pod))
+            };
             let running = |gang: &JobGang| {
                 let running = gang
                     .members(&told)
@@ -84,8 +101,8 @@ impl History {
             for job in self.jobs.iter().filter(|job| job.gangs.iter().all(|gang| gang.is_defined(&told))) {
                 let keeps_minimum = |gang: &JobGang| running(gang).1 >= gang.minimum.min(running(gang).0);
                 let is_fine =
-                    job.gangs.iter().all(keeps_minimum) || job.gangs.iter().all(|gang| running(gang).1 == 0);
-                assert!(is_fine, "{victims:?} leave a fragment of {}", job.gangs[0].name);
+                    job.gangs.iter().all(keeps_minimum) || (may_go_whole && job.gangs.iter().all(is_gone));
+                assert!(is_fine, "{victims:?} break gang {}", job.gangs[0].name);
             }
         }
     }
@@ -94,6 +111,7 @@ impl History {
     pub(super) fn finish(&mut self) {
         self.sim.refused.clear();
         self.sim.storage_works = true;
+        self.sim.deletions_fail = false;
         while self.sim.land_late() {}
         self.take_over();
         for _ in 0..100 {
@@ -122,6 +140,7 @@ impl History {
                 pod.name
             );
         }
+        check_nothing_shields(world);
         for job in &self.jobs {
             check_it_cannot_start(job, world);
             self.check_stall(job);
@@ -158,6 +177,16 @@ fn check_topology(job: &Job, planned: &[String], told: &World) {
         !job.is_gathered || (new.len() == 1 && joins),
         "{planned:?} go to {new:?}, and their siblings are in {old:?}"
     );
+}
+
+/// A pod of a system class waits only if it would not fit even with every other pod gone.
+fn check_nothing_shields(world: &World) {
+    let is_unbounded = |pod: &PodDef| !pod.never_preempts && pod.near.is_none() && pod.spread.is_none();
+    for pod in world.pods.values().filter(|pod| waits(pod) && pod.priority >= SYSTEM && is_unbounded(pod)) {
+        let mut seating = world.seating();
+        seating.retain(|(other, _)| other.priority >= SYSTEM);
+        assert!(!world.can_place_beside(&[(vec![pod], 1)], seating), "others keep {} waiting", pod.name);
+    }
 }
 
 fn waits(pod: &PodDef) -> bool {

@@ -1,13 +1,14 @@
 //! The jobs of a history, and what their owners do to them.
 
-use std::rc::Rc;
+use std::{rc::Rc, time::Duration};
 
 use lockstep_apis::{gang::MatchPolicy, podgroup::Dialect};
 use serde_json::json;
 
-use super::{History, random::POOLS, random_node, random_pod, random_relations};
+use super::{CLASSES, History, random::POOLS, random_node, random_pod, random_relations};
 use crate::sim::{
-    ClaimDef, DYNAMIC, LOCAL, POOL, PodDef, PodGroupDef, VolumeDef, World, claim, pod, server::Change,
+    ClaimDef, DYNAMIC, LOCAL, POOL, PodDef, PodGroupDef, SYSTEM, VolumeDef, World, claim,
+    objects::PREEMPTABLE, pod, server::Change,
 };
 
 /// One or two gangs that start together.
@@ -66,7 +67,10 @@ impl History {
             run_seconds: (rng.u8(..4) == 0).then(|| rng.u64(1..200)),
             ..pod
         };
-        let pod = if rng.u8(..10) == 0 { pod.protected() } else { pod };
+        let mut pod = if rng.u8(..10) == 0 { pod.protected() } else { pod };
+        if self.has_classes && rng.u8(..5) == 0 {
+            pod = pod.annotated(PREEMPTABLE, &rng.bool().to_string());
+        }
         if self.has_relations && self.rng.bool() { random_relations(pod, &mut self.rng) } else { pod }
     }
 
@@ -115,7 +119,7 @@ impl History {
         let templates = templates.collect();
         let rng = &mut self.rng;
         let gpus = if rng.u8(..3) == 0 { rng.u8(..8) } else { 0 };
-        let pod_group = dialect.map(|dialect| PodGroupDef {
+        let mut pod_group = dialect.map(|dialect| PodGroupDef {
             annotations: settings.annotations.clone(),
             ..PodGroupDef::new(
                 dialect,
@@ -123,6 +127,16 @@ impl History {
                 json!({"minMember": minimum, "minResources": {"nvidia.com/gpu": gpus}}),
             )
         });
+        if self.has_classes
+            && let Some(own) = &mut pod_group
+        {
+            if own.dialect == Dialect::Volcano {
+                own.spec["priorityClassName"] = CLASSES[rng.usize(..CLASSES.len())].0.into();
+            }
+            if rng.u8(..3) == 0 {
+                own.annotations.insert(PREEMPTABLE.to_owned(), "false".to_owned());
+            }
+        }
         pod_group.iter().filter(|_| rng.u8(..4) > 0).for_each(|own| self.sim.create_pod_group(own.clone()));
         let storage =
             (self.has_volumes && rng.bool()).then(|| ([LOCAL, DYNAMIC][rng.usize(..2)], rng.u8(..3) == 0));
@@ -160,9 +174,22 @@ impl History {
         match self.rng.u8(..12) {
             0 => (plain.scheduler, plain.nominated) = ("other", Some(node)),
             1..4 => (plain.scheduler, plain.node) = ("other", Some(node)),
+            4..9 if self.has_classes => plain.priority = SYSTEM,
             _ => {}
         }
         self.sim.server.create_pod(plain, self.sim.now);
+    }
+
+    /// A pod that outranks all jobs and wants the whole of a node's GPUs, while deletions may fail.
+    pub(super) fn add_preemptor(&mut self) {
+        let Self { sim, rng, names, .. } = self;
+        sim.run_for(Duration::ZERO);
+        sim.deletions_fail = rng.bool();
+        *names += 1;
+        let gpus = rng.choice(sim.world().nodes.values()).map_or(1, |node| node.gpus);
+        let priority = [3, 4, SYSTEM][rng.usize(..3)];
+        sim.server.create_pod(pod(&format!("plain-{names}"), gpus).priority(priority), sim.now);
+        sim.decide();
     }
 
     pub(super) fn disturb_pod(&mut self) {
@@ -171,7 +198,10 @@ impl History {
         let runs = pod.node.is_some() && !pod.has_ended();
         match self.rng.u8(..10) {
             _ if pod.gated => return server.edit_pod(&pod.uid, |pod| pod.gated = false),
-            0 | 1 => return self.sim.refused.extend([pod.name.clone()]),
+            0 | 1 => {
+                self.ever_refused.insert(pod.name.clone());
+                return self.sim.refused.extend([pod.name.clone()]);
+            }
             2 => return self.sim.refused.clear(),
             3 => {
                 return server
@@ -179,7 +209,7 @@ impl History {
             }
             4 if runs => server.edit_pod(&pod.uid, |pod| pod.phase = "Succeeded"),
             5 if runs => server.edit_pod(&pod.uid, |pod| pod.phase = "Failed"),
-            6 => server.evict(&pod.uid, self.sim.now),
+            6 => server.evict(&pod.uid, None, self.sim.now),
             _ => server.apply(Change::Pod(pod.uid.clone(), None)),
         }
         for job in self.jobs.iter_mut().filter(|job| job.gangs.iter().any(|gang| gang.owns(&pod))) {

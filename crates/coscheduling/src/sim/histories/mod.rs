@@ -6,17 +6,23 @@ mod checks;
 mod jobs;
 mod random;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use fastrand::Rng;
 use jobs::Job;
 use lockstep_apis::{config::SchedulerConfig, podgroup::Dialect};
 pub(crate) use random::{random_node, random_pod, random_relations};
 
-use super::{Fate, Sim, server::Sight, sources};
+use super::{Fate, SYSTEM, Sim, server::Sight, sources};
 use crate::{Effect, Event, Source, time::after};
 
 const MAX_FAILURES: usize = 10;
+/// Priority classes, each with its value and whether an administrator has opened it to PodGroups.
+const CLASSES: [(&str, i32, bool); 4] =
+    [("low", 0, false), ("closed", 9, false), ("open", 2, true), ("system", SYSTEM, true)];
 
 struct History {
     sim: Sim,
@@ -26,6 +32,9 @@ struct History {
     has_relations: bool,
     has_volumes: bool,
     has_non_strict_jobs: bool,
+    /// Whether it has pods of a system class, and PodGroups with priority classes and protections.
+    has_classes: bool,
+    ever_refused: BTreeSet<String>,
     leads: bool,
     binds_seen: usize,
 }
@@ -44,18 +53,26 @@ impl History {
             has_relations,
             has_volumes,
             has_non_strict_jobs,
+            has_classes: seed % 4 == 3,
+            ever_refused: BTreeSet::new(),
             leads: true,
             binds_seen: 0,
         };
         history.sim.commits = Some(Vec::new());
         history.sim.storage_works = history.rng.bool();
         history.sim.add_budget("x", history.rng.u32(..2));
+        for (name, value, is_open) in CLASSES {
+            history.sim.add_priority_class(name, value, is_open);
+        }
         (0..4).for_each(|_| history.change_node());
         history.add_job();
         (0..2).for_each(|_| history.add_members());
         // Most faults matter within one commit, and many short histories try more of those than few long ones.
         let moves = if seed.is_multiple_of(10) { 150 } else { history.rng.usize(15..=45) };
         for _ in 0..moves {
+            if history.has_classes && history.rng.u8(..10) == 0 {
+                history.add_preemptor();
+            }
             history.act();
             history.check_commits();
         }
@@ -168,7 +185,17 @@ fn random_histories_keep_every_invariant() {
     assert_eq!(failed, [0; 0], "these seeds failed");
     let histories = seeds.count();
     println!("{histories} histories: {seen:?}");
-    for kind in ["gang binds", "recalls", "fences", "volume writes", "evictions", "victims", "stalls"] {
+    for kind in [
+        "gang binds",
+        "recalls",
+        "fences",
+        "volume writes",
+        "evictions",
+        "victims",
+        "system victims",
+        "recalled evictions",
+        "stalls",
+    ] {
         let count = seen.get(kind).copied().unwrap_or(0);
         assert!(histories < 1500 || 300 * count >= histories, "only {count} {kind}, which proves little");
     }
@@ -180,6 +207,8 @@ fn kind(effect: &Effect) -> Option<&'static str> {
         Effect::Recall(_) => Some("recalls"),
         Effect::Report(report) if report.is_fence => Some("fences"),
         Effect::Volume(_) => Some("volume writes"),
+        Effect::RecallEviction(_) => Some("recalled evictions"),
+        Effect::Evict(evict) if evict.grace.is_some() => Some("system victims"),
         Effect::Evict(evict) => Some(if evict.event_reason == "Preempted" { "victims" } else { "evictions" }),
         Effect::Warning(warning) if warning.notice.reason == "GangStalled" => Some("stalls"),
         _ => None,

@@ -107,12 +107,9 @@ fn the_queue_goes_by_priority_and_then_by_age() {
 }
 
 #[test]
-fn a_volcano_group_queues_at_its_priority_class() {
+fn a_volcano_group_queues_at_a_class_that_is_open_to_it() {
     let mut sim = Sim::new().nodes(1, 1);
-    let class = lockstep_apis::priority_class::PriorityClass::from_json(
-        r#"{"metadata": {"name": "high"}, "value": 9}"#,
-    );
-    sim.core.handle(Event::PriorityClass(class.unwrap()), sim.now);
+    sim.add_priority_class("high", 9, true);
     sim.create([pod("plain", 1).priority(5)]);
     sim.create_pod_group(PodGroupDef::new(
         Volcano,

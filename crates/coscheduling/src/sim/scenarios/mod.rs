@@ -2,6 +2,7 @@
 
 mod admission;
 mod commits;
+mod evictions;
 mod explanations;
 mod gathering;
 mod groups;
@@ -11,6 +12,8 @@ mod load;
 mod placement;
 mod policies;
 mod preemption;
+mod priorities;
+mod protection;
 mod relations;
 mod reporting;
 mod setbacks;
@@ -26,8 +29,8 @@ use lockstep_apis::{
 use serde_json::json;
 
 use super::{
-    ClaimDef, DYNAMIC, Fate, HOST, LOCAL, NodeDef, POOL, PodDef, PodGroupDef, RACK, Sim, VolumeDef, claim,
-    gang, node, pod,
+    ClaimDef, DYNAMIC, Fate, HOST, LOCAL, NodeDef, POOL, PodDef, PodGroupDef, RACK, SYSTEM, Sim, VolumeDef,
+    claim, gang, node, pod,
 };
 use crate::{Effect, Event, Source};
 

@@ -216,10 +216,7 @@ fn a_preemptor_that_cannot_be_bound_evicts_ever_more_rarely() {
 #[test]
 fn a_nomination_counts_at_the_priority_of_its_pod_group() {
     let mut sim = Sim::with_args("enablePreemption: true").nodes(1, 8);
-    let class = lockstep_apis::priority_class::PriorityClass::from_json(
-        r#"{"metadata": {"name": "high"}, "value": 10}"#,
-    );
-    sim.core.handle(Event::PriorityClass(class.unwrap()), sim.now);
+    sim.add_priority_class("high", 10, true);
     sim.create_pod_group(PodGroupDef::new(
         Volcano,
         "g",

@@ -1,0 +1,82 @@
+//! Evictions while the API server does not take them.
+
+use std::time::Duration;
+
+use jiff::SignedDuration;
+
+use super::*;
+
+fn scheduler_behind(proxy: &Proxy) -> Scheduler {
+    Scheduler::start(proxy.daemon("koord-scheduler").flag("leader-elect", false))
+}
+
+fn deletes(pod: &str) -> impl Fn(&Call) -> bool {
+    move |call| call.method == "DELETE" && call.path.ends_with(pod)
+}
+
+#[test]
+fn a_victims_clock_waits_for_its_deletion() {
+    let lab = Lab::new();
+    lab.create(&nodes("n", 1).gpus(1));
+    let victim =
+        occupy(&lab, &pod("victim").gpus(1).spec(json!({"terminationGracePeriodSeconds": 1})), "n", 0);
+    let proxy = lab.proxy();
+    proxy.inject(|call| (call.method == "DELETE").then_some(Fault::Status(503)));
+    let scheduler = scheduler_behind(&proxy);
+    let urgent = pod("urgent").gpus(1).priority(Priority::Urgent);
+    lab.create(&urgent);
+    proxy.wait_calls(2, deletes("victim-0"));
+
+    // The hold's deadline is when the preemptor gives its victims up for stuck, and chooses others.
+    let deadline = time(&scheduler.holds()[0]["deadline"]);
+    assert!(deadline > Timestamp::now() + SignedDuration::from_mins(10), "{deadline}");
+    proxy.heal();
+    lab.wait_terminating(&victim);
+    lab.kubelet().sync();
+    lab.wait_bound(&urgent);
+}
+
+#[test]
+fn nobody_is_deleted_for_a_preemptor_that_has_been_bound_or_deleted() {
+    let lab = Lab::new();
+    lab.create(&nodes("n", 3).gpus(1));
+    let victims = occupy(&lab, &pods("victim", 3).gpus(1), "n", 0);
+    let proxy = lab.proxy();
+    proxy.inject(|call| (call.method == "DELETE").then_some(Fault::Status(503)));
+    let _scheduler = scheduler_behind(&proxy);
+    let urgent =
+        |name, hosts: &[&str]| pod(name).gpus(1).priority(Priority::Urgent).requiring(HOSTNAME, hosts);
+    let (bound, deleted) = (urgent("bound", &["n-0", "spare-0"]), urgent("deleted", &["n-1"]));
+    lab.create(&[&bound, &deleted]);
+    proxy.wait_calls(2, deletes("victim-0"));
+    proxy.wait_calls(2, deletes("victim-1"));
+    lab.create(&nodes("spare", 1).gpus(1));
+    lab.delete(&deleted);
+    lab.wait_bound(&bound);
+
+    // All evictions are repeated at the same growing intervals, so this later one is the last to go through.
+    lab.create(&urgent("control", &["n-2"]));
+    let tries = ["victim-0", "victim-1"].map(|pod| proxy.calls(deletes(pod)).len());
+    proxy.wait_calls(tries[0].max(tries[1]) + 1, deletes("victim-2"));
+    proxy.heal();
+    wait_for("the last victim to be deleted", || require(lab.terminating().contains("victim-2"), "it runs"));
+    lab.wait_terminating(&victims[2]);
+}
+
+#[test]
+fn the_writer_drops_a_deletion_that_it_has_not_sent() {
+    let lab = Lab::new();
+    lab.create(&nodes("n", 1).gpus(1));
+    occupy(&lab, &pod("victim").gpus(1), "n", 0);
+    let proxy = lab.proxy();
+    let marks = |call: &Call| call.path.ends_with("victim-0/status");
+    proxy.inject(move |call| marks(call).then_some(Fault::Delay(Duration::from_secs(5))));
+    let scheduler = scheduler_behind(&proxy);
+    let urgent = pod("urgent").gpus(1).priority(Priority::Urgent);
+    lab.create(&urgent);
+    proxy.wait_calls(1, marks);
+    lab.delete(&urgent);
+
+    scheduler.wait_metric("lockstep_scheduler_writes_total", &[("kind", "eviction")], 1.0);
+    assert!(proxy.calls(deletes("victim-0")).is_empty());
+}
