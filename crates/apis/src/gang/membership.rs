@@ -65,10 +65,11 @@ impl Membership {
         ];
         let mut claims = by_rank.into_iter().flatten();
         let Some(Claim { place, key, name, dialect }) = claims.next() else {
-            let hint = near_miss(metadata)
-                .map(|fault| format!("{fault}, so the pod is in no gang and is scheduled alone"));
-            notices.extend(hint.map(Notice::invalid));
-            return Ok(None);
+            // Scheduled alone, such pods would start their job in part.
+            return match near_miss(metadata) {
+                Some(fault) => Err(SettingError(format!("{fault}, so the pod is in no gang"))),
+                None => Ok(None),
+            };
         };
         if !settings::is_name(name) {
             return Err(SettingError(format!(
@@ -226,13 +227,13 @@ mod tests {
     }
 
     #[test]
-    fn a_key_in_the_wrong_place_gives_no_gang_and_a_notice() {
-        for ((membership, notices), hint) in [
+    fn a_key_in_the_wrong_place_is_an_error() {
+        for ((membership, _), hint) in [
             (read(&[(keys::NAME, "g")], &[]), "must be an annotation"),
             (read(&[], &[(keys::SCHEDULER_PLUGINS_POD_GROUP_LABEL, "g")]), "must be a label"),
             (read(&[], &[(keys::MIN_AVAILABLE, "2")]), "a gang minimum is set"),
         ] {
-            assert!(membership == Ok(None) && notices[0].message.contains(hint), "{notices:?}");
+            assert!(membership.unwrap_err().0.contains(hint), "{hint}");
         }
     }
 

@@ -55,6 +55,14 @@ fn a_group_whose_pods_must_start_in_pairs_waits_rather_than_split_one() {
 }
 
 #[test]
+fn a_pod_whose_group_name_is_a_label_waits() {
+    let Some(site) = Site::with_gpus(8) else { return };
+    let mislabelled = pod("mislabelled").label("scheduling.k8s.io/group-name", "job");
+    site.create(&mislabelled);
+    site.wait_pending(&mislabelled, "is a label here, but must be an annotation");
+}
+
+#[test]
 fn the_example_starts() {
     let Some(site) = Site::with_gpus(8) else { return };
     let objects = site.apply(&repository().join("examples/volcano.yaml"));
