@@ -3,10 +3,11 @@
 //! A message holds no times or ids, so a restarted scheduler finds its predecessor's conditions current. Only the
 //! counts of a mixed gang, or around a hold, can differ with the order in which nodes were seen.
 
-use std::{cmp::Reverse, collections::BTreeMap, fmt::Write};
+use std::{cmp::Reverse, collections::BTreeMap, fmt::Write, sync::Arc};
 
 use lockstep_apis::{
     gang::{GangId, MatchPolicy},
+    inquiry::HIDDEN_JOB,
     meta::{ObjectRef, Owner},
     podgroup::Dialect,
     resources,
@@ -200,8 +201,27 @@ pub(crate) fn preempting(subject: &str, node: Option<&str>) -> String {
     format!("{subject} waits for the pods that it preempts, or that are leaving, to exit{node}")
 }
 
-pub(crate) fn preempted(subject: &str, priority: i32) -> String {
-    format!("Preempted by {subject}, which has priority {priority}")
+/// Why pods are evicted.
+pub(crate) struct EvictionMessage {
+    /// For the log, and for the pods that may read it.
+    pub text: Arc<str>,
+    /// The namespace of the preemptor that the text names, if it names one.
+    pub preemptor_namespace: Option<Arc<str>>,
+}
+
+impl EvictionMessage {
+    /// A victim's events and conditions must not name another team's job.
+    pub(crate) fn shown_on(&self, victim: &ObjectRef) -> Arc<str> {
+        match &self.preemptor_namespace {
+            Some(namespace) if *namespace != victim.namespace => format!("Preempted by {HIDDEN_JOB}").into(),
+            _ => self.text.clone(),
+        }
+    }
+}
+
+pub(crate) fn preempted(subject: &str, namespace: Arc<str>, priority: i32) -> EvictionMessage {
+    let text = format!("Preempted by {subject}, which has priority {priority}").into();
+    EvictionMessage { text, preemptor_namespace: Some(namespace) }
 }
 
 pub(crate) fn over_limit(gang: GangRef, count: usize, limit: usize, what: &str) -> Reason {

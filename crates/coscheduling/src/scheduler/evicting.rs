@@ -12,6 +12,7 @@ use crate::{
     event::EvictOutcome,
     eviction::{Cause, Eviction, Step, outlasts_system_grace},
     model::PodId,
+    reason::EvictionMessage,
     time::after,
 };
 
@@ -21,20 +22,20 @@ impl Scheduler {
         pods: &[PodId],
         subject: Arc<str>,
         cause: Cause,
-        message: Arc<str>,
+        message: &EvictionMessage,
         scheduler_name: Arc<str>,
         now: Timestamp,
     ) {
         for &id in pods {
             let pod = &self.model.pods[id];
-            let evict = cause.evict(pod, message.clone(), scheduler_name.clone());
+            let evict = cause.evict(pod, message.shown_on(&pod.object), scheduler_name.clone());
             self.evictions.begin(id, evict.clone(), cause, pod.tenure.deleted);
             self.effects.push(Effect::Evict(evict));
             self.model.budgets.spend(pod);
             self.member_lost(id, now);
             self.set_terminating(id, true, None);
         }
-        self.decisions.push(subject, Outcome::Evicts(pods.len(), message));
+        self.decisions.push(subject, Outcome::Evicts(pods.len(), message.text.clone()));
     }
 
     pub(super) fn evict_finished(&mut self, uid: &str, outcome: EvictOutcome, now: Timestamp) {

@@ -275,6 +275,16 @@ impl Scheduler {
         }
     }
 
+    /// The namespace of the job that [`subject`](Self::subject) names.
+    fn namespace_of(&self, group: GroupId) -> Arc<str> {
+        let gang = self.gangs.in_group(group).first().map(|gang| &self.gangs[*gang]);
+        match gang.map(|gang| (&gang.id, gang.members.first())) {
+            Some((Some(id), _)) => id.namespace.clone(),
+            Some((None, Some(pod))) => self.model.pods[*pod].object.namespace.clone(),
+            _ => Arc::default(),
+        }
+    }
+
     fn next_trial(&self) -> Option<(GroupId, Arc<Demand>)> {
         self.queue.head().filter(|_| self.leading && self.commits.has_capacity())
     }

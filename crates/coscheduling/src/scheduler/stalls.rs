@@ -131,7 +131,8 @@ impl Scheduler {
         }
         // Those whose eviction is refused then count as news, however soon that comes, and get a new deadline.
         self.stalls.groups.entry(group).or_default().bound.clear();
-        self.evict(&bound, subject, Cause::Stall, message, scheduler_name, now);
+        let message = reason::EvictionMessage { text: message, preemptor_namespace: None };
+        self.evict(&bound, subject, Cause::Stall, &message, scheduler_name, now);
     }
 
     fn warn_of_stall(&mut self, group: GroupId, message: &str, scheduler_name: &Arc<str>) {

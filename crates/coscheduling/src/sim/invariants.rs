@@ -55,7 +55,11 @@ impl Sim {
             if evict.event_reason == "Preempted" && self.told.doomed.contains(&*evict.pod.uid) {
                 let is_its = |hold: &rest::Hold| {
                     hold.purpose == rest::HoldPurpose::Preemption
-                        && evict.message.contains(&format!("by {},", hold.owner))
+                        && if hold.owner.contains(&format!(" {}/", evict.pod.namespace)) {
+                            evict.message.contains(&format!("by {},", hold.owner))
+                        } else {
+                            evict.message.ends_with("by a job in another namespace")
+                        }
                 };
                 assert!(self.core.holds().iter().any(is_its), "{} would be evicted for nobody", evict.pod);
             }

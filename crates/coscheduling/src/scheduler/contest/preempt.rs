@@ -88,15 +88,16 @@ impl Scheduler {
         let (unbound, bound): (Vec<_>, Vec<_>) =
             victims.into_iter().partition(|id| matches!(self.model.pods[*id].place, Place::Binding(_)));
         let subject = self.subject(group);
-        let message: Arc<str> = reason::preempted(&subject, aim.priority).into();
+        let message = reason::preempted(&subject, self.namespace_of(group), aim.priority);
         for id in unbound {
-            self.withdraw(id, Setback { cause: message.clone(), may_recur: false }, now);
+            let cause = message.shown_on(&self.model.pods[id].object);
+            self.withdraw(id, Setback { cause, may_recur: false }, now);
         }
         if !bound.is_empty() {
             let may_break_gangs = aim.standing.may_break_gangs;
             let cause = Cause::Preemption { by: group, is_system: aim.is_system(), may_break_gangs };
             let scheduler_name = self.model.profile_of(aim.classes[0].pods[0]).name.clone();
-            self.evict(&bound, subject, cause, message, scheduler_name, now);
+            self.evict(&bound, subject, cause, &message, scheduler_name, now);
         }
         bound.len()
     }

@@ -193,11 +193,10 @@ impl Scheduler {
         let mut blockers: BTreeMap<_, Blocker> = BTreeMap::new();
         for (owner, hold) in self.holds.iter().filter(|(owner, hold)| !is_own(*owner) && !is_open(&hold.wish))
         {
-            let subject = match owner {
-                Owner::Started(gang) => Some(Subject::Gang(gang)),
-                Owner::Members(group) | Owner::Beyond(group) => self.subjects_in(group).next(),
+            let namespace = match owner {
+                Owner::Started(gang) => self.job(Subject::Gang(gang)).namespace,
+                Owner::Members(group) | Owner::Beyond(group) => self.namespace_of(group).to_string(),
             };
-            let namespace = subject.map(|subject| self.job(subject).namespace).unwrap_or_default();
             let (owner, purpose, deadline) = (self.owner_name(owner), hold.wish.purpose, hold.wish.deadline);
             let blocker = blockers.entry((owner.clone(), purpose)).or_insert(fill!(Blocker {
                 owner,

@@ -91,3 +91,26 @@ fn a_member_that_its_gang_has_come_to_need_is_kept() {
     sim.run_for(minutes(1));
     assert_eq!(sim.terminating(), "");
 }
+
+#[test]
+fn only_victims_in_its_own_namespace_learn_the_preemptors_name() {
+    let mut sim = Sim::new().nodes(1, 2);
+    sim.create([pod("near", 1), PodDef { namespace: "other", ..pod("far", 1) }]);
+    sim.settle();
+    sim.create([pod("urgent", 2).priority(10)]);
+    sim.run_for(Duration::from_secs(1));
+    let mut told = Vec::new();
+    for effect in &sim.log {
+        if let Effect::Evict(evict) = effect {
+            told.push(format!("{}: {}", evict.pod, evict.message));
+        }
+    }
+    told.sort();
+    assert_eq!(
+        told,
+        [
+            "ml/near: Preempted by pod ml/urgent, which has priority 10",
+            "other/far: Preempted by a job in another namespace"
+        ]
+    );
+}
