@@ -29,6 +29,8 @@ mod pods;
 mod recovery;
 mod repair;
 mod stages;
+mod tenant;
+mod upgrade;
 mod values;
 
 /// Before any node starts, since a build replaces programs that a node may be about to run.
