@@ -128,9 +128,9 @@ pub struct Container {
     pub name: String,
     #[prost(enumeration = "ContainerState", tag = "4")]
     pub state: i32,
-    /// Each is `KEY=VALUE`.
-    #[prost(string, repeated, tag = "8")]
-    pub env: Vec<String>,
+    /// Each is `KEY=VALUE`. A value from a Secret need not be UTF-8.
+    #[prost(bytes, repeated, tag = "8")]
+    pub env: Vec<Vec<u8>>,
     #[prost(message, repeated, tag = "9")]
     pub mounts: Vec<Mount>,
     #[prost(message, optional, tag = "11")]
@@ -264,7 +264,7 @@ mod tests {
     }
 
     #[test]
-    fn an_environment_that_is_not_utf8_is_skipped() {
+    fn an_environment_need_not_be_utf8() {
         let bytes = [0x1a, 1, b'c', 0x42, 3, b'A', b'=', 0xff];
         assert_eq!(Container::decode(&bytes[..]).unwrap().name, "c");
     }

@@ -1,6 +1,5 @@
 //! The routes that the kubelet and Prometheus call.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -20,8 +19,7 @@ pub struct Readiness(Arc<State>);
 #[derive(Debug, Default)]
 struct State {
     ready: AtomicBool,
-    /// By what they are about.
-    obstacles: Mutex<BTreeMap<&'static str, String>>,
+    obstacle: Mutex<Option<String>>,
 }
 
 impl Readiness {
@@ -36,18 +34,14 @@ impl Readiness {
         self.0.ready.load(Ordering::Acquire)
     }
 
-    /// Fails the probe for this reason, or no longer for any reason on this topic.
-    pub fn obstruct(&self, topic: &'static str, obstacle: Option<String>) {
-        let mut obstacles = self.0.obstacles.lock().unwrap_or_else(PoisonError::into_inner);
-        match obstacle {
-            Some(obstacle) => obstacles.insert(topic, obstacle),
-            None => obstacles.remove(topic),
-        };
+    /// Fails the probe for this reason, or no longer.
+    pub(crate) fn obstruct(&self, obstacle: Option<String>) {
+        *self.0.obstacle.lock().unwrap_or_else(PoisonError::into_inner) = obstacle;
     }
 
     /// The probe's answer.
     pub(crate) fn verdict(&self) -> Result<(), String> {
-        match self.0.obstacles.lock().unwrap_or_else(PoisonError::into_inner).values().next() {
+        match &*self.0.obstacle.lock().unwrap_or_else(PoisonError::into_inner) {
             Some(obstacle) => Err(obstacle.clone()),
             None if self.is_ready() => Ok(()),
             None => Err("not ready".to_owned()),

@@ -116,7 +116,7 @@ impl Plugin for NriPlugin {
             env: adjustment
                 .env
                 .into_iter()
-                .filter(|(key, value)| variable(&container.env, key) != Some(value.as_str()))
+                .filter(|(key, value)| variable(&container.env, key) != Some(value.as_bytes()))
                 .map(|(key, value)| api::KeyValue { key: key.into(), value })
                 .collect(),
             mounts: adjustment
@@ -178,8 +178,8 @@ fn updated(current: api::Resources, asked: api::Resources) -> api::Resources {
 }
 
 /// A variable's value, unless entries of that name disagree. Which of those counts is up to the program.
-fn variable<'a>(env: &'a [String], name: &str) -> Option<&'a str> {
-    let mut values = env.iter().filter_map(|entry| entry.strip_prefix(name)?.strip_prefix('='));
+fn variable<'a>(env: &'a [Vec<u8>], name: &str) -> Option<&'a [u8]> {
+    let mut values = env.iter().filter_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
     let first = values.next()?;
     values.all(|value| value == first).then_some(first)
 }

@@ -19,7 +19,7 @@ async fn no_field_is_claimed_that_has_its_value_already() {
     let gpu =
         api::Device { path: "/dev/nvidia0".into(), r#type: "c".into(), major: 1, minor: 3, file_mode: None };
     let container = api::Container {
-        env: vec![format!("NVIDIA_VISIBLE_DEVICES={uuid}")],
+        env: vec![format!("NVIDIA_VISIBLE_DEVICES={uuid}").into()],
         linux: Some(api::LinuxContainer { devices: vec![gpu], resources: Some(resources) }),
         ..pod.nri_container()
     };
