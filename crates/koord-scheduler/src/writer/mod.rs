@@ -152,6 +152,10 @@ impl Writer {
                 ));
                 EvictOutcome::Done
             }
+            // A webhook that is down would refuse any other victim too, and will be back.
+            Some(Failure::Refused(cause)) if cause.contains(requests::WEBHOOK_OUTAGE) => {
+                EvictOutcome::Unsettled
+            }
             Some(Failure::Refused(cause)) => EvictOutcome::Refused(cause.clone()),
             Some(_) => EvictOutcome::Unsettled,
         };

@@ -19,6 +19,9 @@ use lockstep_coscheduling::{Bind, Evict, Report, VolumeWrite};
 use lockstep_daemon::request::{RequestError, WRITE_DEADLINE, within};
 use serde_json::{Value, json};
 
+/// The API server's words, for which it has no code of its own.
+pub(super) const WEBHOOK_OUTAGE: &str = "failed calling webhook";
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Failure {
     /// Nothing was stored, and the same request would be refused again.
@@ -33,7 +36,7 @@ impl Failure {
     fn of_status(code: u16, message: String) -> Self {
         match code {
             // A webhook may deny with any code, and one that cannot be reached gives 500. Both precede the write.
-            _ if message.contains("admission webhook") || message.contains("failed calling webhook") => {
+            _ if message.contains("admission webhook") || message.contains(WEBHOOK_OUTAGE) => {
                 Self::Refused(message)
             }
             404 | 409 => Self::Outdated(message),

@@ -80,3 +80,41 @@ fn the_writer_drops_a_deletion_that_it_has_not_sent() {
     scheduler.wait_metric("lockstep_scheduler_writes_total", &[("kind", "eviction")], 1.0);
     assert!(proxy.calls(deletes("victim-0")).is_empty());
 }
+
+#[test]
+fn while_a_webhook_is_down_no_other_victim_is_tried() {
+    let lab = Lab::new();
+    lab.create(&nodes("n", 3).gpus(1));
+    occupy(&lab, &pods("victim", 3).gpus(1), "n", 0);
+    let closed = Port::reserve();
+    let webhook = json!({
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "down"},
+        "webhooks": [{
+            "name": "down.lab.invalid",
+            "clientConfig": {"url": format!("https://127.0.0.1:{}", closed.number)},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": ["pods"]}],
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+        }],
+    });
+    lab.create(&webhook);
+    wait_for("the webhook to be in force", || {
+        let path = "/api/v1/namespaces/ml/pods/victim-0?dryRun=All";
+        let response = lab.client().try_send("DELETE", path, &Value::Null)?;
+        require(response.status == 500, response)
+    });
+    let proxy = lab.proxy();
+    let _scheduler = scheduler_behind(&proxy);
+    let urgent = pod("urgent").gpus(1).priority(Priority::Urgent);
+    lab.create(&urgent);
+    proxy.wait_calls(3, deletes(""));
+    let tried = proxy.calls(deletes(""));
+    assert!(tried.iter().all(|call| call.path == tried[0].path), "{tried:#?}");
+
+    lab.delete(&webhook);
+    wait_for("the victim to be deleted", || require(lab.terminating().len() == 1, lab.terminating()));
+    lab.kubelet().sync();
+    lab.wait_bound(&urgent);
+}
