@@ -179,7 +179,7 @@ networkPolicy:
 
 admissionPolicy:
   # Let only schedulers, and these users and groups, set the annotations that grant CPUs, devices, OOM scores or the head
-  # of the queue, or bypass the hooks.
+  # of the queue, bypass the hooks, or send Lockstep pods of the system priority classes.
   enabled: true
   allowedUsers:
     - system:serviceaccount:koordinator-system:koord-scheduler

@@ -31,11 +31,6 @@ terminationMessagePolicy: FallbackToLogsOnError
 ports:
   - name: http
     containerPort: {{ include "lockstep.port" $component }}
-  {{- if and (eq $component "scheduler") (include "lockstep.apiGroup" $) }}
-  # Managed clusters let the API server through to kubelet's port number, and often to no other.
-  - name: https
-    containerPort: 10250
-  {{- end }}
 readinessProbe:
   httpGet: {path: /readyz, port: http}
   periodSeconds: 5

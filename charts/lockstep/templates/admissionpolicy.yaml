@@ -1,7 +1,13 @@
 {{- if .Values.admissionPolicy.enabled }}
 {{- $it := list . "grants" }}
 {{- $values := .Values.admissionPolicy }}
-{{- $scheduler := printf "system:serviceaccount:%s:%s" .Release.Namespace (include "lockstep.name" (list . "scheduler")) }}
+{{- $users := $values.allowedUsers }}
+{{- $schedulerNames := list }}
+{{- if .Values.scheduler.enabled }}
+{{- $users = printf "system:serviceaccount:%s:%s" .Release.Namespace (include "lockstep.name" (list . "scheduler")) | append $users }}
+{{- /* The cluster's add-ons ask for the default scheduler, from namespaces of their own. */}}
+{{- $schedulerNames = without (append (.Values.scheduler.extraNames | default list) .Values.scheduler.name) "default-scheduler" }}
+{{- end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {{- include "lockstep.clusterMetadata" $it | nindent 2 }}
@@ -22,7 +28,7 @@ spec:
   matchConditions:
     - name: not-allowed
       expression: >-
-        !(request.userInfo.username in {{ append $values.allowedUsers $scheduler | toJson }}) &&
+        !(request.userInfo.username in {{ toJson $users }}) &&
         !request.userInfo.groups.exists(group, group in {{ toJson $values.allowedGroups }})
   variables:
     - name: old
@@ -56,6 +62,18 @@ spec:
       reason: Forbidden
       messageExpression: >-
         'only those in the admissionPolicy of Lockstep may set, change or remove ' + variables.changed[0]
+    {{- with $schedulerNames }}
+    # Kubernetes lets every namespace use the system classes, for which Lockstep evicts whole gangs. A label can hand a
+    # pod to Lockstep at any time.
+    - expression: >-
+        request.kind.kind != 'Pod' || !object.spec.?priorityClassName.orValue('').startsWith('system-') ||
+        !((oldObject == null && object.spec.schedulerName in {{ toJson . }}) ||
+          (object.metadata.?labels[?'scheduling.koordinator.sh/scheduler-name'].orValue('') in {{ toJson . }} &&
+           object.metadata.?labels[?'scheduling.koordinator.sh/scheduler-name'] !=
+             variables.old.?labels[?'scheduling.koordinator.sh/scheduler-name']))
+      reason: Forbidden
+      message: only those in the admissionPolicy of Lockstep may send it a pod with a system class in spec.priorityClassName
+    {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

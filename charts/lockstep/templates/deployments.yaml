@@ -49,6 +49,8 @@ spec:
             - --leader-elect-resource-namespace={{ $lease.namespace }}
             - --leader-elect-resource-name={{ $lease.name }}
             {{- with and (eq $component "scheduler") (include "lockstep.apiGroup" $) }}
+            # Managed clusters let the API server through to kubelet's port number, and often to no other. It is not among
+            # the container's ports, since Prometheus would scrape it.
             - --secure-port=10250
             - --api-service=v1.{{ . }}
             - --tls-secret={{ $.Release.Namespace }}/{{ include "lockstep.name" (list $ "visibility") }}

@@ -10,7 +10,7 @@ spec:
   ingress:
     # No selector matches the API server. This port shows nothing to those whom it does not know.
     - ports:
-        - {port: https, protocol: TCP}
+        - {port: 10250, protocol: TCP}
     {{- /* A rule without peers would admit everyone. */}}
     {{- with .Values.networkPolicy.from }}
     - from: {{- toYaml . | nindent 8 }}

@@ -26,7 +26,7 @@ metadata: {{- include "lockstep.metadata" $it | nindent 2 }}
 spec:
   selector: {{- include "lockstep.selector" (list $ "scheduler") | nindent 4 }}
   ports:
-    - {name: https, port: 443, targetPort: https}
+    - {name: https, port: 443, targetPort: 10250}
 ---
 # The scheduler makes its certificate, and keeps it here. So no key is in the release, and the chart renders the same each time.
 apiVersion: v1

@@ -152,7 +152,7 @@ impl Rights {
     /// Holds `readiness` back at once. The future, which never ends, lets it go whenever no right is missing.
     pub fn guard(self, readiness: Readiness) -> impl Future<Output = ()> {
         let findings = watch::Sender::new(vec![None; self.checks.len()]);
-        readiness.obstruct("rights", obstacle(&findings.borrow()));
+        readiness.obstruct(obstacle(&findings.borrow()));
         async move {
             let follow = async |(index, check): (usize, &Check)| {
                 check
@@ -160,7 +160,7 @@ impl Rights {
                         findings.send_modify(|findings| {
                             findings[index] = Some(missing.to_vec());
                             self.missing.set(findings.iter().flatten().flatten().count() as i64);
-                            readiness.obstruct("rights", obstacle(findings));
+                            readiness.obstruct(obstacle(findings));
                         });
                     })
                     .await;

@@ -2,14 +2,23 @@
 //!
 //! Only Koordinator's default Lease is looked at: whoever may edit a namespace can create a Lease there, and must not
 //! be able to stop the scheduler with it.
+//!
+//! A replica that yields stays ready. Otherwise its APIService would be dead, and an upgrade would never replace an
+//! older scheduler that does not yield.
 
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use kube::Client;
-use lockstep_apis::config::SchedulerConfig;
-use lockstep_daemon::{election::ElectionConfig, http::Readiness, rights::Need, watch};
+use lockstep_apis::{config::SchedulerConfig, meta::ObjectRef};
+use lockstep_daemon::{
+    election::ElectionConfig,
+    events::{Event, Severity},
+    request,
+    rights::Need,
+    watch,
+};
 use tokio::{
     sync::watch::{Receiver, Sender},
     task::JoinSet,
@@ -21,7 +30,6 @@ const NAMESPACE: &str = "koordinator-system";
 const NAME: &str = "koord-scheduler";
 /// A Lease that was last renewed this long ago is dead on sight, however the clocks differ.
 const LONG_AGO: SignedDuration = SignedDuration::from_mins(10);
-const TOPIC: &str = "another leader";
 
 pub(crate) const REFUSAL: &str = "another scheduler leads for the name koord-scheduler, on the Lease \
     koordinator-system/koord-scheduler. Stop it; or share its Lease, with the chart's \
@@ -29,6 +37,7 @@ pub(crate) const REFUSAL: &str = "another scheduler leads for the name koord-sch
     scheduler.name. See docs/migration.md";
 
 /// Whether the rival leads, once that is known.
+#[derive(Clone)]
 pub(crate) struct Rival(Receiver<Option<bool>>);
 
 impl Rival {
@@ -55,16 +64,32 @@ impl Rival {
         rival
     }
 
-    /// Completes once no rival leads. Until then the daemon is not ready, and says why.
-    pub(crate) async fn gone(&mut self, readiness: &Readiness) {
-        readiness.obstruct(TOPIC, Some("the API server has not shown who else leads yet".to_owned()));
-        if self.0.wait_for(Option::is_some).await.is_ok_and(|leads| *leads == Some(true)) {
-            tracing::error!("not scheduling: {REFUSAL}");
-            readiness.obstruct(TOPIC, Some(REFUSAL.to_owned()));
-            _ = self.0.wait_for(|leads| *leads == Some(false)).await;
-            tracing::info!("the Lease {NAMESPACE}/{NAME} is no longer held");
+    pub(crate) fn leads(&self) -> bool {
+        *self.0.borrow() == Some(true)
+    }
+
+    /// Completes once no rival leads. If one does, the log and an event in our `namespace` say what to do.
+    pub(crate) async fn gone(&mut self, client: &Client, namespace: &str) {
+        _ = self.0.wait_for(Option::is_some).await;
+        if !self.leads() {
+            return;
         }
-        readiness.obstruct(TOPIC, None);
+        tracing::error!("not scheduling: {REFUSAL}");
+        let home = ObjectRef { namespace: namespace.into(), name: namespace.into(), uid: Default::default() };
+        let event = Event::on_core_object(
+            ("Namespace", home),
+            NAME.into(),
+            Severity::Warning,
+            "AnotherLeader",
+            REFUSAL.into(),
+        );
+        if let Err(error) =
+            request::within(request::WRITE_DEADLINE, event.during("Electing").send(client)).await
+        {
+            tracing::warn!("cannot say so in an event: {error}");
+        }
+        _ = self.0.wait_for(|leads| *leads == Some(false)).await;
+        tracing::info!("the Lease {NAMESPACE}/{NAME} is no longer held");
     }
 
     /// Completes if a rival starts to lead.

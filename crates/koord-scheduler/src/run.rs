@@ -79,13 +79,13 @@ pub(crate) async fn run(flags: Flags, access: AccessFlags) -> Result<()> {
         .context("cannot start the scheduling thread")?;
 
     tasks.spawn(rights.guard(readiness.clone()));
-    let inquiries = inquiry::Api::new(engine.clone(), leadership.clone())?;
+    let inquiries = inquiry::Api::new(engine.clone(), leadership.clone(), rival.clone())?;
     let routes = rest::routes(
         &config,
         inquiries.clone(),
         engine.clone(),
         leadership.clone(),
-        readiness.clone(),
+        readiness,
         registry,
         metrics,
     )?;
@@ -104,7 +104,7 @@ pub(crate) async fn run(flags: Flags, access: AccessFlags) -> Result<()> {
     }
     watches::spawn(&mut tasks, &client, &further, &events, &leadership);
     Writer::new(
-        leadership.guard(client),
+        leadership.guard(client.clone()),
         leadership.clone(),
         outbox.clone(),
         events,
@@ -114,7 +114,11 @@ pub(crate) async fn run(flags: Flags, access: AccessFlags) -> Result<()> {
 
     let release = CancellationToken::new();
     let lead = async {
-        if release.run_until_cancelled(rival.gone(&readiness)).await.is_none() {
+        if release
+            .run_until_cancelled(rival.gone(&client, &config.leader_election.resource_namespace))
+            .await
+            .is_none()
+        {
             return Ok(());
         }
         let mut term = pin!(election.run(release.clone()));

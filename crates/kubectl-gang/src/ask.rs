@@ -47,7 +47,8 @@ pub(crate) fn ask(scheduler: &mut dyn Scheduler, question: &Question, options: &
         Question::List => {
             let listing = scheduler.list(scope)?;
             if listing.items.is_empty() && !style.is_for_programs() {
-                let place = scope.map_or("any namespace".into(), |scope| format!("namespace {scope}"));
+                let place = scope
+                    .map_or("any namespace that you may see".into(), |scope| format!("namespace {scope}"));
                 terminal::remark(&format!("No gangs or waiting pods in {place}."));
             }
             show(listing, style, options, || scheduler.list(scope))?;

@@ -24,10 +24,14 @@ fn it_does_not_lead_while_koordinator_does_and_says_what_to_do() {
     wait_leading(&koordinator);
     let (ours, train) = (replica(&lab, "lockstep-system", SCHEDULER_NAME), gang("train", 2));
     lab.create(&train);
-    wait_for("the probe to say why", || {
-        let body = ours.wait_status("/readyz", 503).body;
-        require(body.contains(REFUSAL) && body.contains("scheduler.lease.namespace=koordinator-system"), body)
+    wait_for("an event to say why", || {
+        let events = lab.client().send("GET", "/api/v1/namespaces/lockstep-system/events", &Value::Null).body;
+        require(
+            events.contains(REFUSAL) && events.contains("scheduler.lease.namespace=koordinator-system"),
+            events,
+        )
     });
+    ours.wait_status("/readyz", 200);
     assert!(ours.log().contains(REFUSAL));
     // One with another name is no rival. By the time that it leads, ours could have too.
     wait_leading(&replica(&lab, "trial", "lockstep"));

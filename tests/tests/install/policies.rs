@@ -82,6 +82,18 @@ fn only_allowed_users_set_the_annotations_that_grant() {
     assert_refused(create(&pod("unhooked").label(bypass, "true")), bypass);
     let class = "koordinator.sh/qosClass";
     assert_refused(create(&pod("system").label(class, "SYSTEM")), class);
+    let critical = pod("critical").spec(json!({"priorityClassName": "system-node-critical"}));
+    let (add_on, handover) =
+        (critical.clone().scheduler("default-scheduler"), "scheduling.koordinator.sh/scheduler-name");
+    create(&add_on).unwrap();
+    lab.create(&add_on);
+    for outcome in [
+        create(&critical.named("direct")),
+        create(&add_on.clone().named("labelled").label(handover, SCHEDULER_NAME)),
+        kubectl(&["label", "pod", "critical-0", &format!("{handover}={SCHEDULER_NAME}")]).finish(),
+    ] {
+        assert!(outcome.as_ref().is_err_and(|error| error.contains("a system class")), "{outcome:?}");
+    }
     create(&pod("plain")).unwrap();
     create(&gang("member", 1).label(class, "BE")).unwrap();
 

@@ -53,7 +53,10 @@ fn each_user_sees_their_own_jobs_through_any_replica_for_the_life_of_the_release
     // The leader dies holding the Lease, and its address stays in the Service.
     release.replicas[0].signal(Signal::KILL);
     for _ in 0..3 {
-        assert!(tenant.gang("why train", "").success().contains(HIDDEN));
+        let printed = tenant.gang("why train", "");
+        assert!(printed.success().contains(HIDDEN));
+        let has_taken_over = release.replicas[1].log().contains("now leading");
+        assert!(has_taken_over || printed.err.contains("no leader answered"), "{printed:?}");
     }
 
     let is_registered = || lab.client().try_send("GET", API_SERVICE, &Value::Null).unwrap().status != 404;

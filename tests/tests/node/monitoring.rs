@@ -11,6 +11,7 @@ pub(crate) fn check(node: &Node, prometheus: &Prometheus, daemons: &[Value]) {
     node.cluster().create(&gang("too-large", 2).namespace(node.name()).gpus(1));
     for (query, expected) in [
         ("sum(up)", 6.0),
+        ("count(up)", 6.0),
         ("sum(lockstep_ready)", 6.0),
         ("count(sum by (job, component) (lockstep_build_info))", 4.0),
         ("sum(leader_election_master_status)", 3.0),

@@ -75,7 +75,7 @@ fn share_a_cluster() {
     gets_no_grants(&tenant);
     breaks_no_gang(cluster, &tenant);
     assert_eq!(wait_containers(node, &theirs), their_containers);
-    let all = tenant.kubectl("get pods,jobs,events,podgroups.scheduling.x-k8s.io -oyaml", "");
+    let all = tenant.kubectl("get pods,jobs,events -oyaml", "");
     assert!(!all.success().contains(SECRET), "{}", all.out);
 
     an_administrator_sees_all_through_a_port_forward(cluster);
@@ -151,11 +151,10 @@ fn waits_behind_nobody_in_particular(node: &Node, tenant: &Tenant, daemons: &[Va
         let log = node.log(&node.cluster().read(&reader)[0]);
         require(log.last().is_some_and(|line| line == "finished"), log.last()).map(|()| log.join("\n"))
     });
-    assert_eq!(
-        (log.matches("403 Forbidden").count(), log.matches("\nlockstep_ready 1").count()),
-        (12, 6),
-        "{log}"
-    );
+    let outcomes: Vec<_> =
+        log.lines().filter(|line| line.starts_with("wget") || line.starts_with("lockstep_ready")).collect();
+    let count = |part| outcomes.iter().filter(|line| line.contains(part)).count();
+    assert_eq!((count("403 Forbidden"), count("lockstep_ready 1")), (12, 6), "{outcomes:#?}");
     assert!(
         log.contains("lockstep_scheduler_hold_deadline_timestamp_seconds{") && !log.contains(SECRET),
         "{log}"
@@ -192,6 +191,9 @@ fn gets_no_grants(tenant: &Tenant) {
 
 fn breaks_no_gang(cluster: &Cluster, tenant: &Tenant) {
     let pushy = workload("pushy").namespace(OURS).gpus(1).priority(Priority::Urgent);
+    let critical = workload("critical").namespace(OURS).gpus(1);
+    let refused = tenant.create(&critical.spec(json!({"priorityClassName": "system-node-critical"})));
+    assert!(refused.err.contains("a system class"), "{refused:?}");
     tenant.create(&pushy).success();
     cluster.wait_pending(&pushy, "enablePreemption is off");
 }

@@ -46,9 +46,11 @@ impl Surroundings {
         let lowest =
             members.map(|pod| self.priority(settings, pod)).min().filter(|lowest| *lowest < asked)?;
         let mut message = format!(
-            "the PodGroup asks for priority {asked}, but cannot raise its pods above their own, which is {lowest}; set \
-             spec.priorityClassName on the pods too"
+            "the PodGroup asks for priority {asked}, but cannot raise its pods above their own, which is {lowest}"
         );
+        if !is_system(asked) {
+            message += "; set spec.priorityClassName on the pods too";
+        }
         if let Some(class) = self.class(settings).filter(|class| !is_system(class.value)) {
             message += &format!(
                 ", or have an administrator annotate PriorityClass {} with {OPEN_TO_POD_GROUPS}=true",

@@ -32,7 +32,12 @@ use self::{
     turns::{Turn, Turns},
     view::View,
 };
-use crate::{access::Caller, engine::Engine, rest::Failure};
+use crate::{
+    access::Caller,
+    engine::Engine,
+    rest::Failure,
+    rival::{self, Rival},
+};
 
 const IS_LEADER: HeaderName = HeaderName::from_static("lockstep-leader");
 
@@ -42,11 +47,12 @@ pub(crate) struct Api {
     desk: Desk,
     turns: Arc<Turns>,
     leadership: Leadership,
+    rival: Rival,
 }
 
 impl Api {
-    pub(crate) fn new(engine: Engine, leadership: Leadership) -> io::Result<Self> {
-        Ok(Self { desk: Desk::open(engine)?, turns: Arc::default(), leadership })
+    pub(crate) fn new(engine: Engine, leadership: Leadership, rival: Rival) -> io::Result<Self> {
+        Ok(Self { desk: Desk::open(engine)?, turns: Arc::default(), leadership, rival })
     }
 }
 
@@ -86,6 +92,9 @@ impl FromRequestParts<Api> for Question {
             (true, ..) | (_, _, Some("true")) | (_, Some(_), None) => {}
             (_, None, _) => return Err(Failure::not_leader(StatusCode::SERVICE_UNAVAILABLE)),
             // The API server would count a 503 among its own errors.
+            (_, Some(_), Some(_)) if api.rival.leads() => {
+                return Err(Failure::new(StatusCode::MISDIRECTED_REQUEST, rival::REFUSAL));
+            }
             (_, Some(_), Some(_)) => return Err(Failure::not_leader(StatusCode::MISDIRECTED_REQUEST)),
         }
         let (turn, view) = match caller {

@@ -22,6 +22,7 @@ pub(super) struct Connection {
 pub(super) struct Reply {
     pub status: u16,
     pub body: Vec<u8>,
+    pub is_from_standby: bool,
 }
 
 impl Reply {
@@ -73,7 +74,8 @@ impl Connection {
         let exchange = async {
             let (head, body) = self.client.send(request).await?.into_parts();
             let body = Limited::new(body, MAX_REPLY_BYTES).collect().await.map_err(|error| anyhow!(error))?;
-            Ok(Reply { status: head.status.as_u16(), body: body.to_bytes().into() })
+            let is_from_standby = head.headers.get("lockstep-leader").is_some_and(|leads| leads == "false");
+            Ok(Reply { status: head.status.as_u16(), body: body.to_bytes().into(), is_from_standby })
         };
         let timed = self.runtime.block_on(async { tokio::time::timeout_at(deadline.into(), exchange).await });
         timed.unwrap_or_else(|_| Err(anyhow!("no answer within --request-timeout")))

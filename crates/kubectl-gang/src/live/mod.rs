@@ -5,7 +5,10 @@ mod connection;
 mod kubeconfig;
 mod refusal;
 
-use std::time::{Duration, Instant};
+use std::{
+    cell::Cell,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 use http::Method;
@@ -21,6 +24,7 @@ use self::{connection::Connection, refusal::Refusal};
 use crate::{
     ask::{Scheduler, UnknownJob},
     cli::{Options, Service},
+    terminal,
 };
 
 /// The scheduler takes no larger body.
@@ -31,6 +35,8 @@ const TRIES_FOR_THE_LEADER: u32 = 10;
 pub(crate) struct Live {
     route: Route,
     timeout: Duration,
+    /// A watch says only once that a standby answers.
+    has_warned: Cell<bool>,
 }
 
 enum Route {
@@ -89,7 +95,7 @@ impl Live {
                 service: options.scheduler_service.clone(),
             },
         };
-        Ok(Self { route, timeout: options.request_timeout })
+        Ok(Self { route, timeout: options.request_timeout, has_warned: Cell::new(false) })
     }
 
     fn cluster(&self) -> Option<&Connection> {
@@ -102,11 +108,19 @@ impl Live {
     /// Every request only reads, so any may be repeated. `None` is the scheduler's own "not found".
     fn request<T: DeserializeOwned>(&self, method: Method, topic: &Topic, body: &[u8]) -> Result<Option<T>> {
         let deadline = Instant::now() + self.timeout;
-        let mut tries = 0;
+        let (mut tries, mut why_no_leader) = (0, String::new());
         loop {
             let (connection, path) = self.route.locate(topic, tries);
             let reply = (connection.send(method.clone(), &path, body, deadline))
                 .map_err(|error| refusal::unreachable(&self.route, &error))?;
+            if reply.status == 421 {
+                why_no_leader = format!(" ({})", reply.message());
+            }
+            if reply.is_from_standby && !self.has_warned.replace(true) {
+                terminal::warn(&format!(
+                    "no leader answered{why_no_leader}, so this is how a standby would see it on taking over"
+                ));
+            }
             if reply.status == 200 {
                 return serde_json::from_slice(&reply.body)
                     .map(Some)

@@ -36,8 +36,8 @@ impl Refusal {
                 anyhow!("the API server does not accept your credentials; log in again")
             }
             (403, Route::Aggregated { .. }) => anyhow!(
-                "you may not ask {place}, though its chart lets every user ask; see whether that is installed, and name \
-                 another release with --scheduler-service NAMESPACE/NAME"
+                "you may not ask {place} ({message}); its chart lets every user ask, so check --scheduler-service and \
+                 --as, and whether that is installed"
             ),
             (403, Route::Direct { .. }) if is_from_scheduler => anyhow!(
                 "{place} answers only on its own host; leave out --scheduler-url, or use kubectl port-forward"

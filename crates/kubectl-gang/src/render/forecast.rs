@@ -1,6 +1,6 @@
 //! `fit`, and `simulate` without a question.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use lockstep_apis::inquiry::{Fate, Forecast, HIDDEN_JOB, Outcome, Seat};
 use serde::Serialize;
@@ -97,10 +97,21 @@ fn in_brief(page: &mut Page, forecast: &Forecast, style: Style) {
 }
 
 fn victims(page: &mut Page, lead: &str, victims: &[Seat], style: Style) {
-    let rows = by_node(victims, style, |seat| match seat.namespace.as_str() {
-        "" => format!("a pod of {HIDDEN_JOB}"),
-        namespace => format!("{namespace}/{}", seat.name),
-    });
+    let (hidden, visible): (Vec<_>, Vec<_>) =
+        victims.iter().cloned().partition(|seat| seat.namespace.is_empty());
+    let mut rows = by_node(&visible, style, |seat| format!("{}/{}", seat.namespace, seat.name));
+    let mut hidden_by_node = BTreeMap::<_, usize>::new();
+    for seat in hidden {
+        *hidden_by_node.entry(seat.node).or_default() += 1;
+    }
+    for (node, pods) in hidden_by_node {
+        let text = if pods == 1 {
+            format!("a pod of {HIDDEN_JOB}")
+        } else {
+            format!("{pods} pods of jobs in other namespaces")
+        };
+        rows.push(vec![node.into(), text.into()]);
+    }
     page.section(&format!("{lead} {}:", count(victims.len(), "pod")), rows);
 }
 

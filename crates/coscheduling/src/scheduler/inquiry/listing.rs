@@ -29,12 +29,12 @@ impl Snapshot {
 
     /// The namespaces in which there is something to list.
     pub fn namespaces(&self) -> BTreeSet<Arc<str>> {
-        self.core.listed_jobs().map(|(namespace, ..)| namespace.clone()).collect()
+        self.actual().listed_jobs().map(|(namespace, ..)| namespace.clone()).collect()
     }
 
     /// [`list`](Self::list) for the namespaces that `is_wanted` accepts.
     pub fn list_where(&self, is_wanted: impl Fn(&str) -> bool) -> Listing {
-        let core = &self.core;
+        let core = self.actual();
         let places: BTreeMap<_, _> = core.queue.in_order().into_iter().zip(0..).collect();
         let mut jobs = Vec::new();
         for (own, name, subject) in core.listed_jobs().filter(|(own, ..)| is_wanted(own)) {
@@ -54,7 +54,7 @@ impl Snapshot {
 
     /// One job with its members. `name` is a gang's, or else a pod's.
     pub fn describe(&self, namespace: &str, name: &str) -> Result<Description, InquiryError> {
-        let core = &self.core;
+        let core = if self.has_moved(namespace, name)? { self.actual() } else { &self.core };
         let subject = core.find_subject(namespace, name)?;
         let place = core.queue.in_order().into_iter().position(|group| Some(group) == core.group_of(subject));
         let (entry, mut pods) = (core.entry(subject, place), core.pods_of(subject));

@@ -68,6 +68,8 @@ pub enum InquiryError {
 /// A scheduler at one instant, to ask questions of.
 pub struct Snapshot {
     core: Scheduler,
+    /// A standby's state before it played the leader, in which no pod is bound or evicted that really is not.
+    untried: Option<Box<Scheduler>>,
     now: Timestamp,
 }
 
@@ -78,12 +80,15 @@ impl Snapshot {
         if !core.sources.are_current() {
             return Err(InquiryError::NotSynced);
         }
+        let mut untried = None;
         if !core.leading {
             core.handle(Event::Leading(true), now);
+            core.catch_up(now);
+            untried = Some(Box::new(core.clone()));
             core.rehearse(&rehearsal::Wanted::default(), now, patience)?;
         }
         core.catch_up(now);
-        Ok(Self { core, now })
+        Ok(Self { core, untried, now })
     }
 
     /// A scheduler that knows these objects and has tried nothing. See [`run`](Self::run).
@@ -101,7 +106,7 @@ impl Snapshot {
         Source::all().for_each(|source| core.handle(Event::Listed(source), now));
         core.handle(Event::Leading(true), now);
         core.catch_up(now);
-        Self { core, now }
+        Self { core, untried: None, now }
     }
 
     /// Adds nodes like one that exists, with its labels and taints, and the room that its DaemonSets take.
@@ -130,6 +135,21 @@ impl Snapshot {
     /// The instant that it shows.
     pub fn time(&self) -> Timestamp {
         self.now
+    }
+
+    /// The core whose pods are where the API server has them.
+    fn actual(&self) -> &Scheduler {
+        self.untried.as_deref().unwrap_or(&self.core)
+    }
+
+    /// Whether playing the leader has bound or evicted one of this job's pods.
+    fn has_moved(&self, namespace: &str, name: &str) -> Result<bool, InquiryError> {
+        let Some(untried) = &self.untried else { return Ok(false) };
+        let pods = untried.pods_of(untried.find_subject(namespace, name)?);
+        Ok(pods.into_iter().any(|id| {
+            let (before, after) = (&untried.model.pods[id], &self.core.model.pods[id]);
+            before.place.node() != after.place.node() || before.terminating != after.terminating
+        }))
     }
 }
 

@@ -31,8 +31,13 @@ impl Snapshot {
         name: &str,
         patience: Patience,
     ) -> Result<Explanation, InquiryError> {
-        let subject = self.core.find_subject(namespace, name)?;
-        Ok(self.core.explain(subject, self.now, patience))
+        let has_moved = self.has_moved(namespace, name)?;
+        let core = match &mut self.untried {
+            Some(untried) if has_moved => untried,
+            _ => &mut self.core,
+        };
+        let subject = core.find_subject(namespace, name)?;
+        Ok(core.explain(subject, self.now, patience))
     }
 }
 

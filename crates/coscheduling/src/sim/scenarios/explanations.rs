@@ -201,3 +201,15 @@ fn a_gated_pod_is_listed_with_its_reason() {
     assert_eq!(sim.snapshot().list(None).items[0].reason.as_deref(), Some(text));
     assert_eq!(sim.why("p").text, text);
 }
+
+#[test]
+fn a_standby_shows_no_pod_as_bound_that_it_would_only_bind() {
+    let mut sim = Sim::new().nodes(2, 8);
+    sim.crash();
+    sim.create(gang("g", 2, 4).chain([pod("p", 1)]));
+    sim.decide();
+    let listed = sim.snapshot().list(None).items;
+    assert_eq!(listed.iter().map(|entry| (entry.pods, entry.bound)).collect::<Vec<_>>(), [(2, 0), (1, 0)]);
+    assert_eq!(sim.snapshot().describe("ml", "g").unwrap().entry.bound, 0);
+    assert_eq!(sim.why("p").text, "pod ml/p fits, and is about to be tried");
+}
