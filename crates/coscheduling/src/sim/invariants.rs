@@ -179,8 +179,9 @@ impl Sim {
         for victim in victims.iter().map(|uid| &told.pods[uid]) {
             assert!(
                 lowest > victim.priority.max(self.priority_of(victim)),
-                "{} is not outranked",
-                victim.name
+                "{} is not outranked by {}, at {lowest}",
+                victim.name,
+                hold.owner
             );
             assert!(
                 lowest >= SYSTEM || !victim.is_protected(told.pod_group_of(victim)),

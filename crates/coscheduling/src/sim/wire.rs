@@ -154,7 +154,15 @@ impl Sim {
                 self.core.handle(change.event(), self.now);
                 self.told.apply(change);
             }
-            Some(Sight::Listing) => self.core.handle(Event::Listing(source), self.now),
+            Some(Sight::Listing) => {
+                self.core.handle(Event::Listing(source), self.now);
+                // The classes are fixtures, which the server's own list lacks.
+                for fixture in &self.fixtures {
+                    if source == Source::PriorityClasses && matches!(fixture, Event::PriorityClass(_)) {
+                        self.core.handle(fixture.clone(), self.now);
+                    }
+                }
+            }
             Some(Sight::Listed(objects)) => {
                 for known in self.told.list(source) {
                     if !objects.iter().any(|listed| listed.name() == known.name()) {
