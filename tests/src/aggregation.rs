@@ -4,7 +4,7 @@
 //! address of a pod or a Service, and while no [`Tunnel`] is open it reaches none.
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::{fs, io};
 
@@ -12,6 +12,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpStream, UnixListener, UnixStream};
+use tokio::runtime::Handle;
 use tokio::task::{JoinHandle, JoinSet};
 
 use crate::{ControlPlane, Launch, block_on};
@@ -87,11 +88,9 @@ impl Tunnel {
         dial: impl Fn(SocketAddr) -> io::Result<std::net::TcpStream> + Send + Sync + 'static,
     ) -> Self {
         let socket = plane.api_server().home().join(SOCKET);
-        let listen = async |socket: &Path| {
-            let listener = UnixListener::bind(socket).expect("listen for the API server");
-            tokio::spawn(accept(listener, Arc::new(dial)))
-        };
-        Self { task: block_on(listen(&socket)), socket }
+        let (listener, runtime) = block_on(async { (UnixListener::bind(&socket), Handle::current()) });
+        let task = runtime.spawn(accept(listener.expect("listen for the API server"), Arc::new(dial)));
+        Self { task, socket }
     }
 }
 

@@ -28,7 +28,7 @@ pub(crate) fn add_gpus(node: &Node, count: u32) {
     node.cluster().patch_status(&object, json!({"capacity": {GPU: count.to_string()}}));
     eventually("kubelet to offer the GPUs", || {
         let offered = node.cluster().read(&object)[0]["status"]["allocatable"].take();
-        require(offered[GPU] == count.to_string(), offered)
+        require(offered[GPU] == json!(count.to_string()), offered)
     });
 }
 
@@ -79,6 +79,7 @@ fn share_a_cluster() {
     assert!(!all.success().contains(SECRET), "{}", all.out);
 
     an_administrator_sees_all_through_a_port_forward(cluster);
+    assert_undisturbed(node, &daemons);
     cluster.uninstall_chart();
     // With a dead APIService, it would stay for good.
     cluster.client().send("DELETE", &format!("/api/v1/namespaces/{OURS}"), &Value::Null);
@@ -154,11 +155,23 @@ fn waits_behind_nobody_in_particular(node: &Node, tenant: &Tenant, daemons: &[Va
     let outcomes: Vec<_> =
         log.lines().filter(|line| line.starts_with("wget") || line.starts_with("lockstep_ready")).collect();
     let count = |part| outcomes.iter().filter(|line| line.contains(part)).count();
+    assert_undisturbed(node, daemons);
     assert_eq!((count("403 Forbidden"), count("lockstep_ready 1")), (12, 6), "{outcomes:#?}");
     assert!(
         log.contains("lockstep_scheduler_hold_deadline_timestamp_seconds{") && !log.contains(SECRET),
         "{log}"
     );
+}
+
+/// No daemon has been restarted, or has missed a right.
+fn assert_undisturbed(node: &Node, daemons: &[Value]) {
+    for pod in daemons {
+        let name = pod["metadata"]["name"].as_str().unwrap();
+        let pod: Value =
+            node.cluster().client().get(&format!("/api/v1/namespaces/{CHART_NAMESPACE}/pods/{name}"));
+        let (status, log) = (&pod["status"]["containerStatuses"][0], node.log(&pod));
+        assert!(status["restartCount"] == 0 && !log.concat().contains("missing right"), "{status}\n{log:#?}");
+    }
 }
 
 fn gets_no_grants(tenant: &Tenant) {
