@@ -61,6 +61,8 @@ init() {
   # The address of the Service kubernetes, on which a test may listen in kube-proxy's place.
   "$busybox" ip address add 10.0.0.1/32 dev lo
   "$busybox" ip link add pods type bridge
+  # Otherwise the bridge takes the lowest address of its ports, and a new pod can cut the others off for a minute.
+  "$busybox" ip link set pods address 02:00:0a:58:00:01
   "$busybox" ip address add 10.88.0.1/16 dev pods
   "$busybox" ip link set pods up
   build_image
