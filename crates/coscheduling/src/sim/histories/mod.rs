@@ -72,6 +72,7 @@ impl History {
         for _ in 0..moves {
             if history.has_classes && history.rng.u8(..10) == 0 {
                 history.add_preemptor();
+                history.check_commits();
             }
             history.act();
             history.check_commits();
