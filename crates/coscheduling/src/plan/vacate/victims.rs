@@ -157,12 +157,23 @@ impl Candidates {
                 }
             }
         }
+        let can_go_whole = is_system || !keeps_minimum;
+        if !can_go_whole {
+            // A gang with no member to spare is no candidate. The search would count on its room, and spare the
+            // wrong members of its siblings.
+            let mut surplus = BTreeMap::new();
+            for (gang, _) in &singles {
+                *surplus.entry(*gang).or_insert(-i64::from(needs[&(*gang, None)])) += 1;
+            }
+            surplus.retain(|_, count| *count > 0);
+            singles.retain(|(gang, _)| surplus.contains_key(gang));
+            needs.retain(|(gang, _), _| surplus.contains_key(gang));
+        }
         singles.sort_by_key(|(_, unit)| {
             std::cmp::Reverse((unit.is_last_resort, unit.priority, unit.cost.to_bits()))
         });
         let members: Vec<_> = singles.iter().map(|(_, unit)| unit.pods[0]).collect();
         let roles = singles.iter().map(|(gang, unit)| (*gang, pods[unit.pods[0]].role().cloned())).collect();
-        let can_go_whole = is_system || !keeps_minimum;
         let herd = Herd { members, can_go_whole, fate: Fate::Open, roles, needs };
         let mut core = Vec::new();
         herd.pick(|id| {

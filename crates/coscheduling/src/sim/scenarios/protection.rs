@@ -134,3 +134,22 @@ fn a_system_class_shortens_a_long_grace_period_even_one_that_has_begun() {
         assert_eq!(sim.log.iter().filter(|effect| matches!(effect, Effect::Evict(_))).count(), 1);
     }
 }
+
+#[test]
+fn a_member_above_the_minimum_goes_although_a_sibling_gang_has_none_to_spare() {
+    for wanted in ["n0", "n1"] {
+        let mut sim = Sim::new().nodes(3, 2);
+        let linked = |pod: PodDef| pod.grouped(&["ml/elastic", "ml/fixed"]);
+        let size = |node| if node == wanted { 2 } else { 1 };
+        let elastic =
+            ["n0", "n1"].map(|node| pod(&format!("on-{node}"), size(node)).in_gang("elastic", 1).on(node));
+        sim.create(elastic.map(linked));
+        sim.create([PodDef { priority: 9, ..pod("tall", 1).on(if wanted == "n0" { "n1" } else { "n0" }) }]);
+        sim.run_for(minutes(1));
+        sim.create([linked(pod("fixed", 2).in_gang("fixed", 1).on("n2"))]);
+        sim.settle();
+        sim.create([pod("urgent", 2).priority(5)]);
+        sim.run_for(Duration::from_secs(1));
+        assert_eq!(sim.terminating(), format!("on-{wanted}"));
+    }
+}
