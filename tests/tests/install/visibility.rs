@@ -33,7 +33,7 @@ fn each_user_sees_their_own_jobs_through_any_replica_for_the_life_of_the_release
     lab.create(&gang("secret-run", 1).namespace("rivals").gpus(8).on("n-0"));
     lab.create(&pod("secret-small").namespace("rivals").gpus(1).priority(Priority::Low).on("n-1"));
     let ahead = gang("secret-wait", 3).namespace("rivals").gpus(8).setting("mode", "NonStrict");
-    lab.create(&ahead.clone().priority(Priority::Low));
+    lab.create(&ahead.clone().priority(Priority::High));
     lab.wait_pending(&ahead, "needs 3 pods");
     let train = gang("train", 2).gpus(8).priority(Priority::Low);
     lab.create(&train);
