@@ -51,7 +51,7 @@ pub fn check(input: &[u8]) {
         match &membership.declaration {
             Declaration::Inline(spec) => check_spec(spec),
             Declaration::Illegal(error) => assert_presentable(error),
-            _ => {}
+            Declaration::PodGroup(_) | Declaration::NameOnly => {}
         }
     }
     if let Some(mark) = bound.commit {

@@ -9,7 +9,6 @@ use crate::{
 
 /// How many of some pods may be evicted now.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Budget {
     /// The pods of its namespace that it covers. `None` is none.
     pub selector: Option<LabelSelector>,

@@ -16,7 +16,6 @@ use crate::{
 
 /// A kind of [`Object`], under its name in Kubernetes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Kind {
     Namespace,
@@ -89,7 +88,6 @@ impl Kind {
 
 /// One object, cut down to what scheduling reads.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Object {
     /// Its kind.
     pub kind: Kind,
@@ -101,7 +99,6 @@ pub struct Object {
 
 /// What scheduling reads of an [`Object`].
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Content {
     /// A Namespace's labels.
     Namespace(BTreeMap<String, String>),

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 /// Why a text is not a usable duration.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum DurationError {
     /// It is below zero.
     #[error("must not be negative")]

@@ -44,7 +44,6 @@ impl fmt::Display for Key {
 /// An entry of `metadata.ownerReferences`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Owner {
     /// The owner's API group and version.
     #[serde(rename = "apiVersion")]

@@ -16,7 +16,6 @@ use crate::{
 
 /// A node's labels, taints, capacity and images. A heartbeat changes none of them.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Node {
     /// `metadata.name`.
     pub name: Arc<str>,

@@ -17,7 +17,6 @@ pub fn is_system(priority: i32) -> bool {
 
 /// A named priority.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct PriorityClass {
     /// `metadata.name`.
     pub name: Arc<str>,

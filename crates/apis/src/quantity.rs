@@ -16,7 +16,6 @@ pub struct Quantity {
 
 /// Why a text is not a usable quantity.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum QuantityError {
     /// It is below zero.
     #[error("must not be negative")]

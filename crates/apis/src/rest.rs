@@ -17,7 +17,6 @@ pub struct Empty {}
 /// One gang. It has the keys of every Koordinator release, and ours under `lockstep`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Gang {
     /// `namespace/name`.
     pub name: String,
@@ -60,7 +59,6 @@ pub struct Gang {
 /// The state that a gang shares with its group.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[serde(rename_all = "PascalCase")]
-#[non_exhaustive]
 pub struct GangGroupInfo {
     /// Whether the gang has usable settings.
     pub initialized: bool,
@@ -81,7 +79,6 @@ pub struct GangGroupInfo {
 
 /// Where a gang's settings come from.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub enum GangFrom {
     /// From a pod, or from nowhere yet.
     #[default]
@@ -110,7 +107,6 @@ impl Default for ScheduleCycle {
 /// What Lockstep knows about a gang beyond Koordinator's keys.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct GangExtension {
     /// How far its start has come.
     pub phase: Phase,
@@ -124,7 +120,6 @@ pub struct GangExtension {
 
 /// What room is kept for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum HoldPurpose {
     /// A preemptor, while its victims exit.
     Preemption,
@@ -142,7 +137,6 @@ pub enum HoldPurpose {
 
 /// How far a gang's start has come.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum Phase {
     /// It has no plan.
     #[default]
@@ -167,7 +161,6 @@ pub enum Phase {
 /// Room that is kept for a gang or a pod.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Hold {
     /// `gang ml/train` or `pod ml/web`. A group goes by its first gang.
     pub owner: String,
@@ -182,7 +175,6 @@ pub struct Hold {
 /// One node. Objects appear by identity alone, because the port is unauthenticated.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct NodeInfo {
     /// The node.
     pub node: Object,
@@ -207,7 +199,6 @@ pub struct NodeInfo {
 /// An entry of [`NodeInfo::pods`].
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[serde(rename_all = "PascalCase")]
-#[non_exhaustive]
 pub struct PodInfo {
     /// The pod.
     pub pod: Object,
@@ -215,7 +206,6 @@ pub struct PodInfo {
 
 /// A Kubernetes object with nothing but its identity.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Object {
     /// Its identity.
     pub metadata: ObjectMetadata,
@@ -223,7 +213,6 @@ pub struct Object {
 
 /// An object's identity.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct ObjectMetadata {
     /// Its name.
     pub name: String,

@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 /// What a taint does to pods that do not tolerate it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum Effect {
     /// They are not placed on the node.
     NoSchedule,
@@ -22,7 +21,6 @@ pub enum Effect {
 
 /// An entry of a node's `spec.taints`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Taint {
     /// The taint's key.
     pub key: String,

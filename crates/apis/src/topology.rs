@@ -23,7 +23,6 @@ const MAX_LAYERS: usize = 16;
 
 /// A ClusterNetworkTopology.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Network {
     /// The layers between the cluster and its nodes, from the top, or what is wrong with them.
     pub layers: Result<Vec<Layer>, String>,
@@ -33,7 +32,6 @@ pub struct Network {
 
 /// One layer of the network.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Layer {
     /// Its name, by which gangs refer to it.
     pub name: Arc<str>,
@@ -77,7 +75,6 @@ struct LayerSpec {
 /// The domains that the nodes' labels make.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Status {
     /// Every domain above the nodes, depth first and by name.
     #[serde(default)]
@@ -87,7 +84,6 @@ pub struct Status {
 /// One domain.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Detail {
     /// The domain itself.
     pub topology_info: Domain,

@@ -10,7 +10,6 @@ const MAX_KEPT: usize = 4096;
 
 /// One decision about a gang group, or about a pod that is in no gang.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Decision {
     /// `gang ml/train` or `pod ml/web`. A group goes by its first gang.
     pub subject: Arc<str>,
@@ -20,7 +19,6 @@ pub struct Decision {
 
 /// What was decided. It shows as the rest of a sentence that the subject begins.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Outcome {
     /// So many pods got nodes, the first of them this one.
     Placed(usize, Arc<str>),

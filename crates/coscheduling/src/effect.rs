@@ -11,7 +11,6 @@ use lockstep_apis::{
 
 /// A write to the API server.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Effect {
     /// Bind a pod.
     Bind(Bind),
@@ -39,7 +38,6 @@ pub enum Effect {
 
 /// A Binding.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Bind {
     /// The pod. The Binding must carry its UID.
     pub pod: ObjectRef,
@@ -55,7 +53,6 @@ pub struct Bind {
 
 /// `PodScheduled=False`, and a `FailedScheduling` event.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Report {
     /// The pod.
     pub pod: ObjectRef,
@@ -77,7 +74,6 @@ pub struct Report {
 
 /// A write for a claim that waits for its first consumer. It must be conditional on the version given.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum VolumeWrite {
     /// Set a PersistentVolume's `claimRef`.
     Bind {
@@ -109,7 +105,6 @@ impl VolumeWrite {
 
 /// The condition `DisruptionTarget`, a deletion, and an event.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Evict {
     /// The pod. The writes must be conditional on its UID.
     pub pod: ObjectRef,
@@ -127,7 +122,6 @@ pub struct Evict {
 
 /// A `Scheduled` event.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Scheduled {
     /// The pod.
     pub pod: ObjectRef,
@@ -143,7 +137,6 @@ pub struct Scheduled {
 
 /// A Warning event about a gang.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Warning {
     /// The object that the event is about.
     pub object: ObjectRef,
@@ -157,7 +150,6 @@ pub struct Warning {
 
 /// The kind of object that a [`Warning`] is about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Subject {
     /// A pod.
     Pod,

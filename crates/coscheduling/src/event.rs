@@ -15,7 +15,6 @@ use lockstep_apis::{
 
 /// A change in the cluster, or the outcome of a write.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub enum Event {
     /// A pod was created or changed.
     Pod(Box<Pod>),
@@ -64,7 +63,6 @@ pub enum Event {
 
 /// A kind of object that the core must have listed before it plans.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub enum Source {
     /// Nodes.
     Nodes,
@@ -100,7 +98,6 @@ impl Source {
 
 /// What became of a bind.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum BindOutcome {
     /// The API server stored it.
     Bound,
@@ -114,7 +111,6 @@ pub enum BindOutcome {
 
 /// What became of an eviction.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum EvictOutcome {
     /// The pod is being deleted, or is gone.
     Done,

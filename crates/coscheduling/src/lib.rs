@@ -46,15 +46,3 @@ pub use effect::{Bind, Effect, Evict, Report, Scheduled, Subject, VolumeWrite, W
 pub use event::{BindOutcome, Event, EvictOutcome, Source};
 pub use plugins::unknown_plugins;
 pub use scheduler::{Attempt, InquiryError, Patience, Scheduler, Snapshot, Stats, WaitReason, Waiting};
-
-/// A struct literal for a type of another crate that may grow. The other fields keep their defaults.
-macro_rules! fill {
-    ($type:path { $($field:ident $(: $value:expr)?),* $(,)? }) => {{
-        let mut filled = <$type>::default();
-        $(filled.$field = $crate::fill!(@value $field $($value)?);)*
-        filled
-    }};
-    (@value $field:ident) => { $field };
-    (@value $field:ident $value:expr) => { $value };
-}
-pub(crate) use fill;

@@ -19,7 +19,6 @@ pub(crate) fn watch(source: Source, client: &Client) -> Watch {
         Source::PriorityClasses => watch(ApiResource::erase::<scheduling::PriorityClass>(&())).optional(),
         Source::PodGroups(dialect) => watch(dialect.api_resource()).optional(),
         Source::Objects(kind) => watch(kind.api_resource()).optional(),
-        _ => unreachable!("the core has a source that the scheduler does not watch: {source:?}"),
     }
 }
 
@@ -67,7 +66,7 @@ fn unreadable(source: Source, object: &Identity, json: &str) -> Event {
     let salvaged = match source {
         Source::Pods => Pod::salvage(json).ok().map(|pod| Event::Pod(Box::new(pod))),
         Source::Nodes => Node::salvage(json).ok().map(|node| Event::Node(Box::new(node))),
-        _ => None,
+        Source::PriorityClasses | Source::PodGroups(_) | Source::Objects(_) => None,
     };
     salvaged.unwrap_or_else(|| Event::Unreadable(source, object.object_ref()))
 }

@@ -16,7 +16,6 @@ const LONGEST_DELAY: Duration = Duration::from_secs(30);
 
 /// Where and as whom to connect.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Config {
     pub(crate) socket: PathBuf,
     pub(crate) index: String,
@@ -33,7 +32,6 @@ pub struct Config {
 
 /// An index or a name that runtimes refuse.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum InvalidIdentity {
     /// The index.
     #[error("the NRI plugin index {0:?} must be two digits")]

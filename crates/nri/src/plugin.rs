@@ -36,7 +36,6 @@ pub struct Refusal(pub String);
 
 /// The state of the connection to the runtime.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Link {
     /// Nothing listens on the socket.
     Absent,

@@ -62,7 +62,6 @@ impl Tier {
 
 /// What an estimate of a pod's use goes by, beside its requests.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Appetite {
     /// Its priority class.
     pub tier: Tier,
@@ -104,7 +103,6 @@ impl Appetite {
 
 /// When a pod came to its node, in seconds of Unix time.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Arrival {
     /// When it was bound, or else created.
     pub scheduled: u32,

@@ -14,7 +14,6 @@ const MAX_CLOCK_SKEW: Duration = Duration::from_secs(300);
 
 /// One node's NodeMetric.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct NodeMetric {
     /// The node's name.
     pub name: Arc<str>,

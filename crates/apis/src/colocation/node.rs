@@ -42,7 +42,6 @@ impl Offer {
 
 /// A Node, cut down to what decides its batch capacity. A heartbeat changes none of it.
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 pub struct NodeBudget {
     /// `metadata.name`.
     pub name: Arc<str>,

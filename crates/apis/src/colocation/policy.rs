@@ -37,7 +37,6 @@ impl MemoryPolicy {
 
 /// A NodeMetric's spec.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct CollectPolicy {
     /// The time between reports.
     pub report_interval: Duration,

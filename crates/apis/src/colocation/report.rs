@@ -17,7 +17,6 @@ use crate::{
 
 /// The average or a percentile.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 #[allow(missing_docs, reason = "the names say it")]
 pub enum Statistic {
     Average,
@@ -58,7 +57,6 @@ pub struct Aggregate {
 
 /// A pod, or an application on the host, with what it uses.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Consumer {
     /// Its name. An application has no namespace.
     pub key: Key,
@@ -79,7 +77,6 @@ impl Consumer {
 
 /// The figures in a NodeMetric's status.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Report {
     /// The whole node's average.
     pub node: Usage,

@@ -45,7 +45,6 @@ const THRESHOLD_NUMBERS: &[&str] = &[
 
 /// A key of the ConfigMap.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Section {
     /// Batch capacity, and what nodes collect.
     Colocation,

@@ -49,7 +49,6 @@ pub enum CapacityPolicy {
 
 /// How one resource is reclaimed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Reclaim {
     /// The share of capacity up to which the node may be filled.
     pub percent: u32,
@@ -61,7 +60,6 @@ pub struct Reclaim {
 
 /// One node's settings.
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 pub struct Strategy {
     /// Whether it offers batch resources.
     pub enable: bool,

@@ -28,7 +28,6 @@ impl Percentages {
 
 /// Which of a node's reported aggregates to go by.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Aggregation {
     /// The average or a percentile.
     pub statistic: Statistic,
@@ -44,7 +43,6 @@ impl Aggregation {
 
 /// The three sets of thresholds. A node's own replaces a profile's, set by set.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Thresholds {
     /// On the node's average use.
     pub plain: Option<Percentages>,
@@ -56,7 +54,6 @@ pub struct Thresholds {
 
 /// What a Node's annotations tell load-aware scheduling.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct NodeLoadSettings {
     /// Its own thresholds.
     pub thresholds: Thresholds,

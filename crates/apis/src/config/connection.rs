@@ -11,7 +11,6 @@ use crate::duration;
 
 /// How replicas choose the one that schedules.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct LeaderElection {
     /// Whether to hold a Lease before scheduling.
     pub leader_elect: bool,
@@ -116,7 +115,6 @@ impl LeaderElection {
 
 /// How to reach the API server.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct ClientConnection {
     /// The path of a kubeconfig file.
     #[serde(skip_serializing_if = "Option::is_none")]

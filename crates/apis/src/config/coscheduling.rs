@@ -37,7 +37,6 @@ const FIELDS: &[&str] = &[
 
 /// The defaults for gangs that do not choose for themselves, and the controller's concurrency.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct CoschedulingArgs {
     /// The waiting time of a gang that sets none.
     pub default_timeout: Duration,

@@ -18,7 +18,6 @@ const BOM: char = '\u{feff}';
 
 /// Why bytes could not be read as YAML or JSON.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum DocumentError {
     /// There are too many bytes.
     #[error("the file is larger than the limit of {limit} bytes")]

@@ -8,7 +8,6 @@ use super::field::Field;
 
 /// Which resources are checked, and how nodes are ranked by them.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct NodeResourcesFitArgs {
     /// Extended resources that the filter does not check.
     pub ignored_resources: Vec<String>,
@@ -20,7 +19,6 @@ pub struct NodeResourcesFitArgs {
 
 /// How a node's use of resources becomes its score.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct ScoringStrategy {
     /// The function from use to score.
     pub kind: ScoringStrategyType,

@@ -38,7 +38,6 @@ const FIELDS: &[&str] = &[
 
 /// How nodes are filtered and ranked by what they report to be in use.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct LoadAwareArgs {
     /// Whether the filter takes notice that a report has expired. Otherwise it goes by the old figures.
     pub filter_expired: bool,

@@ -60,7 +60,6 @@ const FIELDS: &[&str] = &[
 
 /// Why a configuration was refused. The message is one line, and does not name the file.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum ConfigError {
     /// The bytes are not YAML or JSON.
     #[error(transparent)]
@@ -82,7 +81,6 @@ pub enum ConfigError {
 ///
 /// It serialises as the v1 `KubeSchedulerConfiguration` that is in effect.
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 pub struct SchedulerConfig {
     /// How replicas choose the one that schedules.
     pub leader_election: LeaderElection,

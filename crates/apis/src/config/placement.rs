@@ -9,7 +9,6 @@ use crate::pod::SpreadConstraint;
 
 /// How the terms of pods that already run count in a new pod's score.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct InterPodAffinityArgs {
     /// The weight of their required affinity, from 0 to 100.
     pub hard_pod_affinity_weight: i32,
@@ -42,7 +41,6 @@ impl InterPodAffinityArgs {
 
 /// How to spread the pods of a Service or a controller that have no constraints of their own.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct PodTopologySpreadArgs {
     /// The constraints, without selectors.
     pub default_constraints: Vec<SpreadConstraint>,
@@ -152,7 +150,6 @@ fn constraint(entry: &Field, warnings: &mut Vec<String>) -> Result<SpreadConstra
 
 /// The resources whose use on a node should be even.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct BalancedAllocationArgs {
     /// Never empty. Each weight is 1.
     pub resources: Vec<ResourceWeight>,
@@ -188,7 +185,6 @@ impl BalancedAllocationArgs {
 
 /// How long to wait for volumes.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct VolumeBindingArgs {
     /// How long pods keep their room while their claims get volumes.
     pub bind_timeout: Duration,

@@ -15,7 +15,6 @@ const MAX_GROUP_ID_BYTES: usize = 4096;
 /// lost pods afterwards. It is a stored format: fields may be added, but must be optional.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct CommitMark {
     /// The same for all pods of the commit.
     pub id: Arc<str>,

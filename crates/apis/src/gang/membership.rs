@@ -7,7 +7,6 @@ use crate::{meta::Metadata, podgroup::Dialect, text::quoted};
 
 /// A pod's place in a gang.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Membership {
     /// The gang.
     pub gang: GangId,
@@ -19,7 +18,6 @@ pub struct Membership {
 
 /// Where a pod says that its gang's settings are.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Declaration {
     /// In the PodGroup of this dialect that has the gang's name.
     PodGroup(Dialect),

@@ -31,7 +31,6 @@ impl fmt::Display for GangId {
 
 /// What a gang asks for, whichever dialect declared it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct GangSpec {
     /// How many members must start together.
     pub min_members: u32,
@@ -63,7 +62,6 @@ pub struct GangSpec {
 
 /// What a gang asks of one layer of the network.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct GatherRule {
     /// The layer.
     pub layer: GatherLayer,
@@ -94,7 +92,6 @@ impl fmt::Display for GatherRule {
 
 /// How a dialect names a layer.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum GatherLayer {
     /// None in particular.
     Any,
@@ -108,7 +105,6 @@ pub enum GatherLayer {
 
 /// A priority that a PodGroup sets.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum GangPriority {
     /// A number.
     Value(i32),
@@ -123,7 +119,6 @@ pub struct SettingError(pub(crate) String);
 
 /// A remark on a gang, such as on a setting that does not stop it. It becomes a Warning event.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Notice {
     /// The event's reason.
     pub reason: &'static str,
@@ -157,7 +152,6 @@ impl Notice {
 
 /// What happens to a gang that fits only in part.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize)]
-#[non_exhaustive]
 pub enum Mode {
     /// It keeps nothing.
     #[default]
@@ -169,7 +163,6 @@ pub enum Mode {
 /// Which members count toward a gang's minimum.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum MatchPolicy {
     /// Once the gang has started whole, later members need no quorum.
     #[default]

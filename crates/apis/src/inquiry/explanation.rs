@@ -11,7 +11,6 @@ use crate::{rest::HoldPurpose, taint::Taint};
 /// Why a job waits. A gang's covers its whole group.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Explanation {
     /// The instant that it shows.
     pub time: Timestamp,
@@ -47,7 +46,6 @@ pub struct Explanation {
 
 /// The kind of an [`Explanation`].
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum Cause {
     /// No pod of it waits for Lockstep.
     #[default]
@@ -74,7 +72,6 @@ pub enum Cause {
 /// Waiting members of one gang that scheduling cannot tell apart.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Shape {
     /// The first of them, as `namespace/name`.
     pub example: String,
@@ -94,7 +91,6 @@ pub struct Shape {
 /// The nodes that one filter rules out for one reason.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Removal {
     /// The plugin's name.
     pub filter: String,
@@ -107,7 +103,6 @@ pub struct Removal {
 /// What there is too little of, on the nodes that a job may use.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Shortage {
     /// In what way.
     pub scarcity: Scarcity,
@@ -120,7 +115,6 @@ pub struct Shortage {
 
 /// In what way room is lacking.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum Scarcity {
     /// Less is free than it needs.
     #[default]
@@ -139,7 +133,6 @@ pub enum Scarcity {
 /// Another job's hold.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Blocker {
     /// `gang ml/train` or `pod ml/web`.
     pub owner: String,
@@ -156,7 +149,6 @@ pub struct Blocker {
 /// A change that starts a job, as a trial has shown.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Remedy {
     /// Such as `add 2 nodes like gpu-7`.
     pub text: String,
@@ -193,7 +185,6 @@ impl Remedy {
 /// What a [`Remedy`] changes.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type")]
-#[non_exhaustive]
 pub enum Change {
     /// More nodes, with the labels, taints, size and DaemonSets' pods of one that exists.
     AddNodes {

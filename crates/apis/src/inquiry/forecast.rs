@@ -8,7 +8,6 @@ use super::{Explanation, Job};
 /// What would become of some jobs.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Forecast {
     /// The instant that it is for.
     pub time: Timestamp,
@@ -23,7 +22,6 @@ pub struct Forecast {
 /// What would become of one job.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Fate {
     /// The job.
     #[serde(flatten)]
@@ -46,7 +44,6 @@ pub struct Fate {
 
 /// Whether a job would start.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum Outcome {
     /// At once.
     Starts,
@@ -63,7 +60,6 @@ pub enum Outcome {
 /// A pod on a node.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Seat {
     /// The pod's namespace. It is empty, as is the name, for a pod that is [hidden](super::Hide).
     pub namespace: String,

@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 /// Every node.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct NodeMap {
     /// The instant that it shows.
     pub time: Timestamp,
@@ -19,7 +18,6 @@ pub struct NodeMap {
 /// One node. GPUs are the resources whose name ends in `/gpu`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct MapNode {
     /// Its name.
     pub name: String,

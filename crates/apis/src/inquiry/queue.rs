@@ -50,7 +50,6 @@ impl fmt::Display for Job {
 /// All gangs, and the other pods that wait.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Listing {
     /// The instant that it shows.
     pub time: Timestamp,
@@ -63,7 +62,6 @@ pub struct Listing {
 /// One line about a job.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Entry {
     /// The job.
     #[serde(flatten)]
@@ -96,7 +94,6 @@ pub struct Entry {
 /// A job with its settings and members.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Description {
     /// The instant that it shows.
     pub time: Timestamp,
@@ -115,7 +112,6 @@ pub struct Description {
 /// A pod of a job.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Member {
     /// Its name.
     pub name: String,
@@ -134,7 +130,6 @@ pub struct Member {
 
 /// What a [`Member`] is doing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum MemberState {
     /// It waits for a node.
     #[default]

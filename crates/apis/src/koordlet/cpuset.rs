@@ -18,7 +18,6 @@ pub struct CpuSet {
 
 /// Why a text is not a set of CPUs.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum CpuSetError {
     /// A part is neither a number nor a rising range.
     #[error("{} is not a CPU or a range of CPUs such as 0-3", quoted(.0))]

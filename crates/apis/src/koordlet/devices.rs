@@ -16,7 +16,6 @@ const MAX_DEVICES: usize = 256;
 
 /// A pod's devices. Each kind is read by itself, so that one hook's bad input does not fail the other.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Devices {
     /// Its GPUs.
     pub gpus: Annotation<Vec<Gpu>>,
@@ -26,7 +25,6 @@ pub struct Devices {
 
 /// A GPU, or a share of one.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Gpu {
     /// The number in `/dev/nvidiaN`.
     pub minor: u16,

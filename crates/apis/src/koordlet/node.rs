@@ -21,7 +21,6 @@ const SYSTEM_QOS_RESOURCE: &str = "node.koordinator.sh/system-qos-resource";
 
 /// The annotations and the size of a Node.
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 pub struct NodeSettings {
     /// How much faster its CPUs are than the cluster's reference. It is finite and above zero.
     pub cpu_normalization_ratio: Annotation<f64>,
@@ -39,7 +38,6 @@ pub struct NodeSettings {
 
 /// The CPUs of system daemons.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct SystemCpus {
     /// Which ones.
     pub cpuset: CpuSet,

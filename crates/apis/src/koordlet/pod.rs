@@ -51,7 +51,6 @@ pub enum Role {
 
 /// One container of a pod's spec.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct ContainerSpec {
     /// Its name.
     pub name: Box<str>,
@@ -67,7 +66,6 @@ pub struct ContainerSpec {
 
 /// What a pod's spec says of its resources.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct PodSpec {
     /// The init containers in order, then the others.
     pub containers: Vec<ContainerSpec>,
@@ -90,7 +88,6 @@ impl PodSpec {
 
 /// A pod as the node agent sees it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct NodePod {
     /// Which pod.
     pub object: ObjectRef,

@@ -64,7 +64,6 @@ impl Qos {
 
 /// The CPUs that the scheduler chose for a pod.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct CpuAllocation {
     /// The CPUs that it is pinned to. The set is never empty.
     pub cpuset: Option<CpuSet>,
@@ -74,7 +73,6 @@ pub struct CpuAllocation {
 
 /// A pod's own choice of group identity.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct CpuQos {
     /// Whether it wants one at all.
     pub enable: bool,
@@ -84,7 +82,6 @@ pub struct CpuQos {
 
 /// Everything that hooks read from a pod's labels and annotations.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct PodSettings {
     /// Its class.
     pub qos: Qos,

@@ -8,7 +8,6 @@ use crate::{colocation::Tier, meta::Unreadable, text::quoted};
 
 /// What the agent reads of a NodeSLO. The default is that of a node without one.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct NodeSlo {
     /// Whether best-effort pods are to be throttled together by quota, so that they get none of their own.
     pub suppresses_by_quota: bool,
@@ -30,7 +29,6 @@ pub struct NodeSlo {
 
 /// When best-effort pods must give way, in percent of the node's capacity. A mechanism with an illegal setting is off.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct BestEffortLimits {
     /// The use of CPU up to which they may fill the node.
     pub cpu_threshold: Option<u8>,
@@ -42,7 +40,6 @@ pub struct BestEffortLimits {
 
 /// A cgroup that belongs to no pod.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct HostApplication {
     /// Its name.
     pub name: String,

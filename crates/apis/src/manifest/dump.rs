@@ -16,7 +16,6 @@ const MAX_NOTES: usize = 20;
 
 /// The objects of one or more files, with no default applied.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct Dump {
     /// The latest time at which the objects say that something happened.
     pub time: Timestamp,

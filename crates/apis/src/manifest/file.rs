@@ -29,7 +29,6 @@ const VOLUME_CONTENTS: &[&str] =
 
 /// The objects of one or more files that bear on scheduling.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct Manifests {
     /// Those objects, in order.
     pub items: Vec<Manifest>,
@@ -39,7 +38,6 @@ pub struct Manifests {
 
 /// A Job, or an object of a kind that scheduling reads.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Manifest {
     /// What messages call it, such as `Job "train"`.
     pub title: String,

@@ -20,7 +20,6 @@ use crate::{
 
 /// An object of any kind that scheduling reads.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Object {
     /// A Node.
     Node(Box<Node>),
@@ -48,7 +47,6 @@ impl Object {
 
 /// Why manifests cannot be used. It shows as one line.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum ManifestError {
     /// The bytes are not YAML or JSON.
     #[error(transparent)]

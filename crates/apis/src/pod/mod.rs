@@ -45,7 +45,6 @@ const ALL_POD_SLOTS: i64 = i32::MAX as i64;
 
 /// A pod's identity, state, gang and needs.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Pod {
     /// Its namespace, name and UID.
     pub object: ObjectRef,
@@ -103,7 +102,6 @@ pub struct Pod {
 
 /// A pod's `status.phase`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[non_exhaustive]
 pub enum Phase {
     /// Its containers run.
     Running,
@@ -126,7 +124,6 @@ impl Phase {
 
 /// What a pod's `PodScheduled` condition says.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Scheduled {
     /// No scheduler has given a verdict.
     #[default]
@@ -139,7 +136,6 @@ pub enum Scheduled {
 
 /// What a pod needs from a node. Pods with equal needs are interchangeable to the scheduler.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Needs {
     /// The most that it requests at any time, with sidecars, init containers and overhead.
     pub requests: Resources,

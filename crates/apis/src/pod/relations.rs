@@ -8,7 +8,6 @@ use crate::{labels::LabelSelector, meta::Metadata};
 
 /// Pods, by their namespaces and labels.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct PodSelector {
     /// Namespaces by name.
     pub namespaces: Vec<Arc<str>>,
@@ -27,7 +26,6 @@ impl PodSelector {
 
 /// A term of `podAffinity` or `podAntiAffinity`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct AffinityTerm {
     /// The other pods.
     pub pods: PodSelector,
@@ -41,7 +39,6 @@ pub struct AffinityTerm {
 
 /// An entry of `topologySpreadConstraints`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct SpreadConstraint {
     /// The pods that are counted, `matchLabelKeys` included. `None` in a profile's default, which takes the
     /// selectors of the pod's Services and controller.

@@ -19,7 +19,6 @@ const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 /// How long a pod stays on its node, and what may end it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Tenure {
     /// When it started, or else was bound, or else was created.
     pub started: Timestamp,

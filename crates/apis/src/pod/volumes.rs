@@ -11,7 +11,6 @@ use crate::{
 
 /// A volume that cannot be had on every node, or beside every pod.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Mount {
     /// A PersistentVolumeClaim.
     Claim(Key),

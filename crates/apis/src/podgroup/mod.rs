@@ -19,7 +19,6 @@ use crate::{
 
 /// Whose PodGroup it is. The order is the rank: where pods name several, the first applies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub enum Dialect {
     /// `scheduling.sigs.k8s.io`.
     Koordinator,
@@ -62,7 +61,6 @@ impl fmt::Display for Dialect {
 
 /// A PodGroup's identity and settings.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct PodGroup {
     /// Its dialect.
     pub dialect: Dialect,

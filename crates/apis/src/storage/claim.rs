@@ -14,7 +14,6 @@ const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 
 /// A claim, and how far it has come towards a volume.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Claim {
     /// Its namespace, name and UID.
     pub object: ObjectRef,
@@ -38,7 +37,6 @@ pub struct Claim {
 
 /// What a claim asks of a volume.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Request {
     /// The storage class, which may be empty.
     pub class: String,

@@ -13,7 +13,6 @@ use crate::{
 
 /// A StorageClass.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct StorageClass {
     /// The driver that makes its volumes. `None` if they are made by hand.
     pub provisioner: Option<String>,
@@ -65,7 +64,6 @@ impl StorageClass {
 
 /// A CSINode, which has its node's name.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct CsiNode {
     /// The drivers that are installed there.
     pub drivers: Vec<String>,
@@ -100,7 +98,6 @@ impl CsiNode {
 /// A CSIDriver.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct CsiDriver {
     /// Whether it publishes a [`Capacity`] wherever it can make volumes.
     #[serde(rename = "storageCapacity")]
@@ -119,7 +116,6 @@ impl CsiDriver {
 
 /// A CSIStorageCapacity: the room for new volumes of one class on some nodes.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Capacity {
     /// The storage class.
     pub class: String,
@@ -155,7 +151,6 @@ impl Capacity {
 
 /// A VolumeAttachment. It can outlast the pod that needed it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Attachment {
     /// The node.
     pub node: Arc<str>,

@@ -20,7 +20,6 @@ const ZONE_LABELS: [(&str, &str); 4] = [
 
 /// A volume, and where it can be used.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Volume {
     /// `metadata.name`.
     pub name: Arc<str>,
@@ -51,7 +50,6 @@ pub struct Volume {
 
 /// Something that counts toward a node's limit of attached volumes.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
-#[non_exhaustive]
 pub struct Attachable {
     /// The CSI driver.
     pub driver: String,

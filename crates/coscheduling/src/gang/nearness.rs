@@ -103,7 +103,7 @@ fn apply(
         }
         GatherLayer::Tier(tier) => node_level.saturating_sub(*tier as usize),
         GatherLayer::Label(_) => 1,
-        _ => 0,
+        GatherLayer::Any => 0,
     };
     let multiples = vec![1; node_level + 1];
     let new = || Nearness {

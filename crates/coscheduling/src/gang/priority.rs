@@ -29,7 +29,7 @@ impl Surroundings {
     pub(crate) fn asked_priority(&self, settings: &Settings) -> Option<i32> {
         match settings.spec.priority.as_ref()? {
             GangPriority::Value(value) => Some(*value),
-            _ => self.class(settings).map(|class| class.value),
+            GangPriority::Class(_) => self.class(settings).map(|class| class.value),
         }
     }
 

@@ -213,7 +213,13 @@ impl Model {
                 self.network = present.then(|| network.clone());
                 Topic::Layout
             }
-            _ => {
+            Content::Claim(_)
+            | Content::Volume(_)
+            | Content::StorageClass(_)
+            | Content::CsiNode(_)
+            | Content::CsiDriver(_)
+            | Content::Capacity(_)
+            | Content::Attachment(_) => {
                 self.storage.set(key, content, present);
                 Topic::Storage
             }

@@ -14,7 +14,6 @@ use super::{
     trial::Trial,
 };
 use crate::{
-    fill,
     hold::Holds,
     model::{Model, ShapeId},
 };
@@ -62,7 +61,7 @@ fn diagnose_trial(trial: &mut Trial, holds: &Holds) -> Diagnosis {
         let [needed, free] =
             [short.needed, short.free].map(|amount| resources::display(&short.resource, amount));
         let text = format!("its minResources ask for {needed} {}, and {free} are free", short.resource);
-        fill!(Shortage { scarcity: Scarcity::Short, resource: Some(short.resource.to_string()), text })
+        Shortage { scarcity: Scarcity::Short, resource: Some(short.resource.to_string()), text }
     });
     let required = stuck.first().map(|(class, lacks)| (*class, trial.placed_of(*class) + lacks));
     if bounds.is_none() && trial.ties.leave_no_choice() {
@@ -86,12 +85,13 @@ fn shape(trial: &Trial, class: usize) -> Shape {
     let class = &trial.demand.classes[class];
     let (pod, requests) = (&trial.model.pods[class.pods[0]], &trial.model.shapes[class.shape].needs.requests);
     let shown = |(name, amount): (&str, i64)| (name.to_owned(), resources::display(name, amount).to_string());
-    fill!(Shape {
+    Shape {
         example: pod.object.to_string(),
         role: pod.role().map(ToString::to_string),
         requests: requests.iter().map(shown).collect(),
         pods: class.pods.len(),
-    })
+        ..Shape::default()
+    }
 }
 
 fn listed_removals(trial: &Trial, class: usize, holds: &Holds, bounds: Option<&Bounds>) -> Vec<Removal> {
@@ -99,8 +99,6 @@ fn listed_removals(trial: &Trial, class: usize, holds: &Holds, bounds: Option<&B
     counts.sort_by_key(|(_, nodes)| Reverse(*nodes));
     let listed = counts.into_iter().take(MAX_REMOVALS);
     listed
-        .map(|(cause, nodes)| {
-            fill!(Removal { filter: cause.filter.to_owned(), nodes, text: cause.sentence(nodes) })
-        })
+        .map(|(cause, nodes)| Removal { filter: cause.filter.to_owned(), nodes, text: cause.sentence(nodes) })
         .collect()
 }

@@ -9,7 +9,6 @@ use lockstep_apis::{
 use super::{Tally, trial::Trial};
 use crate::{
     arena::Id,
-    fill,
     model::{ColumnId, Columns, NodeId},
     plugins::{COSCHEDULING, RESOURCES_FIT},
     reason::counted,
@@ -144,5 +143,5 @@ fn rounded(name: &str, amount: i64) -> String {
 }
 
 fn finding(scarcity: Scarcity, resource: Option<&str>, text: String) -> Shortage {
-    fill!(Shortage { scarcity, resource: resource.map(str::to_owned), text })
+    Shortage { scarcity, resource: resource.map(str::to_owned), text }
 }

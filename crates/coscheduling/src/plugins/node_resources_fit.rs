@@ -143,9 +143,9 @@ impl LocalScore for NodeResourcesFit {
                 let capacity = cell.allocatable.unsigned_abs();
                 let used = own.saturating_add(others).unsigned_abs().min(capacity);
                 let score = match strategy {
-                    _ if is_curve => self.curve(share(used, capacity)),
+                    ScoringStrategyType::RequestedToCapacityRatio => self.curve(share(used, capacity)),
                     ScoringStrategyType::MostAllocated => share(used, capacity),
-                    _ => share(capacity - used, capacity),
+                    ScoringStrategyType::LeastAllocated => share(capacity - used, capacity),
                 };
                 // With a curve, kube-scheduler leaves zeros out of the mean and rounds it.
                 if capacity > 0 && (score > 0 || !is_curve) {

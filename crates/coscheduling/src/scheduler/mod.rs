@@ -90,7 +90,6 @@ pub struct Scheduler {
 
 /// One trial of one group.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Attempt {
     /// The profile of the group's first waiting pod.
     pub scheduler_name: Arc<str>,

@@ -16,7 +16,6 @@ use crate::{
 
 /// Counts of what the core holds.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Stats {
     /// Nodes that exist.
     pub nodes: usize,
@@ -56,7 +55,6 @@ pub struct Stats {
 
 /// The groups that wait for one reason.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Waiting {
     /// How many there are.
     pub groups: usize,
@@ -66,7 +64,6 @@ pub struct Waiting {
 
 /// Why a group waits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum WaitReason {
     /// It is about to be tried, or its binds are under way.
     Queued,

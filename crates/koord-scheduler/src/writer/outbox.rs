@@ -161,7 +161,7 @@ impl Outbox {
                     lanes,
                 );
             }
-            Effect::Warning(Warning { object, subject, notice, scheduler_name, .. }) => {
+            Effect::Warning(Warning { object, subject, notice, scheduler_name }) => {
                 let (reason, note) = (notice.reason, notice.message.into());
                 let event = match subject {
                     Subject::PodGroup(dialect) => Event::on_pod_group(
@@ -171,12 +171,9 @@ impl Outbox {
                         reason,
                         note,
                     ),
-                    _ => Event::on_pod(object, scheduler_name, Severity::Warning, reason, note),
+                    Subject::Pod => Event::on_pod(object, scheduler_name, Severity::Warning, reason, note),
                 };
                 self.enqueue_event(event, lanes);
-            }
-            other => {
-                tracing::error!("the core asked for a write that the scheduler does not know: {other:?}")
             }
         }
     }

@@ -152,7 +152,6 @@ pub(super) async fn write_volume(client: &Client, write: &VolumeWrite) -> Result
                 json!({"metadata": metadata}),
             )
         }
-        other => unreachable!("the core asked for a write that the scheduler does not know: {other:?}"),
     };
     send(client, Request::new(path).patch(name, &PatchParams::default(), &Patch::Merge(patch))).await
 }

@@ -59,7 +59,10 @@ fn members(members: &[Member]) -> Vec<Row> {
             MemberState::Bound | MemberState::Succeeded => GOOD,
             MemberState::Waiting | MemberState::Gated | MemberState::Nominated => WAITING,
             MemberState::Failed => BAD,
-            _ => PLAIN,
+            MemberState::Elsewhere
+            | MemberState::Binding
+            | MemberState::Terminating
+            | MemberState::Unknown => PLAIN,
         };
         let [role, node, reason] = [&member.role, &member.node, &member.reason]
             .map(|text| Cell::from(text.as_deref().unwrap_or("")));

@@ -53,7 +53,7 @@ fn in_full(page: &mut Page, fate: &Fate, style: Style) {
         Outcome::Starts => "now",
         Outcome::StartsAfterExits if fate.victims.is_empty() => "once other pods have exited",
         Outcome::StartsAfterExits => "after evictions",
-        _ => {
+        Outcome::Waits | Outcome::Unknown => {
             let reason = words::reason(job, fate.reason.as_deref(), true);
             page.paragraph(BAD.bold(), format!("{job} would wait: {reason}").trim_end_matches([':', ' ']));
             fate.explanation.iter().for_each(|why| explanation::details(page, why, style));
@@ -76,7 +76,7 @@ fn in_brief(page: &mut Page, forecast: &Forecast, style: Style) {
         let outcome = match fate.outcome {
             Outcome::Starts => Cell(GOOD, "Starts".into()),
             Outcome::Waits => Cell(BAD, "Waits".into()),
-            other => Cell(WAITING, format!("{other:?}")),
+            Outcome::StartsAfterExits | Outcome::Unknown => Cell(WAITING, format!("{:?}", fate.outcome)),
         };
         vec![
             (&fate.job.namespace).into(),

@@ -21,7 +21,6 @@ const READ_BYTES: usize = 32 << 10;
 
 /// Why a connection cannot go on.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum WireError {
     /// The peer hung up.
     #[error("the peer closed the connection")]

@@ -13,7 +13,6 @@ use lockstep_apis::{
 
 use super::{InquiryError, Patience, Snapshot, gang_job, rehearsal::Rehearsal};
 use crate::{
-    fill,
     gang::{Numbered, needs_no_quorum},
     scheduler::Scheduler,
 };
@@ -82,7 +81,11 @@ impl Snapshot {
         let forecast = core.forecast(questions, 0, now, patience);
         let groups: Vec<_> = core.queue.groups().collect();
         groups.into_iter().take_while(|_| patience()).for_each(|group| core.review(group, now));
-        forecast.unwrap_or_else(|error| fill!(Forecast { time: now, notes: vec![error.to_string()] }))
+        forecast.unwrap_or_else(|error| Forecast {
+            time: now,
+            notes: vec![error.to_string()],
+            ..Forecast::default()
+        })
     }
 }
 
@@ -165,11 +168,12 @@ impl Scheduler {
         for (index, subject) in explained.into_iter().take(explanations) {
             jobs[index].explanation = Some(self.explain(subject, now, patience));
         }
-        Ok(fill!(Forecast {
+        Ok(Forecast {
             time: now,
             starts: jobs.iter().all(|fate| fate.outcome != Outcome::Waits),
-            jobs
-        }))
+            jobs,
+            ..Forecast::default()
+        })
     }
 
     fn fate(&self, job: &Job, question: &Question, rehearsal: &mut Rehearsal) -> Fate {
@@ -184,7 +188,7 @@ impl Scheduler {
             (true, true) => Outcome::Starts,
         };
         let victims = rehearsal.victims.remove(&*job.to_string()).unwrap_or_default();
-        fill!(Fate { job: job.clone(), outcome, pods: question.pods.len(), placed, victims })
+        Fate { job: job.clone(), outcome, pods: question.pods.len(), placed, victims, ..Fate::default() }
     }
 
     fn not_ours(&self, name: &str) -> String {

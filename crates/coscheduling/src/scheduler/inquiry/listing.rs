@@ -13,7 +13,6 @@ use lockstep_apis::{
 
 use super::{InquiryError, Snapshot, Subject, why::held_by_gates};
 use crate::{
-    fill,
     gang::{GangRef, Numbered},
     model::{Place, Pod, PodId},
     scheduler::Scheduler,
@@ -45,11 +44,7 @@ impl Snapshot {
         jobs.sort_unstable();
         let items =
             jobs.iter().take(MAX_ENTRIES).map(|(_, _, place, .., subject)| core.entry(*subject, *place));
-        fill!(Listing {
-            time: self.now,
-            items: items.collect(),
-            omitted: jobs.len().saturating_sub(MAX_ENTRIES)
-        })
+        Listing { time: self.now, items: items.collect(), omitted: jobs.len().saturating_sub(MAX_ENTRIES) }
     }
 
     /// One job with its members. `name` is a gang's, or else a pod's.
@@ -59,13 +54,13 @@ impl Snapshot {
         let place = core.queue.in_order().into_iter().position(|group| Some(group) == core.group_of(subject));
         let (entry, mut pods) = (core.entry(subject, place), core.pods_of(subject));
         pods.sort_by_key(|pod| Numbered(&core.model.pods[*pod].object.name));
-        Ok(fill!(Description {
+        Ok(Description {
             time: self.now,
             settings: if let Subject::Gang(gang) = subject { core.settings_of(gang) } else { Vec::new() },
             members: pods.into_iter().map(|pod| core.member(pod, entry.reason.as_deref())).collect(),
             hold: core.gang_of(subject).and_then(|gang| core.hold_of(gang)),
             entry,
-        }))
+        })
     }
 }
 
@@ -97,7 +92,7 @@ impl Scheduler {
             let gated = ids.iter().filter(|id| self.member_state(**id) == MemberState::Gated).count();
             (gated > 0).then(|| held_by_gates(&self.job(subject), gated))
         };
-        fill!(Entry {
+        Entry {
             job: self.job(subject),
             phase: match gang {
                 _ if pods().next().is_none() => Phase::NoPods,
@@ -120,7 +115,7 @@ impl Scheduler {
                 .unwrap_or_default(),
             waiting_since: unbound().map(|pod| pod.created).min(),
             reason: messages.min().map(|(_, message)| message.to_string()).or_else(gates),
-        })
+        }
     }
 
     fn gpus_of(&self, pod: &Pod) -> i64 {
@@ -146,13 +141,13 @@ impl Scheduler {
     fn member(&self, id: PodId, common_reason: Option<&str>) -> Member {
         let pod = &self.model.pods[id];
         let node = pod.place.node().map(|node| self.model.cluster.name(node).clone());
-        fill!(Member {
+        Member {
             name: pod.object.name.to_string(),
             role: pod.role().map(ToString::to_string),
             state: self.member_state(id),
             node: node.or_else(|| self.nomination(id)).map(|node| node.to_string()),
             reason: self.message_on(id).filter(|own| Some(&***own) != common_reason).map(ToString::to_string),
-        })
+        }
     }
 
     fn settings_of(&self, id: GangRef) -> Vec<(String, String)> {

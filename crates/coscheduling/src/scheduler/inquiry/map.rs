@@ -8,7 +8,6 @@ use lockstep_apis::{
 
 use super::Snapshot;
 use crate::{
-    fill,
     gang::Numbered,
     model::{ColumnId, NodeSpec},
 };
@@ -40,7 +39,7 @@ impl Snapshot {
                 |column| columns.allocatable(column, node),
                 |column| columns.requested(column, node) - held(column),
             );
-            fill!(MapNode {
+            MapNode {
                 domains: layers.iter().map(|layer| domain(layer, spec)).collect(),
                 name: spec.name.to_string(),
                 gpus: sum(&gpus, &offered),
@@ -49,15 +48,11 @@ impl Snapshot {
                 cpu: sum(&cpu, &offered),
                 used_cpu: sum(&cpu, &used),
                 cordoned: spec.unschedulable,
-            })
+            }
         };
         let mut nodes: Vec<_> = cluster.nodes().map(node).collect();
         nodes.sort_by(|one, other| path(one).cmp(path(other)));
-        fill!(NodeMap {
-            time: self.now,
-            layers: layers.iter().map(|layer| layer.name.to_string()).collect(),
-            nodes
-        })
+        NodeMap { time: self.now, layers: layers.iter().map(|layer| layer.name.to_string()).collect(), nodes }
     }
 }
 

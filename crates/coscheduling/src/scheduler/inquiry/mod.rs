@@ -38,7 +38,6 @@ const MAX_NEW_NODES: usize = 50_000;
 
 /// Why a question has no answer.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum InquiryError {
     /// The scheduler is listing pods or nodes.
     #[error("the scheduler is reading the cluster's pods and nodes; try again in a moment")]
@@ -169,7 +168,6 @@ impl Scheduler {
             Object::PodGroup(pod_group) => Event::PodGroup(pod_group),
             Object::PriorityClass(class) => Event::PriorityClass(class),
             Object::Context(object) => Event::Object(object),
-            _ => return,
         };
         self.handle(event, now);
     }

@@ -13,7 +13,6 @@ use crate::{
     decision::Outcome,
     effect::Effect,
     event::{BindOutcome, EvictOutcome},
-    fill,
     gang::GroupId,
     model::PodId,
     plan::Demand,
@@ -143,10 +142,10 @@ impl Scheduler {
 
     pub(super) fn seat_of(&self, pod: PodId) -> Option<Seat> {
         let pod = &self.model.pods[pod];
-        Some(fill!(Seat {
+        Some(Seat {
             namespace: pod.object.namespace.to_string(),
             name: pod.object.name.to_string(),
             node: self.model.cluster.name(pod.place.node()?).to_string(),
-        }))
+        })
     }
 }

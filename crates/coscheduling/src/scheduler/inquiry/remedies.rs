@@ -17,7 +17,6 @@ use lockstep_apis::{
 use super::{InquiryError, Patience};
 use crate::{
     arena::Id,
-    fill,
     gang::GroupId,
     model::{NodeId, NodeSpec},
     plan::{Demand, Diagnosis},
@@ -72,7 +71,7 @@ impl Patient<'_> {
                     None => format!("drop the requirement of one {narrow}"),
                 };
                 let change = Change::WidenTopology { layer: layer.map(str::to_owned) };
-                return Ok(Some(fill!(Remedy { text, change })));
+                return Ok(Some(Remedy { text, change }));
             }
         }
         Ok(None)
@@ -89,7 +88,7 @@ impl Patient<'_> {
                 copy.edit_needs(&self.demand, |needs| _ = needs.node_selector.remove(key))
             })? {
                 let text = format!("drop {key} from the pods' nodeSelector");
-                return Ok(Some(fill!(Remedy { text, change: Change::DropSelector { key: key.clone() } })));
+                return Ok(Some(Remedy { text, change: Change::DropSelector { key: key.clone() } }));
             }
         }
         Ok(None)
@@ -105,7 +104,7 @@ impl Patient<'_> {
                     if shown.len() == 1 { "" } else { "s" },
                     shown.join(", ")
                 );
-                return Ok(Some(fill!(Remedy { text, change: Change::Tolerate { taints } })));
+                return Ok(Some(Remedy { text, change: Change::Tolerate { taints } }));
             }
         }
         Ok(None)
@@ -165,7 +164,7 @@ impl Patient<'_> {
             if let Some(count) = count {
                 let like = self.core.model.cluster.name(like).to_string();
                 let text = format!("add {} like {like}", counted(count, "node"));
-                return Ok(Some(fill!(Remedy { text, change: Change::AddNodes { like, count } })));
+                return Ok(Some(Remedy { text, change: Change::AddNodes { like, count } }));
             }
         }
         Ok(None)

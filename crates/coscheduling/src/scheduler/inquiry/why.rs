@@ -11,7 +11,6 @@ use lockstep_apis::inquiry::{
 use super::{InquiryError, Patience, Snapshot, Subject, remedies::Patient};
 use crate::{
     arena::Id,
-    fill,
     gang::GroupId,
     hold::Owner,
     model::PodId,
@@ -46,7 +45,13 @@ impl Scheduler {
         let ((cause, text), order) = (self.cause(subject, now), self.queue.in_order());
         let group = self.group_of(subject).filter(|_| cause != Cause::NotWaiting);
         let place = order.iter().position(|own| Some(*own) == group);
-        let mut answer = fill!(Explanation { time: now, entry: self.entry(subject, place), cause, text });
+        let mut answer = Explanation {
+            time: now,
+            entry: self.entry(subject, place),
+            cause,
+            text,
+            ..Explanation::default()
+        };
         let Some(group) = group else { return answer };
         answer.obstacles = self.obstacles(group);
 
@@ -149,7 +154,7 @@ impl Scheduler {
 
         if answer.fits_without_holds {
             let text = "there is room, but it is held for others".to_owned();
-            answer.shortage = Some(fill!(Shortage { scarcity: Scarcity::Held, text }));
+            answer.shortage = Some(Shortage { scarcity: Scarcity::Held, text, ..Shortage::default() });
         }
 
         let mut patient = Patient {
@@ -203,12 +208,13 @@ impl Scheduler {
                 Owner::Members(group) | Owner::Beyond(group) => self.namespace_of(group).to_string(),
             };
             let (owner, purpose, deadline) = (self.owner_name(owner), hold.wish.purpose, hold.wish.deadline);
-            let blocker = blockers.entry((owner.clone(), purpose)).or_insert(fill!(Blocker {
+            let blocker = blockers.entry((owner.clone(), purpose)).or_insert(Blocker {
                 owner,
                 namespace,
                 purpose,
-                deadline
-            }));
+                deadline,
+                ..Blocker::default()
+            });
             blocker.nodes += hold.claims.keys().filter(|node| usable.contains(node.index())).count();
         }
         let mut blockers: Vec<_> = blockers.into_values().filter(|blocker| blocker.nodes > 0).collect();
