@@ -41,10 +41,10 @@ pub fn check(input: &[u8]) {
 
     assert_eq!(waiting.membership, bound.membership, "a bind must not change a pod's gang");
     if annotations.contains_key(NAME) {
-        assert!(waiting.membership.is_some() || waiting.obstacle.is_some(), "a member would start alone");
+        assert!(waiting.membership.is_some() || waiting.unresolvable.is_some(), "a member would start alone");
     }
-    waiting.obstacle.iter().for_each(assert_presentable);
-    waiting.notices.iter().for_each(|notice| assert_presentable(&notice.message));
+    waiting.unresolvable.iter().for_each(assert_presentable);
+    waiting.warnings.iter().for_each(|warning| assert_presentable(&warning.message));
 
     if let Some(membership) = &waiting.membership {
         assert_is_id(&membership.gang);

@@ -7,10 +7,10 @@ use serde::Deserialize;
 use crate::{
     colocation::NodeLoadSettings,
     features::Feature,
+    lossy::ReadablePart,
     meta::{Parts, StringMap, Unreadable, null_as_default},
     node_reservation::NodeReservation,
     resources::Resources,
-    salvage::Salvaged,
     taint::Taint,
 };
 
@@ -28,7 +28,7 @@ pub struct Node {
     /// Whether the node is cordoned.
     pub unschedulable: bool,
     /// Why it takes no new pod at all: it has a field or an annotation that we cannot read.
-    pub obstacle: Option<String>,
+    pub unresolvable: Option<String>,
     /// `status.allocatable`, less what Koordinator's annotation reserves. The node offers nothing of a resource whose
     /// amount is unreadable.
     pub allocatable: Resources,
@@ -76,7 +76,7 @@ impl Node {
             labels: BTreeMap::new(),
             taints: Vec::new(),
             unschedulable: false,
-            obstacle: None,
+            unresolvable: None,
             allocatable: Resources::default(),
             features: Vec::new(),
             images: BTreeMap::new(),
@@ -91,7 +91,7 @@ impl Node {
         let amounts =
             status.allocatable.iter().filter_map(|(name, text)| Some((name.as_str(), text.parse().ok()?)));
         let allocatable = Resources::from_quantities(amounts);
-        let (allocatable, obstacle) = match NodeReservation::read(&metadata) {
+        let (allocatable, unresolvable) = match NodeReservation::read(&metadata) {
             Ok(Some(reservation)) => (reservation.subtract_from(allocatable), None),
             Ok(None) => (allocatable, None),
             Err(invalid) => (allocatable, Some(invalid.to_string())),
@@ -105,17 +105,17 @@ impl Node {
             labels: metadata.labels,
             taints: spec.taints,
             unschedulable: spec.unschedulable,
-            obstacle,
+            unresolvable,
             allocatable,
             features: Feature::ALL.into_iter().filter(is_declared).collect(),
             images: status.images.into_iter().flat_map(sizes).collect(),
         })
     }
 
-    /// Reads what it can of a Node that [`from_json`](Self::from_json) refuses. The rest becomes its obstacle.
-    pub fn salvage(json: &str) -> Result<Self, Unreadable> {
-        let salvaged = Salvaged::of::<Parts<Spec, Status>>(json)?;
-        let node = Self::from_json(&salvaged.json)?;
-        Ok(Self { obstacle: salvaged.fault().or(node.obstacle), ..node })
+    /// Reads what it can of a Node that [`from_json`](Self::from_json) refuses. The rest makes it unresolvable.
+    pub fn from_json_lossy(json: &str) -> Result<Self, Unreadable> {
+        let readable = ReadablePart::of::<Parts<Spec, Status>>(json)?;
+        let node = Self::from_json(&readable.json)?;
+        Ok(Self { unresolvable: readable.fault().or(node.unresolvable), ..node })
     }
 }

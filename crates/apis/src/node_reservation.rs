@@ -87,7 +87,7 @@ mod tests {
         ] {
             let node = node(&annotation.to_string());
             let left = ["cpu", "memory", "example.com/gpu", BATCH_CPU].map(|name| node.allocatable.get(name));
-            assert_eq!((left, node.obstacle), (expected, None), "{annotation}");
+            assert_eq!((left, node.unresolvable), (expected, None), "{annotation}");
         }
     }
 
@@ -100,8 +100,8 @@ mod tests {
             (r#"{"reservedCpus": "3"}"#, "reservedCpus"),
             (r#"{"applyPolicy": "default"}"#, "applyPolicy"),
         ] {
-            let obstacle = node(annotation).obstacle.unwrap();
-            assert!(obstacle.contains(KEY) && obstacle.contains(cause), "{obstacle}");
+            let unresolvable = node(annotation).unresolvable.unwrap();
+            assert!(unresolvable.contains(KEY) && unresolvable.contains(cause), "{unresolvable}");
         }
     }
 }

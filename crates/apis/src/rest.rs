@@ -151,7 +151,7 @@ pub enum Phase {
     Stalled,
     /// It has started whole.
     Started,
-    /// It has no pods yet, or they have all ended. Only [Lockstep's own routes](crate::inquiry) say so.
+    /// It has no pods yet, or they have all ended. Only [Lockstep's own routes](crate::explain) say so.
     NoPods,
     /// A phase of a later Lockstep.
     #[serde(other)]

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use lockstep_apis::{
-    gang::Notice,
+    gang::Warning,
     meta::{ObjectRef, Uid},
     podgroup::Dialect,
     topology,
@@ -21,7 +21,7 @@ pub enum Effect {
     /// Announce that a pod is bound.
     Scheduled(Scheduled),
     /// Warn about a gang.
-    Warning(Warning),
+    Warning(WarningEvent),
     /// Drop the [`Bind`] of the pod with this UID if it is not sent yet, and give it the outcome
     /// [`Recalled`](crate::BindOutcome::Recalled).
     Recall(Uid),
@@ -137,18 +137,18 @@ pub struct Scheduled {
 
 /// A Warning event about a gang.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Warning {
+pub struct WarningEvent {
     /// The object that the event is about.
     pub object: ObjectRef,
     /// Its kind.
     pub subject: Subject,
     /// The event's reason and message.
-    pub notice: Notice,
+    pub warning: Warning,
     /// The name of the profile that noticed.
     pub scheduler_name: Arc<str>,
 }
 
-/// The kind of object that a [`Warning`] is about.
+/// The kind of object that a [`WarningEvent`] is about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Subject {
     /// A pod.

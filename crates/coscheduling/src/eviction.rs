@@ -66,7 +66,7 @@ impl Cause {
             Self::Stall => (STALLED, STALLED),
         };
         let is_for_system = matches!(self, Self::Preemption { is_system: true, .. });
-        let grace = is_for_system.then(|| pod.tenure.grace.min(SYSTEM_GRACE));
+        let grace = is_for_system.then(|| pod.lifecycle.grace.min(SYSTEM_GRACE));
         Evict { pod: pod.object.clone(), grace, reason, event_reason, message, scheduler_name }
     }
 }

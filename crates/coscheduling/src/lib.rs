@@ -42,7 +42,7 @@ mod storage;
 mod time;
 
 pub use decision::{Decision, Outcome};
-pub use effect::{Bind, Effect, Evict, Report, Scheduled, Subject, VolumeWrite, Warning};
+pub use effect::{Bind, Effect, Evict, Report, Scheduled, Subject, VolumeWrite, WarningEvent};
 pub use event::{BindOutcome, Event, EvictOutcome, Source};
 pub use plugins::unknown_plugins;
 pub use scheduler::{Attempt, InquiryError, Patience, Scheduler, Snapshot, Stats, WaitReason, Waiting};

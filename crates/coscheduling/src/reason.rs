@@ -6,8 +6,8 @@
 use std::{cmp::Reverse, collections::BTreeMap, fmt::Write, sync::Arc};
 
 use lockstep_apis::{
+    explain::HIDDEN_JOB,
     gang::{GangId, MatchPolicy},
-    inquiry::HIDDEN_JOB,
     meta::{ObjectRef, Owner},
     podgroup::Dialect,
     resources,
@@ -156,8 +156,8 @@ pub(crate) fn too_few_pods(
         text.push_str("; bound pods do not count under match policy only-waiting");
     }
     match example {
-        Some((pod, obstacle)) => {
-            _ = write!(text, "; {} cannot, such as {pod}: {obstacle}", census.held_back.len())
+        Some((pod, unresolvable)) => {
+            _ = write!(text, "; {} cannot, such as {pod}: {unresolvable}", census.held_back.len())
         }
         None if census.gated + census.elsewhere == 0 => {
             text.push_str("; create the rest, or lower the minimum")

@@ -33,8 +33,8 @@ pub(crate) fn translate(source: Source, change: Change) -> Result<Option<Event>>
         (Change::Applied(json), Source::Nodes) => {
             let node = Node::from_json(json)?;
             // As an error, it gets the node's name into the log and the metric. The node then comes back as unreadable.
-            if let Some(obstacle) = &node.obstacle {
-                bail!("{obstacle}");
+            if let Some(unresolvable) = &node.unresolvable {
+                bail!("{unresolvable}");
             }
             Event::Node(Box::new(node))
         }
@@ -64,8 +64,8 @@ pub(crate) fn translate(source: Source, change: Change) -> Result<Option<Event>>
 /// is cordoned.
 fn unreadable(source: Source, object: &Identity, json: &str) -> Event {
     let salvaged = match source {
-        Source::Pods => Pod::salvage(json).ok().map(|pod| Event::Pod(Box::new(pod))),
-        Source::Nodes => Node::salvage(json).ok().map(|node| Event::Node(Box::new(node))),
+        Source::Pods => Pod::from_json_lossy(json).ok().map(|pod| Event::Pod(Box::new(pod))),
+        Source::Nodes => Node::from_json_lossy(json).ok().map(|node| Event::Node(Box::new(node))),
         Source::PriorityClasses | Source::PodGroups(_) | Source::Objects(_) => None,
     };
     salvaged.unwrap_or_else(|| Event::Unreadable(source, object.object_ref()))

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use lockstep_apis::{
-    inquiry::{Description, Explanation, Forecast, Job, Listing},
+    explain::{Description, Explanation, Forecast, Job, Listing},
     manifest::Manifests,
 };
 

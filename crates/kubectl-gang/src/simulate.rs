@@ -9,8 +9,8 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use lockstep_apis::{
     config::SchedulerConfig,
+    explain::{Description, Explanation, Forecast, Listing, Outcome},
     gang::Declaration,
-    inquiry::{Description, Explanation, Forecast, Listing, Outcome},
     manifest::{Dump, Manifests, Object, Submission},
     pod::Pod,
 };
@@ -39,8 +39,8 @@ pub(crate) fn run(simulation: &Simulation, options: &Options) -> Result<ExitCode
         return ask::ask(&mut simulator, question, options);
     }
     if let Some(namespace) = options.namespace.as_ref().filter(|_| !options.all_namespaces) {
-        forecast.jobs.retain(|fate| fate.job.namespace == *namespace);
-        forecast.starts = forecast.jobs.iter().all(|fate| fate.outcome != Outcome::Waits);
+        forecast.jobs.retain(|job_forecast| job_forecast.job.namespace == *namespace);
+        forecast.starts = forecast.jobs.iter().all(|job_forecast| job_forecast.outcome != Outcome::Waits);
     }
     terminal::print(&Style { format: options.output, shows_namespace: true }.render(&Outlook(forecast))?)?;
     Ok(ExitCode::SUCCESS)
@@ -85,7 +85,7 @@ fn pods(objects: &[Object]) -> impl Iterator<Item = &Pod> {
 fn warn_of_missing_dialects(objects: &[Object]) {
     let dialect = |pod: &Pod| match pod.membership.as_ref()?.declaration {
         Declaration::PodGroup(dialect) => Some(dialect),
-        _ => None,
+        Declaration::Inline(_) | Declaration::NameOnly | Declaration::Illegal(_) => None,
     };
     let mut missing: BTreeSet<_> = pods(objects).filter_map(dialect).collect();
     for object in objects {
@@ -154,6 +154,6 @@ fn translate(error: InquiryError) -> anyhow::Error {
         InquiryError::UnknownJob { namespace, name } => UnknownJob { namespace, name }.into(),
         InquiryError::UnknownNode(name) => anyhow!("the dump has no node {name:?}; name one that it has"),
         InquiryError::OutOfTime => anyhow!("the simulation ran out of time; raise --request-timeout"),
-        other => other.into(),
+        InquiryError::NotSynced | InquiryError::TooManyNodes(_) | InquiryError::Exists(_) => error.into(),
     }
 }

@@ -72,7 +72,7 @@ fn pod_update(change: Change, profiles: &[String]) -> Result<Option<Update>, Unr
         Change::Listed => PodChange::Listed,
         Change::Deleted(pod) => PodChange::Left(pod.uid.clone()),
         Change::Applied(json) => pod_change(Pod::from_json(json)?, profiles),
-        Change::Unreadable(_, json) => pod_change(Pod::salvage(json)?, profiles),
+        Change::Unreadable(_, json) => pod_change(Pod::from_json_lossy(json)?, profiles),
         _ => return Ok(None),
     })))
 }

@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 
 use lockstep_apis::colocation::{
-    CapacityPolicy, Consumer, Load, NodeBudget, Reclaim, Report, Strategy, Tier,
+    CapacityPolicy, ColocationNode, Consumer, Load, Reclaim, Report, Strategy, Tier,
 };
 
 use crate::cluster::Resident;
 
 pub(crate) fn batch_capacity(
     strategy: &Strategy,
-    node: &NodeBudget,
+    node: &ColocationNode,
     report: &Report,
     pods: &[&Resident],
 ) -> Load {
@@ -41,7 +41,7 @@ struct Needs {
 }
 
 impl Needs {
-    fn of(node: &NodeBudget, report: &Report, pods: &[&Resident]) -> Self {
+    fn of(node: &ColocationNode, report: &Report, pods: &[&Resident]) -> Self {
         let counts = |own: &&Consumer| own.tier.is_none_or(Tier::is_above_batch);
         let applications: Load = report.applications.iter().filter(counts).map(|own| own.usage.load).sum();
         // A pod that has gone since the report may have a successor that no report shows yet.
@@ -121,7 +121,7 @@ mod tests {
         fn offer(&self) -> (i64, i64) {
             let status = json!({"capacity": {"cpu": "100", "memory": "100k"}, "allocatable": {"cpu": "98", "memory": "98k"}});
             let node = json!({"metadata": {"annotations": self.annotations}, "status": status});
-            let node = NodeBudget::from_json(&node.to_string()).unwrap();
+            let node = ColocationNode::from_json(&node.to_string()).unwrap();
             let (config, _) = Section::Colocation.parse(&self.config.to_string()).unwrap();
             let pods: Vec<_> = self.pods.iter().collect();
             let offer = batch_capacity(&Strategy::for_node(&config, &node).0, &node, &self.report, &pods);

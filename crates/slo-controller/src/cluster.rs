@@ -6,7 +6,7 @@ use std::{
 };
 
 use lockstep_apis::{
-    colocation::{Load, NodeBudget, NodeMetric},
+    colocation::{ColocationNode, Load, NodeMetric},
     meta::{Key, Uid},
     pod::Pod,
 };
@@ -16,7 +16,7 @@ use crate::settings::ConfigMap;
 
 pub(crate) enum Update {
     Settings(Entry<ConfigMap>),
-    Node(Entry<Box<NodeBudget>>),
+    Node(Entry<Box<ColocationNode>>),
     Pod(Entry<Resident>),
     Metric(Entry<Box<NodeMetric>>),
     Slo(Entry<StoredSlo>),
@@ -47,8 +47,8 @@ impl Resident {
         Some(Self {
             node: pod.node_name.clone().filter(|_| !pod.phase.has_ended())?,
             key: Key { namespace: pod.object.namespace.clone(), name: pod.object.name.clone() },
-            is_above_batch: pod.appetite.tier.is_above_batch(),
-            has_exclusive_cpus: pod.appetite.has_exclusive_cpus,
+            is_above_batch: pod.usage_estimate.tier.is_above_batch(),
+            has_exclusive_cpus: pod.usage_estimate.has_exclusive_cpus,
             request: Load::of(&pod.needs.requests),
         })
     }
@@ -117,7 +117,7 @@ impl<T: PartialEq> Shelf<T> {
 #[derive(Default)]
 pub(crate) struct Cluster {
     config_maps: Shelf<ConfigMap>,
-    pub nodes: Shelf<Box<NodeBudget>>,
+    pub nodes: Shelf<Box<ColocationNode>>,
     pub metrics: Shelf<Box<NodeMetric>>,
     pub slos: Shelf<StoredSlo>,
     pods: Shelf<Resident>,

@@ -6,7 +6,7 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1 as core;
 use kube::{Client, api::ApiResource};
 use lockstep_apis::{
-    colocation::{NodeBudget, NodeMetric},
+    colocation::{ColocationNode, NodeMetric},
     koordlet::NodeSlo,
     meta::ObjectRef,
     pod::Pod,
@@ -45,7 +45,7 @@ pub(crate) fn spawn(
 
     tasks.spawn(settings.run(sender.clone(), translate(Update::Settings, by_name, config_map_of)));
     let nodes = translate(Update::Node, by_name, |json| {
-        let node = NodeBudget::from_json(json)?;
+        let node = ColocationNode::from_json(json)?;
         Ok((node.name.clone(), Some(Box::new(node))))
     });
     tasks.spawn(all(ApiResource::erase::<core::Node>(&())).run(sender.clone(), nodes));
@@ -77,7 +77,7 @@ pub(crate) fn spawn(
 
 /// The pod counts as far as it can be read, unless it runs and its spec is what cannot be.
 fn unreadable_pod(object: &Identity, json: &str) -> Entry<Resident> {
-    match Pod::salvage(json) {
+    match Pod::from_json_lossy(json) {
         Ok(pod) if !pod.has_partial_spec || pod.phase.has_ended() => {
             Entry::Set(object.uid.clone(), Resident::of(&pod))
         }

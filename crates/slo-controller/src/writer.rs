@@ -7,7 +7,7 @@ use kube::{
     api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions},
 };
 use lockstep_apis::{
-    colocation::{NodeMetric, Offer},
+    colocation::{BatchOffer, NodeMetric},
     config::ClientConnection,
     koordlet::NodeSlo,
     meta::ObjectRef,
@@ -51,7 +51,7 @@ impl Writer {
         let request = async {
             let mut stored = match write {
                 Write::Offer(load) => {
-                    api.patch_status(node, &params, &Patch::Merge(Offer::patch(*load))).await?
+                    api.patch_status(node, &params, &Patch::Merge(BatchOffer::patch(*load))).await?
                 }
                 Write::Patch(_, spec) => {
                     api.patch(node, &params, &Patch::Merge(json!({"spec": spec}))).await?

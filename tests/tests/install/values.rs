@@ -98,7 +98,7 @@ fn each_release_has_the_api_group_in_which_the_plugin_looks_for_it() {
         let service = find("Service", "-scheduler")["metadata"]["name"].as_str().unwrap();
         assert_eq!(
             find("APIService", "")["spec"]["group"],
-            lockstep_apis::inquiry::api_group_of(namespace, service)
+            lockstep_apis::explain::api_group_of(namespace, service)
         );
     }
 }

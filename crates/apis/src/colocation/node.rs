@@ -17,7 +17,7 @@ const STRATEGY: &str = "node.koordinator.sh/colocation-strategy";
 
 /// The batch resources in a Node's status.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Offer {
+pub enum BatchOffer {
     /// It has none.
     None,
     /// Both, with equal capacity and allocatable amounts.
@@ -26,7 +26,7 @@ pub enum Offer {
     Partial,
 }
 
-impl Offer {
+impl BatchOffer {
     /// The amounts, if it is whole.
     pub fn whole(self) -> Option<Load> {
         if let Self::Whole(load) = self { Some(load) } else { None }
@@ -42,7 +42,7 @@ impl Offer {
 
 /// A Node, cut down to what decides its batch capacity. A heartbeat changes none of it.
 #[derive(Debug, Clone, PartialEq)]
-pub struct NodeBudget {
+pub struct ColocationNode {
     /// `metadata.name`.
     pub name: Arc<str>,
     /// `metadata.uid`.
@@ -56,7 +56,7 @@ pub struct NodeBudget {
     /// The batch resources that schedulers outside Kubernetes have given out.
     pub third_party: Load,
     /// What it offers now.
-    pub offer: Offer,
+    pub offer: BatchOffer,
     /// The annotations that are invalid, and count as absent.
     pub faults: Vec<InvalidAnnotation>,
     pub(super) strategy: Option<Value>,
@@ -90,7 +90,7 @@ struct Allocation {
     resources: WireResources,
 }
 
-impl NodeBudget {
+impl ColocationNode {
     /// Reads a Node as the API server sends it.
     pub fn from_json(json: &str) -> Result<Self, Unreadable> {
         let Parts::<Skipped, WireStatus> { metadata, status, .. } = serde_json::from_str(json)?;
@@ -122,15 +122,15 @@ impl WireStatus {
         (capacity, capacity - allocatable)
     }
 
-    fn offer(&self) -> Offer {
+    fn offer(&self) -> BatchOffer {
         let lists = [&self.capacity, &self.allocatable];
         let listed =
             lists.iter().flat_map(|list| [BATCH_CPU, BATCH_MEMORY].map(|name| list.contains_key(name)));
         let [capacity, allocatable] = lists.map(|list| batch(&Usage::read(list).unwrap_or_default()));
         match listed.filter(|is_listed| *is_listed).count() {
-            0 => Offer::None,
-            4 if capacity == allocatable => Offer::Whole(capacity),
-            _ => Offer::Partial,
+            0 => BatchOffer::None,
+            4 if capacity == allocatable => BatchOffer::Whole(capacity),
+            _ => BatchOffer::Partial,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{Strategy, passed_on, strategy};
+use super::{Strategy, pass_through, strategy};
 use crate::{
     config::{ConfigError, field::Field},
     koordlet::NodeSlo,
@@ -202,14 +202,14 @@ impl Section {
         match self {
             Self::Colocation => _ = Strategy::read(strategy)?,
             Self::Threshold => check_threshold(strategy)?,
-            Self::Qos => passed_on::QOS.check(strategy, beside, warnings)?,
+            Self::Qos => pass_through::QOS.check(strategy, beside, warnings)?,
             Self::HostApplications => {
                 let applications = strategy.get("applications");
                 applications.items()?.iter().try_for_each(check_application)?;
                 own = applications.value().clone();
             }
-            Self::CpuBurst => passed_on::CPU_BURST.check(strategy, beside, warnings)?,
-            Self::System => passed_on::SYSTEM.check(strategy, beside, warnings)?,
+            Self::CpuBurst => pass_through::CPU_BURST.check(strategy, beside, warnings)?,
+            Self::System => pass_through::SYSTEM.check(strategy, beside, warnings)?,
         }
         Ok(own)
     }

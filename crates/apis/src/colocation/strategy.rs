@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{
-    CollectPolicy, Layered, MemoryPolicy, NodeBudget,
+    CollectPolicy, ColocationNode, Layered, MemoryPolicy,
     sections::{merge, spell_as},
 };
 use crate::{
@@ -94,7 +94,7 @@ impl Default for Strategy {
 
 impl Strategy {
     /// Lays the node's annotation over the config, and its labels over both. Also describes each label that is invalid.
-    pub fn for_node(config: &Layered, node: &NodeBudget) -> (Self, Vec<String>) {
+    pub fn for_node(config: &Layered, node: &ColocationNode) -> (Self, Vec<String>) {
         let mut merged = config.for_node(&node.labels);
         node.strategy.iter().for_each(|own| merge(&mut merged, own));
         // Each layer was checked by itself, and no rule spans two fields.

@@ -15,10 +15,10 @@ fn pod(labels: Value, priority: i32, resources: Value) -> Pod {
     Pod::from_json(&json!({"metadata": {"labels": labels}, "spec": spec}).to_string()).unwrap()
 }
 
-fn node(metadata: Value) -> NodeBudget {
+fn node(metadata: Value) -> ColocationNode {
     let status =
         json!({"capacity": {"cpu": "10", "memory": "100"}, "allocatable": {"cpu": "9", "memory": "90"}});
-    NodeBudget::from_json(&json!({"metadata": metadata, "status": status}).to_string()).unwrap()
+    ColocationNode::from_json(&json!({"metadata": metadata, "status": status}).to_string()).unwrap()
 }
 
 fn metric(status: Value) -> NodeMetric {
@@ -41,7 +41,7 @@ fn a_tier_goes_by_label_then_priority_then_class() {
         (json!({}), 0, &none, Tier::Batch),
     ] {
         assert_eq!(
-            pod(labels.clone(), priority, resources.clone()).appetite.tier,
+            pod(labels.clone(), priority, resources.clone()).usage_estimate.tier,
             tier,
             "{labels} {priority}"
         );

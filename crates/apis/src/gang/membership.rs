@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{GangId, GangSpec, Notice, SettingError, keys, settings};
+use super::{GangId, GangSpec, SettingError, Warning, keys, settings};
 use crate::{meta::Metadata, podgroup::Dialect, text::quoted};
 
 /// A pod's place in a gang.
@@ -42,7 +42,7 @@ impl Membership {
     pub(crate) fn read(
         metadata: &Metadata,
         native_group: Option<&str>,
-        notices: &mut Vec<Notice>,
+        warnings: &mut Vec<Warning>,
     ) -> Result<Option<Self>, SettingError> {
         let label = |key, dialect| Some(Claim { place: "label", key, name: metadata.label(key)?, dialect });
         let annotation =
@@ -75,8 +75,8 @@ impl Membership {
                 quoted(name)
             )));
         }
-        notices.extend(claims.map(|other| {
-            Notice::invalid(format!(
+        warnings.extend(claims.map(|other| {
+            Warning::invalid(format!(
                 "the pod names a gang in two dialects: {place} {key} applies, and {} {} is ignored",
                 other.place, other.key
             ))
@@ -84,7 +84,7 @@ impl Membership {
 
         let declaration = match dialect {
             Some(dialect) => Declaration::PodGroup(dialect),
-            None => match settings::from_pod(metadata, notices) {
+            None => match settings::from_pod(metadata, warnings) {
                 Ok(Some(spec)) => Declaration::Inline(Box::new(spec)),
                 Ok(None) => Declaration::NameOnly,
                 Err(error) => Declaration::Illegal(error),
@@ -127,7 +127,7 @@ mod tests {
 
     type Pairs<'a> = &'a [(&'a str, &'a str)];
 
-    fn read(labels: Pairs, annotations: Pairs) -> (Result<Option<Membership>, SettingError>, Vec<Notice>) {
+    fn read(labels: Pairs, annotations: Pairs) -> (Result<Option<Membership>, SettingError>, Vec<Warning>) {
         let map =
             |pairs: Pairs| pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
         let metadata = Metadata {
@@ -136,20 +136,20 @@ mod tests {
             annotations: map(annotations),
             ..Metadata::default()
         };
-        let mut notices = Vec::new();
-        (Membership::read(&metadata, None, &mut notices), notices)
+        let mut warnings = Vec::new();
+        (Membership::read(&metadata, None, &mut warnings), warnings)
     }
 
     /// The declaration of a pod of gang `g`, minimum 2, with further annotations.
-    fn declared(annotations: Pairs) -> (Declaration, Vec<Notice>) {
-        let (membership, notices) =
+    fn declared(annotations: Pairs) -> (Declaration, Vec<Warning>) {
+        let (membership, warnings) =
             read(&[], &[&[(keys::NAME, "g"), (keys::MIN_AVAILABLE, "2")], annotations].concat());
-        (membership.unwrap().unwrap().declaration, notices)
+        (membership.unwrap().unwrap().declaration, warnings)
     }
 
     #[test]
     fn reads_every_annotation() {
-        let (declaration, notices) = declared(&[
+        let (declaration, warnings) = declared(&[
             (keys::TOTAL_NUMBER, "5"),
             (keys::MODE, "NonStrict"),
             (keys::MATCH_POLICY_ALIAS, "only-waiting"),
@@ -166,11 +166,11 @@ mod tests {
             groups: vec![id("ml", "g"), id("z", "b")],
             ..GangSpec::default()
         };
-        assert_eq!((declaration, notices), (Declaration::Inline(Box::new(expected)), vec![]));
+        assert_eq!((declaration, warnings), (Declaration::Inline(Box::new(expected)), vec![]));
     }
 
     #[test]
-    fn harmless_illegal_settings_take_the_default_with_a_notice() {
+    fn harmless_illegal_settings_take_the_default_with_a_warning() {
         for (key, value) in [
             (keys::TOTAL_NUMBER, "1"),
             (keys::MODE, "strict"),
@@ -179,9 +179,9 @@ mod tests {
             (keys::WAITING_TIME, "0s"),
             (keys::WAITING_TIME, "-5s"),
         ] {
-            let (declaration, notices) = declared(&[(key, value)]);
+            let (declaration, warnings) = declared(&[(key, value)]);
             assert_eq!(declaration, declared(&[]).0);
-            assert!(matches!(&notices[..], [only] if only.message.contains(key)), "{notices:?}");
+            assert!(matches!(&warnings[..], [only] if only.message.contains(key)), "{warnings:?}");
         }
     }
 
@@ -214,14 +214,14 @@ mod tests {
     }
 
     #[test]
-    fn of_two_dialects_the_higher_applies_with_a_notice() {
-        let (membership, notices) =
+    fn of_two_dialects_the_higher_applies_with_a_warning() {
+        let (membership, warnings) =
             read(&[(keys::SCHEDULER_PLUGINS_POD_GROUP_LABEL, "a")], &[(keys::VOLCANO_POD_GROUP, "b")]);
         assert_eq!(
             membership.unwrap().unwrap().declaration,
             Declaration::PodGroup(Dialect::SchedulerPlugins)
         );
-        assert!(notices[0].message.contains("two dialects"));
+        assert!(warnings[0].message.contains("two dialects"));
     }
 
     #[test]

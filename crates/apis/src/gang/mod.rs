@@ -55,7 +55,7 @@ pub struct GangSpec {
     /// Whether it never preempts, whatever its pods say.
     pub never_preempts: bool,
     /// Whether preemption may take only all of it, and not its surplus alone.
-    pub goes_whole: bool,
+    pub is_preempted_whole: bool,
     /// Whether its PodGroup protects from preemption the members that do not say so themselves.
     pub is_protected: bool,
 }
@@ -119,14 +119,14 @@ pub struct SettingError(pub(crate) String);
 
 /// A remark on a gang, such as on a setting that does not stop it. It becomes a Warning event.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Notice {
+pub struct Warning {
     /// The event's reason.
     pub reason: &'static str,
     /// What is wrong, and what applies instead.
     pub message: String,
 }
 
-impl Notice {
+impl Warning {
     const INVALID: &str = "InvalidGangSetting";
 
     /// A remark with any reason.

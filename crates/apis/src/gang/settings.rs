@@ -1,11 +1,11 @@
 //! The gang settings that annotations carry, on a pod or on a PodGroup.
 //!
 //! Where a guess could start a job wrongly (minimum, groups, topology), an illegal value is an error. Elsewhere
-//! the default applies, with a notice.
+//! the default applies, with a warning.
 
 use serde::Deserialize;
 
-use super::{GangId, GangSpec, GatherLayer, GatherRule, Mode, Notice, SettingError, keys};
+use super::{GangId, GangSpec, GatherLayer, GatherRule, Mode, SettingError, Warning, keys};
 use crate::{duration, meta::Metadata, text::quoted};
 
 const MAX_GANGS_LISTED: usize = 1000;
@@ -15,7 +15,7 @@ const MAX_NAME_BYTES: usize = 253;
 /// The spec that a pod declares by itself, or `None` if it gives no minimum and leaves that to its siblings.
 pub(crate) fn from_pod(
     metadata: &Metadata,
-    notices: &mut Vec<Notice>,
+    warnings: &mut Vec<Warning>,
 ) -> Result<Option<GangSpec>, SettingError> {
     let minimum =
         match (metadata.label(keys::LIGHT_MIN_AVAILABLE_LABEL), metadata.annotation(keys::MIN_AVAILABLE)) {
@@ -23,8 +23,8 @@ pub(crate) fn from_pod(
             (None, Some(text)) => Some(minimum("annotation", keys::MIN_AVAILABLE, text)?),
             (None, None) => None,
         };
-    let mut spec = from_annotations(metadata, minimum.unwrap_or(0), notices)?;
-    spec.waiting_time = lenient(metadata, keys::WAITING_TIME, notices, |text| match duration::parse(text) {
+    let mut spec = from_annotations(metadata, minimum.unwrap_or(0), warnings)?;
+    spec.waiting_time = lenient(metadata, keys::WAITING_TIME, warnings, |text| match duration::parse(text) {
         Ok(time) if time.is_zero() => Err("must be longer than zero".to_owned()),
         other => other.map_err(|error| error.to_string()),
     });
@@ -35,14 +35,14 @@ pub(crate) fn from_pod(
 pub(crate) fn from_annotations(
     metadata: &Metadata,
     min_members: u32,
-    notices: &mut Vec<Notice>,
+    warnings: &mut Vec<Warning>,
 ) -> Result<GangSpec, SettingError> {
-    let total = lenient(metadata, keys::TOTAL_NUMBER, notices, |text| {
+    let total = lenient(metadata, keys::TOTAL_NUMBER, warnings, |text| {
         count(text)
             .filter(|total| *total >= min_members)
             .ok_or(format!("must be a number from {min_members} up"))
     });
-    let mode = lenient(metadata, keys::MODE, notices, |text| match text {
+    let mode = lenient(metadata, keys::MODE, warnings, |text| match text {
         "Strict" => Ok(Mode::Strict),
         "NonStrict" => Ok(Mode::NonStrict),
         _ => Err("must be Strict or NonStrict".to_owned()),
@@ -53,7 +53,7 @@ pub(crate) fn from_annotations(
         min_members,
         total_members: total.unwrap_or(min_members),
         mode: mode.unwrap_or_default(),
-        match_policy: lenient(metadata, policy_key, notices, |text| {
+        match_policy: lenient(metadata, policy_key, warnings, |text| {
             text.parse().map_err(|error| format!("{error}"))
         }),
         groups: metadata.annotation(keys::GROUPS).map(groups).transpose()?.unwrap_or_default(),
@@ -70,12 +70,12 @@ pub(crate) fn is_name(text: &str) -> bool {
 fn lenient<T>(
     metadata: &Metadata,
     key: &str,
-    notices: &mut Vec<Notice>,
+    warnings: &mut Vec<Warning>,
     parse: impl FnOnce(&str) -> Result<T, String>,
 ) -> Option<T> {
     let text = metadata.annotation(key)?;
-    let notice = |cause| format!("annotation {key} is {}, but {cause}; the default applies", quoted(text));
-    parse(text).map_err(|cause| notices.push(Notice::invalid(notice(cause)))).ok()
+    let warning = |cause| format!("annotation {key} is {}, but {cause}; the default applies", quoted(text));
+    parse(text).map_err(|cause| warnings.push(Warning::invalid(warning(cause)))).ok()
 }
 
 fn count(text: &str) -> Option<u32> {

@@ -39,7 +39,7 @@ impl Dump {
                     self.objects.push(object);
                     self.inferred.extend(class.map(|class| (class.name.clone(), class)));
                 }
-                Item::Salvaged(object, note) => {
+                Item::Partial(object, note) => {
                     self.objects.push(object);
                     self.note(note);
                 }
@@ -76,7 +76,7 @@ struct Document(Vec<Item>);
 
 enum Item {
     Read { object: Object, time: Timestamp, class: Option<PriorityClass> },
-    Salvaged(Object, String),
+    Partial(Object, String),
     Skipped(String),
     NoObject,
 }
@@ -97,8 +97,8 @@ impl Item {
             Ok((object, _)) => {
                 Self::Read { class: class_of(&object, value), object, time: latest_time(value) }
             }
-            Err(fault) => match kind.salvage(value) {
-                Some(object) => Self::Salvaged(object, format!("skipped part of {}", fault.of(&title))),
+            Err(fault) => match kind.read_lossy(value) {
+                Some(object) => Self::Partial(object, format!("skipped part of {}", fault.of(&title))),
                 None => Self::Skipped(format!("skipped {}", fault.of(&title))),
             },
         }
@@ -112,7 +112,7 @@ fn class_of(object: &Object, value: &Value) -> Option<PriorityClass> {
         resource_version: "1".into(),
         value: pod.priority,
         is_default: false,
-        may_preempt: pod.tenure.may_preempt,
+        may_preempt: pod.lifecycle.may_preempt,
         is_open_to_pod_groups: false,
     })
 }

@@ -92,11 +92,11 @@ impl Kind {
     }
 
     /// What can be read of an unreadable Node or bound Pod. To skip either would misstate the room in the cluster.
-    pub(super) fn salvage(self, object: &Value) -> Option<Object> {
+    pub(super) fn read_lossy(self, object: &Value) -> Option<Object> {
         match self {
-            Self::Node => Some(Object::Node(Node::salvage(&object.to_string()).ok()?.into())),
+            Self::Node => Some(Object::Node(Node::from_json_lossy(&object.to_string()).ok()?.into())),
             Self::Pod if json::text(&object["spec"]["nodeName"]).is_some() => {
-                Some(Object::Pod(Pod::salvage(&object.to_string()).ok()?.into()))
+                Some(Object::Pod(Pod::from_json_lossy(&object.to_string()).ok()?.into()))
             }
             _ => None,
         }

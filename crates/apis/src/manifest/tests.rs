@@ -131,7 +131,7 @@ fn a_job_runs_the_lesser_of_its_parallelism_and_completions() {
 #[test]
 fn priority_comes_from_the_pod_then_the_manifests_then_the_cluster() {
     let high = only_pod(pod(json!({"priorityClassName": "high"})));
-    assert_eq!((high.priority, high.tenure.may_preempt), (100, false));
+    assert_eq!((high.priority, high.lifecycle.may_preempt), (100, false));
     assert_eq!(only_pod(pod(json!({"priorityClassName": "gone", "priority": 3}))).priority, 3);
     let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}, "value": 9});
     let items = [pod(json!({"priorityClassName": "high"})), class];

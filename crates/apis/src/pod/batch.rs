@@ -62,7 +62,7 @@ mod tests {
                 "spec": {"containers": [{"name": "main", "resources": resources}], "overhead": {"cpu": "250m"}},
                 "status": {"containerStatuses": [{"name": "main", "resources": reported}]},
             });
-            assert_eq!(Pod::from_json(&pod.to_string()).unwrap().appetite.tier, tier, "{resources}");
+            assert_eq!(Pod::from_json(&pod.to_string()).unwrap().usage_estimate.tier, tier, "{resources}");
         }
     }
 }

@@ -2,9 +2,9 @@
 
 mod batch;
 mod features;
+mod lifecycle;
 mod relations;
 mod requests;
-mod tenure;
 #[cfg(test)]
 mod tests;
 mod unsupported;
@@ -15,18 +15,18 @@ use std::{collections::BTreeMap, sync::Arc};
 
 pub use batch::EXTENDED_RESOURCE_SPEC;
 use jiff::Timestamp;
+pub use lifecycle::Lifecycle;
 pub use relations::{AffinityTerm, PodSelector, SpreadConstraint};
 use serde::Deserialize;
-pub use tenure::Tenure;
 pub use volumes::Mount;
 
 use crate::{
-    colocation::{Appetite, Arrival},
+    colocation::{ConditionTimes, UsageEstimate},
     features::Feature,
-    gang::{CommitMark, Membership, Notice},
+    gang::{CommitMark, Membership, Warning},
+    lossy::ReadablePart,
     meta::{ObjectRef, Owner, Unreadable},
     resources::{PODS, Resources},
-    salvage::Salvaged,
     selector::NodeAffinity,
     taint::Toleration,
     text::{clip, quoted},
@@ -69,7 +69,7 @@ pub struct Pod {
     /// Whether it is being deleted.
     pub terminating: bool,
     /// How long it stays, and what may end it.
-    pub tenure: Tenure,
+    pub lifecycle: Lifecycle,
     /// Its rank in its gang's placement along the network.
     pub topology_index: Option<u32>,
     /// A name that it shares with the pods that it would like to be near in the network.
@@ -85,19 +85,19 @@ pub struct Pod {
     /// What it needs from a node.
     pub needs: Needs,
     /// What an estimate of its use goes by.
-    pub appetite: Appetite,
+    pub usage_estimate: UsageEstimate,
     /// When it came to its node.
-    pub arrival: Arrival,
+    pub condition_times: ConditionTimes,
     /// The value of [`EXTENDED_RESOURCE_SPEC`] for its Binding, if it is unbound and has batch resources.
     pub batch_annotation: Option<Arc<str>>,
     /// Its volumes that bear on its node.
     pub mounts: Vec<Mount>,
     /// Why it cannot be placed anywhere: it asks for something that we cannot read or evaluate.
-    pub obstacle: Option<String>,
-    /// Whether it was [salvaged](Self::salvage) without part of its spec, so that an earlier version says more.
+    pub unresolvable: Option<String>,
+    /// Whether it was [read](Self::from_json_lossy) without part of its spec, so that an earlier version says more.
     pub has_partial_spec: bool,
     /// Remarks on its gang settings.
-    pub notices: Vec<Notice>,
+    pub warnings: Vec<Warning>,
 }
 
 /// A pod's `status.phase`.
@@ -161,8 +161,8 @@ pub struct Needs {
     pub features: Vec<Feature>,
     /// The image of each container, with its tag.
     pub images: Vec<String>,
-    /// Its [appetite](Pod::appetite), which a scheduler that goes by load copies here. To others it makes no difference.
-    pub appetite: Option<Box<Appetite>>,
+    /// Its [usage estimate](Pod::appetite), which a scheduler that goes by load copies here. To others it makes no difference.
+    pub usage_estimate: Option<Box<UsageEstimate>>,
 }
 
 /// A port on the node.
@@ -188,18 +188,18 @@ impl HostPort {
 }
 
 impl Pod {
-    /// Reads a Pod as the API server sends it. A fault in one field becomes the pod's [`obstacle`](Self::obstacle).
+    /// Reads a Pod as the API server sends it. A fault in one field makes the pod [`unresolvable`](Self::unresolvable).
     pub fn from_json(json: &str) -> Result<Self, Unreadable> {
         let wire::Pod { metadata, spec, status } = serde_json::from_str(json)?;
         let node_name = spec.node_name.clone().filter(|name| !name.is_empty());
 
-        let mut notices = Vec::new();
+        let mut warnings = Vec::new();
         let native_group = spec.scheduling_group.as_ref().and_then(|group| group.pod_group_name.as_deref());
-        let (membership, illegal_name) = match Membership::read(&metadata, native_group, &mut notices) {
+        let (membership, illegal_name) = match Membership::read(&metadata, native_group, &mut warnings) {
             Ok(membership) => (membership, None),
             Err(error) => (None, Some(error.to_string())),
         };
-        let tenure = Tenure::read(&metadata, &spec, &status);
+        let lifecycle = Lifecycle::read(&metadata, &spec, &status);
         let topology_index = metadata.annotation(TOPOLOGY_INDEX).and_then(|text| {
             let fault = || {
                 format!(
@@ -207,15 +207,19 @@ impl Pod {
                     quoted(text)
                 )
             };
-            text.parse().map_err(|_| notices.push(Notice::invalid(fault()))).ok()
+            text.parse().map_err(|_| warnings.push(Warning::invalid(fault()))).ok()
         });
         let (mut needs, unreadable_request) = requests::needs(&spec, &status);
-        let appetite =
-            Appetite::read(&metadata, spec.priority, batch::is_best_effort(&spec), requests::limits(&spec));
-        let (mut obstacle, mut batch_annotation) = (None, None);
+        let usage_estimate = UsageEstimate::read(
+            &metadata,
+            spec.priority,
+            batch::is_best_effort(&spec),
+            requests::limits(&spec),
+        );
+        let (mut unresolvable, mut batch_annotation) = (None, None);
         if node_name.is_none() {
             batch_annotation = batch::annotation(&spec);
-            obstacle =
+            unresolvable =
                 illegal_name.or(unreadable_request).or_else(|| unsupported::find(&metadata, &spec, &needs));
         }
         // A bound gang member's constraints still say where its siblings are likely to go.
@@ -246,10 +250,10 @@ impl Pod {
                 .clone()
                 .filter(|name| !name.is_empty() && node_name.is_none()),
             peers: metadata.annotation(PEER_SELECTOR).map(|name| clip(name, MAX_PEER_NAME_BYTES).into()),
-            arrival: status.arrival(metadata.creation_timestamp),
-            appetite,
+            condition_times: status.condition_times(metadata.creation_timestamp),
+            usage_estimate,
             batch_annotation,
-            tenure,
+            lifecycle,
             topology_index,
             labels: metadata.labels,
             resource_version: metadata.resource_version,
@@ -263,22 +267,23 @@ impl Pod {
             scheduled: status.scheduled(),
             membership,
             needs,
-            obstacle,
+            unresolvable,
             has_partial_spec: false,
-            notices,
+            warnings,
         })
     }
 
     /// Reads what it can of a Pod that [`from_json`](Self::from_json) refuses. An unbound one gets the unreadable field
-    /// as its obstacle. A bound one whose requests are unreadable may use anything, so it takes all its node's
+    /// as the reason that it is unresolvable. A bound one whose requests are unreadable may use anything, so it takes all its node's
     /// pod slots.
-    pub fn salvage(json: &str) -> Result<Self, Unreadable> {
-        let salvaged = Salvaged::of::<wire::Pod>(json)?;
-        let mut pod = Self::from_json(&salvaged.json)?;
-        pod.has_partial_spec = salvaged.lost(|path| path.starts_with("spec"));
+    pub fn from_json_lossy(json: &str) -> Result<Self, Unreadable> {
+        let readable = ReadablePart::of::<wire::Pod>(json)?;
+        let mut pod = Self::from_json(&readable.json)?;
+        pod.has_partial_spec = readable.lost(|path| path.starts_with("spec"));
         if pod.node_name.is_none() {
-            pod.obstacle = salvaged.fault().map(|fault| format!("the pod's {fault}")).or(pod.obstacle);
-        } else if salvaged.lost(|path| REQUEST_FIELDS.contains(&path)) {
+            pod.unresolvable =
+                readable.fault().map(|fault| format!("the pod's {fault}")).or(pod.unresolvable);
+        } else if readable.lost(|path| REQUEST_FIELDS.contains(&path)) {
             pod.needs.requests = pod.needs.requests.with(PODS, ALL_POD_SLOTS);
         }
         Ok(pod)

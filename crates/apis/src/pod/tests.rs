@@ -131,8 +131,8 @@ fn a_constraint_that_we_cannot_evaluate_is_named() {
         (requesting("koordinator.sh/gpu-core", "50"), "koordinator.sh/gpu-core"),
         (requesting("memory", "lots"), r#"memory is "lots""#),
     ] {
-        let obstacle = read(pod).obstacle.unwrap_or_default();
-        assert!(obstacle.contains(named), "{obstacle:?} should name {named}");
+        let unresolvable = read(pod).unresolvable.unwrap_or_default();
+        assert!(unresolvable.contains(named), "{unresolvable:?} should name {named}");
     }
 }
 

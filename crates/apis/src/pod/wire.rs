@@ -11,7 +11,7 @@ use super::{
     volumes::WireVolume,
 };
 use crate::{
-    colocation::Arrival,
+    colocation::ConditionTimes,
     meta::{Metadata, StringMap, null_as_default},
     selector::NodeAffinity,
     taint::Toleration,
@@ -166,9 +166,9 @@ impl Status {
         }
     }
 
-    pub(super) fn arrival(&self, created: Timestamp) -> Arrival {
+    pub(super) fn condition_times(&self, created: Timestamp) -> ConditionTimes {
         let since = |kind| self.condition(kind).filter(|own| own.status == "True")?.last_transition_time;
-        Arrival::new(since("PodScheduled").unwrap_or(created), since("Initialized"))
+        ConditionTimes::new(since("PodScheduled").unwrap_or(created), since("Initialized"))
     }
 
     /// Whether the kubelet has refused the resize that the spec asks for.

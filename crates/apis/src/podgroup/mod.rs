@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::{
-    gang::{GangId, GangSpec, Notice, SettingError},
+    gang::{GangId, GangSpec, SettingError, Warning},
     meta::{Metadata, ObjectRef, Unreadable},
 };
 
@@ -73,7 +73,7 @@ pub struct PodGroup {
     /// Its settings, or why they cannot be followed.
     pub spec: Result<GangSpec, SettingError>,
     /// Remarks on its settings.
-    pub notices: Vec<Notice>,
+    pub warnings: Vec<Warning>,
 }
 
 impl PodGroup {
@@ -86,14 +86,14 @@ impl PodGroup {
             spec: Option<&'a RawValue>,
         }
         let Wire { metadata, spec } = serde_json::from_str(json)?;
-        let mut notices = Vec::new();
+        let mut warnings = Vec::new();
         Ok(Self {
             dialect,
             object: metadata.object_ref(),
-            spec: spec::read(dialect, &metadata, spec.map_or("{}", RawValue::get), &mut notices),
+            spec: spec::read(dialect, &metadata, spec.map_or("{}", RawValue::get), &mut warnings),
             resource_version: metadata.resource_version,
             created: metadata.creation_timestamp,
-            notices,
+            warnings,
         })
     }
 

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::Dialect;
 use crate::{
-    gang::{GangPriority, GangSpec, GatherLayer, GatherRule, Notice, SettingError, preemptable, settings},
+    gang::{GangPriority, GangSpec, GatherLayer, GatherRule, SettingError, Warning, preemptable, settings},
     meta::Metadata,
     quantity::Quantity,
     resources::Resources,
@@ -22,26 +22,26 @@ pub(super) fn read(
     dialect: Dialect,
     metadata: &Metadata,
     json: &str,
-    notices: &mut Vec<Notice>,
+    warnings: &mut Vec<Warning>,
 ) -> Read<GangSpec> {
     let spec = serde_json::from_str::<Map<_, _>>(json)
         .map(Value::Object)
         .map_err(|error| SettingError(format!("spec is unreadable: {}", clip(&error.to_string(), 100))))?;
     let is_protected = preemptable::read(metadata) == Some(false);
     if dialect == Dialect::Native {
-        return Ok(GangSpec { is_protected, ..native(metadata, &spec, notices)? });
+        return Ok(GangSpec { is_protected, ..native(metadata, &spec, warnings)? });
     }
     let mut gang =
-        settings::from_annotations(metadata, count("spec.minMember", &spec["minMember"])?, notices)?;
+        settings::from_annotations(metadata, count("spec.minMember", &spec["minMember"])?, warnings)?;
     gang.is_protected = is_protected;
     gang.min_resources = min_resources(&spec["minResources"])?;
     if dialect == Dialect::Volcano {
-        volcano(&mut gang, &spec, notices)?;
+        volcano(&mut gang, &spec, warnings)?;
     } else {
         // Operators write 0 to mean the default.
         let seconds =
             count("spec.scheduleTimeoutSeconds", &spec["scheduleTimeoutSeconds"]).unwrap_or_else(|error| {
-                notices.push(Notice::invalid(format!("{error}; the default applies")));
+                warnings.push(Warning::invalid(format!("{error}; the default applies")));
                 0
             });
         gang.waiting_time = (seconds > 0).then(|| Duration::from_secs(seconds.into()));
@@ -49,13 +49,13 @@ pub(super) fn read(
     Ok(gang)
 }
 
-fn volcano(gang: &mut GangSpec, spec: &Value, notices: &mut Vec<Notice>) -> Read<()> {
+fn volcano(gang: &mut GangSpec, spec: &Value, warnings: &mut Vec<Warning>) -> Read<()> {
     let roles = role_minimums(&spec["minTaskMember"])?;
     let sum: u64 = roles.values().copied().map(u64::from).sum();
     if sum <= gang.min_members.into() {
         gang.role_minimums = roles;
     } else {
-        notices.push(Notice::unenforced(format!(
+        warnings.push(Warning::unenforced(format!(
             "spec.minTaskMember adds up to {sum}, more than spec.minMember, so it is disregarded as in Volcano"
         )));
     }
@@ -67,14 +67,14 @@ fn volcano(gang: &mut GangSpec, spec: &Value, notices: &mut Vec<Notice>) -> Read
     if let Some(queue) = text(&spec["queue"]).filter(|queue| *queue != "default") {
         let message =
             format!("spec.queue is {}, but Lockstep enforces no queue's quota or order", quoted(queue));
-        notices.push(Notice::unenforced(message));
+        warnings.push(Warning::unenforced(message));
     }
     if is_set(&spec["subGroupPolicy"]) {
         if !spec["subGroupPolicy"].as_array().is_some_and(|policies| policies.iter().all(only_prefers)) {
             return Err(unsupported("spec.subGroupPolicy"));
         }
         let message = "spec.subGroupPolicy only states preferences, which Lockstep does not follow";
-        notices.push(Notice::unenforced(message.to_owned()));
+        warnings.push(Warning::unenforced(message.to_owned()));
     }
     Ok(())
 }
@@ -115,7 +115,7 @@ fn volcano_topology(topology: &Value) -> Read<GatherRule> {
     }
 }
 
-fn native(metadata: &Metadata, spec: &Value, notices: &mut Vec<Notice>) -> Read<GangSpec> {
+fn native(metadata: &Metadata, spec: &Value, warnings: &mut Vec<Warning>) -> Read<GangSpec> {
     for (field, value) in [
         ("spec.resourceClaims", &spec["resourceClaims"]),
         ("spec.parentCompositePodGroupName", &spec["parentCompositePodGroupName"]),
@@ -132,11 +132,12 @@ fn native(metadata: &Metadata, spec: &Value, notices: &mut Vec<Notice>) -> Read<
     } else {
         return Err(illegal("spec.schedulingPolicy", policy, "must be gang or basic"));
     };
-    let mut gang = settings::from_annotations(metadata, minimum, notices)?;
+    let mut gang = settings::from_annotations(metadata, minimum, warnings)?;
     gang.priority =
         spec["priority"].as_i64().and_then(|value| value.try_into().ok()).map(GangPriority::Value);
     gang.never_preempts = spec["preemptionPolicy"] == "Never";
-    gang.goes_whole = spec["disruptionMode"] == "PodGroup" || spec["disruptionMode"]["all"].is_object();
+    gang.is_preempted_whole =
+        spec["disruptionMode"] == "PodGroup" || spec["disruptionMode"]["all"].is_object();
     let topology = &spec["schedulingConstraints"]["topology"];
     if is_set(topology) {
         let key = text(&topology[0]["key"]).filter(|_| topology[1].is_null());

@@ -26,7 +26,7 @@ fn reads_the_two_coscheduling_dialects_alike() {
 fn absent_and_zero_fields_mean_the_defaults() {
     for spec in [json!(null), json!({}), json!({"minMember": 0, "scheduleTimeoutSeconds": 0})] {
         let group = read(Dialect::Koordinator, spec);
-        assert_eq!((group.spec, group.notices), (Ok(GangSpec::default()), vec![]));
+        assert_eq!((group.spec, group.warnings), (Ok(GangSpec::default()), vec![]));
     }
 }
 
@@ -57,7 +57,7 @@ fn volcano_roles_priority_and_quota_style_resources() {
             "minResources": {"cpu": "2", "requests.cpu": "2", "limits.cpu": "9", "count/pods": "5", "requests.storage": "1Gi"},
         }),
     );
-    assert_eq!(group.notices, []);
+    assert_eq!(group.warnings, []);
     let spec = group.spec.unwrap();
     assert_eq!(spec.role_minimums, [("ps".into(), 2), ("worker".into(), 2)].into());
     assert_eq!(spec.priority, Some(GangPriority::Class("high".into())));
@@ -73,7 +73,11 @@ fn volcano_settings_that_we_do_not_enforce_are_reported() {
     ] {
         let group = read(Dialect::Volcano, json!({"minMember": 2, field: value}));
         assert!(group.spec.unwrap().role_minimums.is_empty());
-        assert!(matches!(&group.notices[..], [only] if only.message.contains(field)), "{:?}", group.notices);
+        assert!(
+            matches!(&group.warnings[..], [only] if only.message.contains(field)),
+            "{:?}",
+            group.warnings
+        );
     }
 }
 

@@ -117,7 +117,12 @@ pub(crate) fn own_obstacle(gang: &Gang, pod: &Pod) -> Option<String> {
         || pod.refusal().filter(|refusal| refusal.backing_off).map(|refusal| refusal.message.clone());
     let replaced = || pod.controller().filter(|_| gang.is_replaced(pod)).map(reason::controller_replaced);
     let wait = pod.wait.as_ref()?;
-    wait.obstacle.clone().or_else(replaced).or_else(illegal).or_else(|| wait.lack.clone()).or_else(refused)
+    wait.unresolvable
+        .clone()
+        .or_else(replaced)
+        .or_else(illegal)
+        .or_else(|| wait.lack.clone())
+        .or_else(refused)
 }
 
 fn is_held_back(gang: &Gang, pod: &Pod) -> bool {

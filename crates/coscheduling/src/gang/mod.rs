@@ -55,7 +55,7 @@ pub(crate) struct Gang {
     pub binding: BTreeSet<PodId>,
     pub pod_groups: BTreeMap<Dialect, PodGroup>,
     /// Whether the notices of its PodGroup still have to become events.
-    pub notices_due: bool,
+    pub warnings_due: bool,
     pub definition: Definition,
     /// Whether it, or a gang that lists it, has started whole and still has a member from that start.
     pub satisfied: bool,
@@ -82,7 +82,7 @@ impl Gang {
     }
 
     /// Whether there can be a remark on its settings.
-    pub(crate) fn may_have_notices(&self) -> bool {
+    pub(crate) fn may_have_warnings(&self) -> bool {
         self.pod_group().is_some() || self.settings().is_some_and(|own| !own.spec.gather.is_empty())
     }
 
@@ -175,8 +175,8 @@ impl Gangs {
         let gang = &mut *self.gangs[id];
         let old = gang.pod_groups.get(&new.dialect).filter(|old| old.object == new.object);
         // A status update changes nothing here.
-        if old.is_none_or(|old| old.spec != new.spec || old.notices != new.notices) {
-            gang.notices_due |= old.is_none_or(|old| old.notices != new.notices);
+        if old.is_none_or(|old| old.spec != new.spec || old.warnings != new.warnings) {
+            gang.warnings_due |= old.is_none_or(|old| old.warnings != new.warnings);
             gang.pod_groups.insert(new.dialect, new);
             self.touch(id);
         }

@@ -5,7 +5,7 @@
 //! pods' priority, but raise it only to a class that an administrator has opened to every namespace.
 
 use lockstep_apis::{
-    gang::{GangPriority, Notice},
+    gang::{GangPriority, Warning},
     priority_class::{OPEN_TO_POD_GROUPS, PriorityClass, is_system},
 };
 
@@ -39,7 +39,7 @@ impl Surroundings {
     }
 
     /// For a PodGroup that asks for a higher priority than one of its pods gets.
-    pub(crate) fn priority_notice(&self, gang: &Gang, pods: &Pods) -> Option<Notice> {
+    pub(crate) fn priority_warning(&self, gang: &Gang, pods: &Pods) -> Option<Warning> {
         let settings = gang.settings()?;
         let asked = self.asked_priority(settings)?;
         let members = gang.members.iter().map(|id| &pods[*id]);
@@ -57,7 +57,7 @@ impl Surroundings {
                 class.name
             );
         }
-        Some(Notice::unenforced(fit_for_a_condition(&message)))
+        Some(Warning::unenforced(fit_for_a_condition(&message)))
     }
 
     fn class(&self, settings: &Settings) -> Option<&PriorityClass> {

@@ -55,7 +55,7 @@ impl Standing {
             may_preempt: (args.enable_preemption
                 || ((is_plain || is_system) && profile.preempts_for_plain_pods))
                 && !args.max_hold_time.is_zero()
-                && ready().all(|pod| pod.tenure.may_preempt)
+                && ready().all(|pod| pod.lifecycle.may_preempt)
                 && !settings().any(never_preempts),
             may_break_gangs: args.enable_preemption,
             preempts_from: ready().filter_map(|pod| Some(pod.refusal()?.meek_until)).max(),
@@ -63,7 +63,7 @@ impl Standing {
             max_hold: args.max_hold_time,
             rounds: Rounds::new(since, non_strict, args).filter(|_| group.iter().zip(censuses).any(is_short)),
             run_time: ready()
-                .try_fold(Duration::ZERO, |longest, pod| Some(longest.max(pod.tenure.run_time?))),
+                .try_fold(Duration::ZERO, |longest, pod| Some(longest.max(pod.lifecycle.active_deadline?))),
         }
     }
 }

@@ -77,7 +77,7 @@ impl Reserve {
         if !scarce.is_empty() {
             let workers = model.cluster.nodes().filter(|(_, spec)| {
                 !spec.unschedulable
-                    && spec.obstacle.is_none()
+                    && spec.unresolvable.is_none()
                     && spec.taints.iter().all(|taint| taint.key != CONTROL_PLANE_TAINT)
             });
             let offers =

@@ -21,7 +21,7 @@ pub(crate) struct NodeSpec {
     pub taints: Vec<Taint>,
     pub unschedulable: bool,
     /// Why it takes no new pod at all.
-    pub obstacle: Option<String>,
+    pub unresolvable: Option<String>,
     pub allocatable: Resources,
     pub features: Vec<Feature>,
     pub load: Option<Box<NodeLoadSettings>>,
@@ -34,7 +34,7 @@ impl NodeSpec {
             labels,
             taints: node.taints,
             unschedulable: node.unschedulable,
-            obstacle: node.obstacle,
+            unresolvable: node.unresolvable,
             allocatable: node.allocatable,
             features: node.features,
             load: node.load,
@@ -47,7 +47,7 @@ impl NodeSpec {
             (self.taints != old.taints, NodeChange::TAINTS),
             (self.unschedulable != old.unschedulable, NodeChange::CORDON),
             (self.allocatable != old.allocatable, NodeChange::ALLOCATABLE),
-            (self.obstacle != old.obstacle, NodeChange::CORDON),
+            (self.unresolvable != old.unresolvable, NodeChange::CORDON),
             (self.features != old.features, NodeChange::FEATURES),
             (self.load != old.load, NodeChange::LOAD),
         ];

@@ -174,7 +174,7 @@ impl Peers {
     fn matching(&self, index: &ByLabel<QueryId>, pod: &Pod) -> Vec<QueryId> {
         let matches = |id: &QueryId| {
             let query = &self.queries[id].what;
-            !(query.skips_terminating && pod.tenure.deleted.is_some())
+            !(query.skips_terminating && pod.lifecycle.deleted.is_some())
                 && query.selectors.iter().all(|one| self.selects(one, pod))
         };
         index.candidates(&pod.labels).copied().filter(matches).collect()

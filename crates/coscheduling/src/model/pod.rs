@@ -9,11 +9,11 @@ use std::{
 use foldhash::HashMap;
 use jiff::Timestamp;
 use lockstep_apis::{
-    colocation::Arrival,
+    colocation::ConditionTimes,
     context::Kind,
-    gang::{CommitMark, Membership, Notice},
+    gang::{CommitMark, Membership, Warning},
     meta::{ObjectRef, Owner, Uid},
-    pod::{Mount, Tenure},
+    pod::{Lifecycle, Mount},
 };
 
 use super::{Labels, NodeId, Pool, ShapeId};
@@ -41,10 +41,10 @@ pub(crate) struct Pod {
     pub labels: Labels,
     pub mounts: Arc<[Mount]>,
     pub place: Place,
-    /// Whether it is being deleted, or we are about to delete it. Only in the first case is `tenure.deleted` set.
+    /// Whether it is being deleted, or we are about to delete it. Only in the first case is `lifecycle.deleted` set.
     pub terminating: bool,
-    pub tenure: Tenure,
-    pub arrival: Arrival,
+    pub lifecycle: Lifecycle,
+    pub condition_times: ConditionTimes,
     /// Its name among pods that want to be near each other in the network.
     pub peers: Option<Arc<str>>,
     pub gated: bool,
@@ -91,7 +91,7 @@ pub(crate) enum Start {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Wait {
     pub since: Timestamp,
-    pub obstacle: Option<String>,
+    pub unresolvable: Option<String>,
     /// What it lacks of the objects that it refers to, such as its claims.
     pub lack: Option<String>,
     pub refusal: Option<Refusal>,
@@ -107,9 +107,9 @@ pub(crate) struct Wait {
     pub shown: Option<Arc<str>>,
     /// A message on its way to that condition.
     pub sent: Option<Arc<str>>,
-    pub notices: Vec<Notice>,
+    pub warnings: Vec<Warning>,
     /// Whether its notices still have to become events.
-    pub notices_due: bool,
+    pub warnings_due: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -161,7 +161,8 @@ impl Pod {
 
     /// For a terminating pod: until when it is worth waiting for. That has no end until its deletion has landed.
     pub(crate) fn exit_by(&self) -> Option<Timestamp> {
-        self.terminating.then(|| self.tenure.deleted.map_or(Timestamp::MAX, |time| after(time, STUCK_AFTER)))
+        self.terminating
+            .then(|| self.lifecycle.deleted.map_or(Timestamp::MAX, |time| after(time, STUCK_AFTER)))
     }
 
     pub(crate) fn is_exiting(&self, now: Timestamp) -> bool {
@@ -170,7 +171,7 @@ impl Pod {
 
     /// When it will have been stopped, if it has a deadline.
     pub(crate) fn ends_by(&self) -> Option<Timestamp> {
-        self.tenure.run_time.map(|length| after(self.tenure.started, length))
+        self.lifecycle.active_deadline.map(|length| after(self.lifecycle.started, length))
     }
 
     pub(crate) fn role(&self) -> Option<&Arc<str>> {

@@ -62,7 +62,7 @@ impl Demand {
 
     /// Whether a pod is being deleted with a grace period that this group would shorten, and not wait for.
     pub(crate) fn would_cut_short(&self, pod: &Pod, now: Timestamp) -> bool {
-        self.is_system() && pod.priority < self.priority && outlasts_system_grace(pod.tenure.deleted, now)
+        self.is_system() && pod.priority < self.priority && outlasts_system_grace(pod.lifecycle.deleted, now)
     }
 
     pub(crate) fn can_await(&self, pod: &Pod, now: Timestamp) -> bool {

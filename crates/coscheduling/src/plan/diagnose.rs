@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
 use lockstep_apis::{
-    inquiry::{Removal, Scarcity, Shape, Shortage},
+    explain::{FilterFailure, Shape, Shortage, ShortageKind},
     resources,
 };
 
@@ -61,7 +61,7 @@ fn diagnose_trial(trial: &mut Trial, holds: &Holds) -> Diagnosis {
         let [needed, free] =
             [short.needed, short.free].map(|amount| resources::display(&short.resource, amount));
         let text = format!("its minResources ask for {needed} {}, and {free} are free", short.resource);
-        Shortage { scarcity: Scarcity::Short, resource: Some(short.resource.to_string()), text }
+        Shortage { scarcity: ShortageKind::Short, resource: Some(short.resource.to_string()), text }
     });
     let required = stuck.first().map(|(class, lacks)| (*class, trial.placed_of(*class) + lacks));
     if bounds.is_none() && trial.ties.leave_no_choice() {
@@ -94,11 +94,20 @@ fn shape(trial: &Trial, class: usize) -> Shape {
     }
 }
 
-fn listed_removals(trial: &Trial, class: usize, holds: &Holds, bounds: Option<&Bounds>) -> Vec<Removal> {
+fn listed_removals(
+    trial: &Trial,
+    class: usize,
+    holds: &Holds,
+    bounds: Option<&Bounds>,
+) -> Vec<FilterFailure> {
     let mut counts: Vec<_> = removals(trial, class, holds, bounds).into_iter().collect();
     counts.sort_by_key(|(_, nodes)| Reverse(*nodes));
     let listed = counts.into_iter().take(MAX_REMOVALS);
     listed
-        .map(|(cause, nodes)| Removal { filter: cause.filter.to_owned(), nodes, text: cause.sentence(nodes) })
+        .map(|(cause, nodes)| FilterFailure {
+            filter: cause.filter.to_owned(),
+            nodes,
+            text: cause.sentence(nodes),
+        })
         .collect()
 }

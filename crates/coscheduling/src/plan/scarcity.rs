@@ -2,7 +2,7 @@
 
 use fixedbitset::FixedBitSet;
 use lockstep_apis::{
-    inquiry::{Removal, Scarcity, Shortage},
+    explain::{FilterFailure, Shortage, ShortageKind},
     resources,
 };
 
@@ -15,10 +15,14 @@ use crate::{
 };
 
 /// `pods` of a class are required, and these are the nodes' objections to the first that found none. The trial is empty.
-pub(super) fn judge(trial: &mut Trial, class: usize, pods: u32, removals: &[Removal]) -> Shortage {
+pub(super) fn judge(trial: &mut Trial, class: usize, pods: u32, removals: &[FilterFailure]) -> Shortage {
     let admitted = trial.view(class).admitted.clone();
     if admitted.is_clear() {
-        return finding(Scarcity::Constrained, None, "no node accepts its pods, whatever is free".to_owned());
+        return finding(
+            ShortageKind::Constrained,
+            None,
+            "no node accepts its pods, whatever is free".to_owned(),
+        );
     }
     let mut amounts = trial.model.amounts(trial.demand.classes[class].shape);
     // Of several that lack, a device says most.
@@ -65,7 +69,7 @@ fn too_small(columns: &Columns, (column, amount): (ColumnId, i64), nodes: &Fixed
         let (each, largest) = (resources::display(name, amount), rounded(name, largest));
         let text =
             format!("a pod needs {each} {name}, and the largest node that it may use has {largest} in all");
-        finding(Scarcity::Short, Some(name), text)
+        finding(ShortageKind::Short, Some(name), text)
     })
 }
 
@@ -76,7 +80,7 @@ fn too_little(columns: &Columns, column: ColumnId, needed: i64, nodes: &FixedBit
             (nodes.count_ones(..), [needed, free].map(|amount| rounded(name, amount)));
         let place = if count == 1 { "the only node".to_owned() } else { format!("the {count} nodes") };
         let text = format!("it needs {needed} {name}, and finds {free} free on {place} that it may use");
-        finding(Scarcity::Short, Some(name), text)
+        finding(ShortageKind::Short, Some(name), text)
     })
 }
 
@@ -91,17 +95,17 @@ fn in_pieces(columns: &Columns, amount: (ColumnId, i64), pods: u32, nodes: &Fixe
                 "{free} {name} are free, but in pieces that take only {slots} of its {pods} pods of {each}"
             ),
         };
-        finding(Scarcity::Fragmented, Some(name), text)
+        finding(ShortageKind::Fragmented, Some(name), text)
     })
 }
 
 /// No one resource decides.
-fn otherwise(trial: &Trial, has_slots: bool, removals: &[Removal]) -> Shortage {
-    let fragmented = |text| finding(Scarcity::Fragmented, None, text);
+fn otherwise(trial: &Trial, has_slots: bool, removals: &[FilterFailure]) -> Shortage {
+    let fragmented = |text| finding(ShortageKind::Fragmented, None, text);
     if !has_slots {
         return fragmented("enough of each resource is free, but not together on the same nodes".to_owned());
     }
-    let is_relevant = |removal: &&Removal| {
+    let is_relevant = |removal: &&FilterFailure| {
         ![RESOURCES_FIT, "NodeUnschedulable", "TaintToleration", "NodeAffinity", "NodeDeclaredFeatures"]
             .contains(&&*removal.filter)
     };
@@ -110,11 +114,11 @@ fn otherwise(trial: &Trial, has_slots: bool, removals: &[Removal]) -> Shortage {
     let layer = nearness.filter(|nearness| nearness.level > 0).map(|nearness| nearness.layer(nearness.level));
     match (other, layer) {
         (Some(removal), _) => {
-            finding(Scarcity::Constrained, None, format!("there is room, but {}", removal.text))
+            finding(ShortageKind::Constrained, None, format!("there is room, but {}", removal.text))
         }
         (None, Some(layer)) => fragmented(format!("there is room, but not within one {layer}")),
         (None, None) if nearness.is_some() && trial.demand.classes.len() == 1 => finding(
-            Scarcity::Constrained,
+            ShortageKind::Constrained,
             None,
             "there is room, but not where its topology allows".to_owned(),
         ),
@@ -142,6 +146,6 @@ fn rounded(name: &str, amount: i64) -> String {
     resources::display(name, amount - amount % unit.unwrap_or(1)).to_string()
 }
 
-fn finding(scarcity: Scarcity, resource: Option<&str>, text: String) -> Shortage {
+fn finding(scarcity: ShortageKind, resource: Option<&str>, text: String) -> Shortage {
     Shortage { scarcity, resource: resource.map(str::to_owned), text }
 }

@@ -34,7 +34,7 @@ impl StaticFilter for NodeUnschedulable {
 
 /// Keeps every pod off a node with constraints that we cannot read. No toleration or profile switches this off.
 pub(super) fn check_obstacle(node: &NodeSpec) -> Result<(), Rejection<'_>> {
-    match &node.obstacle {
+    match &node.unresolvable {
         Some(object) => Err(Rejection {
             filter: NAME,
             one: "takes no pods while its",

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use lockstep_apis::{colocation::Arrival, gang::CommitMark, pod::EXTENDED_RESOURCE_SPEC};
+use lockstep_apis::{colocation::ConditionTimes, gang::CommitMark, pod::EXTENDED_RESOURCE_SPEC};
 
 use super::Scheduler;
 use crate::{
@@ -51,7 +51,7 @@ impl Scheduler {
     /// Gives a pod its room and its volumes in the model.
     fn assume(&mut self, commit: CommitId, placement: Placement, marks: &Marks, now: Timestamp) {
         let Placement { pod: id, node, is_required } = placement;
-        self.send_notices(id);
+        self.send_warnings(id);
         self.withdraw_report(id);
         let promised = self.model.promise_volumes(id, node);
         let writes = promised.iter().filter_map(|claim| self.model.storage.write_for(claim));
@@ -60,7 +60,8 @@ impl Scheduler {
         let scheduler_name = self.model.profile_of(id).name.clone();
         let pod = &mut self.model.pods[id];
         let mark = pod.gang.and_then(|gang| marks.get(&gang));
-        (pod.place, pod.tenure.started, pod.arrival) = (Place::Binding(node), now, Arrival::new(now, None));
+        (pod.place, pod.lifecycle.started, pod.condition_times) =
+            (Place::Binding(node), now, ConditionTimes::new(now, None));
         if let Some(member) = &mut pod.member {
             member.commit = mark.map(|(mark, _)| mark.clone());
             member.bound_at = Some(now);

@@ -29,7 +29,7 @@ impl Scheduler {
         for &id in pods {
             let pod = &self.model.pods[id];
             let evict = cause.evict(pod, message.shown_on(&pod.object), scheduler_name.clone());
-            self.evictions.begin(id, evict.clone(), cause, pod.tenure.deleted);
+            self.evictions.begin(id, evict.clone(), cause, pod.lifecycle.deleted);
             self.effects.push(Effect::Evict(evict));
             self.model.budgets.spend(pod);
             self.member_lost(id, now);
@@ -44,7 +44,7 @@ impl Scheduler {
         match outcome {
             EvictOutcome::Done => {
                 eviction.step = Step::Landed;
-                let grace = eviction.evict.grace.unwrap_or(self.model.pods[id].tenure.grace);
+                let grace = eviction.evict.grace.unwrap_or(self.model.pods[id].lifecycle.grace);
                 self.evictions.repeats.cancel(id);
                 self.set_terminating(id, true, Some(after(now, grace)));
             }
@@ -62,7 +62,8 @@ impl Scheduler {
     /// Ends an eviction that an update shows to be done, or else makes the update show the pod as terminating.
     pub(super) fn settle_eviction(&mut self, id: PodId, update: &mut api::Pod, now: Timestamp) {
         let Some(eviction) = self.evictions.get_mut(id) else { return };
-        let is_too_slow = eviction.evict.grace.is_some() && outlasts_system_grace(update.tenure.deleted, now);
+        let is_too_slow =
+            eviction.evict.grace.is_some() && outlasts_system_grace(update.lifecycle.deleted, now);
         if update.phase.has_ended() || (update.terminating && !is_too_slow) {
             // A pod that has ended by itself keeps its logs.
             if !update.terminating && eviction.step == Step::Sent {
@@ -70,9 +71,9 @@ impl Scheduler {
             }
             self.evictions.end(id);
         } else {
-            eviction.shown = update.tenure.deleted;
+            eviction.shown = update.lifecycle.deleted;
             update.terminating = true;
-            update.tenure.deleted = self.model.pods[id].tenure.deleted;
+            update.lifecycle.deleted = self.model.pods[id].lifecycle.deleted;
         }
     }
 
@@ -141,7 +142,7 @@ impl Scheduler {
         }
         self.model.reseat(id, |pod| {
             pod.terminating = terminating;
-            pod.tenure.deleted = deleted;
+            pod.lifecycle.deleted = deleted;
         });
         self.contests.stir();
     }

@@ -73,7 +73,8 @@ impl Scheduler {
         self.settle_eviction(id, update, now);
         let known = &self.model.pods[id];
         if update.node_name.is_none() {
-            (update.tenure.started, update.arrival) = (known.tenure.started, known.arrival);
+            (update.lifecycle.started, update.condition_times) =
+                (known.lifecycle.started, known.condition_times);
         }
         // At a new version, the last request has failed for good, and the next need not wait.
         let is_resting = self.commits.get(id).is_some_and(|bind| bind.step == Step::Resting);
@@ -105,15 +106,15 @@ impl Scheduler {
         let (old, shapes) = (&self.model.pods[id], &self.model.shapes);
         let room = |pod: &Pod| pod.place.node().map(|node| (node, &shapes[pod.shape].footprint));
         let moved = room(old) != room(&new);
-        let tenure = |pod: &Pod| (pod.terminating, pod.tenure.deleted, pod.tenure.preemptible);
-        let looks_alike = (&old.labels, &old.peers, old.priority, tenure(old))
-            == (&new.labels, &new.peers, new.priority, tenure(&new));
+        let lifecycle = |pod: &Pod| (pod.terminating, pod.lifecycle.deleted, pod.lifecycle.preemptible);
+        let looks_alike = (&old.labels, &old.peers, old.priority, lifecycle(old))
+            == (&new.labels, &new.peers, new.priority, lifecycle(&new));
         if !looks_alike {
             self.contests.stir();
         }
         let weighs_alike = !self.model.cluster.loads.is_on()
-            || (old.arrival, &shapes[old.shape].needs.appetite)
-                == (new.arrival, &shapes[new.shape].needs.appetite);
+            || (old.condition_times, &shapes[old.shape].needs.usage_estimate)
+                == (new.condition_times, &shapes[new.shape].needs.usage_estimate);
         let counts_alike = !moved
             && weighs_alike
             && looks_alike
@@ -207,7 +208,7 @@ impl Scheduler {
 
 /// The record for a pod as the watch shows it, with what only we know carried over. It is in no gang yet.
 fn record(mut update: api::Pod, known: Option<PodId>, model: &mut Model, now: Timestamp) -> Pod {
-    update.needs.appetite = model.cluster.loads.is_on().then(|| Box::new(update.appetite));
+    update.needs.usage_estimate = model.cluster.loads.is_on().then(|| Box::new(update.usage_estimate));
     let (old, common) = (known.map(|id| &model.pods[id]), &mut model.common);
     update.object.namespace = common.namespaces.share(update.object.namespace);
     let profile = model.profiles.find(&update.scheduler_name);
@@ -245,7 +246,7 @@ fn record(mut update: api::Pod, known: Option<PodId>, model: &mut Model, now: Ti
         let kept = old.and_then(|old| old.wait.as_deref());
         Box::new(Wait {
             since: kept.filter(|_| old.is_some_and(|old| !old.gated)).map_or(now, |kept| kept.since),
-            obstacle: update.obstacle,
+            unresolvable: update.unresolvable,
             lack: kept.and_then(|kept| kept.lack.clone()),
             nominated: update.nominated_node,
             topology_index: update.topology_index,
@@ -255,9 +256,9 @@ fn record(mut update: api::Pod, known: Option<PodId>, model: &mut Model, now: Ti
             was_planned: kept.is_some_and(|kept| kept.was_planned),
             sent: kept.and_then(|kept| kept.sent.clone()),
             // A pod that already shows a condition got its notices from an earlier scheduler.
-            notices_due: kept
-                .map_or(shown.is_none(), |kept| kept.notices_due || kept.notices != update.notices),
-            notices: update.notices,
+            warnings_due: kept
+                .map_or(shown.is_none(), |kept| kept.warnings_due || kept.warnings != update.warnings),
+            warnings: update.warnings,
             shown,
         })
     });
@@ -278,8 +279,8 @@ fn record(mut update: api::Pod, known: Option<PodId>, model: &mut Model, now: Ti
         ),
         place,
         terminating: update.terminating,
-        tenure: update.tenure,
-        arrival: update.arrival,
+        lifecycle: update.lifecycle,
+        condition_times: update.condition_times,
         peers: update.peers,
         gated: update.gated,
         member,
@@ -290,10 +291,11 @@ fn record(mut update: api::Pod, known: Option<PodId>, model: &mut Model, now: Ti
 
 fn differs_to_its_gang(old: &Pod, new: &Pod) -> bool {
     let facts = |pod: &Pod| (pod.place, pod.shape, pod.profile, pod.priority, pod.terminating, pod.gated);
-    let waits_alike = |(old, new): (&Wait, &Wait)| old.obstacle == new.obstacle && old.notices == new.notices;
+    let waits_alike =
+        |(old, new): (&Wait, &Wait)| old.unresolvable == new.unresolvable && old.warnings == new.warnings;
     facts(old) != facts(new)
         || old.member != new.member
         || (new.place == Place::Unplaced
-            && (&old.labels, old.tenure.run_time) != (&new.labels, new.tenure.run_time))
+            && (&old.labels, old.lifecycle.active_deadline) != (&new.labels, new.lifecycle.active_deadline))
         || !old.wait.as_deref().zip(new.wait.as_deref()).is_none_or(waits_alike)
 }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use lockstep_apis::gang::{GangPriority, GatherRule, Notice};
+use lockstep_apis::gang::{GangPriority, GatherRule, Warning};
 
 use super::Scheduler;
 use crate::{
     arena::Id,
     decision::Outcome,
-    effect::{Effect, Report, Subject, Warning},
+    effect::{Effect, Report, Subject, WarningEvent},
     gang::{Admission, GangRef, GroupId, own_obstacle},
     hold::{self, Wish},
     model::{Pod, PodId},
@@ -68,19 +68,19 @@ impl Scheduler {
             self.queue.get_mut(group).is_some_and(|entry| entry.pacer.review(kind, messages.len(), now));
         for (pod, message) in messages {
             match self.message_on(pod) {
-                Some(current) if reason::both_blame_gathering(current, &message) => self.send_notices(pod),
+                Some(current) if reason::both_blame_gathering(current, &message) => self.send_warnings(pod),
                 Some(current) if !may_rewrite && *current != message => self.queue.request_review(group, now),
                 Some(current) if kind != Some(Kind::Preempting) && reason::is_recount(current, &message) => {
-                    self.send_notices(pod);
+                    self.send_warnings(pod);
                     self.write_condition(pod, message, Purpose::Recount);
                 }
                 _ => self.report(pod, message),
             }
         }
-        for (pod, obstacle) in
+        for (pod, unresolvable) in
             self.waiting_members(group).filter_map(|(pod, own)| Some((pod, own?))).collect::<Vec<_>>()
         {
-            let message: Arc<str> = reason::fit_for_a_condition(&obstacle).into();
+            let message: Arc<str> = reason::fit_for_a_condition(&unresolvable).into();
             if self.model.pods[pod].member.is_none() && self.message_on(pod) != Some(&message) {
                 self.decisions.push(self.subject(group), Outcome::Waits(message.clone()));
             }
@@ -213,7 +213,7 @@ impl Scheduler {
     }
 
     pub(super) fn report(&mut self, id: PodId, message: Arc<str>) {
-        self.send_notices(id);
+        self.send_warnings(id);
         if self.message_on(id) != Some(&message) {
             self.write_condition(id, message, Purpose::News);
         }
@@ -258,25 +258,25 @@ impl Scheduler {
     }
 
     /// Turns the notices of a pod and of its PodGroup into events, the first time that the pod gets a verdict.
-    pub(super) fn send_notices(&mut self, id: PodId) {
+    pub(super) fn send_warnings(&mut self, id: PodId) {
         let pod = &mut self.model.pods[id];
         if let (Some(wait), Some(gang)) = (&mut pod.wait, pod.gang)
-            && std::mem::take(&mut wait.notices_due)
-            && (!wait.notices.is_empty() || self.gangs[gang].may_have_notices())
+            && std::mem::take(&mut wait.warnings_due)
+            && (!wait.warnings.is_empty() || self.gangs[gang].may_have_warnings())
         {
-            self.warn_of_notices(id, gang);
+            self.warn_of_warnings(id, gang);
         }
     }
 
-    fn warn_of_notices(&mut self, id: PodId, gang: GangRef) {
+    fn warn_of_warnings(&mut self, id: PodId, gang: GangRef) {
         let scheduler_name = self.model.profile_of(id).name.clone();
         let pod = &self.model.pods[id];
         let gang = &mut self.gangs[gang];
-        let pod_group_is_due = std::mem::take(&mut gang.notices_due);
+        let pod_group_is_due = std::mem::take(&mut gang.warnings_due);
 
-        let mut of_pod = pod.wait.as_ref().map(|wait| wait.notices.clone()).unwrap_or_default();
+        let mut of_pod = pod.wait.as_ref().map(|wait| wait.warnings.clone()).unwrap_or_default();
         let mut of_pod_group =
-            gang.pod_group().map(|pod_group| pod_group.notices.clone()).unwrap_or_default();
+            gang.pod_group().map(|pod_group| pod_group.warnings.clone()).unwrap_or_default();
         if let Some(settings) = gang.settings()
             && let (Some(GangPriority::Class(name)), None) =
                 (&settings.spec.priority, self.surroundings.asked_priority(settings))
@@ -284,10 +284,10 @@ impl Scheduler {
             let message = format!(
                 "spec.priorityClassName {name:?} names no PriorityClass; the pods' own priority applies"
             );
-            of_pod_group.push(Notice::invalid(reason::fit_for_a_condition(&message)));
+            of_pod_group.push(Warning::invalid(reason::fit_for_a_condition(&message)));
         }
         if pod_group_is_due {
-            of_pod_group.extend(self.surroundings.priority_notice(gang, &self.model.pods));
+            of_pod_group.extend(self.surroundings.priority_warning(gang, &self.model.pods));
         }
         let is_wish = |rule: &GatherRule| !rule.is_required && rule.multiple == 1;
         let disregarded = gang
@@ -295,27 +295,27 @@ impl Scheduler {
             .filter(|own| !self.model.profiles[own.profile].coscheduling.aware_network_topology);
         if disregarded.is_some_and(|own| !own.spec.gather.is_empty() && own.spec.gather.iter().all(is_wish)) {
             let message = "the network topology has no effect, since the scheduler's profile does not set awareNetworkTopology";
-            let notices = if gang.pod_group().is_some() { &mut of_pod_group } else { &mut of_pod };
-            notices.push(Notice::unenforced(message.to_owned()));
+            let warnings = if gang.pod_group().is_some() { &mut of_pod_group } else { &mut of_pod };
+            warnings.push(Warning::unenforced(message.to_owned()));
         }
-        let mut warn = |object: &_, subject, notice: &Notice| {
+        let mut warn = |object: &_, subject, warning: &Warning| {
             let (object, scheduler_name) = (Clone::clone(object), scheduler_name.clone());
-            self.effects.push(Effect::Warning(Warning {
+            self.effects.push(Effect::Warning(WarningEvent {
                 object,
                 subject,
-                notice: notice.clone(),
+                warning: warning.clone(),
                 scheduler_name,
             }));
         };
-        for notice in of_pod.iter().chain(of_pod_group.iter().filter(|notice| notice.is_invalid())) {
-            warn(&pod.object, Subject::Pod, notice);
+        for warning in of_pod.iter().chain(of_pod_group.iter().filter(|warning| warning.is_invalid())) {
+            warn(&pod.object, Subject::Pod, warning);
         }
         if let Some(pod_group) = gang.pod_group().filter(|_| pod_group_is_due) {
             of_pod_group
                 .iter()
-                .for_each(|notice| warn(&pod_group.object, Subject::PodGroup(pod_group.dialect), notice));
+                .for_each(|warning| warn(&pod_group.object, Subject::PodGroup(pod_group.dialect), warning));
         } else {
-            gang.notices_due = pod_group_is_due;
+            gang.warnings_due = pod_group_is_due;
         }
     }
 }

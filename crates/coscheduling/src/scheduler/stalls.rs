@@ -3,13 +3,13 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use lockstep_apis::gang::Notice;
+use lockstep_apis::gang::Warning;
 
 use super::Scheduler;
 use crate::{
     commit::{Setback, Step},
     decision::Outcome,
-    effect::{Effect, Subject, Warning},
+    effect::{Effect, Subject, WarningEvent},
     eviction::{Cause, STALLED},
     gang::{Census, GangRef, GroupId, Takeover, needs_no_quorum},
     model::PodId,
@@ -141,9 +141,9 @@ impl Scheduler {
             let pod_group = gang.pod_group().map(|own| (&own.object, Subject::PodGroup(own.dialect)));
             for (object, subject) in pod_group.into_iter().chain(pods.map(|pod| (&pod.object, Subject::Pod)))
             {
-                let (object, notice) = (object.clone(), Notice::new(STALLED, message.to_owned()));
+                let (object, warning) = (object.clone(), Warning::new(STALLED, message.to_owned()));
                 let scheduler_name = scheduler_name.clone();
-                self.effects.push(Effect::Warning(Warning { object, subject, notice, scheduler_name }));
+                self.effects.push(Effect::Warning(WarningEvent { object, subject, warning, scheduler_name }));
             }
         }
     }

@@ -154,7 +154,7 @@ impl Scheduler {
                 });
                 own.since = own.since.min(pod.created);
                 own.any_waits |= pod.is_waiting();
-                own.any_is_blocked |= backs_off || wait.obstacle.is_some() || wait.lack.is_some();
+                own.any_is_blocked |= backs_off || wait.unresolvable.is_some() || wait.lack.is_some();
             }
         }
         for (group, unbound) in groups {

@@ -25,8 +25,8 @@ use jiff::Timestamp;
 use lockstep_apis::{
     config::SchedulerConfig,
     context::Kind,
+    explain::{Explanation, Forecast},
     gang::GangId,
-    inquiry::{Explanation, Forecast},
     manifest::{Object, Submission},
     pod::Pod,
     podgroup::Dialect,

@@ -10,7 +10,7 @@ use std::{
 
 use fastrand::Rng;
 use lockstep_apis::{
-    inquiry::{Cause, Change, Job, Kind, Outcome, Seat},
+    explain::{Cause, Change, Job, Kind, Outcome, PodPlacement},
     podgroup::Dialect,
 };
 use serde_json::json;
@@ -210,7 +210,7 @@ fn fit_agrees_with_what_the_scheduler_then_does() {
             (false, false) => (Outcome::StartsAfterExits, "starts after exits"),
             (false, true) => (Outcome::Waits, "waits"),
         };
-        let name = |seat: &Seat| seat.name.clone();
+        let name = |seat: &PodPlacement| seat.name.clone();
         assert_eq!(
             fate.placed.iter().map(|seat| (&seat.name, &seat.node)).collect::<BTreeSet<_>>(),
             placed,

@@ -109,7 +109,11 @@ impl Storage {
                     set_member(all, (name, volume), present)
                 });
             }
-            _ => {}
+            Content::Namespace(_)
+            | Content::Selector(_)
+            | Content::Budget(_)
+            | Content::Network(_)
+            | Content::Metric(_) => {}
         }
     }
 

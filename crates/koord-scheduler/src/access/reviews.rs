@@ -9,7 +9,7 @@ use std::{
 
 use axum::http::StatusCode;
 use kube::{Client, api::PostParams, core::Request};
-use lockstep_apis::inquiry::API_GROUP;
+use lockstep_apis::explain::API_GROUP;
 use lockstep_daemon::{rate::RateLimit, request};
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -20,7 +20,7 @@ use axum::{
     routing::{get, post},
 };
 use lockstep_apis::{
-    inquiry::PREFIX,
+    explain::PREFIX,
     manifest::{ManifestError, Object, Submission},
 };
 use lockstep_coscheduling::InquiryError;
@@ -185,7 +185,9 @@ impl From<InquiryError> for Failure {
             InquiryError::NotSynced => StatusCode::SERVICE_UNAVAILABLE,
             InquiryError::UnknownJob { .. } => StatusCode::NOT_FOUND,
             InquiryError::OutOfTime => StatusCode::GATEWAY_TIMEOUT,
-            _ => StatusCode::BAD_REQUEST,
+            InquiryError::UnknownNode(_) | InquiryError::TooManyNodes(_) | InquiryError::Exists(_) => {
+                StatusCode::BAD_REQUEST
+            }
         };
         Self::new(status, error)
     }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use lockstep_apis::inquiry::Hide;
+use lockstep_apis::explain::Hide;
 
 use crate::{
     access::{Caller, Scope},

@@ -7,7 +7,7 @@ use std::{
 };
 
 use lockstep_apis::meta::Uid;
-use lockstep_coscheduling::{Effect, Subject, Warning};
+use lockstep_coscheduling::{Effect, Subject, WarningEvent};
 use lockstep_daemon::events::{Event, Severity};
 use tokio::{sync::Notify, time::Instant};
 
@@ -161,8 +161,8 @@ impl Outbox {
                     lanes,
                 );
             }
-            Effect::Warning(Warning { object, subject, notice, scheduler_name }) => {
-                let (reason, note) = (notice.reason, notice.message.into());
+            Effect::Warning(WarningEvent { object, subject, warning, scheduler_name }) => {
+                let (reason, note) = (warning.reason, warning.message.into());
                 let event = match subject {
                     Subject::PodGroup(dialect) => Event::on_pod_group(
                         (dialect, object),

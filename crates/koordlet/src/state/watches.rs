@@ -65,7 +65,9 @@ fn pod(change: Change) -> Translation {
     Ok(match change {
         Change::Listing => Some(Update::PodsListing),
         Change::Applied(json) => Some(Update::Pod(Arc::new(NodePod::from_json(json)?))),
-        Change::Unreadable(pod, json) if Pod::salvage(json).is_ok_and(|own| own.phase.has_ended()) => {
+        Change::Unreadable(pod, json)
+            if Pod::from_json_lossy(json).is_ok_and(|own| own.phase.has_ended()) =>
+        {
             Some(Update::PodDeleted(pod.uid.clone()))
         }
         Change::Unreadable(pod, _) => Some(Update::PodUnreadable(pod.uid.clone())),

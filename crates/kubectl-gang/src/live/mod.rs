@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use http::Method;
 use lockstep_apis::{
-    inquiry::{Description, Explanation, Forecast, Listing, PREFIX, api_group_of},
+    explain::{Description, Explanation, Forecast, Listing, PREFIX, api_group_of},
     manifest::{Manifest, Manifests},
 };
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Error, anyhow};
-use lockstep_apis::inquiry::api_group_of;
+use lockstep_apis::explain::api_group_of;
 use serde_json::json;
 
 use super::{Route, TRIES_FOR_THE_LEADER, connection::Reply};

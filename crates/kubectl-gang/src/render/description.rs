@@ -1,6 +1,6 @@
 //! `describe`.
 
-use lockstep_apis::inquiry::{Description, Member, MemberState};
+use lockstep_apis::explain::{Description, Member, MemberState};
 
 use super::{
     Answer, Style,

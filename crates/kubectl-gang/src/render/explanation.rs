@@ -1,6 +1,6 @@
 //! `why`.
 
-use lockstep_apis::inquiry::{Blocker, Cause, Change, Entry, Explanation, Remedy, Shape};
+use lockstep_apis::explain::{BlockingHold, Cause, Change, Entry, Explanation, Remedy, Shape};
 
 use super::{
     Answer, Style,
@@ -26,7 +26,10 @@ impl Answer for Explanation {
 
 /// All but the first sentence.
 pub(super) fn details(page: &mut Page, why: &Explanation, style: Style) {
-    page.section("Pods that cannot be tried:", why.obstacles.iter().map(|text| vec![text.into()]).collect());
+    page.section(
+        "Pods that cannot be tried:",
+        why.unresolvable.iter().map(|text| vec![text.into()]).collect(),
+    );
     if !why.shapes.is_empty() {
         page.paragraph(BOLD, "What fits:");
         why.shapes.iter().for_each(|one| shape(page, one));
@@ -79,7 +82,7 @@ fn ahead(entry: &Entry, why: &Explanation) -> Row {
     ]
 }
 
-fn hold(hold: &Blocker, why: &Explanation) -> Row {
+fn hold(hold: &BlockingHold, why: &Explanation) -> Row {
     let (nodes, left) = (words::count(hold.nodes, "node"), words::span(why.time, hold.deadline));
     let purpose = words::purpose(hold.purpose);
     vec![format!("{} keeps room on {nodes} {purpose}, for {left} more at most", hold.owner).into()]

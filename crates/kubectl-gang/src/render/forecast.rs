@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use lockstep_apis::inquiry::{Fate, Forecast, HIDDEN_JOB, Outcome, Seat};
+use lockstep_apis::explain::{Forecast, HIDDEN_JOB, JobForecast, Outcome, PodPlacement};
 use serde::Serialize;
 
 use super::{
@@ -20,7 +20,7 @@ impl Answer for Forecast {
     fn text(&self, style: Style) -> String {
         let mut page = Page::new(style);
         if self.jobs.len() <= MAX_JOBS_IN_FULL || style.is_wide() {
-            self.jobs.iter().for_each(|fate| in_full(&mut page, fate, style));
+            self.jobs.iter().for_each(|job_forecast| in_full(&mut page, job_forecast, style));
         } else {
             in_brief(&mut page, self, style);
         }
@@ -47,62 +47,70 @@ impl Answer for Outlook {
     }
 }
 
-fn in_full(page: &mut Page, fate: &Fate, style: Style) {
-    let job = &fate.job;
-    let when = match fate.outcome {
+fn in_full(page: &mut Page, job_forecast: &JobForecast, style: Style) {
+    let job = &job_forecast.job;
+    let when = match job_forecast.outcome {
         Outcome::Starts => "now",
-        Outcome::StartsAfterExits if fate.victims.is_empty() => "once other pods have exited",
+        Outcome::StartsAfterExits if job_forecast.victims.is_empty() => "once other pods have exited",
         Outcome::StartsAfterExits => "after evictions",
         Outcome::Waits | Outcome::Unknown => {
-            let reason = words::reason(job, fate.reason.as_deref(), true);
+            let reason = words::reason(job, job_forecast.reason.as_deref(), true);
             page.paragraph(BAD.bold(), format!("{job} would wait: {reason}").trim_end_matches([':', ' ']));
-            fate.explanation.iter().for_each(|why| explanation::details(page, why, style));
+            job_forecast.explanation.iter().for_each(|why| explanation::details(page, why, style));
             return;
         }
     };
-    let pods = count(fate.pods, "pod");
-    let pods = if fate.placed.len() == fate.pods { pods } else { format!("{} of {pods}", fate.placed.len()) };
-    let colour = if fate.outcome == Outcome::Starts { GOOD } else { WAITING };
+    let pods = count(job_forecast.pods, "pod");
+    let pods = if job_forecast.placed.len() == job_forecast.pods {
+        pods
+    } else {
+        format!("{} of {pods}", job_forecast.placed.len())
+    };
+    let colour = if job_forecast.outcome == Outcome::Starts { GOOD } else { WAITING };
     page.paragraph(
         colour.bold(),
-        &format!("{job} would start {when}, with {pods} on {}:", count(nodes(fate), "node")),
+        &format!("{job} would start {when}, with {pods} on {}:", count(nodes(job_forecast), "node")),
     );
-    page.rows("  ", by_node(&fate.placed, style, |seat| seat.name.clone()));
-    victims(page, "It would evict", &fate.victims, style);
+    page.rows("  ", by_node(&job_forecast.placed, style, |placement| placement.name.clone()));
+    victims(page, "It would evict", &job_forecast.victims, style);
 }
 
 fn in_brief(page: &mut Page, forecast: &Forecast, style: Style) {
-    let row = |fate: &Fate| {
-        let outcome = match fate.outcome {
+    let row = |job_forecast: &JobForecast| {
+        let outcome = match job_forecast.outcome {
             Outcome::Starts => Cell(GOOD, "Starts".into()),
             Outcome::Waits => Cell(BAD, "Waits".into()),
-            Outcome::StartsAfterExits | Outcome::Unknown => Cell(WAITING, format!("{:?}", fate.outcome)),
+            Outcome::StartsAfterExits | Outcome::Unknown => {
+                Cell(WAITING, format!("{:?}", job_forecast.outcome))
+            }
         };
         vec![
-            (&fate.job.namespace).into(),
-            words::name(&fate.job).into(),
+            (&job_forecast.job.namespace).into(),
+            words::name(&job_forecast.job).into(),
             outcome,
-            format!("{}/{}", fate.placed.len(), fate.pods).into(),
-            nodes(fate).into(),
-            fate.victims.len().into(),
-            words::reason(&fate.job, fate.reason.as_deref(), style.is_wide()).into(),
+            format!("{}/{}", job_forecast.placed.len(), job_forecast.pods).into(),
+            nodes(job_forecast).into(),
+            job_forecast.victims.len().into(),
+            words::reason(&job_forecast.job, job_forecast.reason.as_deref(), style.is_wide()).into(),
         ]
     };
     let titles = header(["NAMESPACE", "NAME", "OUTCOME", "PLACED", "NODES", "EVICTS", "REASON"]);
     page.rows("", [titles].into_iter().chain(forecast.jobs.iter().map(row)).collect());
-    let evicted: Vec<_> = forecast.jobs.iter().flat_map(|fate| fate.victims.iter().cloned()).collect();
+    let evicted: Vec<_> =
+        forecast.jobs.iter().flat_map(|job_forecast| job_forecast.victims.iter().cloned()).collect();
     victims(page, "They would evict", &evicted, style);
-    let starting = forecast.jobs.iter().filter(|fate| fate.outcome != Outcome::Waits).count();
+    let starting = forecast.jobs.iter().filter(|job_forecast| job_forecast.outcome != Outcome::Waits).count();
     page.paragraph(PLAIN, &format!("{starting} of {} would start.", count(forecast.jobs.len(), "job")));
 }
 
-fn victims(page: &mut Page, lead: &str, victims: &[Seat], style: Style) {
+fn victims(page: &mut Page, lead: &str, victims: &[PodPlacement], style: Style) {
     let (hidden, visible): (Vec<_>, Vec<_>) =
-        victims.iter().cloned().partition(|seat| seat.namespace.is_empty());
-    let mut rows = by_node(&visible, style, |seat| format!("{}/{}", seat.namespace, seat.name));
+        victims.iter().cloned().partition(|placement| placement.namespace.is_empty());
+    let mut rows =
+        by_node(&visible, style, |placement| format!("{}/{}", placement.namespace, placement.name));
     let mut hidden_by_node = BTreeMap::<_, usize>::new();
-    for seat in hidden {
-        *hidden_by_node.entry(seat.node).or_default() += 1;
+    for placement in hidden {
+        *hidden_by_node.entry(placement.node).or_default() += 1;
     }
     for (node, pods) in hidden_by_node {
         let text = if pods == 1 {
@@ -119,19 +127,19 @@ fn notes(page: &mut Page, forecast: &Forecast) {
     page.section("Notes:", forecast.notes.iter().map(|note| vec![Cell(DIM, note.clone())]).collect());
 }
 
-fn nodes(fate: &Fate) -> usize {
-    fate.placed.iter().map(|seat| &seat.node).collect::<BTreeSet<_>>().len()
+fn nodes(job_forecast: &JobForecast) -> usize {
+    job_forecast.placed.iter().map(|placement| &placement.node).collect::<BTreeSet<_>>().len()
 }
 
 /// Nodes come in the order of their first pods.
-fn by_node(seats: &[Seat], style: Style, name: impl Fn(&Seat) -> String) -> Vec<Row> {
+fn by_node(placements: &[PodPlacement], style: Style, name: impl Fn(&PodPlacement) -> String) -> Vec<Row> {
     let (mut nodes, mut places) = (Vec::<(&str, Vec<String>)>::new(), HashMap::new());
-    for seat in seats {
-        let place = *places.entry(&seat.node).or_insert(nodes.len());
+    for placement in placements {
+        let place = *places.entry(&placement.node).or_insert(nodes.len());
         if place == nodes.len() {
-            nodes.push((&seat.node, Vec::new()));
+            nodes.push((&placement.node, Vec::new()));
         }
-        nodes[place].1.push(name(seat));
+        nodes[place].1.push(name(placement));
     }
     let row = |(node, names): (&str, Vec<String>)| match names.split_at_checked(MAX_NAMES_IN_A_ROW) {
         Some((first, rest)) if rest.len() > 1 && !style.is_wide() => {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use lockstep_apis::inquiry::{Entry, Listing};
+use lockstep_apis::explain::{Entry, Listing};
 
 use super::{
     Answer, Style,

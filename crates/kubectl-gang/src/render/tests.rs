@@ -1,6 +1,6 @@
 use anstream::adapter::strip_str;
 use jiff::Timestamp;
-use lockstep_apis::inquiry::{Description, Explanation, Forecast, Listing};
+use lockstep_apis::explain::{Description, Explanation, Forecast, Listing};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
@@ -63,7 +63,7 @@ fn no_text_from_the_cluster_can_steer_the_terminal_in_any_format() {
     }
     let bad = "evil\u{1b}]0;title\u{7}\u{9b}2J\u{202e}\r";
     let job = json!({"namespace": bad, "name": bad, "reason": bad});
-    let seat = json!({"namespace": bad, "name": bad, "node": bad});
+    let placement = json!({"namespace": bad, "name": bad, "node": bad});
     let all = json!({
         "namespace": bad, "name": bad, "reason": bad, "text": bad, "obstacles": [bad], "notes": [bad],
         "items": [job], "ahead": [job], "holds": [{"owner": bad}], "shortage": {"text": bad},
@@ -71,7 +71,7 @@ fn no_text_from_the_cluster_can_steer_the_terminal_in_any_format() {
         "remedies": [{"text": bad, "change": {"type": "EndJobs", "jobs": [job]}}],
         "settings": [[bad, bad]], "hold": {"nodes": {bad: {bad: bad}}},
         "members": [{"name": bad, "role": bad, "node": bad, "reason": bad}],
-        "jobs": [job, {"name": bad, "outcome": "Starts", "placed": [seat], "victims": [seat]}],
+        "jobs": [job, {"name": bad, "outcome": "Starts", "placed": [placement], "victims": [placement]}],
     });
     check::<Listing>(&all);
     check::<Description>(&all);

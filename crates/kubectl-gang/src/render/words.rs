@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use lockstep_apis::{
-    inquiry::{Entry, Job, Kind},
+    explain::{Entry, Job, Kind},
     rest::{HoldPurpose, Phase},
 };
 
@@ -43,7 +43,7 @@ pub(super) fn phase(entry: &Entry) -> Cell {
         Phase::Waiting => WAITING,
         Phase::Interrupted | Phase::Stalled => BAD,
         Phase::NoPods => DIM,
-        _ => PLAIN,
+        Phase::Preparing | Phase::Binding | Phase::Unknown => PLAIN,
     };
     Cell(style, format!("{phase:?}"))
 }

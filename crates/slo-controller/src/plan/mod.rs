@@ -6,7 +6,7 @@ mod tests;
 
 use jiff::Timestamp;
 use lockstep_apis::{
-    colocation::{Load, NodeBudget, Section, Strategy},
+    colocation::{ColocationNode, Load, Section, Strategy},
     meta::Uid,
 };
 pub(crate) use offer::Standing;
@@ -102,7 +102,7 @@ pub(crate) fn plan(name: &str, cluster: &Cluster, settings: &Settings, past: &Pa
 }
 
 /// The fields of the spec that we have settings for. One that should be absent is `null`.
-fn slo_sections(settings: &Settings, node: &NodeBudget) -> Map<String, Value> {
+fn slo_sections(settings: &Settings, node: &ColocationNode) -> Map<String, Value> {
     let section = |section: &Section| {
         Some((section.slo_field()?.to_owned(), settings.get(*section)?.for_node(&node.labels)))
     };

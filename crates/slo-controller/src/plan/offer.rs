@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use lockstep_apis::{
-    colocation::{Load, NodeBudget, NodeMetric, Offer, Report, Strategy},
+    colocation::{BatchOffer, ColocationNode, Load, NodeMetric, Report, Strategy},
     duration,
 };
 
@@ -41,7 +41,7 @@ impl Standing {
 pub(super) fn plan(
     plan: &mut Plan,
     strategy: Option<&Strategy>,
-    node: &NodeBudget,
+    node: &ColocationNode,
     cluster: &Cluster,
     past: &Past,
     now: Timestamp,
@@ -55,9 +55,9 @@ pub(super) fn plan(
         Ok(usable) => usable,
         Err((standing, cause)) => {
             plan.standing = Some(standing);
-            plan.writes.extend((node.offer != Offer::None).then_some(Write::Offer(None)));
+            plan.writes.extend((node.offer != BatchOffer::None).then_some(Write::Offer(None)));
             // A new node has no report either, which is no news.
-            let has_lost_report = standing == Standing::NoReport && node.offer != Offer::None;
+            let has_lost_report = standing == Standing::NoReport && node.offer != BatchOffer::None;
             let cause =
                 cause.or(has_lost_report.then(|| "the node has no report of its cpu and memory".into()));
             let complaint = |cause| Complaint {
@@ -72,7 +72,7 @@ pub(super) fn plan(
     let fits = current.is_some_and(|current| current - node.capacity == Load::default());
     let Some(strategy) = strategy else {
         plan.standing = Some(Standing::Frozen);
-        return plan.writes.extend((node.offer != Offer::None && !fits).then_some(Write::Offer(None)));
+        return plan.writes.extend((node.offer != BatchOffer::None && !fits).then_some(Write::Offer(None)));
     };
 
     plan.standing = Some(Standing::Offering);

@@ -1,5 +1,5 @@
 use lockstep_apis::{
-    colocation::{NodeMetric, Offer},
+    colocation::{BatchOffer, NodeMetric},
     meta::ObjectRef,
 };
 
@@ -34,13 +34,13 @@ impl Bench {
     }
 
     fn node(mut self, offered_cpu: Option<i64>) -> Self {
-        let mut node = Offer::patch(offered_cpu.map(|cpu| Load { cpu, memory: 0 }));
+        let mut node = BatchOffer::patch(offered_cpu.map(|cpu| Load { cpu, memory: 0 }));
         for list in ["capacity", "allocatable"] {
             node["status"][list].as_object_mut().unwrap().retain(|_, amount| !amount.is_null());
             node["status"][list]["cpu"] = "100".into();
         }
         node["metadata"] = json!({"name": "n"});
-        let node = NodeBudget::from_json(&node.to_string()).unwrap();
+        let node = ColocationNode::from_json(&node.to_string()).unwrap();
         self.cluster.apply(Update::Node(Entry::Set("n".into(), Some(node.into()))));
         self
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 use lockstep_apis::{
-    colocation::{Appetite, Arrival, BATCH_CPU, BATCH_MEMORY, NodeMetric, Tier},
+    colocation::{BATCH_CPU, BATCH_MEMORY, ConditionTimes, NodeMetric, Tier, UsageEstimate},
     config::LoadAwareArgs,
     resources::{CPU, MEMORY, Resources},
 };
@@ -52,10 +52,15 @@ impl Gauge {
         metric.updated.map(|updated| after(updated, self.args.expiration))
     }
 
-    pub(super) fn estimate(&self, resource: &str, requests: &Resources, appetite: &Appetite) -> i64 {
-        let own = appetite.factors.get(resource).filter(|_| self.args.pods_may_customize);
+    pub(super) fn estimate(
+        &self,
+        resource: &str,
+        requests: &Resources,
+        usage_estimate: &UsageEstimate,
+    ) -> i64 {
+        let own = usage_estimate.factors.get(resource).filter(|_| self.args.pods_may_customize);
         let Some(factor) = own.or_else(|| self.args.factors.get(resource)) else { return 0 };
-        let (reclaimed, unstated) = match (appetite.tier, resource) {
+        let (reclaimed, unstated) = match (usage_estimate.tier, resource) {
             (Tier::Mid, CPU) => ("kubernetes.io/mid-cpu", 0),
             (Tier::Mid, MEMORY) => ("kubernetes.io/mid-memory", 0),
             (_, CPU) => (BATCH_CPU, 250),
@@ -63,26 +68,34 @@ impl Gauge {
             _ => (resource, 0),
         };
         // No webhook renames a pod's resources to suit its tier, so the other name counts where its own is absent.
-        let names = if appetite.tier == Tier::Prod { [resource, reclaimed] } else { [reclaimed, resource] };
-        let mut stated = names.into_iter().map(|name| (requests.get(name), appetite.limits.get(name)));
+        let names =
+            if usage_estimate.tier == Tier::Prod { [resource, reclaimed] } else { [reclaimed, resource] };
+        let mut stated = names.into_iter().map(|name| (requests.get(name), usage_estimate.limits.get(name)));
         let Some((request, limit)) = stated.find(|amounts| *amounts != (0, 0)) else { return unstated };
         let scaled = (i128::from(request.max(limit)) * i128::from(factor) + 50) / 100;
         scaled.min(if limit > 0 { limit } else { i64::MAX }.into()) as i64
     }
 
     /// Whether a pod may not have shown all of its use in this report.
-    pub(super) fn is_warming_up(&self, arrival: Arrival, appetite: &Appetite, metric: &NodeMetric) -> bool {
+    pub(super) fn is_warming_up(
+        &self,
+        condition_times: ConditionTimes,
+        usage_estimate: &UsageEstimate,
+        metric: &NodeMetric,
+    ) -> bool {
         let Some(reported) = metric.updated.map(Timestamp::as_second) else { return true };
         let seconds = |own: Option<u32>, common| {
             i64::from(own.filter(|_| self.args.pods_may_customize).unwrap_or(common))
         };
-        let scheduled = i64::from(arrival.scheduled);
+        let scheduled = i64::from(condition_times.scheduled);
         let deadline = match (
-            arrival.initialized,
-            seconds(appetite.seconds_after_initialized, self.args.seconds_after_initialized),
+            condition_times.initialized,
+            seconds(usage_estimate.seconds_after_initialized, self.args.seconds_after_initialized),
         ) {
             (Some(initialized), length @ 1..) => i64::from(initialized) + length,
-            _ => scheduled + seconds(appetite.seconds_after_scheduled, self.args.seconds_after_scheduled),
+            _ => {
+                scheduled + seconds(usage_estimate.seconds_after_scheduled, self.args.seconds_after_scheduled)
+            }
         };
         scheduled > reported - metric.policy.report_interval.as_secs() as i64 || deadline > reported
     }

@@ -106,12 +106,12 @@ impl Loads {
 
     /// What a pod is expected to use, in each lane.
     pub(super) fn estimates(&self, needs: &Needs) -> Vec<i64> {
-        let Some(appetite) = &needs.appetite else { return Vec::new() };
+        let Some(usage_estimate) = &needs.usage_estimate else { return Vec::new() };
         let of_gauge = |gauge: &'_ Gauge| -> Vec<i64> {
             let amounts =
-                gauge.resources.iter().map(|own| gauge.estimate(&own.name, &needs.requests, appetite));
+                gauge.resources.iter().map(|own| gauge.estimate(&own.name, &needs.requests, usage_estimate));
             amounts
-                .flat_map(|amount| [amount, if appetite.tier == Tier::Prod { amount } else { 0 }])
+                .flat_map(|amount| [amount, if usage_estimate.tier == Tier::Prod { amount } else { 0 }])
                 .collect()
         };
         self.gauges.iter().flat_map(of_gauge).collect()
@@ -128,11 +128,11 @@ impl Loads {
         let Some(Some(Reading { metric, .. })) = self.readings.get(node.index()) else { return };
         let reported =
             metric.report.as_ref().and_then(|report| report.pod(&pod.object.namespace, &pod.object.name));
-        let (Some(reported), Some(appetite)) = (reported, &shape.needs.appetite) else { return };
-        let is_prod = appetite.tier == Tier::Prod && reported.tier == Some(Tier::Prod);
+        let (Some(reported), Some(usage_estimate)) = (reported, &shape.needs.usage_estimate) else { return };
+        let is_prod = usage_estimate.tier == Tier::Prod && reported.tier == Some(Tier::Prod);
         let (sums, sign) = (&mut self.sums[node.index() * self.lanes..], if seated { 1 } else { -1 });
         for gauge in self.gauges.iter() {
-            let is_warming_up = gauge.is_warming_up(pod.arrival, appetite, metric);
+            let is_warming_up = gauge.is_warming_up(pod.condition_times, usage_estimate, metric);
             for resource in &gauge.resources {
                 let estimate = i128::from(shape.footprint.load[resource.lane(false)]);
                 let used = i128::from(reported.usage.get(&resource.name));

@@ -64,7 +64,10 @@ pub(super) fn lacks_capacity(demand: &Demand, model: &Model, views: &mut Views) 
 /// The pods on a node that can be expected to end before the group starts.
 pub(super) fn mortals(node: NodeId, demand: &Demand, model: &Model) -> Vec<PodId> {
     let is_sibling = |id: PodId| demand.quotas.iter().any(|quota| Some(quota.gang) == model.pods[id].gang);
-    model.residents(node).filter(|id| !model.pods[*id].tenure.is_permanent && !is_sibling(*id)).collect()
+    model
+        .residents(node)
+        .filter(|id| !model.pods[*id].lifecycle.belongs_to_node && !is_sibling(*id))
+        .collect()
 }
 
 /// The nodes that could take a member and have pods, by how much of what members ask for is in use there.

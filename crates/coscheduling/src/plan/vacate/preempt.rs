@@ -49,7 +49,7 @@ pub(crate) fn preempt(
             let pod = &model.pods[*id];
             // A successor knows its predecessor's victims only by their nodes.
             demand.can_await(pod, now)
-                && (pod.tenure.deleted.unwrap_or(after(now, pod.tenure.grace)) <= soon
+                && (pod.lifecycle.deleted.unwrap_or(after(now, pod.lifecycle.grace)) <= soon
                     || awaited.contains(id)
                     || model.pods.seat(*id).is_some_and(|node| nominated.contains(&node)))
         };

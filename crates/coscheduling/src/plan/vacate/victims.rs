@@ -138,7 +138,7 @@ impl Candidates {
         let (mut needs, mut singles) = (BTreeMap::new(), Vec::new());
         for (id, gang) in gangs {
             let running = || gang.members.iter().copied().filter(|id| judge.runs(*id));
-            let spec = gang.settings().map(|settings| &settings.spec).filter(|spec| !spec.goes_whole);
+            let spec = gang.settings().map(|settings| &settings.spec).filter(|spec| !spec.is_preempted_whole);
             needs.insert(
                 (id, None),
                 spec.map_or(u32::MAX, |spec| spec.min_members).min(running().count() as u32),
@@ -235,11 +235,11 @@ impl Judge<'_> {
     }
 
     fn can_delete(&self, id: PodId) -> bool {
-        !self.model.pods[id].tenure.is_static && !(self.rules.resists)(id)
+        !self.model.pods[id].lifecycle.is_static && !(self.rules.resists)(id)
     }
 
     fn is_protected(&self, pod: &Pod) -> bool {
-        match pod.tenure.preemptible {
+        match pod.lifecycle.preemptible {
             Some(is_preemptible) => !is_preemptible,
             None => self.settings(pod).is_some_and(|own| own.spec.is_protected),
         }
@@ -270,7 +270,7 @@ impl Judge<'_> {
             needed =
                 self.wanted.iter().map(|(column, amount)| share((column, *amount))).fold(needed, f64::max);
             priority = priority.max(self.priority(pod));
-            work += own * (self.now.as_second() - pod.tenure.started.as_second()).max(1) as f64;
+            work += own * (self.now.as_second() - pod.lifecycle.started.as_second()).max(1) as f64;
             size += own;
         }
         let is_last_resort =

@@ -52,7 +52,7 @@ impl<'a> Outlook<'a> {
             spec: cluster.spec(node)?,
             report: reading.metric.report.as_ref(),
             has_expired: reading.has_expired(gauge),
-            is_prod: shape.needs.appetite.as_ref()?.tier == Tier::Prod,
+            is_prod: shape.needs.usage_estimate.as_ref()?.tier == Tier::Prod,
             gauge,
             node,
         })
@@ -93,7 +93,7 @@ impl<'a> Outlook<'a> {
 
 /// Calls `limit` with the slots that each threshold leaves, and with what to say if those are none.
 fn limits<'a>(shape: &Shape, cluster: &'a Cluster, node: NodeId, mut limit: impl FnMut(u32, Rejection<'a>)) {
-    let is_daemon = shape.needs.appetite.as_ref().is_some_and(|own| own.is_daemon);
+    let is_daemon = shape.needs.usage_estimate.as_ref().is_some_and(|own| own.is_daemon);
     let Some(outlook) = Outlook::of(shape, cluster, node).filter(|_| !is_daemon) else { return };
     let args = &outlook.gauge.args;
     if outlook.has_expired && args.filter_expired {

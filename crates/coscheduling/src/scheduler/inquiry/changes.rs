@@ -25,8 +25,11 @@ impl Scheduler {
     /// They are named `LIKE-new-1` and so on, and so is every label that names the node.
     pub(super) fn add_nodes_like(&mut self, like: NodeId, count: usize) {
         let Some(spec) = self.model.cluster.spec(like).cloned() else { return };
-        let own =
-            self.model.residents(like).map(|pod| &self.model.pods[pod]).filter(|pod| pod.tenure.is_permanent);
+        let own = self
+            .model
+            .residents(like)
+            .map(|pod| &self.model.pods[pod])
+            .filter(|pod| pod.lifecycle.belongs_to_node);
         let own: Vec<_> = own.map(|pod| pod.shape).collect();
         let names = (1..).map(|number| format!("{}-new-{number}", spec.name));
         let names: Vec<_> =
@@ -42,7 +45,7 @@ impl Scheduler {
             node.labels = spec.labels.iter().map(label).collect();
             (node.taints, node.allocatable) = (spec.taints.clone(), spec.allocatable.clone());
             node.unschedulable = spec.unschedulable;
-            node.obstacle = spec.obstacle.clone();
+            node.unresolvable = spec.unresolvable.clone();
             node.features = spec.features.clone();
             self.apply_node(node);
             let Model { cluster, shapes, .. } = &mut self.model;

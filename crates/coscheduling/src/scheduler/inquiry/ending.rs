@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use jiff::Timestamp;
-use lockstep_apis::inquiry::Remedy;
+use lockstep_apis::explain::Remedy;
 
 use super::{
     Subject,
@@ -52,7 +52,7 @@ impl Patient<'_> {
                 break;
             }
             // What has just started cannot be among the jobs that end.
-            placed.into_iter().for_each(|pod| copy.model.pods[pod].tenure.is_permanent = true);
+            placed.into_iter().for_each(|pod| copy.model.pods[pod].lifecycle.belongs_to_node = true);
             more = copy.jobs_in_the_way(group);
         }
         Ok(None)

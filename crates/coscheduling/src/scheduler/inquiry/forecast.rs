@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use lockstep_apis::{
-    inquiry::{Fate, Forecast, Job, Kind, Outcome},
+    explain::{Forecast, Job, JobForecast, Kind, Outcome},
     manifest::{Object, Submission},
     meta::Uid,
     pod::Pod,
@@ -176,7 +176,7 @@ impl Scheduler {
         })
     }
 
-    fn fate(&self, job: &Job, question: &Question, rehearsal: &mut Rehearsal) -> Fate {
+    fn fate(&self, job: &Job, question: &Question, rehearsal: &mut Rehearsal) -> JobForecast {
         let pods = question.pods.iter().filter_map(|uid| self.model.pods.find(uid));
         let mut placed: Vec<_> = pods.filter_map(|pod| self.seat_of(pod)).collect();
         placed.sort_by(|one, other| Numbered(&one.name).cmp(&Numbered(&other.name)));
@@ -188,7 +188,14 @@ impl Scheduler {
             (true, true) => Outcome::Starts,
         };
         let victims = rehearsal.victims.remove(&*job.to_string()).unwrap_or_default();
-        Fate { job: job.clone(), outcome, pods: question.pods.len(), placed, victims, ..Fate::default() }
+        JobForecast {
+            job: job.clone(),
+            outcome,
+            pods: question.pods.len(),
+            placed,
+            victims,
+            ..JobForecast::default()
+        }
     }
 
     fn not_ours(&self, name: &str) -> String {

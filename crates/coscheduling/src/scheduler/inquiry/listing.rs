@@ -6,7 +6,7 @@ use std::{
 };
 
 use lockstep_apis::{
-    inquiry::{Description, Entry, Listing, Member, MemberState},
+    explain::{Description, Entry, Listing, Member, MemberState},
     resources::{self, is_gpu},
     rest::Phase,
 };

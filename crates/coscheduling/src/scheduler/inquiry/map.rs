@@ -1,7 +1,7 @@
 //! The nodes, by where they are in the network.
 
 use lockstep_apis::{
-    inquiry::{MapNode, NodeMap},
+    explain::{MapNode, NodeMap},
     resources::{CPU, is_gpu},
     topology::Layer,
 };

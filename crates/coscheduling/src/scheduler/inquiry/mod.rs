@@ -15,8 +15,8 @@ mod why;
 use jiff::Timestamp;
 use lockstep_apis::{
     config::SchedulerConfig,
+    explain::{Job, Kind},
     gang::GangId,
-    inquiry::{Job, Kind},
     manifest::Object,
     pod::Scheduled,
     priority_class::PriorityClass,

@@ -6,7 +6,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use lockstep_apis::{inquiry::Seat, meta::Uid};
+use lockstep_apis::{explain::PodPlacement, meta::Uid};
 
 use super::{InquiryError, Patience};
 use crate::{
@@ -28,7 +28,7 @@ pub(super) type Wanted = BTreeSet<Uid>;
 #[derive(Default)]
 pub(super) struct Rehearsal {
     /// By the subject of the decision.
-    pub victims: BTreeMap<Arc<str>, Vec<Seat>>,
+    pub victims: BTreeMap<Arc<str>, Vec<PodPlacement>>,
     /// The wanted pods that had no node until others exited.
     pub delayed: BTreeSet<Uid>,
 }
@@ -140,9 +140,9 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn seat_of(&self, pod: PodId) -> Option<Seat> {
+    pub(super) fn seat_of(&self, pod: PodId) -> Option<PodPlacement> {
         let pod = &self.model.pods[pod];
-        Some(Seat {
+        Some(PodPlacement {
             namespace: pod.object.namespace.to_string(),
             name: pod.object.name.to_string(),
             node: self.model.cluster.name(pod.place.node()?).to_string(),

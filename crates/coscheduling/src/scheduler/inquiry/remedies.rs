@@ -8,7 +8,7 @@ use std::{
 
 use jiff::Timestamp;
 use lockstep_apis::{
-    inquiry::{Change, Remedy},
+    explain::{Change, Remedy},
     pod::Needs,
     taint::{Taint, Toleration},
     text::clip,

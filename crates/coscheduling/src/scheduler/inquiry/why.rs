@@ -4,8 +4,8 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use fixedbitset::FixedBitSet;
 use jiff::Timestamp;
-use lockstep_apis::inquiry::{
-    Blocker, Cause, Explanation, Job, Kind as JobKind, MemberState, Scarcity, Shortage,
+use lockstep_apis::explain::{
+    BlockingHold, Cause, Explanation, Job, Kind as JobKind, MemberState, Shortage, ShortageKind,
 };
 
 use super::{InquiryError, Patience, Snapshot, Subject, remedies::Patient};
@@ -53,7 +53,7 @@ impl Scheduler {
             ..Explanation::default()
         };
         let Some(group) = group else { return answer };
-        answer.obstacles = self.obstacles(group);
+        answer.unresolvable = self.obstacles(group);
 
         let groups_ahead = order.iter().enumerate().take(place.unwrap_or(0));
         let ahead = groups_ahead.flat_map(|(place, own)| self.subjects_in(*own).map(move |job| (job, place)));
@@ -92,7 +92,8 @@ impl Scheduler {
         let waiting: Vec<_> = waiting.filter(|(pod, _)| pods.binary_search(pod).is_ok()).collect();
         let [gated, elsewhere, bound] =
             [MemberState::Gated, MemberState::Elsewhere, MemberState::Bound].map(count);
-        match (with(MemberState::Binding).next(), waiting.iter().map(|(_, obstacle)| obstacle).min()) {
+        match (with(MemberState::Binding).next(), waiting.iter().map(|(_, unresolvable)| unresolvable).min())
+        {
             (Some(_), _) => {
                 let shown = with(MemberState::Binding).find_map(|pod| self.message_on(*pod));
                 (
@@ -101,7 +102,9 @@ impl Scheduler {
                 )
             }
             (None, Some(None)) => (Cause::Starting, format!("{job} fits, and is about to be tried")),
-            (None, Some(Some(obstacle))) => (Cause::BlockedPod, reason::fit_for_a_condition(obstacle)),
+            (None, Some(Some(unresolvable))) => {
+                (Cause::BlockedPod, reason::fit_for_a_condition(unresolvable))
+            }
             _ if gated > 0 => (Cause::BlockedPod, held_by_gates(&job, gated)),
             _ if elsewhere > 0 => {
                 let text = format!(
@@ -122,12 +125,15 @@ impl Scheduler {
 
     fn obstacles(&self, group: GroupId) -> Vec<String> {
         let mut by_text: BTreeMap<String, Vec<PodId>> = BTreeMap::new();
-        for (pod, obstacle) in self.waiting_members(group).filter_map(|(pod, own)| Some((pod, own?))) {
-            by_text.entry(obstacle).or_default().push(pod);
+        for (pod, unresolvable) in self.waiting_members(group).filter_map(|(pod, own)| Some((pod, own?))) {
+            by_text.entry(unresolvable).or_default().push(pod);
         }
-        let sentence = |(obstacle, pods): (String, Vec<PodId>)| {
+        let sentence = |(unresolvable, pods): (String, Vec<PodId>)| {
             let more = if pods.len() > 1 { format!(" and {} more", pods.len() - 1) } else { String::new() };
-            reason::fit_for_a_condition(&format!("pod {}{more}: {obstacle}", self.model.pods[pods[0]].object))
+            reason::fit_for_a_condition(&format!(
+                "pod {}{more}: {unresolvable}",
+                self.model.pods[pods[0]].object
+            ))
         };
         by_text.into_iter().take(MAX_LISTED).map(sentence).collect()
     }
@@ -154,7 +160,7 @@ impl Scheduler {
 
         if answer.fits_without_holds {
             let text = "there is room, but it is held for others".to_owned();
-            answer.shortage = Some(Shortage { scarcity: Scarcity::Held, text, ..Shortage::default() });
+            answer.shortage = Some(Shortage { scarcity: ShortageKind::Held, text, ..Shortage::default() });
         }
 
         let mut patient = Patient {
@@ -189,7 +195,7 @@ impl Scheduler {
     }
 
     /// The holds that the group must respect, on nodes that it could use.
-    fn blockers(&mut self, group: GroupId, demand: &Demand, now: Timestamp) -> Vec<Blocker> {
+    fn blockers(&mut self, group: GroupId, demand: &Demand, now: Timestamp) -> Vec<BlockingHold> {
         let mut usable = FixedBitSet::new();
         demand
             .classes
@@ -200,7 +206,7 @@ impl Scheduler {
             Owner::Started(gang) => self.gangs[gang].group == Some(group),
             Owner::Members(own) | Owner::Beyond(own) => own == group,
         };
-        let mut blockers: BTreeMap<_, Blocker> = BTreeMap::new();
+        let mut blockers: BTreeMap<_, BlockingHold> = BTreeMap::new();
         for (owner, hold) in self.holds.iter().filter(|(owner, hold)| !is_own(*owner) && !is_open(&hold.wish))
         {
             let namespace = match owner {
@@ -208,12 +214,12 @@ impl Scheduler {
                 Owner::Members(group) | Owner::Beyond(group) => self.namespace_of(group).to_string(),
             };
             let (owner, purpose, deadline) = (self.owner_name(owner), hold.wish.purpose, hold.wish.deadline);
-            let blocker = blockers.entry((owner.clone(), purpose)).or_insert(Blocker {
+            let blocker = blockers.entry((owner.clone(), purpose)).or_insert(BlockingHold {
                 owner,
                 namespace,
                 purpose,
                 deadline,
-                ..Blocker::default()
+                ..BlockingHold::default()
             });
             blocker.nodes += hold.claims.keys().filter(|node| usable.contains(node.index())).count();
         }

@@ -211,7 +211,7 @@ fn kind(effect: &Effect) -> Option<&'static str> {
         Effect::RecallEviction(_) => Some("recalled evictions"),
         Effect::Evict(evict) if evict.grace.is_some() => Some("system victims"),
         Effect::Evict(evict) => Some(if evict.event_reason == "Preempted" { "victims" } else { "evictions" }),
-        Effect::Warning(warning) if warning.notice.reason == "GangStalled" => Some("stalls"),
+        Effect::Warning(event) if event.warning.reason == "GangStalled" => Some("stalls"),
         _ => None,
     }
 }

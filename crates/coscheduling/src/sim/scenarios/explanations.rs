@@ -1,4 +1,4 @@
-use lockstep_apis::inquiry::{Cause, Explanation, MemberState, Outcome, Scarcity};
+use lockstep_apis::explain::{Cause, Explanation, MemberState, Outcome, ShortageKind};
 
 use super::*;
 use crate::{InquiryError, Snapshot};
@@ -7,7 +7,7 @@ fn remedies(why: &Explanation) -> Vec<&str> {
     why.remedies.iter().map(|remedy| &*remedy.text).collect()
 }
 
-fn shortage(why: &Explanation) -> (Scarcity, &str) {
+fn shortage(why: &Explanation) -> (ShortageKind, &str) {
     why.shortage.as_ref().map(|shortage| (shortage.scarcity, &*shortage.text)).unwrap()
 }
 
@@ -25,7 +25,7 @@ fn free_room_in_pieces_is_called_fragmented() {
     let mut sim = Sim::new().nodes(2, 8);
     occupy(&mut sim, "small", 2, |pod| pod);
     let why = asked(sim, gang("g", 1, 8));
-    assert_eq!(shortage(&why), (Scarcity::Fragmented, "14 nvidia.com/gpu are free, but no node has 8"));
+    assert_eq!(shortage(&why), (ShortageKind::Fragmented, "14 nvidia.com/gpu are free, but no node has 8"));
     let removal = &why.shapes[0].removals[0];
     assert_eq!((&*removal.filter, removal.nodes), ("NodeResourcesFit", 2));
     assert_eq!(remedies(&why), ["wait for pod ml/small-0 to end", "add 1 node like n0"]);
@@ -36,7 +36,7 @@ fn free_room_in_pieces_is_called_fragmented() {
 fn a_gang_that_is_larger_than_the_cluster_is_told_so() {
     let why = asked(Sim::new().nodes(2, 8), gang("g", 5, 8));
     let text = "it needs 40 nvidia.com/gpu, and finds 16 free on the 2 nodes that it may use";
-    assert_eq!((shortage(&why), why.never_fits), ((Scarcity::Short, text), true));
+    assert_eq!((shortage(&why), why.never_fits), ((ShortageKind::Short, text), true));
     assert_eq!((why.shapes[0].fit, why.shapes[0].pods, remedies(&why)), (2, 5, vec!["add 3 nodes like n0"]));
 }
 
@@ -44,7 +44,7 @@ fn a_gang_that_is_larger_than_the_cluster_is_told_so() {
 fn a_pod_that_no_node_could_take_has_no_remedy() {
     let why = asked(Sim::new().nodes(4, 8), gang("g", 1, 9));
     let text = "a pod needs 9 nvidia.com/gpu, and the largest node that it may use has 8 in all";
-    assert_eq!((shortage(&why), why.never_fits, remedies(&why)), ((Scarcity::Short, text), true, vec![]));
+    assert_eq!((shortage(&why), why.never_fits, remedies(&why)), ((ShortageKind::Short, text), true, vec![]));
 }
 
 #[test]
@@ -59,9 +59,12 @@ fn each_shape_says_how_far_it_gets() {
 fn a_constraint_is_not_called_a_shortage() {
     let why = asked(Sim::new().nodes(2, 8), gang("g", 3, 1).map(|pod| pod.app("g").apart(HOST, "g")));
     let text = "there is room, but 2 nodes would break the pod's podAntiAffinity";
-    assert_eq!((shortage(&why), remedies(&why)), ((Scarcity::Constrained, text), vec!["add 1 node like n0"]));
+    assert_eq!(
+        (shortage(&why), remedies(&why)),
+        ((ShortageKind::Constrained, text), vec!["add 1 node like n0"])
+    );
     let why = asked(Sim::new().nodes(2, 8), gang("g", 1, 1).map(|pod| pod.in_pool("none")));
-    assert_eq!(shortage(&why), (Scarcity::Constrained, "no node accepts its pods, whatever is free"));
+    assert_eq!(shortage(&why), (ShortageKind::Constrained, "no node accepts its pods, whatever is free"));
     assert_eq!(remedies(&why), ["drop pool from the pods' nodeSelector"]);
 }
 
@@ -72,7 +75,7 @@ fn a_toleration_and_a_wider_layer_are_offered() {
         sim.set_node(NodeDef { rack, tainted, ..node(name, 1).in_pool("a") });
     }
     let why = asked(sim, gang("g", 2, 1).map(|pod| pod.gathered(RACK, "MustGather", 1)));
-    assert_eq!(shortage(&why), (Scarcity::Fragmented, "there is room, but not within one rack"));
+    assert_eq!(shortage(&why), (ShortageKind::Fragmented, "there is room, but not within one rack"));
     assert_eq!(
         remedies(&why),
         [
@@ -91,7 +94,7 @@ fn a_remedy_allows_for_those_ahead_and_their_holds() {
     sim.run_for(minutes(6));
     let why = asked(sim, gang("g", 1, 8));
     assert_eq!((why.ahead_count, &*why.ahead[0].job.name, why.entry.position), (1, "first", Some(2)));
-    assert_eq!(shortage(&why).0, Scarcity::Held);
+    assert_eq!(shortage(&why).0, ShortageKind::Held);
     let hold = &why.holds[0];
     assert_eq!(
         (&*hold.owner, hold.purpose, why.fits_without_holds),
@@ -110,7 +113,7 @@ fn what_is_missing_is_named() {
     let lonely = gang("g", 1, 1).map(|pod| pod.grouped(&["ml/g", "ml/h"]));
     assert_eq!(asked(Sim::new().nodes(1, 8), lonely).cause, Cause::Sibling);
     let why = asked(Sim::new().nodes(1, 8), gang("g", 2, 1).map(|pod| pod.mounting("data")));
-    assert_eq!((why.cause, why.obstacles.len()), (Cause::BlockedPod, 1));
+    assert_eq!((why.cause, why.unresolvable.len()), (Cause::BlockedPod, 1));
 }
 
 #[test]
@@ -136,7 +139,7 @@ fn an_answer_that_runs_out_of_time_keeps_what_it_has() {
     sim.create(gang("g", 2, 8));
     sim.settle();
     let why = sim.snapshot().why("ml", "g", &|| false).unwrap();
-    assert_eq!((why.is_cut_short, shortage(&why).0, remedies(&why)), (true, Scarcity::Short, vec![]));
+    assert_eq!((why.is_cut_short, shortage(&why).0, remedies(&why)), (true, ShortageKind::Short, vec![]));
 }
 
 #[test]

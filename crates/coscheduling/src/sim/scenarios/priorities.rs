@@ -26,7 +26,7 @@ fn a_pod_group_raises_its_pods_only_to_an_open_class_that_is_no_system_class() {
         sim.create([pod("g-0", 1).priority(own).in_pod_group(Volcano, "g")]);
         sim.settle();
         assert_eq!(sim.terminating() == "running", outranks, "{value} {is_open} {own}");
-        let is_warning = |effect: &Effect| matches!(effect, Effect::Warning(warning) if warning.notice.message.contains("cannot raise its pods"));
+        let is_warning = |effect: &Effect| matches!(effect, Effect::Warning(event) if event.warning.message.contains("cannot raise its pods"));
         assert_eq!(sim.log.iter().any(is_warning), value > own && !outranks);
         sim.delete("running");
         sim.settle();

@@ -7,11 +7,7 @@ fn reports(sim: &Sim) -> usize {
 
 fn warnings(sim: &Sim) -> Vec<(Subject, &str)> {
     let warning = |effect: &Effect| {
-        if let Effect::Warning(warning) = effect {
-            Some((warning.subject, warning.notice.reason))
-        } else {
-            None
-        }
+        if let Effect::Warning(event) = effect { Some((event.subject, event.warning.reason)) } else { None }
     };
     sim.log.iter().filter_map(warning).collect()
 }

@@ -95,7 +95,7 @@ fn refused_for_ten_minutes(args: &str) -> Sim {
 fn stall_events(sim: &Sim) -> usize {
     sim.log
         .iter()
-        .filter(|effect| matches!(effect, Effect::Warning(warning) if warning.notice.reason == "GangStalled"))
+        .filter(|effect| matches!(effect, Effect::Warning(event) if event.warning.reason == "GangStalled"))
         .count()
 }
 

@@ -62,7 +62,7 @@ impl Tier {
 
 /// What an estimate of a pod's use goes by, beside its requests.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub struct Appetite {
+pub struct UsageEstimate {
     /// Its priority class.
     pub tier: Tier,
     /// Whether it is of class LSE, whose CPUs nobody else can use.
@@ -79,7 +79,7 @@ pub struct Appetite {
     pub seconds_after_initialized: Option<u32>,
 }
 
-impl Appetite {
+impl UsageEstimate {
     /// A malformed annotation counts as absent, as it does upstream.
     pub(crate) fn read(
         metadata: &Metadata,
@@ -103,14 +103,14 @@ impl Appetite {
 
 /// When a pod came to its node, in seconds of Unix time.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Arrival {
+pub struct ConditionTimes {
     /// When it was bound, or else created.
     pub scheduled: u32,
     /// When its init containers ended.
     pub initialized: Option<u32>,
 }
 
-impl Arrival {
+impl ConditionTimes {
     /// Of a pod with these times.
     pub fn new(scheduled: Timestamp, initialized: Option<Timestamp>) -> Self {
         let second = |time: Timestamp| time.as_second().clamp(0, u32::MAX.into()) as u32;

@@ -22,7 +22,8 @@ pub struct Explanation {
     /// The answer in one sentence.
     pub text: String,
     /// What keeps single pods from being tried at all, a sentence each.
-    pub obstacles: Vec<String>,
+    #[serde(rename = "obstacles")]
+    pub unresolvable: Vec<String>,
     /// How far each kind of waiting member got in the best trial.
     pub shapes: Vec<Shape>,
     /// What there is too little of.
@@ -33,7 +34,7 @@ pub struct Explanation {
     /// How many of those there are.
     pub ahead_count: usize,
     /// The largest holds of others on nodes that it could use.
-    pub holds: Vec<Blocker>,
+    pub holds: Vec<BlockingHold>,
     /// Whether it would fit without the holds of others.
     pub fits_without_holds: bool,
     /// Whether it could not fit even in an empty cluster.
@@ -58,7 +59,7 @@ pub enum Cause {
     Sibling,
     /// Too few of its pods exist.
     TooFewPods,
-    /// Each waiting pod has an obstacle of its own.
+    /// Each waiting pod is unresolvable for a reason of its own.
     BlockedPod,
     /// It waits for its victims to exit.
     Preempting,
@@ -85,13 +86,13 @@ pub struct Shape {
     /// How many fit.
     pub fit: usize,
     /// Why no node takes one more, the commonest first. A node that lacks two resources counts twice.
-    pub removals: Vec<Removal>,
+    pub removals: Vec<FilterFailure>,
 }
 
 /// The nodes that one filter rules out for one reason.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Removal {
+pub struct FilterFailure {
     /// The plugin's name.
     pub filter: String,
     /// How many nodes.
@@ -105,7 +106,7 @@ pub struct Removal {
 #[serde(default, rename_all = "camelCase")]
 pub struct Shortage {
     /// In what way.
-    pub scarcity: Scarcity,
+    pub scarcity: ShortageKind,
     /// The resource, if one alone decides.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resource: Option<String>,
@@ -115,7 +116,7 @@ pub struct Shortage {
 
 /// In what way room is lacking.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Scarcity {
+pub enum ShortageKind {
     /// Less is free than it needs.
     #[default]
     Short,
@@ -133,7 +134,7 @@ pub enum Scarcity {
 /// Another job's hold.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Blocker {
+pub struct BlockingHold {
     /// `gang ml/train` or `pod ml/web`.
     pub owner: String,
     /// The owner's namespace.

@@ -9,8 +9,10 @@ mod map;
 mod queue;
 mod visibility;
 
-pub use explanation::{Blocker, Cause, Change, Explanation, Remedy, Removal, Scarcity, Shape, Shortage};
-pub use forecast::{Fate, Forecast, Outcome, Seat};
+pub use explanation::{
+    BlockingHold, Cause, Change, Explanation, FilterFailure, Remedy, Shape, Shortage, ShortageKind,
+};
+pub use forecast::{Forecast, JobForecast, Outcome, PodPlacement};
 pub use map::{MapNode, NodeMap};
 pub use queue::{Description, Entry, Job, Kind, Listing, Member, MemberState};
 pub use visibility::{API_GROUP, HIDDEN_JOB, Hide, api_group_of};

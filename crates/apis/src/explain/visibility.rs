@@ -1,6 +1,6 @@
 //! The aggregated API, whose callers see only the namespaces in which they may list pods.
 
-use super::{Blocker, Change, Entry, Explanation, Fate, Forecast, Remedy, Seat};
+use super::{BlockingHold, Change, Entry, Explanation, Forecast, JobForecast, PodPlacement, Remedy};
 
 /// The API group of the release whose scheduler is `lockstep-system/lockstep-scheduler`. Its version is `v1`.
 pub const API_GROUP: &str = "visibility.scheduling.lockstep";
@@ -34,7 +34,7 @@ impl Hide for Explanation {
             entry: _,
             cause: _,
             text: _,
-            obstacles: _,
+            unresolvable: _,
             shapes: _,
             shortage: _,
             ahead_count: _,
@@ -47,7 +47,7 @@ impl Hide for Explanation {
                 *entry = Entry { phase: entry.phase, position: entry.position, ..Entry::default() };
             }
         }
-        for Blocker { owner, namespace, purpose: _, deadline: _, nodes: _ } in holds {
+        for BlockingHold { owner, namespace, purpose: _, deadline: _, nodes: _ } in holds {
             if !is_visible(namespace) {
                 HIDDEN_JOB.clone_into(owner);
                 namespace.clear();
@@ -80,8 +80,8 @@ impl Hide for Remedy {
 impl Hide for Forecast {
     fn hide(&mut self, is_visible: &mut impl FnMut(&str) -> bool) {
         let Self { jobs, time: _, starts: _, notes: _ } = self;
-        for Fate { victims, explanation, job: _, outcome: _, pods: _, placed: _, reason: _ } in jobs {
-            for Seat { namespace, name, node: _ } in victims {
+        for JobForecast { victims, explanation, job: _, outcome: _, pods: _, placed: _, reason: _ } in jobs {
+            for PodPlacement { namespace, name, node: _ } in victims {
                 if !is_visible(namespace) {
                     namespace.clear();
                     name.clear();
@@ -97,7 +97,7 @@ impl Hide for Forecast {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::inquiry::{Job, Kind};
+    use crate::explain::{Job, Kind};
 
     fn job(namespace: &str, name: &str) -> Job {
         Job { namespace: namespace.into(), name: name.into(), kind: Kind::Gang }
@@ -111,9 +111,13 @@ mod tests {
             gpus: 4242,
             ..Entry::default()
         };
-        let hold =
-            |job: Job| Blocker { owner: job.to_string(), namespace: job.namespace, ..Blocker::default() };
-        let seat = |job: Job| Seat { namespace: job.namespace, name: job.name, node: "n-0".into() };
+        let hold = |job: Job| BlockingHold {
+            owner: job.to_string(),
+            namespace: job.namespace,
+            ..BlockingHold::default()
+        };
+        let placement =
+            |job: Job| PodPlacement { namespace: job.namespace, name: job.name, node: "n-0".into() };
         let jobs = || [job("ml", "own"), job("rivals", "secret")];
         let explanation = Explanation {
             ahead: jobs().map(entry).into(),
@@ -121,9 +125,12 @@ mod tests {
             remedies: vec![Remedy::ending(jobs().into())],
             ..Explanation::default()
         };
-        let fate =
-            Fate { victims: jobs().map(seat).into(), explanation: Some(explanation), ..Fate::default() };
-        let whole = Forecast { jobs: vec![fate], ..Forecast::default() };
+        let job_forecast = JobForecast {
+            victims: jobs().map(placement).into(),
+            explanation: Some(explanation),
+            ..JobForecast::default()
+        };
+        let whole = Forecast { jobs: vec![job_forecast], ..Forecast::default() };
 
         let mut forecast = whole.clone();
         forecast.hide(&mut |_| true);

@@ -19,11 +19,11 @@ const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 /// How long a pod stays on its node, and what may end it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Tenure {
+pub struct Lifecycle {
     /// When it started, or else was bound, or else was created.
     pub started: Timestamp,
     /// `spec.activeDeadlineSeconds`.
-    pub run_time: Option<Duration>,
+    pub active_deadline: Option<Duration>,
     /// How long it has to exit once it is deleted.
     pub grace: Duration,
     /// When that time is over, if it is being deleted.
@@ -35,10 +35,10 @@ pub struct Tenure {
     /// Whether it is the mirror of a static pod. Deleting that stops nothing.
     pub is_static: bool,
     /// Whether it belongs to its node, as a DaemonSet's pod or a static one does.
-    pub is_permanent: bool,
+    pub belongs_to_node: bool,
 }
 
-impl Tenure {
+impl Lifecycle {
     pub(super) fn read(metadata: &Metadata, spec: &Spec, status: &Status) -> Self {
         let seconds = |seconds: i64| Duration::from_secs(seconds.max(0).unsigned_abs());
         let bound = if let Scheduled::Yes(time) = status.scheduled() { time } else { None };
@@ -50,13 +50,13 @@ impl Tenure {
         let has_protection = PROTECTIONS.iter().any(|(key, value)| metadata.label(key) == Some(value));
         Self {
             started: status.start_time.or(bound).unwrap_or(metadata.creation_timestamp),
-            run_time: spec.active_deadline_seconds.map(seconds),
+            active_deadline: spec.active_deadline_seconds.map(seconds),
             grace: seconds(spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS)),
             deleted: metadata.deletion_timestamp,
             may_preempt: spec.preemption_policy != "Never",
             preemptible: if has_protection { Some(false) } else { preemptable::read(metadata) },
             is_static,
-            is_permanent: is_static || is_owned_by("Node") || is_owned_by("DaemonSet"),
+            belongs_to_node: is_static || is_owned_by("Node") || is_owned_by("DaemonSet"),
         }
     }
 }

@@ -9,14 +9,14 @@ use crate::{meta::Unreadable, text::clip};
 
 type Fields = BTreeMap<String, Box<RawValue>>;
 
-pub(crate) struct Salvaged {
+pub(crate) struct ReadablePart {
     /// The object without those fields.
     pub json: String,
     /// Each field that was cut or lost entries, such as `status.startTime`, and why.
     faults: Vec<(String, String)>,
 }
 
-impl Salvaged {
+impl ReadablePart {
     /// Keeps each field of `metadata`, `spec` and `status` that `Wire` can read, and of a list each such entry.
     pub(crate) fn of<Wire: DeserializeOwned>(json: &str) -> Result<Self, Unreadable> {
         let (mut object, mut faults): (Fields, _) = (serde_json::from_str(json)?, Vec::new());
@@ -75,11 +75,11 @@ mod tests {
 
     const TOO_LATE: &str = "9999-12-31T23:59:59Z";
 
-    fn salvage(mut spec: Value, status: Value) -> Pod {
+    fn read_lossy(mut spec: Value, status: Value) -> Pod {
         spec["containers"] = json!([{"resources": {"requests": {"cpu": "2"}}}]);
         let json = json!({"metadata": {"uid": "u"}, "spec": spec, "status": status}).to_string();
         assert!(Pod::from_json(&json).is_err());
-        Pod::salvage(&json).unwrap()
+        Pod::from_json_lossy(&json).unwrap()
     }
 
     #[test]
@@ -87,7 +87,7 @@ mod tests {
         let conditions =
             json!([{"lastTransitionTime": TOO_LATE}, {"type": "PodScheduled", "status": "True"}]);
         let status = json!({"phase": "Running", "startTime": TOO_LATE, "conditions": conditions});
-        let pod = salvage(json!({"nodeName": "n"}), status);
+        let pod = read_lossy(json!({"nodeName": "n"}), status);
         assert_eq!(pod.needs.requests.iter().collect::<Vec<_>>(), [("cpu", 2000)]);
         assert_eq!((pod.phase, pod.scheduled), (Phase::Running, Scheduled::Yes(None)));
         assert_eq!((pod.node_name.as_deref(), pod.has_partial_spec), (Some("n"), false));
@@ -95,14 +95,17 @@ mod tests {
 
     #[test]
     fn a_waiting_pod_names_the_field() {
-        let obstacle = salvage(json!({"affinity": 7}), json!({})).obstacle.unwrap();
-        assert!(obstacle.starts_with("the pod's spec.affinity is unreadable: invalid type"), "{obstacle}");
+        let unresolvable = read_lossy(json!({"affinity": 7}), json!({})).unresolvable.unwrap();
+        assert!(
+            unresolvable.starts_with("the pod's spec.affinity is unreadable: invalid type"),
+            "{unresolvable}"
+        );
     }
 
     #[test]
     fn only_unknown_requests_make_a_pod_take_its_whole_node() {
         for (field, takes_all) in [("initContainers", true), ("overhead", true), ("tolerations", false)] {
-            let pod = salvage(json!({"nodeName": "n", field: 7}), json!({}));
+            let pod = read_lossy(json!({"nodeName": "n", field: 7}), json!({}));
             assert_eq!((pod.needs.requests.get("pods") > 0, pod.has_partial_spec), (takes_all, true));
         }
     }
@@ -110,8 +113,8 @@ mod tests {
     #[test]
     fn a_node_names_the_field() {
         let node = json!({"spec": {"taints": [{}]}, "status": {"allocatable": {"cpu": "1"}}});
-        let node = Node::salvage(&node.to_string()).unwrap();
-        assert!(node.obstacle.unwrap().starts_with("spec.taints is unreadable: missing field"));
+        let node = Node::from_json_lossy(&node.to_string()).unwrap();
+        assert!(node.unresolvable.unwrap().starts_with("spec.taints is unreadable: missing field"));
         assert_eq!(node.allocatable.get("cpu"), 1000);
     }
 }

@@ -14,7 +14,7 @@ pub struct Forecast {
     /// Whether they would all start.
     pub starts: bool,
     /// Each of them, by name.
-    pub jobs: Vec<Fate>,
+    pub jobs: Vec<JobForecast>,
     /// Remarks on the manifests, a sentence each.
     pub notes: Vec<String>,
 }
@@ -22,7 +22,7 @@ pub struct Forecast {
 /// What would become of one job.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Fate {
+pub struct JobForecast {
     /// The job.
     #[serde(flatten)]
     pub job: Job,
@@ -31,9 +31,9 @@ pub struct Fate {
     /// How many pods of it were asked about.
     pub pods: usize,
     /// Those that would get a node.
-    pub placed: Vec<Seat>,
+    pub placed: Vec<PodPlacement>,
     /// The pods that it would evict. A group's are under its first gang.
-    pub victims: Vec<Seat>,
+    pub victims: Vec<PodPlacement>,
     /// Why it would wait, in one sentence.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
@@ -60,7 +60,7 @@ pub enum Outcome {
 /// A pod on a node.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Seat {
+pub struct PodPlacement {
     /// The pod's namespace. It is empty, as is the name, for a pod that is [hidden](super::Hide).
     pub namespace: String,
     /// Its name.
