@@ -3,6 +3,7 @@
 //! Objects reach the core as JSON through the real parsers. Watches and writes wait in queues, so a history can
 //! delay, reorder and fail them. Every step is checked against the invariants, with arithmetic of its own.
 
+mod digests;
 mod histories;
 mod invariants;
 mod objects;
@@ -350,6 +351,7 @@ impl Sim {
             self.trials += usize::from(self.core.step(self.now).is_some());
         }
         let effects = self.core.take_effects();
+        digests::record(self.now, &effects);
         if is_due || !effects.is_empty() {
             self.check_step(&effects);
         }

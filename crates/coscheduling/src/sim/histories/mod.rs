@@ -8,6 +8,7 @@ mod random;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::Range,
     time::Duration,
 };
 
@@ -165,17 +166,21 @@ fn random_config(rng: &mut Rng) -> SchedulerConfig {
 }
 
 /// Says how to replay the history if it fails.
-fn run(seed: u64) -> Option<Vec<Effect>> {
+pub(super) fn run(seed: u64) -> Option<Vec<Effect>> {
     let hint = |_: &_| eprintln!("replay with LOCKSTEP_SIM_SEEDS={seed}..{} LOCKSTEP_SIM_TRACE=1", seed + 1);
     std::panic::catch_unwind(|| History::run(seed)).inspect_err(hint).ok()
 }
 
-#[test]
-fn random_histories_keep_every_invariant() {
+pub(super) fn seeds() -> Range<u64> {
     let seeds = std::env::var("LOCKSTEP_SIM_SEEDS").unwrap_or("0..1500".to_owned());
     let (first, end) = seeds.split_once("..").expect("LOCKSTEP_SIM_SEEDS is a range such as 0..1000");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+#[test]
+fn random_histories_keep_every_invariant() {
     let (mut seen, mut failed) = (BTreeMap::new(), Vec::new());
-    let seeds = first.parse().unwrap()..end.parse().unwrap();
+    let seeds = seeds();
     for seed in seeds.clone() {
         match run(seed) {
             Some(log) => log.iter().filter_map(kind).for_each(|kind| *seen.entry(kind).or_insert(0) += 1),
