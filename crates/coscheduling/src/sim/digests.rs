@@ -68,7 +68,7 @@ fn hash_effect(effect: &Effect, hasher: &mut DefaultHasher) {
                 Subject::PodGroup(dialect) => Some(dialect as u8),
             };
             ("warning", object(&warning.object), dialect, &warning.scheduler_name).hash(hasher);
-            (warning.notice.reason, &warning.notice.message).hash(hasher);
+            (warning.warning.reason, &warning.warning.message).hash(hasher);
         }
         Effect::Recall(uid) => ("cancel bind", uid).hash(hasher),
         Effect::Volume(VolumeWrite::Bind { volume, resource_version, claim }) => {
