@@ -16,7 +16,7 @@ pub fn is_dns_label(text: &str) -> bool {
 }
 
 /// A value as an error shows it: short, quoted and escaped.
-pub(crate) fn quoted(value: &str) -> String {
+pub fn quoted(value: &str) -> String {
     format!("{:?}", clip(value, 64))
 }
 

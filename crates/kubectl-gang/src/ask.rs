@@ -3,10 +3,8 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use lockstep_apis::{
-    explain::{Description, Explanation, Forecast, Job, Listing},
-    manifest::Manifests,
-};
+use lockstep_apis::explain::{Description, Explanation, Forecast, Job, Listing};
+use lockstep_manifests::Manifests;
 
 use crate::{
     cli::{JobName, Options, Question},

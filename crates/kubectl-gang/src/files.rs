@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
-use lockstep_apis::manifest::{Manifests, Submission};
+use lockstep_manifests::{Manifests, Submission};
 use serde_json::Value;
 
 pub(crate) fn is_stdin(path: &Path) -> bool {

@@ -11,10 +11,11 @@ use lockstep_apis::{
     config::SchedulerConfig,
     explain::{Description, Explanation, Forecast, Listing, Outcome},
     gang::Declaration,
-    manifest::{Dump, Manifests, Object, Submission},
+    object::Object,
     pod::Pod,
 };
 use lockstep_coscheduling::{InquiryError, Snapshot};
+use lockstep_manifests::{Dump, Manifests, Submission};
 
 use crate::{
     ask::{self, Scheduler, UnknownJob},
@@ -145,7 +146,7 @@ impl Scheduler for Simulator {
         let submission =
             Submission::new(manifests, namespace, &self.snapshot.priority_classes(), self.snapshot.time())?;
         let patience = self.patience();
-        self.snapshot.fit(submission, &patience).map_err(translate)
+        self.snapshot.fit(submission.objects, submission.notes, &patience).map_err(translate)
     }
 }
 

@@ -7,7 +7,6 @@
 mod affinity;
 mod connection;
 mod coscheduling;
-pub(crate) mod document;
 pub(crate) mod field;
 mod fit;
 mod load_aware;
@@ -22,7 +21,6 @@ use serde_json::json;
 
 pub use self::connection::{ClientConnection, LeaderElection};
 pub use self::coscheduling::CoschedulingArgs;
-pub use self::document::DocumentError;
 use self::field::Field;
 pub use self::fit::{NodeResourcesFitArgs, ResourceWeight, ScoringStrategy, ScoringStrategyType, ShapePoint};
 pub use self::load_aware::LoadAwareArgs;
@@ -30,6 +28,7 @@ pub use self::placement::{
     BalancedAllocationArgs, InterPodAffinityArgs, PodTopologySpreadArgs, VolumeBindingArgs,
 };
 pub use self::profile::Profile;
+use crate::document::{self, DocumentError};
 
 const KIND: &str = "KubeSchedulerConfiguration";
 

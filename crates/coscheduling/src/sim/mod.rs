@@ -28,7 +28,7 @@ use lockstep_apis::{
     context::Kind,
     explain::{Explanation, Forecast},
     gang::GangId,
-    manifest::{Object, Submission},
+    object::Object,
     pod::Pod,
     podgroup::Dialect,
     priority_class::PriorityClass,
@@ -223,12 +223,12 @@ impl Sim {
 
     /// What would become of these pods if they were created now.
     pub(crate) fn fit(&self, pods: &[PodDef]) -> Result<Forecast, InquiryError> {
-        let mut submission = Submission::default();
+        let mut objects = Vec::new();
         for pod in pods {
             let pod = PodDef { uid: format!("new-{}", pod.name), created: self.now, ..pod.clone() };
-            submission.objects.push(Object::Pod(Box::new(Pod::from_json(&pod.json()).unwrap())));
+            objects.push(Object::Pod(Box::new(Pod::from_json(&pod.json()).unwrap())));
         }
-        self.snapshot().fit(submission, &|| true)
+        self.snapshot().fit(objects, Vec::new(), &|| true)
     }
 
     /// Kills the scheduler, with the writes that it had not sent, and has another take over.

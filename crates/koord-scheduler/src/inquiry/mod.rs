@@ -19,12 +19,10 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use lockstep_apis::{
-    explain::PREFIX,
-    manifest::{ManifestError, Object, Submission},
-};
+use lockstep_apis::{explain::PREFIX, object::Object};
 use lockstep_coscheduling::InquiryError;
 use lockstep_daemon::election::Leadership;
+use lockstep_manifests::{ManifestError, Submission};
 use serde::Serialize;
 
 use self::{
@@ -174,7 +172,10 @@ async fn fit(State(api): State<Api>, question: Question, body: Bytes) -> Reply {
     for namespace in namespaces {
         question.view.require(namespace).await?;
     }
-    let forecast = api.desk.ask(move |snapshot, patience| Ok(snapshot.fit(submission, patience)?)).await?;
+    let forecast = api
+        .desk
+        .ask(move |snapshot, patience| Ok(snapshot.fit(submission.objects, submission.notes, patience)?))
+        .await?;
     let forecast = question.view.censor(forecast).await?;
     question.reply(forecast).await
 }

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use http::Method;
-use lockstep_apis::manifest::{Manifest, Manifests};
+use lockstep_manifests::{Manifest, Manifests};
 use serde_json::{Value, json};
 
 use super::{connection::Connection, encode};

@@ -12,10 +12,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use http::Method;
-use lockstep_apis::{
-    explain::{Description, Explanation, Forecast, Listing, PREFIX, api_group_of},
-    manifest::{Manifest, Manifests},
-};
+use lockstep_apis::explain::{Description, Explanation, Forecast, Listing, PREFIX, api_group_of};
+use lockstep_manifests::{Manifest, Manifests};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::json;

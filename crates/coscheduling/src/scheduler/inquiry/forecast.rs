@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use lockstep_apis::{
     explain::{Forecast, Job, JobForecast, Kind, Outcome},
-    manifest::{Object, Submission},
     meta::Uid,
+    object::Object,
     pod::Pod,
     text::clip,
 };
@@ -34,8 +34,12 @@ type Questions = BTreeMap<Job, Question>;
 
 impl Snapshot {
     /// What would become of these objects if they were created now. The snapshot stays as it is.
-    pub fn fit(&mut self, submission: Submission, patience: Patience) -> Result<Forecast, InquiryError> {
-        let Submission { objects, mut notes, .. } = submission;
+    pub fn fit(
+        &mut self,
+        objects: Vec<Object>,
+        mut notes: Vec<String>,
+        patience: Patience,
+    ) -> Result<Forecast, InquiryError> {
         let pods = || {
             objects
                 .iter()

@@ -17,7 +17,7 @@ use lockstep_apis::{
     config::SchedulerConfig,
     explain::{Job, Kind},
     gang::GangId,
-    manifest::Object,
+    object::Object,
     pod::Scheduled,
     priority_class::PriorityClass,
     text::clip,

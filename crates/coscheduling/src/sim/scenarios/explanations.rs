@@ -174,7 +174,7 @@ fn a_standby_answers_as_the_leader_would() {
 
 #[test]
 fn a_loaded_cluster_can_gain_and_lose_nodes() {
-    use lockstep_apis::{manifest::Object, node::Node, pod::Pod};
+    use lockstep_apis::{node::Node, object::Object, pod::Pod};
     let agent = pod("agent", 2).on("n0").json().replacen(
         r#""labels""#,
         r#""ownerReferences":[{"kind":"DaemonSet","controller":true}],"labels""#,

@@ -1,9 +1,11 @@
 use jiff::Timestamp;
+use lockstep_apis::{
+    context::Content, object::Object, pod::Pod, podgroup::Dialect, priority_class::PriorityClass,
+};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{context::Content, podgroup::Dialect};
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 

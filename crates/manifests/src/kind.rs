@@ -2,17 +2,18 @@
 
 use std::sync::LazyLock;
 
-use serde_json::Value;
-
-use super::{Fault, Object, json};
-use crate::{
+use lockstep_apis::{
     context,
     meta::Unreadable,
     node::Node,
+    object::Object,
     pod::Pod,
     podgroup::{Dialect, PodGroup},
     priority_class::PriorityClass,
 };
+use serde_json::Value;
+
+use super::{Fault, json};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Kind {

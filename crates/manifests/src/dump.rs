@@ -3,14 +3,14 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use jiff::Timestamp;
+use lockstep_apis::{document, object::Object, priority_class::PriorityClass, text::quoted};
 use serde::{
     Deserialize, Deserializer,
     de::{MapAccess, Visitor},
 };
 use serde_json::{Map, Value};
 
-use super::{ManifestError, Object, file, json, kind::Kind};
-use crate::{config::document, priority_class::PriorityClass, text::quoted};
+use super::{ManifestError, file, json, kind::Kind};
 
 const MAX_NOTES: usize = 20;
 

@@ -1,9 +1,9 @@
 //! Edits of JSON of any shape. Unlike indexing, they leave a value of the wrong type for its reader to report.
 
+use lockstep_apis::text::clip;
 use serde_json::{Map, Value};
 
 use super::Fault;
-use crate::text::clip;
 
 /// Sets the value at `path`, making the maps on the way.
 pub(super) fn set(value: &mut Value, path: &[&str], new: impl Into<Value>) {

@@ -1,12 +1,12 @@
 //! What the API server fills in when it takes a pod or a volume, as far as scheduling reads it.
 
+use lockstep_apis::{priority_class::PriorityClass, quantity::Quantity};
 use serde_json::{Value, json};
 
 use super::{
     Fault,
     json::{self as edit, illegal},
 };
-use crate::{priority_class::PriorityClass, quantity::Quantity};
 
 const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
 const SYSTEM_CLASSES: [(&str, i32); 2] =

@@ -34,7 +34,7 @@ pub enum DocumentError {
 }
 
 /// Returns the documents in `bytes` that are not empty.
-pub(crate) fn decode(bytes: &[u8], limit: usize) -> Result<Vec<Value>, DocumentError> {
+pub fn decode(bytes: &[u8], limit: usize) -> Result<Vec<Value>, DocumentError> {
     let text = text(bytes, limit)?;
     let mut documents: Vec<Value> = from_yaml(&text, options(budget())).or_else(|error| {
         // Several JSON values in a row, as jq prints them, are not YAML.
@@ -45,7 +45,7 @@ pub(crate) fn decode(bytes: &[u8], limit: usize) -> Result<Vec<Value>, DocumentE
 }
 
 /// The same for what a program printed, which can be far larger. Only `limit` and what aliases add are bounded.
-pub(crate) fn decode_large<T: DeserializeOwned>(bytes: &[u8], limit: usize) -> Result<Vec<T>, DocumentError> {
+pub fn decode_large<T: DeserializeOwned>(bytes: &[u8], limit: usize) -> Result<Vec<T>, DocumentError> {
     let text = text(bytes, limit)?;
     let documents: Vec<Option<T>> = from_json(&text).or_else(|_| {
         let mut budget = budget();

@@ -3,15 +3,15 @@
 use std::collections::HashSet;
 
 use jiff::Timestamp;
+use lockstep_apis::{context, object::Object, podgroup::Dialect, priority_class::PriorityClass};
 use serde_json::{Value, json};
 
 use super::{
-    Fault, Manifest, ManifestError, Manifests, Object, defaults, file,
+    Fault, Manifest, ManifestError, Manifests, defaults, file,
     job::Job,
     json::{self as edit, illegal},
     kind::Kind,
 };
-use crate::{context, podgroup::Dialect, priority_class::PriorityClass};
 
 const MAX_PODS: usize = 20_000;
 const MAX_OBJECTS: usize = 3 * MAX_PODS;

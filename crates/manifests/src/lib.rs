@@ -1,4 +1,7 @@
 //! Files of Kubernetes objects, as people write them and as `kubectl get` prints them.
+//!
+//! A [`Dump`] has been through an API server, and is read as it is. [`Manifests`] have not, so a [`Submission`] imitates
+//! what a cluster would do with them: the API server's defaults, and the pods and claims that controllers create.
 
 mod defaults;
 mod dump;
@@ -14,36 +17,7 @@ pub use dump::Dump;
 pub use file::{Manifest, Manifests};
 pub use submission::Submission;
 
-use crate::{
-    config::DocumentError, context, node::Node, pod::Pod, podgroup::PodGroup, priority_class::PriorityClass,
-};
-
-/// An object of any kind that scheduling reads.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Object {
-    /// A Node.
-    Node(Box<Node>),
-    /// A Pod.
-    Pod(Box<Pod>),
-    /// A PodGroup.
-    PodGroup(Box<PodGroup>),
-    /// A PriorityClass.
-    PriorityClass(PriorityClass),
-    /// Any other.
-    Context(Box<context::Object>),
-}
-
-impl Object {
-    /// Its namespace, if its kind has one.
-    pub fn namespace(&self) -> Option<&str> {
-        match self {
-            Self::Node(_) | Self::PriorityClass(_) => None,
-            Self::Pod(pod) => Some(&pod.object.namespace),
-            Self::PodGroup(pod_group) => Some(&pod_group.object.namespace),
-            Self::Context(object) => Some(&*object.key.namespace).filter(|namespace| !namespace.is_empty()),
-        }
-    }
-}
+use lockstep_apis::{document::DocumentError, text::clip};
 
 /// Why manifests cannot be used. It shows as one line.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -82,7 +56,7 @@ impl Fault {
     }
 
     fn of(self, object: &str) -> ManifestError {
-        let line = |text: &str| crate::text::clip(text, 300).replace(char::is_control, " ");
+        let line = |text: &str| clip(text, 300).replace(char::is_control, " ");
         ManifestError::Field {
             object: object.to_owned(),
             field: line(&self.field),

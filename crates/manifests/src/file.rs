@@ -1,13 +1,12 @@
 //! The objects in a file that a person wrote, before the API server has seen them.
 
+use lockstep_apis::{
+    context, document,
+    text::{clip, quoted},
+};
 use serde_json::Value;
 
 use super::{Fault, ManifestError, json, kind::Kind};
-use crate::{
-    config::document,
-    context,
-    text::{clip, quoted},
-};
 
 const MAX_NOTES: usize = 20;
 
