@@ -57,22 +57,11 @@ impl Kind {
     }
 
     pub(super) fn is_namespaced(self) -> bool {
-        use context::Kind::*;
-        !matches!(
-            self,
-            Self::Node
-                | Self::PriorityClass
-                | Self::Context(
-                    Namespace
-                        | PersistentVolume
-                        | StorageClass
-                        | CsiNode
-                        | CsiDriver
-                        | VolumeAttachment
-                        | ClusterNetworkTopology
-                        | NodeMetric
-                )
-        )
+        match self {
+            Self::Node | Self::PriorityClass => false,
+            Self::Pod | Self::PodGroup(_) => true,
+            Self::Context(kind) => kind.is_namespaced(),
+        }
     }
 
     /// Reads an object that is as the API server would send it, and gives the size of its JSON too.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
+use lockstep_apis::context::Kind;
 use lockstep_tests::*;
 
 use crate::{accounts, values::object};
@@ -112,13 +113,14 @@ fn each_daemon_names_exactly_the_rights_that_the_chart_grants_and_recovers() {
         release.start_agent(node.path()),
     ];
 
+    let custom_kinds = Kind::ALL.iter().filter(|kind| kind.is_custom_resource());
+    let mut optional: Vec<_> = custom_kinds.map(|kind| kind.api_resource().plural).collect();
+    optional.extend(["podgroups", "priorityclasses", "nodeslos"].map(String::from));
     for (component, daemon) in components.iter().zip(&daemons) {
         let mut required = release.granted(component);
-        required.retain(|right| {
-            let optional =
-                ["podgroups", "priorityclasses", "clusternetworktopologies", "nodeslos", "nodemetrics"];
-            *component == "colocation" || !optional.iter().any(|optional| right.contains(optional))
-        });
+        if *component != "colocation" {
+            required.retain(|right| !optional.iter().any(|resource| right.contains(resource)));
+        }
         wait_missing(daemon, &required);
         assert_eq!(daemon.metric("lockstep_missing_rights", &[]), Some(required.len() as f64));
         assert_eq!(daemon.get("/healthz").status, 200);

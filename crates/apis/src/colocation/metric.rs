@@ -7,7 +7,7 @@ use kube::core::{ApiResource, GroupVersionKind};
 use serde::Deserialize;
 
 use super::{CollectPolicy, Report, policy::WirePolicy, report::Status};
-use crate::meta::{Parts, Uid, Unreadable, null_as_default};
+use crate::meta::{Key, Parts, Uid, Unreadable, null_as_default};
 
 /// How far a node's clock may be ahead. A report from further in the future would stay fresh for too long.
 const MAX_CLOCK_SKEW: Duration = Duration::from_secs(300);
@@ -45,6 +45,11 @@ impl NodeMetric {
         };
         let policy = spec.metric_collect_policy.check();
         Ok(Self { name: metadata.name, uid: metadata.uid, policy, updated, report, fault })
+    }
+
+    pub(crate) fn read(json: &str) -> Result<(Key, Self), Unreadable> {
+        let metric = Self::from_json(json)?;
+        Ok((Key { name: metric.name.clone(), ..Key::default() }, metric))
     }
 
     /// Whether it was reported further in the future than a node's clock may be ahead.

@@ -1,0 +1,219 @@
+//! The watched kinds beside pods, nodes, PodGroups and PriorityClasses.
+//!
+//! The `watched_kinds!` table is the only list of them. The scheduler's watches, its check of its RBAC permissions and
+//! the readers of dumps and manifests all loop over [`Kind::ALL`]. To add a kind, put its type and reader in a new file
+//! in this folder, declare that module here, and add an entry to the table.
+
+mod selectors;
+
+use std::sync::Arc;
+
+use kube::core::{ApiResource, GroupVersionKind};
+
+use crate::{
+    budget::Budget,
+    colocation::NodeMetric,
+    labels::LabelSelector,
+    meta::{Key, StringMap, Unreadable},
+    storage::{Attachment, Capacity, Claim, CsiDriver, CsiNode, StorageClass, Volume},
+    topology::Network,
+};
+
+/// Defines [`Content`] and [`Kind`] from one table, so that no kind can lack its resource or its reader.
+macro_rules! watched_kinds {
+    ($(
+        $(#[$doc:meta])*
+        $content:ident($type:ty) {
+            $($kind:ident: $origin:ident $scope:ident $api_version:literal $name:literal $plural:literal => $read:path,)+
+        }
+    )+) => {
+        /// What scheduling reads of an [`Object`].
+        #[derive(Debug, Clone, PartialEq, Eq)]
+        pub enum Content {
+            $($(#[$doc])* $content($type),)+
+        }
+
+        /// A kind of [`Object`].
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Kind {
+            $($(#[doc = concat!("`", $name, "` of `", $api_version, "`.")] $kind,)+)+
+        }
+
+        impl Kind {
+            /// Every kind.
+            pub const ALL: &[Self] = &[$($(Self::$kind,)+)+];
+
+            fn resource(self) -> Resource {
+                match self {
+                    $($(Self::$kind => Resource {
+                        origin: Origin::$origin,
+                        scope: Scope::$scope,
+                        api_version: $api_version,
+                        kind: $name,
+                        plural: $plural,
+                    },)+)+
+                }
+            }
+
+            fn read(self, json: &str) -> Result<(Key, Content), Unreadable> {
+                match self {
+                    $($(Self::$kind => $read(json).map(|(key, read)| (key, Content::$content(read.into()))),)+)+
+                }
+            }
+        }
+    };
+}
+
+// Each entry is a variant of `Content`, with the kinds that become it. A kind gives its origin, scope, apiVersion, kind
+// and plural, and a reader: `fn(json: &str) -> Result<(Key, T), Unreadable>`.
+watched_kinds! {
+    /// A Namespace's labels.
+    Namespace(StringMap) {
+        Namespace: BuiltIn Cluster "v1" "Namespace" "namespaces" => selectors::namespace_labels,
+    }
+    /// The selector of a Service or of a controller of pods. It is empty if there is none.
+    Selector(LabelSelector) {
+        Service: BuiltIn Namespaced "v1" "Service" "services" => selectors::label_map,
+        ReplicationController: BuiltIn Namespaced "v1" "ReplicationController" "replicationcontrollers"
+            => selectors::label_map,
+        ReplicaSet: BuiltIn Namespaced "apps/v1" "ReplicaSet" "replicasets" => selectors::label_selector,
+        StatefulSet: BuiltIn Namespaced "apps/v1" "StatefulSet" "statefulsets" => selectors::label_selector,
+    }
+    /// A PersistentVolumeClaim.
+    Claim(Arc<Claim>) {
+        PersistentVolumeClaim: BuiltIn Namespaced "v1" "PersistentVolumeClaim" "persistentvolumeclaims" => Claim::read,
+    }
+    /// A PersistentVolume.
+    Volume(Arc<Volume>) {
+        PersistentVolume: BuiltIn Cluster "v1" "PersistentVolume" "persistentvolumes" => Volume::read,
+    }
+    /// A StorageClass.
+    StorageClass(StorageClass) {
+        StorageClass: BuiltIn Cluster "storage.k8s.io/v1" "StorageClass" "storageclasses" => StorageClass::read,
+    }
+    /// A CSINode.
+    CsiNode(CsiNode) {
+        CsiNode: BuiltIn Cluster "storage.k8s.io/v1" "CSINode" "csinodes" => CsiNode::read,
+    }
+    /// A CSIDriver.
+    CsiDriver(CsiDriver) {
+        CsiDriver: BuiltIn Cluster "storage.k8s.io/v1" "CSIDriver" "csidrivers" => CsiDriver::read,
+    }
+    /// A CSIStorageCapacity.
+    Capacity(Capacity) {
+        CsiStorageCapacity: BuiltIn Namespaced "storage.k8s.io/v1" "CSIStorageCapacity" "csistoragecapacities"
+            => Capacity::read,
+    }
+    /// A VolumeAttachment.
+    Attachment(Attachment) {
+        VolumeAttachment: BuiltIn Cluster "storage.k8s.io/v1" "VolumeAttachment" "volumeattachments"
+            => Attachment::read,
+    }
+    /// A PodDisruptionBudget.
+    Budget(Budget) {
+        PodDisruptionBudget: BuiltIn Namespaced "policy/v1" "PodDisruptionBudget" "poddisruptionbudgets" => Budget::read,
+    }
+    /// A ClusterNetworkTopology.
+    Network(Arc<Network>) {
+        ClusterNetworkTopology: Custom Cluster "scheduling.koordinator.sh/v1alpha1" "ClusterNetworkTopology"
+            "clusternetworktopologies" => Network::read,
+    }
+    /// A NodeMetric.
+    Metric(Arc<NodeMetric>) {
+        NodeMetric: Custom Cluster "slo.koordinator.sh/v1alpha1" "NodeMetric" "nodemetrics" => NodeMetric::read,
+    }
+}
+
+struct Resource {
+    origin: Origin,
+    scope: Scope,
+    api_version: &'static str,
+    kind: &'static str,
+    plural: &'static str,
+}
+
+#[derive(PartialEq)]
+enum Origin {
+    BuiltIn,
+    Custom,
+}
+
+#[derive(PartialEq)]
+enum Scope {
+    Cluster,
+    Namespaced,
+}
+
+impl Kind {
+    /// Where the API server serves the kind.
+    pub fn api_resource(self) -> ApiResource {
+        let Resource { api_version, kind, plural, .. } = self.resource();
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural)
+    }
+
+    /// The resource as kubectl spells it: `services`, `replicasets.apps`.
+    pub fn resource_name(self) -> String {
+        let ApiResource { group, plural, .. } = self.api_resource();
+        if group.is_empty() { plural } else { format!("{plural}.{group}") }
+    }
+
+    /// Whether objects of the kind have a namespace.
+    pub fn is_namespaced(self) -> bool {
+        self.resource().scope == Scope::Namespaced
+    }
+
+    /// Whether the kind comes from a CustomResourceDefinition, which a cluster may lack.
+    pub fn is_custom_resource(self) -> bool {
+        self.resource().origin == Origin::Custom
+    }
+
+    /// Whether the kind matters only to pods with volumes.
+    pub fn is_storage(self) -> bool {
+        matches!(self, Self::PersistentVolumeClaim | Self::PersistentVolume)
+            || self.resource().api_version.starts_with("storage.k8s.io/")
+    }
+}
+
+/// One object, cut down to what scheduling reads.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Object {
+    /// Its kind.
+    pub kind: Kind,
+    /// Its namespace and name.
+    pub key: Key,
+    /// What scheduling reads of it.
+    pub content: Content,
+}
+
+impl Object {
+    /// Reads an object of this kind as the API server sends it.
+    pub fn from_json(kind: Kind, json: &str) -> Result<Self, Unreadable> {
+        let (key, content) = kind.read(json)?;
+        Ok(Self { kind, key, content })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_kind_reads_an_object_that_has_only_a_name() {
+        for kind in Kind::ALL {
+            assert_eq!(&*Object::from_json(*kind, r#"{"metadata": {"name": "a"}}"#).unwrap().key.name, "a");
+        }
+    }
+
+    #[test]
+    fn every_plural_is_the_one_that_kube_infers() {
+        for kind in Kind::ALL {
+            let own = kind.api_resource();
+            assert_eq!(
+                own,
+                ApiResource::from_gvk(&GroupVersionKind::gvk(&own.group, &own.version, &own.kind))
+            );
+        }
+        assert_eq!(Kind::NodeMetric.api_resource(), NodeMetric::api_resource());
+    }
+}

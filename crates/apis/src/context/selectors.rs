@@ -1,0 +1,30 @@
+//! Readers for the kinds of which scheduling needs only labels or a selector.
+
+use serde::Deserialize;
+
+use crate::{
+    labels::LabelSelector,
+    meta::{Key, Parts, Skipped, StringMap, Unreadable},
+};
+
+#[derive(Default, Deserialize)]
+struct Spec<T> {
+    selector: Option<T>,
+}
+
+pub(super) fn namespace_labels(json: &str) -> Result<(Key, StringMap), Unreadable> {
+    let Parts::<Skipped> { metadata, .. } = serde_json::from_str(json)?;
+    Ok((metadata.key(), metadata.labels))
+}
+
+/// Reads a `spec.selector` that is a plain map of labels.
+pub(super) fn label_map(json: &str) -> Result<(Key, LabelSelector), Unreadable> {
+    let Parts::<Spec<StringMap>> { metadata, spec, .. } = serde_json::from_str(json)?;
+    Ok((metadata.key(), LabelSelector::equal_to(spec.selector.unwrap_or_default())))
+}
+
+/// Reads a `spec.selector` that has `matchLabels` and `matchExpressions`.
+pub(super) fn label_selector(json: &str) -> Result<(Key, LabelSelector), Unreadable> {
+    let Parts::<Spec<LabelSelector>> { metadata, spec, .. } = serde_json::from_str(json)?;
+    Ok((metadata.key(), spec.selector.unwrap_or_default()))
+}
