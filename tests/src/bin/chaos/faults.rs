@@ -1,4 +1,4 @@
-//! The two replicas, and what is done to them. Each fault is aimed at the middle of a commit.
+//! The two replicas, and what is done to them. Each fault is aimed at the middle of a commit or of a preemption.
 
 use std::cell::Cell;
 use std::sync::mpsc;
@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use lockstep_tests::*;
 
-use crate::{PATIENCE, TICK};
+use crate::{DEADLINE, TICK};
 
-/// Binds are spread over this time, so that a fault can fall between them.
-const BIND_SPREAD_MS: u64 = 200;
+/// Binds and evictions are spread over this time, so that a fault can fall between them.
+const WRITE_SPREAD_MS: u64 = 200;
 /// From well within the renewal deadline to well beyond the Lease.
 const DURATIONS_MS: std::ops::Range<u64> = 500..7000;
 
@@ -41,43 +41,53 @@ const KINDS: [Kind; 10] = [
     Kind::PartialOutage,
 ];
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Write {
+    Bind,
+    Eviction,
+}
+
 pub(crate) struct Replicas<'a> {
     plane: &'a ControlPlane,
     daemons: [Daemon; 2],
     proxies: [Proxy; 2],
-    /// The index of a replica, for each bind that it sends.
-    binds: (mpsc::Sender<usize>, mpsc::Receiver<usize>),
+    /// The index of a replica, for each bind or eviction that it sends.
+    writes: (mpsc::Sender<(usize, Write)>, mpsc::Receiver<(usize, Write)>),
     rng: fastrand::Rng,
     /// Shuffled anew when it runs out, so that even a short run has every kind.
     deck: Vec<Kind>,
     struck: usize,
-    stood_still: Cell<bool>,
+    /// The write that no replica sent in time, if any.
+    missing_write: Cell<Option<Write>>,
 }
 
 impl<'a> Replicas<'a> {
     pub(crate) fn start(plane: &'a ControlPlane, elect: bool, rng: fastrand::Rng) -> Self {
         plane.ensure_namespace("koordinator-system");
         let election = json!({"leaderElect": elect, "leaseDuration": "4s", "renewDeadline": "2s", "retryPeriod": "250ms"});
-        let config = scheduler_config(json!({"leaderElection": election}));
+        let plugin = json!({"name": "Coscheduling", "args": {"enablePreemption": true}});
+        let profile = json!({"schedulerName": SCHEDULER_NAME, "pluginConfig": [plugin]});
+        let config = scheduler_config(json!({"leaderElection": election, "profiles": [profile]}));
         let proxies = [(); 2].map(|()| plane.proxy());
         let daemons =
             proxies.each_ref().map(|proxy| proxy.daemon("koord-scheduler").file("config", &config).start());
-        let (binds, deck, struck) = (mpsc::channel(), Vec::new(), 0);
+        let (writes, deck, struck) = (mpsc::channel(), Vec::new(), 0);
         let mut replicas =
-            Self { plane, daemons, proxies, binds, rng, deck, struck, stood_still: Cell::new(false) };
+            Self { plane, daemons, proxies, writes, rng, deck, struck, missing_write: Cell::new(None) };
         replicas.heal();
         replicas
     }
 
-    /// Injects the next fault and lifts it again. Returns what it was, or nothing if no replica binds any more.
+    /// Injects the next fault and lifts it again. Returns what it was, or nothing if no replica writes any more.
     pub(crate) fn strike(&mut self) -> Option<String> {
         if self.deck.is_empty() {
             self.deck = KINDS.to_vec();
             self.rng.shuffle(&mut self.deck);
         }
         let (kind, time) = (self.deck.pop()?, Duration::from_millis(self.rng.u64(DURATIONS_MS)));
-        let (mut rng, offset) = (self.rng.fork(), Duration::from_millis(self.rng.u64(..BIND_SPREAD_MS)));
-        let leader = self.next_bind()?;
+        let (mut rng, offset) = (self.rng.fork(), Duration::from_millis(self.rng.u64(..WRITE_SPREAD_MS)));
+        let write = if self.struck.is_multiple_of(3) { Write::Eviction } else { Write::Bind };
+        let leader = self.wait_write(write)?;
         if matches!(kind, Kind::KillLeaderWhileWatchesLag | Kind::StopLeaderWhileWatchesLag) {
             self.proxies[1 - leader].stall_watches("/api/v1/pods");
         }
@@ -117,11 +127,11 @@ impl<'a> Replicas<'a> {
         }
         // The successor must make its first plans while its old watch is still behind.
         if matches!(kind, Kind::KillLeaderWhileWatchesLag | Kind::StopLeaderWhileWatchesLag) {
-            self.next_bind();
+            self.wait_write(Write::Bind);
         }
         self.heal();
         self.struck += 1;
-        Some(format!("{kind:?}, with replica {leader} leading"))
+        Some(format!("{kind:?} at the next {write:?}, with replica {leader} leading"))
     }
 
     /// Starts again whichever has exited, as kubelet would.
@@ -131,26 +141,35 @@ impl<'a> Replicas<'a> {
 
     fn heal(&mut self) {
         for (index, proxy) in self.proxies.iter().enumerate() {
-            let (binds, mut rng) = (self.binds.0.clone(), self.rng.fork());
+            let (writes, mut rng) = (self.writes.0.clone(), self.rng.fork());
             proxy.heal();
             proxy.inject(move |call| {
-                let delay = Duration::from_millis(rng.u64(..BIND_SPREAD_MS));
-                (call.is_bind() && binds.send(index).is_ok()).then_some(Fault::Delay(delay))
+                let write = if call.is_bind() {
+                    Write::Bind
+                } else if call.method == "DELETE" && call.path.contains("/pods/") {
+                    Write::Eviction
+                } else {
+                    return None;
+                };
+                writes.send((index, write)).ok()?;
+                Some(Fault::Delay(Duration::from_millis(rng.u64(..WRITE_SPREAD_MS))))
             });
         }
     }
 
-    /// Which replica sends it.
-    fn next_bind(&self) -> Option<usize> {
-        self.binds.1.try_iter().for_each(drop);
+    /// Waits for the next write of this kind, and returns the replica that sends it.
+    fn wait_write(&self, wanted: Write) -> Option<usize> {
+        while self.writes.1.try_recv().is_ok() {}
         let since = Instant::now();
-        while since.elapsed() < PATIENCE {
+        while since.elapsed() < DEADLINE {
             self.revive();
-            if let Ok(replica) = self.binds.1.recv_timeout(TICK) {
+            if let Ok((replica, write)) = self.writes.1.recv_timeout(TICK)
+                && write == wanted
+            {
                 return Some(replica);
             }
         }
-        self.stood_still.set(true);
+        self.missing_write.set(Some(wanted));
         None
     }
 
@@ -162,7 +181,8 @@ impl<'a> Replicas<'a> {
     pub(crate) fn complaints(&self) -> Vec<String> {
         let logs = self.logs();
         let panics = logs.iter().flat_map(|log| log.lines()).filter(|line| line.contains("panicked"));
-        let idle = self.stood_still.get().then(|| format!("no replica sent a bind for {PATIENCE:?}"));
+        let idle =
+            self.missing_write.get().map(|write| format!("no replica sent any {write:?} for {DEADLINE:?}"));
         panics.map(str::to_owned).chain(idle).collect()
     }
 

@@ -1,11 +1,13 @@
 //! Every change to every pod, in the API server's own order and past no proxy. It is all that the judge sees.
 
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Instant;
 
 use futures::{AsyncBufReadExt, StreamExt};
 use lockstep_tests::*;
 
-use crate::judge::{Change, Judge, Stage};
+use crate::judge::Judge;
+use crate::model::{Change, Spec, Stage};
 use crate::workload::{GANG_LABEL, SIZE_LABEL};
 
 #[derive(Clone)]
@@ -40,39 +42,56 @@ impl History {
         let request = http::Request::get(format!("/api/v1/pods?watch=true&resourceVersion={version}"));
         let mut lines =
             client.kube().request_stream(request.body(Vec::new()).expect("a request")).await?.lines().boxed();
-        while let Some(Ok(Ok(event))) =
-            lines.next().await.map(|line| line.map(|it| serde_json::from_str::<Value>(&it)))
-        {
+        while let Some(Ok(line)) = lines.next().await {
+            // A watch that breaks can end in half a line.
+            let Ok(event) = serde_json::from_str::<Value>(&line) else { break };
             let mut judge = self.judge();
             assert_ne!(event["type"], "ERROR", "the history has a gap: {event}");
             let change = read(&event);
             version.clone_from(&change.version);
             *self.transcript.lock().expect("a transcript") += &format!("{change:?}\n");
-            judge.observe(change);
+            judge.observe(&change);
         }
         Ok(())
     }
 }
 
 fn read(event: &Value) -> Change {
-    let Value::Object(pod) = &event["object"] else { panic!("no pod in {event}") };
+    let pod = &event["object"];
     let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
-    let is_gone = event["type"] == "DELETED" || pod["status"]["phase"] == "Succeeded";
     let mark = metadata["annotations"]["scheduling.lockstep/commit"].as_str();
+    let stage = if event["type"] == "DELETED" || pod["status"]["phase"] == "Succeeded" {
+        Stage::Gone
+    } else {
+        // The workload deletes pods without a grace period, so a deletion that has one is the scheduler's.
+        match metadata["deletionGracePeriodSeconds"].as_i64() {
+            None => Stage::Live,
+            Some(0) => Stage::Terminating,
+            Some(_) => Stage::Evicted(preemptor(pod).unwrap_or("nobody").to_owned()),
+        }
+    };
     Change {
         version: text(&metadata["resourceVersion"]),
+        seen: Instant::now(),
         pod: text(&metadata["name"]),
         gang: text(&metadata["labels"][GANG_LABEL]),
-        size: number(&metadata["labels"][SIZE_LABEL]),
-        gpus: number(&spec["containers"][0]["resources"]["requests"][GPU]),
+        spec: Spec {
+            size: number(&metadata["labels"][SIZE_LABEL]),
+            gpus: number(&spec["containers"][0]["resources"]["requests"][GPU]),
+            priority: spec["priority"].as_i64().expect("a priority"),
+            may_preempt: spec["preemptionPolicy"] != "Never",
+        },
         node: spec["nodeName"].as_str().map(str::to_owned),
         commit: mark.and_then(|mark| serde_json::from_str::<Value>(mark).ok()).map(|mark| text(&mark["id"])),
-        stage: match metadata.get("deletionTimestamp") {
-            _ if is_gone => Stage::Gone,
-            Some(_) => Stage::Terminating,
-            None => Stage::Live,
-        },
+        stage,
     }
+}
+
+/// The gang that the victim's owner is told of, as in "Preempted by gang ml/job-7, which has priority 2000".
+fn preemptor(victim: &Value) -> Option<&str> {
+    let conditions = victim["status"]["conditions"].as_array()?;
+    let condition = conditions.iter().find(|condition| condition["type"] == "DisruptionTarget")?;
+    condition["message"].as_str()?.split([' ', ',']).find_map(|word| word.strip_prefix("ml/"))
 }
 
 fn text(value: &Value) -> String {

@@ -1,120 +1,121 @@
-//! Finds broken promises in a history of pods. A gang's members are equal and ask only for GPUs, so what fits is exact.
+//! Finds broken guarantees in a history of pods, with arithmetic of its own.
+//!
+//! The scheduler acts on an earlier version than the one at which its write lands. Each rule allows for that.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-/// One pod as of one version.
-#[derive(Clone, Debug)]
-pub(crate) struct Change {
-    pub version: String,
-    pub pod: String,
-    pub gang: String,
-    pub size: i64,
-    pub gpus: i64,
-    pub node: Option<String>,
-    /// A start with several was interrupted.
-    pub commit: Option<String>,
-    pub stage: Stage,
-}
+use crate::model::{Change, Gang, Gpus, Model, Stage};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Stage {
-    Live,
-    Terminating,
-    /// It takes no room any more.
-    Gone,
-}
+/// How long after its plan was dropped an eviction may still land: the longest fault, and then a watch's backoff.
+const LATEST_EVICTION: Duration = Duration::from_secs(15);
 
-#[derive(Default)]
-struct Gang {
-    size: i64,
-    gpus: i64,
-    created: BTreeSet<String>,
-    bound: BTreeSet<String>,
-    commits: BTreeSet<String>,
-    first_bind: Option<Instant>,
-    /// Its owner has begun to remove it, so nothing more is owed to it.
-    is_ending: bool,
-}
-
-impl Gang {
-    fn missing(&self) -> i64 {
-        self.size - self.bound.len() as i64
-    }
-
-    fn waits(&self) -> bool {
-        !self.is_ending && self.missing() > 0
-    }
-
-    fn is_partly_bound(&self) -> bool {
-        self.waits() && !self.bound.is_empty()
-    }
-
-    fn rest_fits(&self, room: &BTreeMap<String, i64>) -> bool {
-        room.values().map(|gpus| gpus.max(&0) / self.gpus).sum::<i64>() >= self.missing()
-    }
-}
-
-#[derive(Default)]
 pub(crate) struct Judge {
-    capacity: BTreeMap<String, i64>,
-    free: BTreeMap<String, i64>,
-    taking_room: BTreeSet<String>,
-    gangs: BTreeMap<String, Gang>,
-    changes: usize,
-    longest_start: Duration,
+    model: Model,
+    /// The preemptors that would have fitted without the gangs of lower priority, at some version so far.
+    feasible: BTreeSet<String>,
+    /// For each preemptor, when its first eviction was seen, and the GPUs that were free then.
+    first_evictions: BTreeMap<String, (Instant, Gpus)>,
     broken: Vec<String>,
 }
 
 impl Judge {
-    pub(crate) fn new(capacity: BTreeMap<String, i64>) -> Self {
-        Self { free: capacity.clone(), capacity, ..Self::default() }
+    pub(crate) fn new(capacity: Gpus) -> Self {
+        let model = Model { capacity, gangs: BTreeMap::new() };
+        Self { model, feasible: BTreeSet::new(), first_evictions: BTreeMap::new(), broken: Vec::new() }
     }
 
-    pub(crate) fn observe(&mut self, change: Change) {
-        self.changes += 1;
-        let gang = self.gangs.entry(change.gang.clone()).or_default();
-        (gang.size, gang.gpus) = (change.size, change.gpus);
-        gang.created.insert(change.pod.clone());
-        gang.is_ending |= change.stage != Stage::Live;
-        let Some(node) = &change.node else { return };
-        if !gang.bound.contains(&change.pod) {
-            self.bind(&change, node);
-        }
-        if change.stage == Stage::Gone && self.taking_room.remove(&change.pod) {
-            *self.free.entry(node.clone()).or_default() += change.gpus;
-        }
-    }
+    pub(crate) fn observe(&mut self, change: &Change) {
+        let Change { version, pod, .. } = change;
+        let known = self.model.gangs.get(&change.gang);
+        let was_bound = known.is_some_and(|gang| gang.bound.contains(pod));
+        let was_evicted = known.is_some_and(|gang| gang.evicted.contains(pod));
+        self.model.apply(change);
 
-    fn bind(&mut self, Change { version, pod, gang, gpus, commit, .. }: &Change, node: &str) {
-        let room_before = self.free.clone();
-        let mut faults = Vec::new();
-        self.taking_room.insert(pod.clone());
-        let free = self.free.entry(node.to_owned()).or_default();
-        *free -= gpus;
-        if *free < 0 {
-            faults.push(format!("overfilled it by {} GPUs", -*free));
-        }
-
-        let own = self.gangs.entry(gang.clone()).or_default();
-        own.bound.insert(pod.clone());
-        own.commits.extend(commit.clone());
-        self.longest_start =
-            self.longest_start.max(own.first_bind.get_or_insert_with(Instant::now).elapsed());
-        if (own.created.len() as i64) < own.size {
-            faults.push("came before its gang's last pod".to_owned());
-        }
-        if own.bound.len() == 1 && own.waits() && !own.rest_fits(&self.free) {
-            faults.push("began a gang whose rest does not fit".to_owned());
-        }
-        let describe = |fault| format!("at version {version}, the bind of {pod} to {node} {fault}");
-        self.broken.extend(faults.into_iter().map(describe));
-
-        for (name, other) in self.gangs.iter().filter(|(name, it)| *name != gang && it.is_partly_bound()) {
-            if other.rest_fits(&room_before) && !other.rest_fits(&self.free) {
-                self.broken.push(describe(format!("took the room of {name}, which is partly bound")));
+        if !was_bound && let Some(node) = &change.node {
+            for fault in self.check_bind(change, node) {
+                self.broken.push(format!("at version {version}, the bind of {pod} to {node} {fault}"));
             }
         }
+        if !was_evicted && let Stage::Evicted(preemptor) = &change.stage {
+            if let Err(fault) = self.check_eviction(change, preemptor) {
+                self.broken.push(format!("at version {version}, {pod} was evicted for {preemptor}, {fault}"));
+            }
+            self.first_evictions.entry(preemptor.clone()).or_insert_with(|| (change.seen, self.model.free()));
+        }
+        for (name, gang) in &self.model.gangs {
+            if self.could_preempt(gang) {
+                self.feasible.insert(name.clone());
+            }
+        }
+    }
+
+    fn could_preempt(&self, gang: &Gang) -> bool {
+        gang.spec.may_preempt
+            && gang.waits()
+            && gang.is_complete()
+            && gang.rest_fits(&self.model.free_for(gang))
+    }
+
+    /// The model already has the bind.
+    fn check_bind(&self, change: &Change, node: &str) -> Vec<String> {
+        let (gang, free) = (&self.model.gangs[&change.gang], self.model.free());
+        let mut faults = Vec::new();
+        if free[node] < 0 {
+            faults.push(format!("overfilled it by {} GPUs", -free[node]));
+        }
+        if !gang.is_complete() {
+            faults.push("came before its gang's last pod".to_owned());
+        }
+        if gang.bound.len() == 1 && gang.waits() && !gang.rest_fits(&free) {
+            faults.push("began a gang whose rest does not fit".to_owned());
+        }
+
+        let fitted_until_now = |other: &Gang, after: &Gpus| {
+            let mut before = after.clone();
+            before.insert(node.to_owned(), after[node] + gang.spec.gpus);
+            other.rest_fits(&before) && !other.rest_fits(after)
+        };
+        for (name, other) in &self.model.gangs {
+            if *name == change.gang || !other.waits() {
+                continue;
+            }
+            if !other.bound.is_empty() && fitted_until_now(other, &free) {
+                faults.push(format!("took the GPUs of {name}, which is partly bound"));
+            }
+            let Some((since, free_then)) = self.first_evictions.get(name) else { continue };
+            // A gang whose pods did not fit on this node at the first eviction was planned after the hold began.
+            let pods_here = gang.running.values().filter(|it| *it == node).count() as i64;
+            let is_later = gang.first_bind > Some(*since) && pods_here * gang.spec.gpus > free_then[node];
+            // A hold yields to an interrupted start.
+            let must_yield = gang.spec.priority < other.spec.priority && gang.commits.len() <= 1;
+            if is_later
+                && must_yield
+                && !gang.is_ending
+                && fitted_until_now(other, &self.model.free_without(|it| it.is_ending))
+            {
+                faults.push(format!("took the GPUs that were freed for {name}"));
+            }
+        }
+        faults
+    }
+
+    /// An eviction needs a preemptor with a complete plan that still stands.
+    fn check_eviction(&self, change: &Change, name: &str) -> Result<(), &'static str> {
+        let preemptor = self.model.gangs.get(name).ok_or("which is no gang")?;
+        if !preemptor.spec.may_preempt || preemptor.spec.priority <= change.spec.priority {
+            return Err("which may not preempt it");
+        }
+        if !self.feasible.contains(name) {
+            return Err("which could not have started whole");
+        }
+        if let Some(end) = preemptor.waited_until {
+            let started_later = self.model.gangs[&change.gang].first_bind.is_some_and(|start| start > end);
+            if started_later || change.seen > end + LATEST_EVICTION {
+                return Err("which no longer waited");
+            }
+        }
+        Ok(())
     }
 
     /// What must never happen, and did.
@@ -122,40 +123,53 @@ impl Judge {
         &self.broken
     }
 
-    /// What must pass once faults stop, although no gang ends.
-    pub(crate) fn unsettled(&self, gangs: usize) -> Vec<String> {
-        let unseen = (self.gangs.len() < gangs).then(|| "the history is incomplete".to_owned());
-        self.owed(&self.free).chain(unseen).collect()
+    /// What the scheduler has yet to do once faults stop, although no gang ends by itself.
+    pub(crate) fn unsettled(&self, submitted: usize) -> Vec<String> {
+        let mut findings = self.not_started(&self.model.free());
+        if self.model.gangs.len() < submitted {
+            findings.push("the history is incomplete".to_owned());
+        }
+        findings
     }
 
-    /// What must pass once gangs have ended too.
+    /// What it has yet to do once the running gangs have ended too.
     pub(crate) fn unfinished(&self) -> Vec<String> {
-        self.owed(&self.capacity).collect()
+        self.not_started(&self.model.capacity)
     }
 
-    fn owed(&self, room: &BTreeMap<String, i64>) -> impl Iterator<Item = String> {
-        self.gangs.iter().filter_map(|(name, gang)| match gang.bound.len() {
-            _ if !gang.waits() => None,
-            0 => gang.rest_fits(room).then(|| format!("{name} fits, but has not started")),
-            bound => Some(format!("{name} stays partly bound, with {bound} of {} pods", gang.size)),
-        })
+    fn not_started(&self, free: &Gpus) -> Vec<String> {
+        let mut findings = Vec::new();
+        for (name, gang) in self.model.gangs.iter().filter(|(_, gang)| gang.waits()) {
+            if !gang.bound.is_empty() {
+                findings.push(format!("{name} stays partly bound, and lacks {} pods", gang.missing()));
+            } else if gang.rest_fits(free) {
+                findings.push(format!("{name} fits, but has not started"));
+            } else if self.could_preempt(gang) {
+                findings.push(format!("{name} could preempt, but has not started"));
+            }
+        }
+        findings
     }
 
-    pub(crate) fn bound(&self, gang: &str) -> usize {
-        self.gangs.get(gang).map_or(0, |gang| gang.bound.len())
+    pub(crate) fn gang(&self, name: &str) -> Option<&Gang> {
+        self.model.gangs.get(name)
     }
 
     pub(crate) fn summary(&self) -> String {
-        let count = |wanted: fn(&Gang) -> bool| self.gangs.values().filter(|gang| wanted(gang)).count();
+        let gangs = || self.model.gangs.values();
+        let started = || gangs().filter(|gang| gang.missing() == 0);
+        let longest_start = started().filter_map(|gang| Some(gang.waited_until? - gang.first_bind?)).max();
         format!(
-            "{} changes to pods, with {} binds. Of {} gangs, {} started; the rest were withdrawn or cannot fit.\n\
-             {} starts took more than one commit. The longest took {:.1} s from first bind to last.",
-            self.changes,
-            self.gangs.values().map(|gang| gang.bound.len()).sum::<usize>(),
-            self.gangs.len(),
-            count(|gang| gang.missing() == 0),
-            count(|gang| gang.commits.len() > 1),
-            self.longest_start.as_secs_f64(),
+            "{} binds. Of {} gangs, {} started; the rest were deleted or cannot fit.\n\
+             {} starts took more than one commit. The longest took {:.1} s from first bind to last.\n\
+             {} pods were evicted, for {} preemptors.",
+            gangs().map(|gang| gang.bound.len()).sum::<usize>(),
+            gangs().count(),
+            started().count(),
+            gangs().filter(|gang| gang.commits.len() > 1).count(),
+            longest_start.unwrap_or_default().as_secs_f64(),
+            gangs().map(|gang| gang.evicted.len()).sum::<usize>(),
+            self.first_evictions.len(),
         )
     }
 }
@@ -163,40 +177,79 @@ impl Judge {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Spec;
 
-    /// One node has three GPUs, and gangs two pods of one. A step is a pod, then `+` to bind it or `-` to end it.
+    /// One node has three GPUs. A gang is a letter and has two pods of one GPU. Capitals preempt the others, and the
+    /// pods of `Z` ask for two GPUs. A step is a pod, and then `+` to bind it, `-` to end it, `x` to delete it unbound,
+    /// or a gang to evict it for. Steps are a second apart, and `...` lets a minute pass.
     fn after(steps: &str) -> Judge {
         let mut judge = Judge::new([("n".to_owned(), 3)].into());
+        let mut seen = Instant::now();
         for step in steps.split(' ') {
-            judge.observe(Change {
+            if step == "..." {
+                seen += Duration::from_secs(60);
+                continue;
+            }
+            seen += Duration::from_secs(1);
+            let (pod, action) = step.split_at(2);
+            let may_preempt = pod.starts_with(char::is_uppercase);
+            let gpus = if pod.starts_with('Z') { 2 } else { 1 };
+            judge.observe(&Change {
                 version: "1".into(),
-                pod: step[..2].into(),
-                gang: step[..1].into(),
-                size: 2,
-                gpus: 1,
-                node: (step.len() > 2).then(|| "n".into()),
+                seen,
+                pod: pod.into(),
+                gang: pod[..1].into(),
+                spec: Spec { size: 2, gpus, priority: may_preempt.into(), may_preempt },
+                node: if matches!(action, "" | "x") { None } else { Some("n".into()) },
                 commit: None,
-                stage: if step.ends_with('-') { Stage::Gone } else { Stage::Live },
+                stage: match action {
+                    "" | "+" => Stage::Live,
+                    "-" | "x" => Stage::Gone,
+                    preemptor => Stage::Evicted(preemptor.into()),
+                },
             });
         }
         judge
     }
 
     #[test]
-    fn gangs_that_take_turns_pass() {
-        let judge = after("a0 a1 b0 b1 a0+ a1+ a1+ a0- b0+ b1+ a1-");
-        assert_eq!((judge.broken(), judge.unsettled(2), judge.unfinished()), (&[][..], vec![], vec![]));
+    fn sound_histories_pass() {
+        for steps in [
+            "a0 a1 b0 b1 a0+ a1+ a1+ a0- b0+ b1+ a1-",
+            "a0 a1 a0+ a1+ P0 P1 a0P a1P a0- a1- P0+ P1+",
+            // The second eviction was on its way when the preemptor was deleted.
+            "a0 a1 a0+ a1+ P0 P1 a0P P0x a1P",
+        ] {
+            let judge = after(steps);
+            assert_eq!(
+                [judge.broken(), &judge.unsettled(2), &judge.unfinished()].concat(),
+                [""; 0],
+                "{steps}"
+            );
+        }
     }
 
     #[test]
-    fn each_broken_promise_is_found() {
+    fn each_broken_guarantee_is_found() {
         for (steps, finding) in [
             ("a0 a1 b0 b1 a0+ a1+ b0+ b1+", "b1 to n overfilled it by 1"),
             ("a0 a0+", "before its gang's last pod"),
             ("a0 a1 b0 b1 a0+ a1+ b0+", "b0 to n began a gang whose rest does not fit"),
-            ("a0 a1 b0 b1 a0+ b0+ b1+", "b1 to n took the room of a"),
+            ("a0 a1 b0 b1 a0+ b0+ b1+", "b1 to n took the GPUs of a"),
             ("a0 a1 a0+", "a stays partly bound"),
             ("a0 a1", "a fits, but has not started"),
+            ("a0 a1 a0+ a1+ P0 P1", "P could preempt, but has not started"),
+            ("a0 a1 a0+ a1+ a0P", "for P, which is no gang"),
+            ("a0 a1 a0+ a1+ b0 b1 a0b", "for b, which may not preempt it"),
+            ("P0 P1 P0+ P1+ Q0 Q1 P0Q", "for Q, which may not preempt it"),
+            ("a0 a1 a0+ a1+ P0 a0P", "for P, which could not have started whole"),
+            ("a0 a1 a0+ a1+ Z0 Z1 a0Z", "for Z, which could not have started whole"),
+            ("a0 a1 a0+ a1+ P0 P1 P0x ... a0P", "for P, which no longer waited"),
+            ("P0 P1 P0x a0 a1 a0+ a1+ a0P", "for P, which no longer waited"),
+            (
+                "a0 a1 a0+ a1+ P0 P1 b0 b1 a0P a1P a0- a1- b0+ b1+",
+                "b1 to n took the GPUs that were freed for P",
+            ),
         ] {
             let judge = after(steps);
             let findings = [judge.broken(), &judge.unsettled(1)].concat().join("\n");

@@ -2,12 +2,13 @@
 //!
 //! ```text
 //! workload ─► API server ◄─ faulty proxies ◄─ replicas ◄─ faults
-//!                 └─► history ─► judge
+//!                 └─► history ─► model ─► judge
 //! ```
 
 mod faults;
 mod history;
 mod judge;
+mod model;
 mod workload;
 
 use std::process::ExitCode;
@@ -24,10 +25,10 @@ use crate::workload::Workload;
 const NODES: usize = 6;
 const GPUS_PER_NODE: u64 = 8;
 /// How long the scheduler may do nothing although it has work and no fault is in force.
-const PATIENCE: Duration = Duration::from_secs(90);
+const DEADLINE: Duration = Duration::from_secs(90);
 const TICK: Duration = Duration::from_millis(100);
 
-/// Kills, freezes and cuts off schedulers while gangs come and go. Exits with 1 if a promise was broken.
+/// Kills, freezes and cuts off schedulers while gangs come, preempt and go. Exits with 1 if a guarantee was broken.
 #[derive(Parser)]
 #[command(name = "hack/chaos", bin_name = "hack/chaos")]
 struct Options {
@@ -70,7 +71,10 @@ fn main() -> ExitCode {
     });
 
     // First with the running gangs in place, then while they end until every other has had its turn.
-    let mut findings = settle(&replicas, || history.judge().unsettled(workload.submitted()));
+    let mut findings = settle(&replicas, || {
+        workload.end_evicted();
+        history.judge().unsettled(workload.submitted())
+    });
     if findings.is_empty() {
         findings = settle(&replicas, || {
             workload.end_some();
@@ -81,24 +85,28 @@ fn main() -> ExitCode {
     findings.extend(replicas.complaints());
 
     println!("\n{}\n{}", replicas.summary(), history.judge().summary());
-    findings.iter().take(20).for_each(|finding| println!("BROKEN: {finding}"));
+    for finding in findings.iter().take(20) {
+        println!("BROKEN: {finding}");
+    }
     if findings.is_empty() {
         println!("No node was overfilled, no gang stayed partly bound, and every gang that fits started.");
+        println!("Each eviction had a preemptor that could start, and its GPUs went to no lower priority.");
         return ExitCode::SUCCESS;
     }
     println!("The history and the replicas' logs are in {}", keep_evidence(&history, &replicas).display());
     ExitCode::FAILURE
 }
 
-/// Waits until nothing is amiss, or the same has been for too long.
-fn settle(replicas: &Replicas, mut amiss: impl FnMut() -> Vec<String>) -> Vec<String> {
-    let (mut last, mut since) = (amiss(), Instant::now());
-    while !last.is_empty() && since.elapsed() < PATIENCE {
+/// Waits until `check` finds nothing, or has had the same findings for too long. Returns its last findings.
+fn settle(replicas: &Replicas, mut check: impl FnMut() -> Vec<String>) -> Vec<String> {
+    let (mut last, mut since) = (check(), Instant::now());
+    while !last.is_empty() && since.elapsed() < DEADLINE {
         std::thread::sleep(TICK);
         replicas.revive();
-        let now = amiss();
+        let now = check();
         if now != last {
-            (last, since) = (now, Instant::now());
+            last = now;
+            since = Instant::now();
         }
     }
     last
