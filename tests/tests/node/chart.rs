@@ -41,7 +41,6 @@ fn life_of_a_release() {
     assert_confined(node, &installed);
     assert_leases_skip_the_queue(cluster);
     monitoring::check(node, &prometheus, &installed);
-    drop(prometheus);
     for pod in &installed {
         let log = node.log(pod);
         assert!(!log.is_empty() && !log.iter().any(|line| line.contains("right")), "{log:#?}");
@@ -69,6 +68,7 @@ fn life_of_a_release() {
 
     cluster.uninstall_chart();
     eventually("the daemons to go", || require(whole.daemons().is_empty(), "some are left"));
+    monitoring::check_that_a_pending_alert_is_caught(&prometheus);
     assert_eq!(long.containers(), containers);
     assert_eq!(node.wait_running(&batch_pod).id(), running.id());
     running.wait_cgroups(&batch_values);

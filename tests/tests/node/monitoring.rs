@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::Write;
 
 use lockstep_tests::node::{Node, Prometheus, eventually};
 use lockstep_tests::*;
@@ -22,7 +21,11 @@ pub(crate) fn check(node: &Node, prometheus: &Prometheus, daemons: &[Value]) {
             prometheus.query(query).and_then(|values| require(values == [expected], values))
         });
     }
-    assert_no_alert_fires(node, prometheus, daemons);
+    if let Err(alerts) = require_no_alert(prometheus) {
+        let logs = daemons.iter().flat_map(|pod| node.log(pod));
+        let warnings: Vec<_> = logs.filter(|line| line.contains("WARN") || line.contains("ERROR")).collect();
+        panic!("alerts: {alerts}\nwarnings: {warnings:#?}");
+    }
 
     for query in dashboard_queries() {
         eventually(&format!("data for {query}"), || require(!prometheus.query(&query)?.is_empty(), "none"));
@@ -48,16 +51,18 @@ pub(crate) fn check(node: &Node, prometheus: &Prometheus, daemons: &[Value]) {
     assert_monitors_find_every_pod(node.cluster(), daemons.len());
 }
 
-/// One failed write on a busy machine makes an alert pending for minutes. That is shown, but is no fault.
-fn assert_no_alert_fires(node: &Node, prometheus: &Prometheus, daemons: &[Value]) {
+/// Fails on a pending alert too: most alerts fire only after minutes, which is longer than the test runs.
+fn require_no_alert(prometheus: &Prometheus) -> Result<(), String> {
     let alerts = prometheus.api("query", ("query", "ALERTS")).unwrap()["result"].take();
-    if alerts != json!([]) {
-        let logs = daemons.iter().flat_map(|pod| node.log(pod));
-        let warnings: Vec<_> = logs.filter(|line| line.contains("WARN") || line.contains("ERROR")).collect();
-        // The test harness would swallow `eprintln!`.
-        _ = writeln!(std::io::stderr(), "alerts: {alerts}\nwarnings: {warnings:#?}");
-    }
-    assert!(find(&alerts, &|labels| labels["alertstate"] == "firing").is_empty(), "{alerts}");
+    if alerts == json!([]) { Ok(()) } else { Err(alerts.to_string()) }
+}
+
+/// Once the daemons are gone, no replica leads. That alert stays pending for two minutes.
+pub(crate) fn check_that_a_pending_alert_is_caught(prometheus: &Prometheus) {
+    eventually("the check of the alerts to fail", || {
+        let alerts = require_no_alert(prometheus).err().ok_or("it passes")?;
+        require(alerts.contains("LockstepNoLeader") && !alerts.contains("firing"), alerts)
+    });
 }
 
 fn dashboard_queries() -> Vec<String> {
