@@ -5,8 +5,7 @@ ARG BUILDER=rust:1.95-bookworm
 FROM $BUILDER AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --locked --release --workspace --bin koord-scheduler --bin podgroup-controller \
-    --bin slo-controller --bin koordlet
+RUN cargo build --locked --release -p koord-scheduler -p podgroup-controller -p slo-controller -p koordlet
 RUN bash -ec 'source hack/lib/image.sh; \
     for program in koord-scheduler podgroup-controller slo-controller koordlet; do \
     image_root "target/release/$program" "/roots/$program"; done'

@@ -42,7 +42,5 @@ want_browser() {
 
 # Afterwards node and npm are on PATH.
 need_nodejs() {
-  have node npm && return
-  [[ $(installer) != download ]] || die "install Node.js with npm, or micromamba to fetch it"
-  cached nodejs from_conda_forge nodejs
+  have node npm || need_from_conda_forge nodejs nodejs
 }

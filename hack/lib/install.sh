@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Installs programs into a per-user cache, without root. Runs on bash 3.2.
 
+LOCKSTEP_CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/lockstep
+
 die() {
   echo "error: $*" >&2
   exit 1
@@ -34,7 +36,7 @@ installer() {
 # cached NAME FUNCTION ARG...: puts NAME's bin/ on PATH, after running `FUNCTION PREFIX ARG...` if need be.
 # Only a finished install gets the link called NAME, so an interrupted one is redone.
 cached() {
-  local name=$1 install=$2 cache=${XDG_CACHE_HOME:-$HOME/.cache}/lockstep staging
+  local name=$1 install=$2 cache=$LOCKSTEP_CACHE staging
   shift 2
   if [[ ! -d $cache/$name/bin ]]; then
     echo "Installing $name into $cache" >&2
@@ -76,10 +78,4 @@ fetch_verified() {
   actual=$(if command -v sha256sum >/dev/null; then sha256sum; else shasum -a 256; fi <"$3")
   [[ -n $expected && $expected == "${actual%% *}" ]] || die "$1 does not match the checksum in $2"
   rm "$3.sha256"
-}
-
-need_shellcheck() {
-  have shellcheck && return
-  [[ $(installer) != download ]] || die "install shellcheck, or micromamba to fetch it"
-  cached shellcheck from_conda_forge shellcheck
 }

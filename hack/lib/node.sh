@@ -7,7 +7,7 @@ source "${BASH_SOURCE[0]%/*}/kubernetes.sh"
 source "${BASH_SOURCE[0]%/*}/debian.sh"
 
 # Prints why a real node cannot run here, or nothing if it can.
-node_obstacle() {
+why_no_node() {
   if [[ $(uname -sm) != "Linux x86_64" ]]; then
     echo "they need Linux on x86-64"
   elif ((EUID != 0)); then
@@ -72,5 +72,5 @@ need_node() {
   cached kernel kernel_from bookworm
   cached qemu qemu_from bookworm
   PATH=$path
-  export LOCKSTEP_NODE_ASSETS=${XDG_CACHE_HOME:-$HOME/.cache}/lockstep
+  export LOCKSTEP_NODE_ASSETS=$LOCKSTEP_CACHE
 }

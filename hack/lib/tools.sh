@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Finds or installs what builds the images, installs the chart and checks the monitoring.
+# Finds or installs the linters, and what builds the images, installs the chart and checks the monitoring.
 
 # shellcheck source=hack/lib/install.sh
 source "${BASH_SOURCE[0]%/*}/install.sh"
@@ -32,18 +32,25 @@ SCRIPT
 need_program() {
   local name
   for name; do
-    if command -v "$name" >/dev/null; then
-      continue
-    elif [[ $name == helm ]]; then
-      [[ $(installer) != download ]] || die "install helm, or micromamba to fetch it"
-      cached helm from_conda_forge kubernetes-helm
-      continue
-    fi
-    have_debian || die "install $name; without apt and a Debian mirror it cannot be fetched"
+    if command -v "$name" >/dev/null; then continue; fi
     case $name in
-      prometheus | promtool) cached "$name" program_from forky "$name" ;;
-      skopeo) cached "$name" program_with_libraries_from bookworm "$name" ;;
-      *) cached "$name" program_from bookworm "$name" ;;
+      actionlint | shellcheck) need_from_conda_forge "$name" "$name" ;;
+      helm) need_from_conda_forge helm kubernetes-helm ;;
+      prometheus | promtool) need_from_debian "$name" program_from forky ;;
+      skopeo) need_from_debian "$name" program_with_libraries_from bookworm ;;
+      *) need_from_debian "$name" program_from bookworm ;;
     esac
   done
+}
+
+# need_from_conda_forge NAME PACKAGE
+need_from_conda_forge() {
+  [[ $(installer) != download ]] || die "install $1, or micromamba to fetch it"
+  cached "$1" from_conda_forge "$2"
+}
+
+# need_from_debian NAME FUNCTION SUITE
+need_from_debian() {
+  have_debian || die "install $1; without apt and a Debian mirror it cannot be fetched"
+  cached "$1" "$2" "$3" "$1"
 }

@@ -1,6 +1,5 @@
 //! A headless Chromium, driven over WebDriver.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::{env, fs};
 
@@ -9,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Client, Daemon, Launch, require, scratch_dir, wait_for};
+use crate::{Client, Daemon, Launch, require, scratch_dir, skip, wait_for};
 
 /// It resolves no name, so it can reach nothing but the lab.
 const FLAGS: [&str; 10] = [
@@ -54,9 +53,7 @@ impl Browser {
         let (Some(chromium), Some(driver)) = (on_path("chromium"), on_path("chromedriver")) else {
             let cause = "chromium and chromedriver are not both on PATH (see docs/testing.md)";
             assert!(env::var_os("LOCKSTEP_REQUIRE_BROWSER").is_none(), "{cause}");
-            // The test harness would swallow `eprintln!`.
-            let line = format!("SKIPPED {}: {cause}\n", std::thread::current().name().unwrap_or("a test"));
-            let _ = std::io::stderr().write_all(line.as_bytes());
+            skip(cause);
             return None;
         };
         let files = scratch_dir();

@@ -23,8 +23,7 @@ impl Crds {
     /// Those that users of Koordinator, scheduler-plugins and Volcano have. Without the public data, says
     /// that the current test is skipped.
     pub fn upstream() -> Option<Self> {
-        data_or_skip(std::thread::current().name().unwrap_or("a test"))
-            .map(|data| Self::In(data.join("crds")))
+        data_or_skip().map(|data| Self::In(data.join("crds")))
     }
 
     /// Those in Lockstep's chart when it runs `slo-controller`.

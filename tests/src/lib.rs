@@ -65,7 +65,7 @@ pub use launch::Launch;
 pub use nri_plugin::NriPlugin;
 pub use objects::*;
 pub use observe::PodState;
-pub use paths::{data_or_skip, kubernetes_program, repository, workspace_binary, workspace_test};
+pub use paths::{data_or_skip, kubernetes_program, repository, skip, workspace_binary, workspace_test};
 pub use plugin::{Printed, kubectl_gang};
 pub use port::Port;
 pub use provisioner::Provisioner;

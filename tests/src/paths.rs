@@ -18,13 +18,21 @@ fn directory_in(variable: &str) -> Option<PathBuf> {
     std::path::absolute(env::var_os(variable)?).ok()
 }
 
-/// The folder of public data. Without one, says that `what` is skipped.
-pub fn data_or_skip(what: &str) -> Option<PathBuf> {
+/// Says that the current test or benchmark is skipped, in the form that `hack/test` counts.
+pub fn skip(reason: &str) {
+    let thread = std::thread::current();
+    // A test's thread has the test's name. A benchmark runs on the main thread.
+    let name = thread.name().filter(|name| *name != "main").unwrap_or("this case");
+    let line = format!("SKIPPED {name}: {reason}\n");
+    // The test harness would swallow `eprintln!`.
+    let _ = std::io::stderr().write_all(line.as_bytes());
+}
+
+/// The folder of public data. Without one, says that the current test is skipped.
+pub fn data_or_skip() -> Option<PathBuf> {
     let data = directory_in("LOCKSTEP_DATA");
     if data.is_none() {
-        // The test harness would swallow `eprintln!`.
-        let line = format!("SKIPPED {what}: LOCKSTEP_DATA is not set (see docs/testing.md)\n");
-        let _ = std::io::stderr().write_all(line.as_bytes());
+        skip("the public data is missing; run hack/fetch-data");
     }
     data
 }
@@ -64,10 +72,9 @@ fn workspace_target(kind: &str, name: &str) -> PathBuf {
 fn build(kind: &str, name: &str) -> Option<PathBuf> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.current_dir(repository()).stderr(Stdio::inherit());
-    cargo.args(["build", "--quiet", "--workspace", "--message-format=json-render-diagnostics", kind, name]);
-    if !cfg!(debug_assertions) {
-        cargo.arg("--release");
-    }
+    cargo.args(["build", "--workspace", "--message-format=json-render-diagnostics", kind, name]);
+    // A release build takes minutes, so it shows its progress.
+    cargo.arg(if cfg!(debug_assertions) { "--quiet" } else { "--release" });
     // The outer Cargo set these for us. Build scripts that watch them would run again.
     for (variable, _) in env::vars_os() {
         let text = variable.to_string_lossy();

@@ -129,7 +129,7 @@ fn a_certificate_that_cannot_be_used_is_named() {
 #[test]
 fn every_daemon_answers_on_both_families_by_default() {
     if std::net::TcpListener::bind("[::1]:0").is_err() {
-        return eprintln!("SKIPPED: this host has no IPv6 loopback");
+        return skip("this host has no IPv6 loopback");
     }
     let lab = Lab::new();
     for program in ["koord-scheduler", "podgroup-controller", "slo-controller"] {

@@ -26,7 +26,7 @@ fn assert_schedules_gangs(lab: &Lab, name: &str) {
 }
 
 fn runs_as_the_chart_does(release: &str, extra_flags: &[&str]) {
-    let Some(data) = data_or_skip(&format!("the config of Koordinator's chart {release}")) else { return };
+    let Some(data) = data_or_skip() else { return };
     let lab = Lab::new();
     lab.ensure_namespace("koordinator-system");
     lab.create(&nodes("n", 1));

@@ -1,4 +1,4 @@
-//! `hack/lib`: finding and installing Kubernetes' programs. Downloads come from a server on loopback.
+//! `hack/lib`: finding and installing Kubernetes' programs and the public data. Downloads come from a server on loopback.
 #![cfg(target_os = "linux")]
 
 use std::fs;
@@ -12,8 +12,21 @@ use lockstep_tests::*;
 use tempfile::TempDir;
 
 /// All that the scripts may rely on, besides a downloader.
-const TOOLS: [&str; 11] =
-    ["awk", "bash", "chmod", "gzip", "ln", "mkdir", "mktemp", "rm", "sha256sum", "tar", "uname"];
+const TOOLS: [&str; 13] = [
+    "awk",
+    "bash",
+    "chmod",
+    "gzip",
+    "ln",
+    "mkdir",
+    "mktemp",
+    "rm",
+    "sed",
+    "sha256sum",
+    "sort",
+    "tar",
+    "uname",
+];
 
 /// Lays out both projects' releases under `www/`, with programs that print their own names.
 const PUBLISH: &str = r#"
@@ -67,13 +80,14 @@ impl Machine {
     fn run(&self, script: &str) -> Result<String, String> {
         let output = Command::new(self.root.path().join("bin/bash"))
             .args(["-c", &format!("exec 2>&1; set -euo pipefail; source \"$0\"; {script}")])
-            .arg(repository().join("hack/lib/kubernetes.sh"))
+            .arg(repository().join("hack/lib/suites.sh"))
             .current_dir(&self.root)
             .env_clear()
             .env("HOME", self.root.path())
             .env("PATH", self.root.path().join("bin"))
             .env("LOCKSTEP_KUBERNETES_URL", format!("{}/kubernetes", self.url))
             .env("LOCKSTEP_ETCD_URL", format!("{}/etcd", self.url))
+            .env("LOCKSTEP_GITHUB_URL", format!("{}/github", self.url))
             .output()
             .unwrap();
         let text = String::from_utf8_lossy(&output.stdout).into_owned();
@@ -181,4 +195,19 @@ fn an_interrupted_install_is_redone() {
     install("kill -KILL $$").unwrap_err();
     assert!(install("true").unwrap().contains("called with create"));
     assert_eq!(install("true").unwrap(), "");
+}
+
+#[test]
+fn data_that_cannot_be_fetched_is_an_error_and_is_not_used() {
+    let machine = Machine::new();
+    let output = machine.run("helm() { :; }; need_data").unwrap_err();
+    assert!(output.contains("could not download http://127.0.0.1"), "{output}");
+    assert_eq!(machine.run("find_data; echo ${LOCKSTEP_DATA:-unset}").unwrap(), "unset\n");
+}
+
+#[test]
+fn skips_are_counted_by_reason_and_each_test_once() {
+    let log = "SKIPPED a::b: no data\ntest c ... SKIPPED c: no data\nSKIPPED c: no data\nSKIPPED 7 node tests: no root";
+    let counts = Machine::new().run(&format!("echo '{log}' | count_skips")).unwrap();
+    assert_eq!(counts, "\nSkipped tests: 9\n    7  node tests: no root\n    2  no data\n");
 }

@@ -108,10 +108,10 @@ fn bench(case: &str) -> (Daemon, Option<i32>) {
 }
 
 #[test]
-fn one_fault_of_each_kind_breaks_no_promise() {
+fn one_fault_of_each_kind_breaks_no_guarantee() {
     let (chaos, code) = run(env!("CARGO_BIN_EXE_chaos"), &["--faults=10"]);
     assert_eq!(code, Some(0));
-    assert!(chaos.log().contains("10 faults and"));
+    assert!(chaos.log().contains("10 faults and") && !chaos.log().contains("\n0 pods were evicted"));
 }
 
 #[cfg(target_os = "linux")]
@@ -129,7 +129,7 @@ fn the_soak_reaches_a_verdict() {
 
 #[test]
 fn a_sample_of_openb_is_scheduled_without_fault() {
-    if data_or_skip("the openb sample").is_some() {
+    if data_or_skip().is_some() {
         let (bench, code) = bench("openb");
         assert_eq!(code, Some(0));
         assert_eq!(bench.log().matches(" 0 faults").count(), 4);

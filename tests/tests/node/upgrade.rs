@@ -1,6 +1,5 @@
 //! `helm upgrade` from the last release's own chart and images, which `hack/test-upgrade` builds.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use lockstep_tests::node::{WholeCluster, eventually};
@@ -11,8 +10,7 @@ use crate::tenant::{DEFAULT_DAEMONS, add_gpus, members, open_namespace, wait_con
 node_tests! {
     leaves_a_running_gang_alone_and_completes_a_half_bound_one => match std::env::var_os("LOCKSTEP_RELEASED") {
         Some(released) => upgrade_from(&PathBuf::from(released)),
-        // The test harness would swallow `eprintln!`.
-        None => _ = writeln!(std::io::stderr(), "SKIPPED the upgrade: it needs a build of the last release; run hack/test-upgrade"),
+        None => skip("the upgrade needs a build of the last release; run hack/test-upgrade"),
     };
 }
 

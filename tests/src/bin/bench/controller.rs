@@ -19,7 +19,6 @@ pub(crate) fn run(options: &Options) -> Vec<String> {
     };
     let jobs: Vec<_> = (0..groups).map(member).collect();
     println!("{groups} PodGroups and {} bound pods", groups * PODS_PER_GROUP);
-    workspace_binary("podgroup-controller");
     let cluster = ControlPlane::start(&Crds::Ours);
     cluster.create_concurrently(&jobs.iter().map(Pods::pod_group).collect::<Vec<_>>(), CREATES_IN_FLIGHT);
     cluster.create_concurrently(&jobs, CREATES_IN_FLIGHT);

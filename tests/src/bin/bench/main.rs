@@ -1,6 +1,6 @@
 //! Benchmarks, on a real control plane or on the core alone. Run them through `hack/bench`.
 //!
-//! A case is a function, and one line in [`CASES`].
+//! A case is a function, a line in [`CASES`] and a line in `help.txt`.
 
 #[cfg(target_os = "linux")]
 mod colocation;
@@ -34,49 +34,49 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Prints its figures, and returns the targets that it missed.
 type Case = fn(&Options) -> Vec<String>;
 
-const CASES: &[(&str, Case)] = &[
-    ("openb", openb::run),
-    ("throughput", race::workloads::plain),
-    ("distant", race::workloads::distant),
-    ("realistic", race::workloads::realistic),
-    ("anti-affinity", race::workloads::anti_affinity),
-    ("spread", race::workloads::spread),
-    ("latency", race::latency::run),
-    ("startup", race::startup::run),
-    ("planning", planning::run),
-    ("scale", scale::run),
-    ("controller", controller::run),
-    ("handover", handover::run),
-    ("limits", limits::run),
-    ("preemption", preemption::run),
-    ("contention", contention::run),
-    ("why", why::run),
+const SCHEDULER: &str = "koord-scheduler";
+
+/// Each case's name, its function, and the daemon that it runs.
+const CASES: &[(&str, Case, Option<&str>)] = &[
+    ("openb", openb::run, Some(SCHEDULER)),
+    ("throughput", race::workloads::plain, Some(SCHEDULER)),
+    ("distant", race::workloads::distant, Some(SCHEDULER)),
+    ("realistic", race::workloads::realistic, Some(SCHEDULER)),
+    ("anti-affinity", race::workloads::anti_affinity, Some(SCHEDULER)),
+    ("spread", race::workloads::spread, Some(SCHEDULER)),
+    ("latency", race::latency::run, Some(SCHEDULER)),
+    ("startup", race::startup::run, Some(SCHEDULER)),
+    ("planning", planning::run, None),
+    ("scale", scale::run, None),
+    ("controller", controller::run, Some("podgroup-controller")),
+    ("handover", handover::run, Some(SCHEDULER)),
+    ("limits", limits::run, None),
+    ("preemption", preemption::run, None),
+    ("contention", contention::run, None),
+    ("why", why::run, None),
     #[cfg(target_os = "linux")]
-    ("node-agent", node_agent::run),
+    ("node-agent", node_agent::run, Some("koordlet")),
     #[cfg(target_os = "linux")]
-    ("colocation", colocation::run),
+    ("colocation", colocation::run, Some("koordlet")),
 ];
 
 /// Enough to keep the API server busy while objects are created.
 const CREATES_IN_FLIGHT: usize = 16;
 
-/// Runs benchmarks, and exits with 1 if one misses its target.
+/// The help is a file, so that `hack/bench --help` can print it without a build.
+const HELP: &str = include_str!("help.txt");
+
 #[derive(Parser)]
-#[command(name = "hack/bench", bin_name = "hack/bench")]
+#[command(name = "hack/bench", bin_name = "hack/bench", override_help = HELP)]
 struct Options {
-    /// The cases to run; all by default. docs/performance.md describes them.
-    #[arg(value_parser = PossibleValuesParser::new(CASES.iter().map(|(name, _)| *name)))]
+    #[arg(value_parser = PossibleValuesParser::new(CASES.iter().map(|(name, ..)| *name)))]
     cases: Vec<String>,
-    /// How often to repeat timed cases; the report gives medians.
     #[arg(long, default_value = "3", value_parser = at_least_one)]
     runs: NonZero<usize>,
-    /// Divide the numbers of nodes and pods by this, for a quick trial.
     #[arg(long, default_value = "1", value_parser = clap::value_parser!(u8).range(1..=100))]
     shrink: u8,
-    /// Seeds the synthetic gangs and their order of arrival.
     #[arg(long, default_value = "1")]
     seed: u64,
-    /// In the cases beside kube-scheduler, run only this contender, such as to profile it.
     #[arg(long)]
     only: Option<race::Contender>,
     /// How `scale` runs one size in a process of its own.
@@ -105,21 +105,34 @@ fn main() -> ExitCode {
         scale::load_and_print(nodes);
         return ExitCode::SUCCESS;
     }
+    let mut cases = CASES.to_vec();
+    if !options.cases.is_empty() {
+        cases.retain(|(name, ..)| options.cases.iter().any(|chosen| chosen == name));
+    }
     // Any build happens now, not inside a measurement.
-    lockstep_tests::workspace_binary("koord-scheduler");
+    for daemon in cases.iter().filter_map(|(.., daemon)| *daemon) {
+        lockstep_tests::workspace_binary(daemon);
+    }
     if options.shrink > 1 {
         println!("The targets for speed and memory are for the full size, and say little of this trial.\n");
     }
     let mut outcome = ExitCode::SUCCESS;
-    for &(name, run) in CASES {
-        if options.cases.is_empty() || options.cases.iter().any(|case| case == name) {
-            println!("== {name}");
-            for miss in run(&options) {
-                println!("MISSED: {miss}");
-                outcome = ExitCode::FAILURE;
-            }
-            println!();
+    for (name, run, _) in cases {
+        println!("== {name}");
+        for miss in run(&options) {
+            println!("MISSED: {miss}");
+            outcome = ExitCode::FAILURE;
         }
+        println!();
     }
     outcome
+}
+
+#[test]
+fn the_help_lists_every_case_and_option() {
+    let command = <Options as clap::CommandFactory>::command();
+    let options = command.get_arguments().filter(|it| !it.is_hide_set()).filter_map(|it| it.get_long());
+    for word in options.map(|long| format!("--{long}")).chain(CASES.iter().map(|case| case.0.to_owned())) {
+        assert!(HELP.contains(&format!("\n  {word} ")), "help.txt lacks {word}");
+    }
 }

@@ -45,7 +45,7 @@ fn remove_nodes(lab: &Lab, nodes: &Nodes) {
 
 #[test]
 fn idle_resources_are_offered_until_the_report_cannot_be_trusted() {
-    let Some(data) = data_or_skip("slo-controller with upstream's ConfigMap") else { return };
+    let Some(data) = data_or_skip() else { return };
     let lab = lab();
     let node = nodes("big", 1).offer("cpu", 100).offer("memory", "100G");
     lab.apply(&data.join("config/slo-controller-config-v1.8.0.yaml"));

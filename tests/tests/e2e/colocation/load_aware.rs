@@ -3,7 +3,7 @@
 use super::*;
 
 fn scheduler(lab: &Lab, release: &str) -> Option<Scheduler> {
-    let file = data_or_skip("load-aware scheduling")?.join(format!("config/koord-scheduler-{release}.yaml"));
+    let file = data_or_skip()?.join(format!("config/koord-scheduler-{release}.yaml"));
     let scheduler = lab.scheduler_with(&std::fs::read_to_string(file).unwrap());
     assert!(!scheduler.log().contains("LoadAwareScheduling"), "{}", scheduler.log());
     Some(scheduler)

@@ -41,7 +41,7 @@ fn policies() -> Vec<Policy> {
 }
 
 pub(crate) fn run(options: &Options) -> Vec<String> {
-    let Some(data) = data_or_skip("contention") else { return Vec::new() };
+    let Some(data) = data_or_skip() else { return Vec::new() };
     let mut nodes = trace::nodes(&data.join("openb/openb_node_list_all_node.csv"), options.shrink.into());
     let gpus_of = |node: &Value| node["status"]["allocatable"][GPU].as_str()?.parse::<u64>().ok();
     nodes.retain(|node| gpus_of(node).is_some());

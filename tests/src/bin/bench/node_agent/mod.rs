@@ -26,7 +26,7 @@ const MOST_P99: Duration = Duration::from_millis(1);
 pub(crate) fn has_node() -> bool {
     let has_node = std::env::var_os("LOCKSTEP_NODE_ASSETS").is_some();
     if !has_node {
-        println!("SKIPPED: no real node can run here; hack/test-node says why");
+        skip("no real node can run here; hack/test-node says why");
     }
     has_node
 }
@@ -36,7 +36,6 @@ pub(crate) fn run(options: &Options) -> Vec<String> {
         return Vec::new();
     }
     let shrink = usize::from(options.shrink);
-    workspace_binary("koordlet");
     let node = Node::start("2.1", Transport::Nri);
     node.annotate(json!({"node.koordinator.sh/cpu-normalization-ratio": "1.2"}));
     let agent = node.agent(&["--feature-gates=GPUEnvInject=true,CPUNormalization=true,OOMScoreAdj=true"]);

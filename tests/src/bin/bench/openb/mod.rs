@@ -19,7 +19,7 @@ const AUDIT_INTERVAL: Duration = Duration::from_secs(1);
 const FAULTS_SHOWN: usize = 10;
 
 pub(crate) fn run(options: &Options) -> Vec<String> {
-    let Some(data) = data_or_skip("openb") else { return Vec::new() };
+    let Some(data) = data_or_skip() else { return Vec::new() };
     POD_LISTS.iter().flat_map(|list| replay(&data.join("openb"), list, options)).collect()
 }
 

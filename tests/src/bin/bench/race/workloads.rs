@@ -42,7 +42,7 @@ pub(crate) fn distant(options: &Options) -> Vec<String> {
 }
 
 pub(crate) fn realistic(options: &Options) -> Vec<String> {
-    let Some(data) = data_or_skip("realistic") else { return Vec::new() };
+    let Some(data) = data_or_skip() else { return Vec::new() };
     let (nodes, pods) =
         trace::stretched(&data.join("openb"), options.shrunk(NODES), options.shrunk(PODS), options.seed);
     let nodes = nodes.into_iter().enumerate().map(|(index, node)| realistic::node(node, index)).collect();
