@@ -29,7 +29,7 @@ impl ControlPlane {
         Self::start_without(crds, NEED_CONTROLLERS)
     }
 
-    /// The same, without these admission plugins in place of the usual ones.
+    /// Like [`start`](Self::start), but disables these admission plugins in place of the usual ones.
     pub(crate) fn start_without(crds: &Crds, admission: &str) -> Self {
         Self::launch(crds, admission, &[])
     }

@@ -13,20 +13,20 @@ const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitio
 pub enum Crds {
     /// None at all.
     None,
-    /// Those in Lockstep's chart.
+    /// The CRDs in Lockstep's chart.
     Ours,
-    /// Those in a folder.
+    /// The CRDs in a folder.
     In(PathBuf),
 }
 
 impl Crds {
-    /// Those that users of Koordinator, scheduler-plugins and Volcano have. Without the public data, says
+    /// The CRDs that users of Koordinator, scheduler-plugins and Volcano have. Without the public data, says
     /// that the current test is skipped.
     pub fn upstream() -> Option<Self> {
         data_or_skip().map(|data| Self::In(data.join("crds")))
     }
 
-    /// Those in Lockstep's chart when it runs `slo-controller`.
+    /// The CRDs in Lockstep's chart when it runs `slo-controller`.
     pub fn with_colocation() -> Self {
         Self::In(repository().join("charts/lockstep/definitions"))
     }

@@ -15,7 +15,7 @@ const CHUNKS_UNDER_WAY: usize = 1024;
 
 /// Passes TCP connections on to a loopback port, and delays what clients send. It stops on drop.
 ///
-/// It does not read the bytes, so each client keeps its own TLS, HTTP version and encoding.
+/// The relay does not read the bytes, so each client keeps its own TLS, HTTP version and encoding.
 pub struct Distance {
     port: u16,
     task: JoinHandle<()>,

@@ -16,7 +16,7 @@ const CGROUP_FILES: [(&str, &str); 5] = [
     ("cgroup.procs", ""),
 ];
 
-/// It has eight CPUs, and plain files for cgroup v2.
+/// A host with eight CPUs, and plain files for cgroup v2.
 pub struct Host(TempDir);
 
 impl Host {
@@ -30,7 +30,7 @@ impl Host {
         host
     }
 
-    /// A path on it. koordlet has `koordlet.sock` and `hookserver` there, and dials `run/nri/nri.sock`.
+    /// A path on the host. koordlet has `koordlet.sock` and `hookserver` there, and dials `run/nri/nri.sock`.
     pub fn path(&self, file: &str) -> PathBuf {
         self.0.path().join(file)
     }
@@ -65,19 +65,19 @@ impl Host {
         format!("/kubepods/besteffort/pod{}", pod.uid)
     }
 
-    /// Makes that cgroup.
+    /// Creates the pod's cgroup, as kubelet would.
     pub fn admit(&self, pod: &PodState) {
-        CGROUP_FILES
-            .iter()
-            .for_each(|(file, text)| self.write(&format!("cgroup{}/{file}", Self::cgroup(pod)), text));
+        for (file, text) in CGROUP_FILES {
+            self.write(&format!("cgroup{}/{file}", Self::cgroup(pod)), text);
+        }
     }
 
-    /// Removes it.
+    /// Removes the pod's cgroup.
     pub fn release(&self, pod: &PodState) {
         fs::remove_dir_all(self.path(&format!("cgroup{}", Self::cgroup(pod)))).expect("remove a cgroup");
     }
 
-    /// Reads one of its files.
+    /// Reads a file of the pod's cgroup.
     pub fn read(&self, pod: &PodState, file: &str) -> String {
         let text = fs::read_to_string(self.path(&format!("cgroup{}/{file}", Self::cgroup(pod))));
         text.expect("read a cgroup's file").trim().to_owned()

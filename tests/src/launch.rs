@@ -77,13 +77,13 @@ impl Launch {
         self.flag("address", Ipv4Addr::LOCALHOST).flag("port", number)
     }
 
-    /// The same for a program that takes both in one flag.
+    /// Like [`serving`](Self::serving), for a program that takes address and port in one flag.
     pub fn serving_at(mut self, flag: &str) -> Self {
         let number = self.port.insert(Port::reserve()).number;
         self.flag(flag, format!("{}:{number}", Ipv4Addr::LOCALHOST))
     }
 
-    /// The same for a program that listens on loopback by itself, and takes only `--port`.
+    /// Like [`serving`](Self::serving), for a program that listens on loopback by itself, and takes only `--port`.
     pub(crate) fn serving_locally(mut self) -> Self {
         let number = self.port.insert(Port::reserve()).number;
         self.flag("port", number)

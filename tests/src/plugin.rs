@@ -16,7 +16,7 @@ pub fn kubectl_gang() -> Launch {
 }
 
 impl Cluster {
-    /// The same as an administrator, straight to a scheduler, as through a port-forward.
+    /// Runs `kubectl gang` as an administrator, straight to a scheduler, as through a port-forward.
     pub fn kubectl_gang(&self, scheduler: &Daemon) -> Launch {
         kubectl_gang().env("KUBECONFIG", self.kubeconfig()).env("LOCKSTEP_SCHEDULER_URL", scheduler.url())
     }

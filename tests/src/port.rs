@@ -10,7 +10,7 @@ pub struct Port {
 }
 
 impl Port {
-    /// One that is free.
+    /// Reserves a free port.
     pub fn reserve() -> Self {
         // Below the ephemeral range, where an outgoing connection could take the port first.
         std::iter::repeat_with(|| fastrand::u16(20_000..30_000))

@@ -50,7 +50,9 @@ fn main() {
     cluster.wait_pending(&distill, "needs 3 pods");
     let why = cluster.kubectl_gang(&scheduler).args(["why", "distill"]).run(b"");
     println!("   $ kubectl gang why distill");
-    why.success().lines().for_each(|line| println!("{}", format!("   {line}").trim_end()));
+    for line in why.success().lines() {
+        println!("{}", format!("   {line}").trim_end());
+    }
 
     scheduler.wait_status(PAGE, 200);
     println!("\n5. The scheduler's page shows the same, with a map of the nodes: {}{PAGE}", scheduler.url());

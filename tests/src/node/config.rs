@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{HOOK_TIMEOUT, Transport, asset};
 
-/// What `keeper.sh` builds. No registry can have this name.
+/// The image that `keeper.sh` builds. No registry can have this name.
 pub(super) const IMAGE: &str = "lab.invalid/busybox:1";
 
 /// Version 2 of the format, which containerd 1.6 to 2.1 all read.

@@ -19,7 +19,7 @@ pub fn workload(name: &str) -> Pods {
         )
 }
 
-/// One that keeps so many threads busy, after running `first`.
+/// A pod that runs the command `first`, and then keeps this many threads busy.
 pub fn hog(name: &str, threads: usize, first: &str) -> Pods {
     let script = format!("{first}\n{} wait", "while :; do :; done & ".repeat(threads));
     workload(name).container(json!({"command": ["sh", "-c", script]}))

@@ -18,7 +18,7 @@ use tokio::task::JoinHandle;
 pub use self::overlay::overlay;
 use crate::{Cluster, Launch, block_on, require, scratch_dir, wait_for};
 
-/// What befalls one request.
+/// What the proxy does to a request in place of passing it on.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     /// It gets this status in plain text, and never reaches the API server.
@@ -46,7 +46,7 @@ pub struct Call {
     pub query: String,
     /// When it arrived.
     pub at: Instant,
-    /// What befell it.
+    /// The fault that was injected, if any.
     pub fault: Option<Fault>,
     /// What the API server answered, if it has.
     pub status: Option<u16>,
@@ -107,7 +107,8 @@ impl Cluster {
         let cluster = &mut kubeconfig["clusters"][0]["cluster"];
         let mut config = kube::Config::new(text(&cluster["server"]).parse().expect("a valid URL"));
         config.root_cert_file = Some(text(&cluster["certificate-authority"]).into());
-        (config.disable_compression, config.default_retry) = (true, false);
+        config.disable_compression = true;
+        config.default_retry = false;
 
         let shared = Arc::new(Shared {
             upstream: block_on(async { kube::Client::try_from(config) }).expect("build a client"),
@@ -147,7 +148,7 @@ impl Proxy {
         fs::write(self.home.path().join("token"), token).expect("write a token");
     }
 
-    /// From now on, `rule` decides the fate of each request.
+    /// From now on, `rule` chooses the fault for each request.
     pub fn inject(&self, rule: impl FnMut(&Call) -> Option<Fault> + Send + 'static) {
         *lock(&self.shared.rule) = Box::new(rule);
     }

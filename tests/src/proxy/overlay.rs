@@ -36,7 +36,9 @@ fn rewrite(line: &str) -> String {
         merge_overlay(object);
     }
     if let Some(Value::Array(items)) = value.get_mut("items") {
-        items.iter_mut().for_each(merge_overlay);
+        for item in items {
+            merge_overlay(item);
+        }
     }
     format!("{value}\n")
 }

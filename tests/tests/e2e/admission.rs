@@ -84,7 +84,7 @@ fn a_pod_deleted_as_it_fails_leaves_the_queue(lab: &Lab, dialect: Dialect) {
     lab.wait_pending(&slow, "missing");
     scheduler.wait_metric("scheduler_pending_pods", &[], 1.0);
 
-    // One goes after its failure is reported, and one before.
+    // One pod is deleted after its failure is reported, and one before.
     lab.submit(&quick);
     lab.delete(&[quick, slow]);
 

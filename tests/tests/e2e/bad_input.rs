@@ -19,8 +19,12 @@ fn a_hard_constraint_without_a_plugin_is_named_not_ignored() {
         (annotated("numa-topology-spec"), "NUMA binding"),
         (pod("share").request("koordinator.sh/gpu-core", 50), "device shares"),
     ];
-    cases.iter().for_each(|(pod, _)| lab.create(pod));
-    cases.iter().for_each(|(pod, feature)| lab.wait_pending(pod, feature));
+    for (pod, _) in &cases {
+        lab.create(pod);
+    }
+    for (pod, feature) in &cases {
+        lab.wait_pending(pod, feature);
+    }
 }
 
 #[test]

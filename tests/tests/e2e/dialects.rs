@@ -61,7 +61,9 @@ fn a_pod_group_may_arrive_between_its_pods() {
 fn gangs_may_precede_the_scheduler_and_the_nodes() {
     let lab = Lab::new();
     let gangs = ALL.map(trio);
-    gangs.iter().for_each(|gang| lab.submit(gang));
+    for gang in &gangs {
+        lab.submit(gang);
+    }
     let _scheduler = lab.scheduler();
     lab.wait_pending(&gangs, "needs 3 pods");
 
@@ -128,7 +130,9 @@ fn crds_may_be_absent_then_installed_then_removed() {
 
     let short =
         POD_GROUPS.map(|dialect| gang(&format!("short-{}", name(dialect)), 1).dialect(dialect).minimum(2));
-    short.iter().for_each(|gang| lab.submit(gang));
+    for gang in &short {
+        lab.submit(gang);
+    }
     lab.wait_pending(&short, "needs 2 pods, 1 exist");
     lab.remove_crds();
     lab.wait_pending(&short, "waits for PodGroup");

@@ -47,14 +47,18 @@ impl<'a> Daemons<'a> {
     }
 
     fn heal(&self) {
-        self.proxies.iter().for_each(Proxy::heal);
+        for proxy in &self.proxies {
+            proxy.heal();
+        }
     }
 
     fn submit(&self, name: &str) -> Pods {
         let job = gang(name, 3).dialect(Dialect::SchedulerPlugins).label("koordinator.sh/qosClass", "BE");
         let job = job.request("kubernetes.io/batch-memory", MEBIBYTES_64);
         self.lab.submit(&job);
-        self.lab.states(&job).iter().for_each(|pod| self.host.admit(pod));
+        for pod in self.lab.states(&job).iter() {
+            self.host.admit(pod);
+        }
         job
     }
 
@@ -69,10 +73,9 @@ impl<'a> Daemons<'a> {
                 require(limit == MEBIBYTES_64, limit)
             });
         }
-        self.others
-            .iter()
-            .chain([&*self.scheduler])
-            .for_each(|daemon| _ = daemon.wait_status("/healthz", 200));
+        for daemon in self.others.iter().chain([&*self.scheduler]) {
+            daemon.wait_status("/healthz", 200);
+        }
     }
 
     fn assert_at_work(&self, name: &str) {
@@ -151,7 +154,7 @@ fn lost_replies_and_expired_watches_heal() {
 fn hung_binds_and_silent_watches_heal() {
     let lab = Lab::new();
     let daemons = Daemons::start(&lab);
-    // koordlet's patience is minutes, and is tested on a virtual clock.
+    // koordlet's deadline is minutes, and is tested on a virtual clock.
     let [scheduler, controller, _] = &daemons.proxies;
     controller.stall_watches("/");
     let mut binds = 0..;
@@ -223,7 +226,9 @@ fn a_token_that_is_revoked_and_replaced_heals() {
             json!({"spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Secret", "name": secret}}});
         let reply =
             lab.client().send("POST", "/api/v1/namespaces/default/serviceaccounts/rotated/token", &spec);
-        proxies.iter().for_each(|proxy| proxy.set_token(reply.json()["status"]["token"].as_str().unwrap()));
+        for proxy in proxies.iter() {
+            proxy.set_token(reply.json()["status"]["token"].as_str().unwrap());
+        }
     };
     let proxies = [(); 3].map(|()| lab.proxy());
     set_token(&proxies, "old");
@@ -232,8 +237,12 @@ fn a_token_that_is_revoked_and_replaced_heals() {
     lab.delete(&secrets[0]);
     let is_refused = |call: &Call| call.status == Some(401);
     daemons.proxies[0].wait_calls(1, is_refused);
-    daemons.proxies.iter().for_each(Proxy::cut);
-    daemons.proxies.iter().for_each(|proxy| _ = proxy.wait_calls(2, is_refused));
+    for proxy in &daemons.proxies {
+        proxy.cut();
+    }
+    for proxy in &daemons.proxies {
+        proxy.wait_calls(2, is_refused);
+    }
     set_token(&daemons.proxies, "new");
     let replaced = Instant::now();
     daemons.assert_at_work("second");
@@ -248,9 +257,9 @@ fn many_failing_writes_make_no_storm() {
     let daemons = Daemons::start(&lab);
     let is_write = |call: &Call| call.method != "GET" && !call.is_election();
     let since = Instant::now();
-    daemons.proxies[..2]
-        .iter()
-        .for_each(|it| it.inject(move |call| is_write(call).then_some(Fault::Status(429))));
+    for it in daemons.proxies[..2].iter() {
+        it.inject(move |call| is_write(call).then_some(Fault::Status(429)));
+    }
     let jobs: Vec<_> =
         (0..50).map(|n| gang(&format!("job-{n}"), 2).dialect(Dialect::SchedulerPlugins)).collect();
     lab.create_concurrently(&jobs.iter().flat_map(Pods::pod_group).collect::<Vec<_>>(), 8);
@@ -264,5 +273,7 @@ fn many_failing_writes_make_no_storm() {
     }
     daemons.heal();
     lab.wait_bound(&jobs);
-    jobs.iter().for_each(|job| _ = lab.wait_group_status(&job.pod_group(), json!({"phase": "Scheduling"})));
+    for job in &jobs {
+        lab.wait_group_status(&job.pod_group(), json!({"phase": "Scheduling"}));
+    }
 }

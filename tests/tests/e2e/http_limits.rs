@@ -74,7 +74,9 @@ fn gangs_start_and_probes_pass_among_hundreds_of_slow_and_greedy_clients() {
     std::thread::scope(|scope| {
         // Dropped on a panic too, which ends the clients.
         let scheduler = scheduler;
-        (0..16).for_each(|_| _ = scope.spawn(greedy));
+        for _ in 0..16 {
+            scope.spawn(greedy);
+        }
         for name in ["a", "b", "c"] {
             lab.create(&gang(name, 8));
             lab.wait_bound(&gang(name, 8));

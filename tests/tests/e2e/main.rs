@@ -5,6 +5,7 @@
 mod access;
 mod admission;
 mod bad_input;
+mod bind_failures;
 mod colocation;
 mod commits;
 mod config;
@@ -34,7 +35,6 @@ mod relations;
 mod reporting;
 mod rest;
 mod rival;
-mod setbacks;
 mod tools;
 mod unreadable;
 mod volumes;

@@ -111,7 +111,9 @@ impl Mock {
     }
 
     fn create(&self, objects: &impl Objects) {
-        objects.manifests().into_iter().for_each(|object| self.0.lock().unwrap().put(object));
+        for object in objects.manifests() {
+            self.0.lock().unwrap().put(object);
+        }
     }
 
     #[track_caller]

@@ -103,7 +103,7 @@ fn a_deleted_node_offers_no_room() {
 fn node_chosen_by(strategy: &str) -> String {
     let lab = Lab::new();
     lab.create(&[nodes("busy", 1), nodes("empty", 1)]);
-    lab.create(&pod("resident").request("cpu", 16).request("memory", "64Gi").on("busy-0"));
+    lab.create(&pod("running").request("cpu", 16).request("memory", "64Gi").on("busy-0"));
     let profile = crate::config::profile(
         SCHEDULER_NAME,
         "NodeResourcesFit",
@@ -130,7 +130,7 @@ fn a_nominated_pod_does_not_count_in_scores() {
     let lab = Lab::new();
     lab.create(&nodes("n", 2).gpus(8));
     let nominee = pod("nominee").gpus(4).scheduler("other");
-    lab.create(&[&nominee, &pod("resident").gpus(1).on("n-1")]);
+    lab.create(&[&nominee, &pod("running").gpus(1).on("n-1")]);
     lab.patch_status(&nominee, json!({"nominatedNodeName": "n-0"}));
     let packing = json!({"scoringStrategy": {"type": "MostAllocated", "resources": [{"name": GPU}]}});
     let profile = crate::config::profile(SCHEDULER_NAME, "NodeResourcesFit", packing);
@@ -225,8 +225,8 @@ fn a_host_port_has_one_user_per_node_and_protocol() {
     let lab = Lab::new();
     lab.create(&nodes("n", 3));
     let port = |protocol| json!({"ports": [{"containerPort": 80, "hostPort": 8080, "protocol": protocol}]});
-    let resident = pod("resident").container(port("TCP")).on("n-0");
-    lab.create(&resident);
+    let running = pod("running").container(port("TCP")).on("n-0");
+    lab.create(&running);
     let _scheduler = lab.scheduler();
     let [tcp, udp] =
         [("tcp", "TCP"), ("udp", "UDP")].map(|(name, protocol)| gang(name, 3).container(port(protocol)));
@@ -234,7 +234,7 @@ fn a_host_port_has_one_user_per_node_and_protocol() {
     lab.wait_bound(&udp);
     lab.wait_pending(&tcp, "needs 3 pods, 2 fit");
 
-    lab.delete(&resident);
+    lab.delete(&running);
     let mut nodes = lab.wait_bound(&tcp);
     nodes.sort();
     assert_eq!(nodes, ["n-0", "n-1", "n-2"]);

@@ -128,8 +128,8 @@ fn linked_gangs_heed_each_others_constraints() {
 fn affinity_waits_for_a_pod_to_arrive_or_be_relabelled() {
     let lab = Lab::new();
     lab.create(&[zone("a", 1), zone("b", 1), zone("c", 1)]);
-    let resident = pod("resident").on("c-0");
-    lab.create(&resident);
+    let running = pod("running").on("c-0");
+    lab.create(&running);
     let _scheduler = lab.scheduler();
     let followers = ["foreign", "own", "renamed"].map(|app| pod(&format!("after-{app}")).beside(app, ZONE));
     lab.create(&followers);
@@ -139,7 +139,7 @@ fn affinity_waits_for_a_pod_to_arrive_or_be_relabelled() {
     assert_eq!(zones(&lab, &followers[0]), "b");
     lab.create(&pod("own").label("app", "own").requiring(ZONE, &["a"]));
     assert_eq!(zones(&lab, &followers[1]), "a");
-    relabel(&lab, &resident, "app", "renamed");
+    relabel(&lab, &running, "app", "renamed");
     assert_eq!(zones(&lab, &followers[2]), "c");
 }
 
@@ -148,8 +148,8 @@ fn anti_affinity_waits_for_a_pod_to_go_end_or_be_relabelled() {
     let lab = Lab::new();
     lab.create(&zone("a", 2));
     let apps = ["deleted", "ended", "renamed"];
-    let residents = apps.map(|app| pod(app).label("app", app).on("a-0"));
-    lab.create(&residents);
+    let running_pods = apps.map(|app| pod(app).label("app", app).on("a-0"));
+    lab.create(&running_pods);
     let _scheduler = lab.scheduler();
     // Only the other node of the zone will do, and nothing changes on that node.
     let waiting =
@@ -157,11 +157,11 @@ fn anti_affinity_waits_for_a_pod_to_go_end_or_be_relabelled() {
     lab.create(&waiting);
     lab.wait_pending(&waiting, ANTI_AFFINITY);
 
-    lab.delete(&residents[0]);
+    lab.delete(&running_pods[0]);
     lab.wait_bound(&waiting[0]);
-    lab.kubelet().succeed(&residents[1]);
+    lab.kubelet().succeed(&running_pods[1]);
     lab.wait_bound(&waiting[1]);
-    relabel(&lab, &residents[2], "app", "other");
+    relabel(&lab, &running_pods[2], "app", "other");
     lab.wait_bound(&waiting[2]);
 }
 
@@ -264,11 +264,11 @@ fn another_schedulers_nominee_keeps_its_room_from_all_but_higher_priorities() {
 fn a_shrinking_pod_keeps_its_room_until_the_kubelet_has_resized_it() {
     let lab = Lab::new();
     lab.create(&nodes("n", 1).offer("cpu", 4));
-    let resident = pod("resident").request("cpu", 1).on("n-0");
-    lab.create(&resident);
+    let running = pod("running").request("cpu", 1).on("n-0");
+    lab.create(&running);
     let report = |cpu: &str| {
         let status = json!({"name": "main", "resources": {"requests": {"cpu": cpu}}, "allocatedResources": {"cpu": "1"}});
-        lab.patch_status(&resident, json!({"containerStatuses": [status]}));
+        lab.patch_status(&running, json!({"containerStatuses": [status]}));
     };
     report("3");
     let _scheduler = lab.scheduler();

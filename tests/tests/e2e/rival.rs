@@ -33,7 +33,7 @@ fn it_does_not_lead_while_koordinator_does_and_says_what_to_do() {
     });
     ours.wait_status("/readyz", 200);
     assert!(ours.log().contains(REFUSAL));
-    // One with another name is no rival. By the time that it leads, ours could have too.
+    // A scheduler with another name does not conflict. By the time that it leads, ours could have led too.
     wait_leading(&replica(&lab, "trial", "lockstep"));
     assert_eq!((lab.bound(&train), ours.metric("leader_election_master_status", &[])), (0, Some(0.0)));
 

@@ -118,9 +118,9 @@ fn one_fault_of_each_kind_breaks_no_guarantee() {
 #[test]
 fn the_soak_reaches_a_verdict() {
     // The tool takes its binaries from the scheduler's folder.
-    ["podgroup-controller", "koordlet", "koord-runtime-proxy"]
-        .iter()
-        .for_each(|name| _ = workspace_binary(name));
+    for name in ["podgroup-controller", "koordlet", "koord-runtime-proxy"] {
+        workspace_binary(name);
+    }
     // In so short a run, warming up may count as growth.
     let (soak, code) = run(env!("CARGO_BIN_EXE_soak"), &["--seconds=1"]);
     assert_eq!(soak.log().matches("file descriptors  ").count(), 4);

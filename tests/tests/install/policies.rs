@@ -135,7 +135,7 @@ fn schedulers_and_controllers_keep_working(lab: &Lab) {
     };
     let waiting = pods("waiting", 3);
     lab.create(&waiting);
-    // Ours, and any other whose role lets it bind every pod.
+    // Our scheduler, and any other whose role lets it bind every pod.
     for (index, account) in
         ["lockstep-system:lockstep-scheduler", "kube-system:daemon-set-controller"].iter().enumerate()
     {

@@ -104,7 +104,9 @@ fn each_daemon_names_exactly_the_rights_that_the_chart_grants_and_recovers() {
         json!({"scheduler": {"coscheduling": {"evictStalledGangs": true}}, "colocation": {"enabled": true}}),
     );
     let components = ["scheduler", "controller", "colocation", "koordlet"];
-    components.iter().for_each(|component| release.set_rules(component, |_| false));
+    for component in &components {
+        release.set_rules(component, |_| false);
+    }
     let node = scratch_dir();
     let daemons = [
         release.start("koord-scheduler", "scheduler"),
@@ -126,7 +128,9 @@ fn each_daemon_names_exactly_the_rights_that_the_chart_grants_and_recovers() {
         assert_eq!(daemon.get("/healthz").status, 200);
         release.set_rules(component, |_| true);
     }
-    daemons.iter().for_each(|daemon| drop(daemon.wait_status("/readyz", 200)));
+    for daemon in &daemons {
+        daemon.wait_status("/readyz", 200);
+    }
 }
 
 #[test]

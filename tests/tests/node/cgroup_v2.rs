@@ -11,7 +11,7 @@ node_tests! {
 
 fn run_them() {
     let tests = workspace_test("real_cgroups");
-    // They start the one that Cargo built beside their own folder.
+    // The tests start the koordlet that Cargo built beside their own folder.
     let koordlet = tests.parent().unwrap().with_file_name("koordlet");
     let command = format!("'{}' --ignored --test-threads=1 --color=never", tests.display());
     let console = run_on_cgroup_v2(&[&koordlet, &tests, Path::new("/usr/bin/unshare")], &command)

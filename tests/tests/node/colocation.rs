@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use lockstep_tests::node::{Node, Running, eventually, hog, workload};
 use lockstep_tests::*;
 
-use crate::crowd;
+use crate::machine_lock;
 use crate::pods::{BATCH_MEMORY, BATCH_POD_VALUES, BATCH_VALUES, QOS};
 
 /// The node sees the whole machine, which other tests keep busy. Hence there is batch capacity whatever the load, and
@@ -102,7 +102,7 @@ pub(crate) fn check(node: &Node, steady: Steady) {
     }
     steady.assert_reported(node);
 
-    crowd::alone(|| {
+    machine_lock::exclusive(|| {
         assert_cut_and_restored(node, &members[0]);
         assert_evicted_alone(node, &gang.numbered(0..2));
     });

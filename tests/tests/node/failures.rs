@@ -11,9 +11,9 @@ use crate::pods::*;
 enum Outcome {
     /// The container is created with the output of every hook that works.
     Hooked,
-    /// It is created as kubelet asked.
+    /// The container is created as kubelet asked.
     Unhooked,
-    /// It is not created.
+    /// The container is not created.
     Refused,
 }
 
@@ -51,7 +51,9 @@ fn row(transport: Transport, server: &str, plugin: &str, [on_error, when_killed,
         (batch("bad-gpu").annotation(DEVICES, "{"), "GPUEnvInject", "gpu env inject", DEVICES),
     ];
     node.create(&healthy);
-    broken.iter().for_each(|(pod, ..)| node.create(pod));
+    for (pod, ..) in &broken {
+        node.create(pod);
+    }
     expect(&node, &healthy, Hooked, "");
     for (pod, hook, metric_label, cause) in &broken {
         expect(&node, pod, on_error, hook);

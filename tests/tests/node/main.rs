@@ -9,7 +9,7 @@ macro_rules! node_tests {
         #[ignore = "needs a real node: run hack/test-node"]
         fn $name() {
             crate::build_programs();
-            crate::crowd::within(|| $body)
+            crate::machine_lock::shared(|| $body)
         }
     )*};
 }
@@ -18,11 +18,11 @@ mod admission;
 mod cgroup_v2;
 mod chart;
 mod colocation;
-mod crowd;
 mod failures;
 mod forgery;
 mod grpc;
 mod lab;
+mod machine_lock;
 mod monitoring;
 mod other_cpusets;
 mod pods;

@@ -18,7 +18,7 @@ pub(crate) const BATCH_MEMORY: &str = "67108864";
 /// What a [`batch`] pod's container gets.
 pub(crate) const BATCH_VALUES: [(&str, &str); 3] =
     [("cpu.shares", "512"), ("cpu.cfs_quota_us", "150000"), ("memory.limit_in_bytes", BATCH_MEMORY)];
-/// What its pod gets.
+/// The cgroup values of a [`batch`] pod itself.
 pub(crate) const BATCH_POD_VALUES: [(&str, &str); 3] =
     [("../cpu.shares", "512"), ("../cpu.cfs_quota_us", "150000"), ("../memory.limit_in_bytes", BATCH_MEMORY)];
 

@@ -68,7 +68,9 @@ fn oversized_synchronization() {
     let _agent = node.agent_without_api();
     // Not the quota, which depends on the Node object.
     let repaired = [("cpu.shares", "512"), ("memory.limit_in_bytes", BATCH_MEMORY)];
-    running.iter().for_each(|container| container.wait_cgroups(&repaired));
+    for container in &running {
+        container.wait_cgroups(&repaired);
+    }
 }
 
 fn restart_the_proxy(version: &'static str) {

@@ -77,7 +77,9 @@ fn measure(
     let start = Instant::now() + PERIOD;
     let serve = |offset: Duration| {
         // In v1, this moves the calling thread alone.
-        tasks.iter().for_each(|file| fs::write(file, "0").expect("join the service's cgroup"));
+        for file in &tasks {
+            fs::write(file, "0").expect("join the service's cgroup");
+        }
         let arrivals =
             (0..).map(|request| offset + PERIOD * request).take_while(|time| *time < WARM_UP + LENGTH);
         let latencies = arrivals.map(|time| {

@@ -9,7 +9,7 @@ use crate::{CREATES_IN_FLIGHT, Options};
 const GROUPS: usize = 2000;
 const PODS_PER_GROUP: usize = 10;
 const MAX_MEMORY_MIB: f64 = 60.0;
-const PATIENCE: Duration = Duration::from_secs(600);
+const DEADLINE: Duration = Duration::from_secs(600);
 const POD_GROUPS: &str = "/apis/scheduling.x-k8s.io/v1alpha1/podgroups";
 
 pub(crate) fn run(options: &Options) -> Vec<String> {
@@ -25,12 +25,12 @@ pub(crate) fn run(options: &Options) -> Vec<String> {
 
     let started = Instant::now();
     let controller = cluster.sole_controller().start();
-    wait_within(PATIENCE, "the controller to answer", || {
+    wait_within(DEADLINE, "the controller to answer", || {
         require(controller.log().contains("synced"), controller.log())
     });
     let writes = || controller.metric("lockstep_podgroup_writes_total", &[("kind", "status")]).unwrap_or(0.0);
     let settle = |what: &str, since: Instant, running: Value, phase: &str| {
-        wait_within(PATIENCE, "status to settle", || {
+        wait_within(DEADLINE, "status to settle", || {
             // Listing the groups takes cores from the controller, so only once it can be done.
             require(writes() >= groups as f64, writes())?;
             let all: Vec<Value> = cluster.client().list(POD_GROUPS);

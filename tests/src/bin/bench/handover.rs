@@ -10,7 +10,7 @@ const NODES: usize = 1000;
 const PODS_PER_NODE: usize = 20;
 const HANDOVERS: usize = 5;
 const TARGET: Duration = Duration::from_secs(3);
-const PATIENCE: Duration = Duration::from_secs(600);
+const DEADLINE: Duration = Duration::from_secs(600);
 
 pub(crate) fn run(options: &Options) -> Vec<String> {
     let count = options.shrunk(NODES);
@@ -21,8 +21,8 @@ pub(crate) fn run(options: &Options) -> Vec<String> {
     let cluster = ControlPlane::start(&Crds::Ours);
     cluster.ensure_namespace("koordinator-system");
     cluster.create_concurrently(&nodes("n", count), CREATES_IN_FLIGHT);
-    let residents = |index| gang(&format!("job-{index}"), PODS_PER_NODE).on(&format!("n-{index}"));
-    cluster.create_concurrently(&(0..count).map(residents).collect::<Vec<_>>(), CREATES_IN_FLIGHT);
+    let running_pods = |index| gang(&format!("job-{index}"), PODS_PER_NODE).on(&format!("n-{index}"));
+    cluster.create_concurrently(&(0..count).map(running_pods).collect::<Vec<_>>(), CREATES_IN_FLIGHT);
 
     let mut leader = start_replica(&cluster);
     let mut slowest = Duration::ZERO;
@@ -39,21 +39,22 @@ pub(crate) fn run(options: &Options) -> Vec<String> {
         wait_until_bound(&cluster, &format!("after-{round}"));
         let time = signalled.elapsed();
         println!("  {:.2} s; the standby had taken {:.1} s to sync", time.as_secs_f64(), sync.as_secs_f64());
-        (leader, slowest) = (standby, slowest.max(time));
+        leader = standby;
+        slowest = slowest.max(time);
     }
     (slowest > TARGET).then(|| format!("a handover took more than {TARGET:?}")).into_iter().collect()
 }
 
 fn start_replica(cluster: &Cluster) -> Daemon {
     let replica = cluster.daemon("koord-scheduler").start();
-    wait_within(PATIENCE, "a replica to sync", || require(replica.log().contains("synced"), replica.log()));
+    wait_within(DEADLINE, "a replica to sync", || require(replica.log().contains("synced"), replica.log()));
     replica
 }
 
 fn wait_until_bound(cluster: &Cluster, name: &str) {
     let probe = pod(name);
     cluster.create(&probe);
-    wait_within(PATIENCE, "a bind", || {
+    wait_within(DEADLINE, "a bind", || {
         require(cluster.read(&probe)[0]["spec"]["nodeName"].is_string(), name)
     });
 }

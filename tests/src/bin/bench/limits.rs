@@ -41,8 +41,8 @@ const VARIANTS: [Variant; 3] = [
                 .manifest(index)
         },
         audit: |nodes| {
-            let seats = nodes.iter().enumerate().map(|(index, node)| node * ROLES + index % ROLES);
-            most(seats) == 1 && nodes.iter().all(|node| node % ZONES > 0)
+            let slots = nodes.iter().enumerate().map(|(index, node)| node * ROLES + index % ROLES);
+            most(slots) == 1 && nodes.iter().all(|node| node % ZONES > 0)
         },
     },
     Variant {
@@ -104,7 +104,9 @@ fn measure(variant: &Variant, node_count: usize) -> Result<(), String> {
 /// How often the commonest value occurs.
 fn most(values: impl Iterator<Item = usize>) -> usize {
     let mut counts = HashMap::new();
-    values.for_each(|value| *counts.entry(value).or_insert(0) += 1);
+    for value in values {
+        *counts.entry(value).or_insert(0) += 1;
+    }
     counts.into_values().max().unwrap_or(0)
 }
 

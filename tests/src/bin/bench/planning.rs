@@ -52,7 +52,9 @@ pub(crate) fn run(options: &Options) -> Vec<String> {
 /// Times a gang in a core that has been running: one as large has come and gone, so its memory is mapped.
 pub(crate) fn place_gang(rig: &mut Rig, members: &Pods) -> Duration {
     place(rig, &job("earlier", members.manifests().len()).request("cpu", 1));
-    std::mem::take(&mut rig.binds).into_iter().for_each(|bind| rig.delete(bind.pod.uid));
+    for bind in std::mem::take(&mut rig.binds) {
+        rig.delete(bind.pod.uid);
+    }
     place(rig, members)
 }
 
@@ -61,7 +63,9 @@ pub(crate) fn place(rig: &mut Rig, pods: &impl Objects) -> Duration {
     rig.settle();
     let pods = pods.manifests();
     let mut waiting = pods.len();
-    pods.into_iter().for_each(|pod| rig.create(pod));
+    for pod in pods {
+        rig.create(pod);
+    }
     let mut spent = Duration::ZERO;
     while waiting > 0 {
         assert!(rig.has_work(), "{waiting} pods were not placed");

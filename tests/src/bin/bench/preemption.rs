@@ -63,13 +63,13 @@ fn fill(victims: &Victims, node_count: usize, seed: u64) -> Rig {
     let mut random = fastrand::Rng::with_seed(seed);
     let config = coscheduling_config(json!({"enablePreemption": true}));
     let mut rig = Rig::new(&config, &nodes("node", node_count).gpus(GPUS as u64).manifests());
-    let mut seats: Vec<_> = (0..node_count * GPUS / victims.gpus).map(|seat| seat % node_count).collect();
-    random.shuffle(&mut seats);
-    for (job, seats) in seats.chunks(victims.job_size).enumerate() {
+    let mut slots: Vec<_> = (0..node_count * GPUS / victims.gpus).map(|slot| slot % node_count).collect();
+    random.shuffle(&mut slots);
+    for (job, slots) in slots.chunks(victims.job_size).enumerate() {
         let kind = if victims.job_size == 1 { pods } else { gang };
-        let members = sized(kind(&format!("job-{job}"), seats.len()), victims.gpus, random.i32(0..3));
+        let members = sized(kind(&format!("job-{job}"), slots.len()), victims.gpus, random.i32(0..3));
         let since = at(-random.i64(1..OLDEST_SECONDS));
-        for (member, node) in members.manifests().into_iter().zip(seats) {
+        for (member, node) in members.manifests().into_iter().zip(slots) {
             let member = member.with(json!({"metadata": {"creationTimestamp": since}}));
             rig.create(running(member, &format!("node-{node}"), since));
         }
@@ -80,14 +80,18 @@ fn fill(victims: &Victims, node_count: usize, seed: u64) -> Rig {
 
 /// The time of all steps from the gang's last pod to its evictions, their number, and whether it then started.
 fn preempt(rig: &mut Rig, size: usize, gpus: usize) -> (Duration, usize, bool) {
-    sized(gang("urgent", size), gpus, 1000).manifests().into_iter().for_each(|pod| rig.create(pod));
+    for pod in sized(gang("urgent", size), gpus, 1000).manifests() {
+        rig.create(pod);
+    }
     let mut time = Duration::ZERO;
     while rig.evicted.is_empty() && rig.has_work() {
         time += timed(|| rig.core.step(rig.now)).1;
         rig.write();
     }
     let evicted = std::mem::take(&mut rig.evicted);
-    evicted.iter().for_each(|pod| rig.delete(pod.clone()));
+    for pod in &evicted {
+        rig.delete(pod.clone());
+    }
     rig.settle();
     let (bound, further) = (rig.binds.drain(..).count(), rig.evicted.drain(..).count());
     (time, evicted.len(), bound == size && further == 0)

@@ -46,7 +46,7 @@ impl Target {
         self.judge_spread(what, Spread::of(figure)?)
     }
 
-    /// The same for the median of several runs.
+    /// Like [`judge`](Self::judge), for the median of several runs.
     pub(crate) fn judge_spread(self, what: &str, spread: Spread) -> Option<String> {
         let figure = spread.median;
         let (is_met, relation, bound) = match self {

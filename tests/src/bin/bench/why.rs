@@ -101,11 +101,11 @@ fn busy_cluster(count: usize, seed: u64) -> Rig {
     let mut rig = Rig::in_racks(all, NODES_PER_RACK, RACKS_PER_BLOCK);
 
     let busy = (0..count).filter(|index| !is_spare(index));
-    let mut seats: Vec<_> = busy.flat_map(|node| vec![node; random.usize(5..=GPUS)]).collect();
-    random.shuffle(&mut seats);
-    for (job, seats) in seats.chunks(8).enumerate() {
-        let members = gang(&format!("job-{job}"), seats.len()).gpus(1).request("cpu", 2).manifests();
-        for (member, node) in members.into_iter().zip(seats) {
+    let mut slots: Vec<_> = busy.flat_map(|node| vec![node; random.usize(5..=GPUS)]).collect();
+    random.shuffle(&mut slots);
+    for (job, slots) in slots.chunks(8).enumerate() {
+        let members = gang(&format!("job-{job}"), slots.len()).gpus(1).request("cpu", 2).manifests();
+        for (member, node) in members.into_iter().zip(slots) {
             rig.create(running(member, &format!("node-{node}"), at(-3600)));
         }
     }

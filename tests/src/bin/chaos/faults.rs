@@ -102,7 +102,11 @@ impl<'a> Replicas<'a> {
         let daemon = &self.daemons[leader];
         match kind {
             Kind::KillLeader | Kind::KillLeaderWhileWatchesLag => daemon.restart(),
-            Kind::KillBoth => self.daemons.iter().for_each(Daemon::restart),
+            Kind::KillBoth => {
+                for daemon in &self.daemons {
+                    daemon.restart();
+                }
+            }
             Kind::StopLeader | Kind::StopLeaderWhileWatchesLag => {
                 signal(daemon, Signal::TERM);
                 daemon.wait_exit();
@@ -136,7 +140,9 @@ impl<'a> Replicas<'a> {
 
     /// Starts again whichever has exited, as kubelet would.
     pub(crate) fn revive(&self) {
-        self.daemons.iter().filter(|daemon| daemon.exit_status().is_some()).for_each(Daemon::restart);
+        for daemon in self.daemons.iter().filter(|daemon| daemon.exit_status().is_some()) {
+            daemon.restart();
+        }
     }
 
     fn heal(&mut self) {

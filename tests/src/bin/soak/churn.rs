@@ -40,7 +40,9 @@ impl<'a> Churn<'a> {
             self.cluster.delete(&gangs);
             self.cluster.delete(&gangs.each_ref().map(Pods::pod_group));
             self.cluster.delete(&node);
-            on_host.iter().for_each(|pod| self.host.release(pod));
+            for pod in &on_host {
+                self.host.release(pod);
+            }
         }
         self.rounds += 1;
         let round = self.rounds;
@@ -66,7 +68,9 @@ impl<'a> Churn<'a> {
         self.cluster.submit(&batch);
         assert_eq!(self.cluster.wait_bound(&batch), [AGENT_NODE; 3]);
         let on_host = self.cluster.states(&batch);
-        on_host.iter().for_each(|pod| self.host.admit(pod));
+        for pod in &on_host {
+            self.host.admit(pod);
+        }
         self.cluster.patch_status(&batch, json!({"phase": "Running"}));
 
         self.pods += on_host.len() + train.manifests().len();

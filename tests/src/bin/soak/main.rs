@@ -30,14 +30,18 @@ struct Options {
 
 fn main() -> ExitCode {
     let length = Duration::from_secs(Options::parse().seconds);
-    DAEMONS.iter().for_each(|name| _ = workspace_binary(name));
+    for name in DAEMONS {
+        workspace_binary(name);
+    }
     let (plane, host) = (ControlPlane::start(&Crds::Ours), Host::new());
     plane.ensure_namespace("koordinator-system");
     let mut churn = Churn::new(&plane, &host);
     let [scheduler, controller] = [0, 1].map(|index| plane.daemon(DAEMONS[index]).start());
     let koordlet = host.koordlet(AGENT_NODE, plane.kubeconfig());
     let (mut runtime, proxy) = Runtime::start(&host);
-    [&scheduler, &controller].iter().for_each(|daemon| _ = daemon.wait_status("/readyz", 200));
+    for daemon in [&scheduler, &controller] {
+        daemon.wait_status("/readyz", 200);
+    }
     // The proxy has no HTTP port.
     let mut trends =
         [(&scheduler, true), (&controller, true), (&koordlet, true), (&proxy, false)].map(Trend::new);
@@ -49,7 +53,9 @@ fn main() -> ExitCode {
         scheduler.wait_status("/apis/v1/plugins/Coscheduling/gangs", 200);
         rounds += 1;
         std::thread::sleep(next.saturating_duration_since(Instant::now()));
-        trends.iter_mut().for_each(Trend::sample);
+        for trend in &mut trends {
+            trend.sample();
+        }
     }
 
     let total = |daemon: &Daemon, name| daemon.metric(name, &[]).unwrap_or(0.0);
@@ -63,6 +69,8 @@ fn main() -> ExitCode {
     );
     println!("Medians of each quarter of the run:");
     let grown: Vec<_> = trends.iter().zip(DAEMONS).flat_map(|(trend, name)| trend.report(name)).collect();
-    grown.iter().for_each(|growth| println!("GREW: {growth}"));
+    for growth in &grown {
+        println!("GREW: {growth}");
+    }
     if grown.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -32,7 +32,9 @@ impl<'a> Trend<'a> {
             .then(|| self.daemon.metric("lockstep_async_tasks", &[]).expect("a count of tasks"));
         // The rest of resident memory is the program's own file, which the kernel drops and reads at will.
         let values = [field("RssAnon:"), field("Threads:"), tasks, files];
-        self.series.iter_mut().zip(values).for_each(|(series, value)| series.extend(value));
+        for (series, value) in self.series.iter_mut().zip(values) {
+            series.extend(value);
+        }
     }
 
     /// Prints the figures, and returns what grew.

@@ -11,7 +11,7 @@ use lockstep_tests::*;
 const BATCH_CPU: &str = "kubernetes.io/batch-cpu";
 const BATCH_MEMORY: &str = "kubernetes.io/batch-memory";
 
-/// Ours where the public data is absent.
+/// A cluster with upstream's CRDs, or with Lockstep's where the public data is absent.
 fn lab() -> Lab {
     let data = std::env::var_os("LOCKSTEP_DATA").and_then(|_| Crds::upstream());
     Lab::with(data.unwrap_or_else(Crds::with_colocation))

@@ -20,7 +20,7 @@ fn a_large_start_costs_few_writes_and_a_restart_none() {
     lab.client().send_all("PATCH", (0..1000).map(running), 8);
     lab.wait_group_status(&large.pod_group(), json!({"phase": "Running", "running": 1000}));
     let writes = controller.metric(WRITES, &[("kind", "status")]).unwrap();
-    // One every three seconds while pods change, so the number depends on the machine.
+    // The controller writes once every three seconds while pods change, so the number depends on the machine.
     println!("{writes} status writes");
     assert!(writes <= 50.0, "{writes} status writes");
 

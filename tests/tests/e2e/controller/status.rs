@@ -47,7 +47,8 @@ fn status_follows_a_job_to_its_end_with_our_crds() {
 
 #[test]
 fn status_follows_a_job_to_its_end_with_upstreams_crds() {
-    Crds::upstream().into_iter().for_each(follows_a_job_to_its_end);
+    let Some(crds) = Crds::upstream() else { return };
+    follows_a_job_to_its_end(crds);
 }
 
 #[test]

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::*;
 
-fn each(seats: &Value, field: &str) -> Vec<String> {
-    seats.as_array().unwrap().iter().map(|seat| seat[field].as_str().unwrap().to_owned()).collect()
+fn each(pods: &Value, field: &str) -> Vec<String> {
+    pods.as_array().unwrap().iter().map(|pod| pod[field].as_str().unwrap().to_owned()).collect()
 }
 
 fn stored_versions(lab: &Lab) -> Vec<Value> {
@@ -59,7 +59,7 @@ fn the_victims_are_those_that_fit_named_and_asking_evicts_nobody() {
     let before = stored_versions(&lab);
     let text = gang_says(&lab, &scheduler, "fit -f -", &manifests);
     assert_has(text.success(), &["gang ml/train would start after evictions", "evict 1 pod: n-0 ml/a-0"]);
-    let fate = gang_says(&lab, &scheduler, "fit -f - -o json", &manifests).json()["jobs"][0].take();
+    let forecast = gang_says(&lab, &scheduler, "fit -f - -o json", &manifests).json()["jobs"][0].take();
     lab.catch_up();
     let after = stored_versions(&lab);
     assert!(before.iter().all(|version| after.contains(version)) && scheduler.holds().is_empty());
@@ -67,11 +67,11 @@ fn the_victims_are_those_that_fit_named_and_asking_evicts_nobody() {
     lab.submit(&train);
     lab.wait_nominated(&train);
     wait_for("the victims to be deleted", || {
-        let named: BTreeSet<_> = each(&fate["victims"], "name").into_iter().collect();
+        let named: BTreeSet<_> = each(&forecast["victims"], "name").into_iter().collect();
         require(lab.terminating() == named, lab.terminating())
     });
     lab.kubelet().sync();
-    assert_eq!(lab.wait_bound(&train), each(&fate["placed"], "node"));
+    assert_eq!(lab.wait_bound(&train), each(&forecast["placed"], "node"));
 }
 
 #[test]

@@ -64,7 +64,7 @@ impl PodMaker<'_> {
     }
 
     /// A bound pod. Its status, if it has one, is to be written after it is created.
-    pub(super) fn resident(&self, name: &str) -> Value {
+    pub(super) fn running(&self, name: &str) -> Value {
         let dice = self.dice;
         let pod = self.pod(name);
         let namespace = pod["metadata"]["namespace"].as_str().unwrap();

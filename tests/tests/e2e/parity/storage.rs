@@ -16,7 +16,7 @@ const WAITING_CLAIMS: u32 = 12;
 const FREE_VOLUMES: u32 = 14;
 
 pub(super) struct Storage {
-    /// Those with a `status` need it written after they are created.
+    /// Objects with a `status` need it written after they are created.
     pub objects: Vec<Value>,
 }
 

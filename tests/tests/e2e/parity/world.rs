@@ -35,9 +35,9 @@ impl World {
         let storage = Storage::random(dice, &node_names);
         let maker = PodMaker { dice, nodes: &node_names, storage: &storage };
 
-        let residents = node_names.len() as u32 * dice.roll(1..=4);
+        let running_pods = node_names.len() as u32 * dice.roll(1..=4);
         let mut pods: Vec<_> =
-            (0..residents).map(|index| maker.resident(&format!("resident-{index}"))).collect();
+            (0..running_pods).map(|index| maker.running(&format!("running-{index}"))).collect();
         for pod in pods.iter_mut().filter(|_| dice.chance(12)) {
             pod["metadata"]["finalizers"] = json!(["example.com/keep"]);
         }

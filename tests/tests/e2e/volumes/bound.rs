@@ -82,14 +82,14 @@ fn attach_limits_count_each_disk_once_for_a_whole_gang() {
     lab.create(&Vec::from_iter((0..claims.len()).map(|index| volume(&format!("disk-{index}"), NO_CLASS))));
     lab.create(&claims);
     lab.wait_volumes(&claims);
-    let resident = pod("resident").claim("other").on("n-1");
-    lab.create(&resident);
+    let running = pod("running").claim("other").on("n-1");
+    lab.create(&running);
     let _scheduler = lab.scheduler();
     lab.create(&members);
     lab.wait_pending(&members, "needs 3 pods, 2 fit");
     lab.wait_pending(&members, "exceed the limit of attached volumes");
 
-    lab.delete(&resident);
+    lab.delete(&running);
     assert_eq!(sorted(lab.wait_bound(&members)), ["n-0", "n-1", "n-1"]);
 }
 

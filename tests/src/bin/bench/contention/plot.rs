@@ -37,7 +37,7 @@ pub(super) fn draw(file: &Path, loads: &[(f64, Results)]) -> Result<()> {
     Ok(page.present()?)
 }
 
-/// Its bars are also the legend.
+/// This panel's bars also serve as the legend.
 fn draw_use(area: &Area, results: &Results) -> Result<()> {
     let mut chart = ChartBuilder::on(area)
         .margin(12)

@@ -32,7 +32,9 @@ pub(super) fn replay(jobs: &[Job], nodes: &[Value], policy: &Policy) -> Vec<Opti
         rig.now = at(now);
         while let Some(&(_, index)) = ends.first().filter(|(end, _)| *end <= now) {
             ends.pop_first();
-            (0..jobs[index].pod_count()).for_each(|pod| rig.delete(format!("{}-{pod}", name(index)).into()));
+            for pod in 0..jobs[index].pod_count() {
+                rig.delete(format!("{}-{pod}", name(index)).into());
+            }
         }
         while let Some((index, job)) = arrivals.next_if(|(_, job)| job.arrival <= now) {
             lines.entry(line_of(job)).or_default().unseen.push_back(index);
@@ -41,7 +43,9 @@ pub(super) fn replay(jobs: &[Job], nodes: &[Value], policy: &Policy) -> Vec<Opti
         loop {
             for line in lines.values_mut() {
                 while let Some(index) = line.unseen.pop_front_if(|_| line.shown < most_shown) {
-                    jobs[index].pods(index).into_iter().for_each(|pod| rig.create(pod));
+                    for pod in jobs[index].pods(index) {
+                        rig.create(pod);
+                    }
                     line.shown += 1;
                 }
             }

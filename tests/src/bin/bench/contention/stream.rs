@@ -31,7 +31,9 @@ impl Job {
         let members = gang(&name(index), self.pod_count()).gpus(gpus);
         let mut pods =
             members.request("cpu", 4 * gpus).request("memory", format!("{}Gi", 16 * gpus)).manifests();
-        pods.iter_mut().for_each(|pod| pod["metadata"]["creationTimestamp"] = json!(at(self.arrival)));
+        for pod in &mut pods {
+            pod["metadata"]["creationTimestamp"] = json!(at(self.arrival));
+        }
         pods
     }
 

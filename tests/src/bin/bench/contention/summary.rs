@@ -34,7 +34,7 @@ impl Summary {
             let [start, fifo] = [start, fifo].map(|start| start.unwrap_or(HORIZON));
             work += job.work_from(start);
             starved += usize::from(start - fifo > LONGEST_RUN);
-            // Those of time zero found an empty cluster.
+            // The jobs that arrived at time zero found an empty cluster.
             if job.arrival > 0 {
                 let (own, hours) =
                     (waits.entry(job.gpus).or_default(), (start - job.arrival) as f64 / HOUR as f64);

@@ -22,7 +22,7 @@ const MOST_MIB_SAMPLING: f64 = 25.0;
 const MOST_PERCENT_SAMPLING: f64 = 2.0;
 const MOST_P99: Duration = Duration::from_millis(1);
 
-/// Says so if the case must be skipped.
+/// Whether a real node can run. If not, says that the case is skipped.
 pub(crate) fn has_node() -> bool {
     let has_node = std::env::var_os("LOCKSTEP_NODE_ASSETS").is_some();
     if !has_node {
@@ -115,8 +115,12 @@ fn start_pods(node: &Node, count: usize) -> Vec<Value> {
     let all: Vec<_> =
         (0..count).map(|index| [&batch, &service][index % 2].numbered(index..index + 1)).collect();
     for wave in all.chunks(25) {
-        wave.iter().for_each(|pod| node.create(pod));
-        wave.iter().for_each(|pod| drop(node.wait_running(pod)));
+        for pod in wave {
+            node.create(pod);
+        }
+        for pod in wave {
+            node.wait_running(pod);
+        }
     }
     all.iter().map(|pod| node.read(pod)).collect()
 }

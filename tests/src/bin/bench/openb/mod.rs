@@ -13,7 +13,7 @@ use audit::Audit;
 
 const POD_LISTS: [&str; 2] = ["default", "gpuspec33"];
 /// A fault that outlasts this much time without a bind or a new condition is not the scheduler being busy.
-const PATIENCE: Duration = Duration::from_secs(30);
+const DEADLINE: Duration = Duration::from_secs(30);
 /// An audit lists every pod, which takes cores from the scheduler.
 const AUDIT_INTERVAL: Duration = Duration::from_secs(1);
 const FAULTS_SHOWN: usize = 10;
@@ -73,9 +73,10 @@ fn settle(cluster: &Cluster) -> Audit {
             Audit::of(&cluster.client().list("/api/v1/nodes"), &cluster.client().list("/api/v1/pods"));
         let now = Some((audit.bound_pods, audit.unexplained_pods));
         if now != progress {
-            (progress, changed) = (now, Instant::now());
+            progress = now;
+            changed = Instant::now();
         }
-        if audit.faults.is_empty() || changed.elapsed() > PATIENCE {
+        if audit.faults.is_empty() || changed.elapsed() > DEADLINE {
             return audit;
         }
         std::thread::sleep(AUDIT_INTERVAL);

@@ -35,9 +35,9 @@ impl fmt::Display for Figures {
 
 /// Each contender's runs.
 #[derive(Default)]
-pub(super) struct Standings(BTreeMap<Contender, Vec<Figures>>);
+pub(super) struct Results(BTreeMap<Contender, Vec<Figures>>);
 
-impl Standings {
+impl Results {
     pub(super) fn add(&mut self, contender: Contender, figures: Figures) {
         self.0.entry(contender).or_default().push(figures);
     }
@@ -56,7 +56,7 @@ impl Standings {
     }
 }
 
-impl fmt::Display for Standings {
+impl fmt::Display for Results {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "{:<26}", "median (range)")?;
         self.0.keys().try_for_each(|contender| write!(out, "{:>24}", contender.name()))?;
@@ -78,12 +78,12 @@ mod tests {
 
     #[test]
     fn ratios_compare_medians_and_need_both_contenders() {
-        let mut standings = Standings::default();
+        let mut results = Results::default();
         for cpu in [1.0, 2.0, 9.0] {
-            standings.add(Contender::Lockstep, Figures::default().with(CPU, cpu));
+            results.add(Contender::Lockstep, Figures::default().with(CPU, cpu));
         }
-        standings.add(Contender::KubeScheduler, Figures::default().with(CPU, 8.0));
-        assert_eq!(standings.ratio(CPU, Contender::KubeScheduler), Some(0.25));
-        assert_eq!(standings.ratio(CPU, Contender::BareClient), None);
+        results.add(Contender::KubeScheduler, Figures::default().with(CPU, 8.0));
+        assert_eq!(results.ratio(CPU, Contender::KubeScheduler), Some(0.25));
+        assert_eq!(results.ratio(CPU, Contender::BareClient), None);
     }
 }

@@ -35,8 +35,8 @@ const BLOCKED: &str = "blocked";
 pub(crate) fn run(options: &Options) -> Vec<String> {
     let nodes = gpu_nodes(options.shrunk(NODES - POOL));
     println!("Gangs of {GANG_SIZE} arrive one by one on {} nodes.\n", nodes.len() + POOL);
-    let standings = take_turns(options, |contender| measure(contender, &nodes, options));
-    let p99 = |contender, phase: &str| standings.median(contender, &format!("ms p99 ({phase})"));
+    let results = take_turns(options, |contender| measure(contender, &nodes, options));
+    let p99 = |contender, phase: &str| results.median(contender, &format!("ms p99 ({phase})"));
     let ours = p99(Contender::Lockstep, IDLE);
     let lag = ours.zip(p99(Contender::BareClient, IDLE)).map(|(ours, bare)| ours - bare);
     let growth = p99(Contender::Lockstep, BLOCKED).zip(ours).map(|(blocked, idle)| blocked / idle);

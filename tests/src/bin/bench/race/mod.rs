@@ -12,7 +12,7 @@ use clap::ValueEnum;
 use lockstep_tests::*;
 
 use crate::Options;
-use figures::{Figures, Standings};
+use figures::{Figures, Results};
 
 /// More connections than this no longer make the API server bind faster.
 const BARE_BINDS_IN_FLIGHT: usize = 64;
@@ -34,7 +34,7 @@ impl Contender {
         }
     }
 
-    /// Its process, with the default profile and no leader election. The bare client has none.
+    /// The contender's process, with the default profile and no leader election. The bare client has none.
     fn launch(self, cluster: &ControlPlane) -> Option<Launch> {
         match self {
             Self::Lockstep => Some(cluster.sole_scheduler()),
@@ -47,19 +47,19 @@ impl Contender {
 }
 
 /// Measures each contender in each run, and prints the figures. Taking turns spreads any drift in the machine's speed.
-fn take_turns(options: &Options, mut measure: impl FnMut(Contender) -> Figures) -> Standings {
-    let mut standings = Standings::default();
+fn take_turns(options: &Options, mut measure: impl FnMut(Contender) -> Figures) -> Results {
+    let mut results = Results::default();
     for run in 1..=options.runs.get() {
         for &contender in Contender::value_variants() {
             if options.only.is_none_or(|only| only == contender) {
                 let figures = measure(contender);
                 println!("run {run}, {}: {figures}", contender.name());
-                standings.add(contender, figures);
+                results.add(contender, figures);
             }
         }
     }
-    println!("\n{standings}");
-    standings
+    println!("\n{results}");
+    results
 }
 
 /// What the bare client does: binds the pods to the nodes in turn.

@@ -8,7 +8,7 @@ use lockstep_tests::repository;
 use plotters::prelude::*;
 
 use super::Contender;
-use super::figures::Standings;
+use super::figures::Results;
 use super::throughput::RATE;
 use crate::target::Spread;
 
@@ -20,10 +20,10 @@ const ROW_HEIGHT: u32 = 28;
 type Bars = Vec<(Contender, Spread)>;
 
 /// Redraws the plot with this workload below those that were raced before it.
-pub(super) fn add(title: &'static str, standings: &Standings) -> Result<()> {
+pub(super) fn add(title: &'static str, results: &Results) -> Result<()> {
     static GROUPS: Mutex<Vec<(&str, Bars)>> = Mutex::new(Vec::new());
     let mut groups = GROUPS.lock().expect("one thread");
-    let bar = |&contender: &Contender| Some((contender, standings.spread(contender, RATE)?));
+    let bar = |&contender: &Contender| Some((contender, results.spread(contender, RATE)?));
     groups.push((title, Contender::value_variants().iter().filter_map(bar).collect()));
 
     let file = repository().join("target/throughput.svg");

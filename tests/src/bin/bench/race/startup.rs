@@ -30,11 +30,11 @@ pub(crate) fn run(options: &Options) -> Vec<String> {
     cluster.create_concurrently(&bound, CREATES_IN_FLIGHT);
 
     let mut turn = 0;
-    let standings = take_turns(options, |contender| {
+    let results = take_turns(options, |contender| {
         turn += 1;
         measure(contender, &cluster, &format!("late-{turn}"), &nodes)
     });
-    let ratio = standings.ratio(FIRST_BIND, Contender::KubeScheduler);
+    let ratio = results.ratio(FIRST_BIND, Contender::KubeScheduler);
     Vec::from_iter(Target::AtMost(1.0).judge("time to the first bind, Lockstep / kube-scheduler", ratio))
 }
 

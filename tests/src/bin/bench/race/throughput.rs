@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use lockstep_tests::*;
 
-use super::figures::{CPU, Figures, MEMORY, Standings, WRITES};
+use super::figures::{CPU, Figures, MEMORY, Results, WRITES};
 use super::timeline::{Binds, count};
 use super::{Contender, bind_directly, collect_garbage, name, plot, take_turns, writes};
 use crate::pace::meanwhile;
@@ -13,7 +13,7 @@ use crate::{CREATES_IN_FLIGHT, Options, realistic};
 
 /// From the first bind to the last.
 pub(super) const RATE: &str = "pods/s";
-/// The same, from the start of the process.
+/// The rate of binds, counted from the start of the process.
 pub(super) const RATE_FROM_START: &str = "pods/s from start";
 /// From the first bind to the last event, which a scheduler may defer.
 const RATE_WITH_EVENTS: &str = "pods/s with events";
@@ -28,7 +28,7 @@ const EVENTS_GIVEN_UP_AFTER: Duration = Duration::from_secs(5);
 pub(super) type Ratio = (&'static str, Contender, Target);
 
 pub(super) struct Workload {
-    /// Its place in the plot, if it has one.
+    /// The title of the case's panel, if the plot shows it.
     pub title: Option<&'static str>,
     pub nodes: Vec<Value>,
     pub pods: Vec<Value>,
@@ -58,11 +58,14 @@ impl Workload {
     /// Prints each contender's figures, and returns the targets that Lockstep missed.
     pub(super) fn race(&self, options: &Options, targets: &[Ratio]) -> Vec<String> {
         println!("{} pods wait on {} nodes.\n", self.pods.len(), self.nodes.len());
-        let standings = take_turns(options, |contender| self.measure(contender));
-        if let Some(title) = self.title.filter(|_| options.shrink == 1 && options.only.is_none()) {
-            plot::add(title, &standings).expect("draw the plot");
+        let results = take_turns(options, |contender| self.measure(contender));
+        if options.shrink == 1
+            && options.only.is_none()
+            && let Some(title) = self.title
+        {
+            plot::add(title, &results).expect("draw the plot");
         }
-        judge(&standings, targets)
+        judge(&results, targets)
     }
 
     fn measure(&self, contender: Contender) -> Figures {
@@ -116,24 +119,24 @@ impl Workload {
     }
 }
 
-fn judge(standings: &Standings, targets: &[Ratio]) -> Vec<String> {
+fn judge(results: &Results, targets: &[Ratio]) -> Vec<String> {
     let ratios = targets.iter().filter_map(|&(column, other, target)| {
-        target.judge(&format!("{column}, Lockstep / {}", other.name()), standings.ratio(column, other))
+        target.judge(&format!("{column}, Lockstep / {}", other.name()), results.ratio(column, other))
     });
-    let events = || Target::AtLeast(1.0).judge(EVENTS, standings.median(Contender::Lockstep, EVENTS));
+    let events = || Target::AtLeast(1.0).judge(EVENTS, results.median(Contender::Lockstep, EVENTS));
     ratios.chain(std::iter::once_with(events).flatten()).collect()
 }
 
-/// What had been used when an event was seen.
-struct Moment {
+/// The time, and the CPU and memory used, when an event was seen.
+struct UsageSample {
     time: Instant,
     scheduler: Usage,
     server_cpu: Duration,
 }
 
 /// A scheduler that defers its events must still pay for them. Each pod gets one, bound or not.
-fn last_event(cluster: &ControlPlane, daemon: &Daemon, binds: &Binds, pods: usize) -> Moment {
-    let now = || Moment {
+fn last_event(cluster: &ControlPlane, daemon: &Daemon, binds: &Binds, pods: usize) -> UsageSample {
+    let now = || UsageSample {
         time: Instant::now(),
         scheduler: daemon.usage(),
         server_cpu: cluster.api_server().usage().cpu,
@@ -142,7 +145,8 @@ fn last_event(cluster: &ControlPlane, daemon: &Daemon, binds: &Binds, pods: usiz
     wait_within(Duration::from_secs(600), "the scheduler's events", || {
         let now_written = count(cluster.client(), &events_path());
         if now_written > written {
-            (written, last) = (now_written, now());
+            written = now_written;
+            last = now();
             if written >= pods && scheduled_events(cluster) >= binds.seen() {
                 return Ok(());
             }

@@ -36,7 +36,7 @@ fn a_stalled_gang_is_shown_blocks_nobody_and_completes_once_allowed() {
 }
 
 #[test]
-fn binds_that_wait_for_the_rate_limit_are_recalled_too() {
+fn binds_that_wait_for_the_rate_limit_are_cancelled_too() {
     let lab = Lab::new();
     let (cluster, train) = (nodes("n", 1).gpus(24), gang("train", 24).gpus(1));
     lab.create(&cluster);
@@ -162,7 +162,9 @@ fn metrics_count_waiting_gangs_by_reason_and_time_their_starts() {
         ["linked", "sibling"].map(|name| gang(name, 1).groups(&["ml/linked", "ml/sibling"]));
     lab.create(&[&short.numbered(0..1), &crowded, &orphaned, &linked]);
     let reasons = ["too_few_pods", "no_room", "settings", "sibling"];
-    reasons.iter().for_each(|reason| scheduler.wait_metric(WAITING, &[("reason", reason)], 1.0));
+    for reason in &reasons {
+        scheduler.wait_metric(WAITING, &[("reason", reason)], 1.0);
+    }
     assert_eq!(scheduler.metric(&format!("{STARTS}_count"), &[]), Some(0.0));
 
     lab.create(&[&short.numbered(1..2), &sibling]);
