@@ -55,10 +55,13 @@ unpack_debian() {
 }
 
 # unpack_beside_host FOLDER PACKAGE...: these packages of the host's own suite, and what it lacks to run them.
+# The host's copies of the first, and of those named after it, are hidden from apt. They may be security updates, which
+# the suite's other packages would not match.
 unpack_beside_host() {
   local folder=$1 state=$1.apt
   shift
-  open_suite "$state" "$(host_suite)" && cp /var/lib/dpkg/status "$state/status" &&
+  open_suite "$state" "$(host_suite)" &&
+    awk -v RS= -v ORS='\n\n' -v name="$1" '$2 != name && index($2, name "-") != 1' /var/lib/dpkg/status >"$state/status" &&
     private_apt "$state" apt-get install --yes --download-only --no-install-recommends --reinstall "$@" >&2 &&
     extract_archives "$state" "$folder"
 }
