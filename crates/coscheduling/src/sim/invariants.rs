@@ -1,33 +1,44 @@
 //! The invariants of `docs/architecture.md` that hold for any objects. Those that need to know what a job meant are
 //! checked with the random histories.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
-use lockstep_apis::rest;
+use lockstep_apis::rest::{self, HoldPurpose};
 
-use super::{PodDef, SYSTEM, Sim, World, sources};
-use crate::{
-    Bind, Effect, Event, Scheduler,
-    model::{Place, Pod, PodId},
-    plan::Views,
-    time::after,
+use super::{
+    PodDef, SYSTEM, Sim, World,
+    inside::{self, Assumed},
+    objects::GPU,
+    oracle::held_on,
 };
+use crate::{Bind, Decision, Effect, Event, Outcome};
+
+/// One search for victims that ended in evictions.
+pub(super) struct Preemption {
+    /// As its hold names it.
+    preemptor: String,
+    gangs: Vec<String>,
+    victims: Vec<String>,
+}
 
 impl Sim {
     /// Invariants 1, 3 and 5, after every step.
-    pub(super) fn check_step(&mut self, effects: &[Effect]) {
+    pub(super) fn check_step(&mut self, effects: &[Effect], decisions: &[Decision]) {
+        let (assumed, holds) = (inside::assumed_pods(&self.core), self.core.holds());
         self.note_recalled_evictions(effects);
-        self.check_releases();
-        self.check_new_commit();
-        self.check_preemption(effects);
+        self.check_releases(&assumed);
+        self.check_new_commit(&assumed);
+        self.forget_finished_preemptions();
+        self.check_preemption(effects, decisions, &assumed, &holds);
         for effect in effects {
-            match effect {
-                Effect::Bind(bind) => self.check_bind(bind),
-                Effect::Evict(evict) => _ = self.told.doomed.insert(evict.pod.uid.to_string()),
-                _ => {}
+            if let Effect::Bind(bind) = effect {
+                self.check_bind(bind, &assumed);
+            }
+            if let Effect::Evict(evict) = effect {
+                self.told.doomed.insert(evict.pod.uid.to_string());
             }
         }
-        self.check_claims();
+        self.check_nodes(&holds);
     }
 
     /// A recalled victim stays at once, unless the outcome of a request has yet to tell.
@@ -53,15 +64,12 @@ impl Sim {
             let Effect::Evict(evict) = write else { continue };
             // One that is being deleted already loses nothing.
             if evict.event_reason == "Preempted" && self.told.doomed.contains(&*evict.pod.uid) {
-                let is_its = |hold: &rest::Hold| {
-                    hold.purpose == rest::HoldPurpose::Preemption
-                        && if hold.owner.contains(&format!(" {}/", evict.pod.namespace)) {
-                            evict.message.contains(&format!("by {},", hold.owner))
-                        } else {
-                            evict.message.ends_with("by a job in another namespace")
-                        }
-                };
-                assert!(self.core.holds().iter().any(is_its), "{} would be evicted for nobody", evict.pod);
+                let preemptor = &self.preemptor_of[&*evict.pod.uid];
+                assert!(
+                    holds_room(&self.core.holds(), preemptor),
+                    "{} would be evicted for nobody",
+                    evict.pod
+                );
             }
         }
     }
@@ -76,112 +84,147 @@ impl Sim {
     }
 
     /// Whether a victim's deletion has yet to land, or it is within a minute of its grace period since that.
-    fn is_exiting(&self, pod: &PodDef) -> bool {
-        let landed = self.told.deleted.get(&pod.uid).map(|time| after(*time, pod.grace()));
+    fn is_exiting(&self, uid: &str) -> bool {
+        let Some(pod) = self.told.pods.get(uid) else { return false };
+        let landed = self.told.deleted.get(uid).map(|time| *time + pod.grace());
         match pod.deleted.or(landed) {
             _ if pod.has_ended() => false,
-            Some(time) => self.now < after(time, Duration::from_secs(60)),
-            None => self.told.doomed.contains(&pod.uid),
+            Some(time) => self.now < time + Duration::from_secs(60),
+            None => self.told.doomed.contains(uid),
         }
     }
 
     /// A pod gives its room back only when no request has bound it or could yet.
-    fn check_releases(&mut self) {
-        let (core, told) = (&self.core, &mut self.told);
-        self.commit_of.retain(|uid, commit| {
-            let pod = core.model.pods.find(uid).filter(|_| told.assumed.contains_key(uid));
-            let Some(pod) = pod else { return false };
-            if matches!(core.model.pods[pod].place, Place::Bound(_)) || core.commits.get(pod).is_some_and(|bind| bind.commit == *commit) {
-                return true;
+    fn check_releases(&mut self, assumed: &[Assumed]) {
+        for (uid, commit) in std::mem::take(&mut self.commit_of) {
+            if !self.told.assumed.contains_key(&uid) {
+                continue;
             }
-            assert!(!self.server.ever_bound.contains(uid), "{uid} is bound, yet its room is given back");
-            let could_land = |write: &Effect| matches!(write, Effect::Bind(bind) if *bind.pod.uid == **uid && self.server.would_accept(bind));
-            assert!(!self.writes.iter().chain(&self.lingering).any(could_land), "{uid} could yet be bound without room");
-            told.assumed.remove(uid);
-            false
-        });
+            if assumed.iter().any(|pod| pod.uid == uid && pod.commit == commit) {
+                self.commit_of.insert(uid, commit);
+                continue;
+            }
+            assert!(!self.server.ever_bound.contains(&uid), "{uid} is bound, yet its room is given back");
+            for write in self.writes.iter().chain(&self.lingering) {
+                let Effect::Bind(bind) = write else { continue };
+                let could_land = *bind.pod.uid == uid && self.server.would_accept(bind);
+                assert!(!could_land, "{uid} could yet be bound without room");
+            }
+            self.told.assumed.remove(&uid);
+            self.sent.remove(&uid);
+
+            // After a bind has failed, a pod may not preempt for a minute, doubling to an hour.
+            let failures = self.bind_failures.entry(uid).or_default();
+            let backoff = Duration::from_secs(3600.min(60 << (*failures).min(6)));
+            *failures += 1;
+            self.backoffs_end = self.backoffs_end.max(self.now + backoff);
+        }
     }
 
-    fn check_new_commit(&mut self) {
-        let core = &self.core;
-        if core.commits.len() == 0 {
-            return;
+    fn check_new_commit(&mut self, assumed: &[Assumed]) {
+        let new: Vec<_> = assumed.iter().filter(|pod| !self.commit_of.contains_key(&pod.uid)).collect();
+        if let Some(commits) = &mut self.commits
+            && !new.is_empty()
+        {
+            let planned = new.iter().map(|pod| (pod.uid.clone(), pod.node.clone())).collect();
+            commits.push(World { planned, ..self.told.clone() });
         }
-        let is_new = |(id, pod): (PodId, &Pod)| {
-            let bind = core.commits.get(id).filter(|_| !self.commit_of.contains_key(&*pod.object.uid))?;
-            Some((bind.turn, pod.object.uid.to_string(), bind.bind.node.to_string(), bind.commit))
-        };
-        let mut new: Vec<_> = core.model.pods.iter().filter_map(is_new).collect();
-        new.sort();
-        if let Some(commits) = self.commits.as_mut().filter(|_| !new.is_empty()) {
-            let planned: BTreeMap<_, _> =
-                new.iter().map(|(_, uid, node, _)| (uid.clone(), node.clone())).collect();
-            commits.push((planned.keys().cloned().collect(), World { planned, ..self.told.clone() }));
-        }
-        for (_, uid, node, commit) in new {
-            let (told, pod) = (&self.told, &self.told.pods[&uid]);
+        for Assumed { uid, node, commit, .. } in new {
+            let (told, pod) = (&self.told, &self.told.pods[uid]);
             let has_its_claim = pod.claim.as_ref().is_none_or(|claim| told.claims.contains_key(claim));
-            assert!(
-                pod.node.is_none() && !pod.gated && !pod.terminating && has_its_claim,
-                "{pod:?} must not be bound"
-            );
-            assert!(told.fits(pod, &told.nodes[&node], &told.seating()), "{pod:?} does not fit {node}");
-            self.commit_of.insert(uid.clone(), commit);
-            self.told.assumed.insert(uid, node);
+            assert!(pod.waits() && has_its_claim, "{pod:?} must not be bound");
+            assert!(told.fits(pod, &told.nodes[node], &told.seating()), "{pod:?} does not fit {node}");
+            self.commit_of.insert(uid.clone(), *commit);
+            self.told.assumed.insert(uid.clone(), node.clone());
+        }
+    }
+
+    /// The gangs of the group that a hold calls `gang ml/train`, and its pods without a node. Or `pod ml/web` alone.
+    fn group_of(&self, owner: &str) -> (Vec<String>, Vec<&PodDef>) {
+        let (kind, name) = owner.split_once(' ').unwrap();
+        let (mut gangs, mut names) = (Vec::new(), BTreeSet::new());
+        if kind == "pod" {
+            names.insert(name.to_owned());
+        } else {
+            for (_, gang) in self.core.gangs(None) {
+                if gang.gang_group.iter().any(|other| other == name) {
+                    gangs.push(gang.name);
+                    names.extend(gang.children.into_keys());
+                }
+            }
+        }
+        let pods = self.told.pods.values().map(|pod| &**pod);
+        let waits = |pod: &&PodDef| pod.waits() && self.told.node_of(pod).is_none();
+        (gangs, pods.filter(waits).filter(|pod| names.contains(&pod.id())).collect())
+    }
+
+    /// A preemption is over once its victims have exited, or its preemptor no longer waits as the same group.
+    fn forget_finished_preemptions(&mut self) {
+        for mut preemption in std::mem::take(&mut self.preempting) {
+            preemption.victims.retain(|uid| self.is_exiting(uid));
+            let (gangs, waiting) = self.group_of(&preemption.preemptor);
+            if !preemption.victims.is_empty() && gangs == preemption.gangs && !waiting.is_empty() {
+                self.preempting.push(preemption);
+            }
+        }
+    }
+
+    pub(super) fn keep_victim(&mut self, uid: &str) {
+        self.told.doomed.remove(uid);
+        for preemption in &mut self.preempting {
+            preemption.victims.retain(|victim| victim != uid);
         }
     }
 
     /// Victims have lower priority, make room for a whole plan that is held, and have exited before any more follow.
-    fn check_preemption(&mut self, effects: &[Effect]) {
-        let evictions = effects
-            .iter()
-            .filter_map(|effect| if let Effect::Evict(evict) = effect { Some(evict) } else { None });
-        let new: Vec<_> = evictions
-            .filter(|evict| evict.event_reason == "Preempted" && !self.told.doomed.contains(&*evict.pod.uid))
-            .collect();
-        let Some(first) = new.first() else { return };
-        let (told, model) = (&self.told, &self.core.model);
-        let holds = self.core.holds();
-        let hold = holds
-            .iter()
-            .filter(|hold| hold.purpose == rest::HoldPurpose::Preemption)
-            .find(|hold| first.message.contains(&format!("by {},", hold.owner)))
-            .expect("the preemptor holds its room");
+    fn check_preemption(
+        &mut self,
+        effects: &[Effect],
+        decisions: &[Decision],
+        assumed: &[Assumed],
+        holds: &[rest::Hold],
+    ) {
+        let (told, mut victims) = (&self.told, Vec::new());
+        for effect in effects {
+            if let Effect::Evict(evict) = effect
+                && evict.event_reason == "Preempted"
+                && !told.doomed.contains(&*evict.pod.uid)
+            {
+                victims.push(evict.pod.uid.to_string());
+            }
+        }
+        if victims.is_empty() {
+            return;
+        }
+        let decision = decisions.iter().rfind(|decision| matches!(decision.outcome, Outcome::Evicts(..)));
+        let preemptor = decision.expect("an eviction has a decision").subject.to_string();
+        assert!(holds_room(holds, &preemptor), "{preemptor} evicts, and holds no room");
+        assert!(
+            !self.preempting.iter().any(|earlier| earlier.preemptor == preemptor),
+            "{preemptor} evicts again while its victims exit"
+        );
 
-        let victims: Vec<_> = new.iter().map(|evict| evict.pod.uid.to_string()).collect();
-        let is_its = |(id, _): &(&PodId, _)| {
-            let pod = &model.pods[**id];
-            let gangs = self.core.gangs.in_group(self.core.gangs[pod.gang.unwrap()].group.unwrap());
-            hold.owner.ends_with(&format!(" {}", pod.object))
-                || hold.owner.ends_with(&format!(" {}", self.core.gangs[gangs[0]].name()))
-        };
-        let nominees: Vec<_> = model
-            .own_nominees
-            .iter()
-            .filter(is_its)
-            .map(|(id, _)| &*told.pods[&*model.pods[*id].object.uid])
-            .collect();
+        let (gangs, mut nominees) = self.group_of(&preemptor);
+        let nominated = inside::nominated_pods(&self.core);
+        nominees.retain(|pod| nominated.contains(&pod.uid));
         let lowest = nominees.iter().map(|pod| self.priority_of(pod)).min().unwrap();
         // For a system class, pods that wait for volumes lose their nodes, and are not deleted.
-        let is_withdrawn = |pod: &PodDef| {
-            let id = model.pods.find(&pod.uid).filter(|id| self.core.commits.get(*id).is_some());
-            lowest >= SYSTEM && id.is_some_and(|id| self.core.commits.setback_of(id).is_some())
+        let is_cancelled = |pod: &PodDef| {
+            lowest >= SYSTEM && assumed.iter().any(|own| own.uid == pod.uid && own.is_cancelled)
         };
         let mut seating = told.seating();
-        seating.retain(|(pod, _)| !told.is_leaving(pod) && !victims.contains(&pod.uid) && !is_withdrawn(pod));
+        seating.retain(|(pod, _)| !told.is_leaving(pod) && !victims.contains(&pod.uid) && !is_cancelled(pod));
         let is_only_near_a_leaver = nominees.iter().any(|pod| pod.near.is_some());
         assert!(
             is_only_near_a_leaver || told.can_place_beside(&[(nominees.clone(), nominees.len())], seating),
-            "{} does not fit",
-            hold.owner
+            "{preemptor} does not fit"
         );
         assert!(nominees.iter().all(|pod| !pod.never_preempts));
         for victim in victims.iter().map(|uid| &told.pods[uid]) {
             assert!(
                 lowest > victim.priority.max(self.priority_of(victim)),
-                "{} is not outranked by {}, at {lowest}",
-                victim.name,
-                hold.owner
+                "{} is not outranked by {preemptor}, at {lowest}",
+                victim.name
             );
             assert!(
                 lowest >= SYSTEM || !victim.is_protected(told.pod_group_of(victim)),
@@ -189,133 +232,55 @@ impl Sim {
                 victim.name
             );
         }
-        let group = model
-            .own_nominees
-            .iter()
-            .find(is_its)
-            .map(|(_, nominee)| format!("{:?}", nominee.group))
-            .unwrap();
-        let earlier = self.victims.insert(group, victims.clone()).unwrap_or_default();
-        let is_exiting = |uid: &String| self.told.pods.get(uid).is_some_and(|pod| self.is_exiting(pod));
-        assert!(!earlier.iter().any(is_exiting), "{} evicts again while its victims exit", hold.owner);
-        self.preemptions.push((victims, self.told.clone(), lowest));
+        self.preemptions.push((victims.clone(), told.clone(), lowest));
+        self.preemptor_of.extend(victims.iter().map(|uid| (uid.clone(), preemptor.clone())));
+        self.preempting.push(Preemption { preemptor, gangs, victims });
     }
 
-    /// A bind goes to the planned node, and only once the pod and every required sibling have their volumes.
-    fn check_bind(&self, bind: &Bind) {
-        let (told, commits) = (&self.told, &self.core.commits);
-        let Some(id) = self.core.model.pods.find(&bind.pod.uid).filter(|id| commits.get(*id).is_some())
-        else {
+    /// A bind goes to the planned node, and at first only once the pod and every required sibling have their volumes.
+    fn check_bind(&mut self, bind: &Bind, assumed: &[Assumed]) {
+        let Some(own) = assumed.iter().find(|pod| pod.uid == *bind.pod.uid) else { return };
+        let told = &self.told;
+        assert_eq!(told.assumed[&own.uid], *bind.node);
+        if !self.sent.insert(own.uid.clone()) {
             return;
-        };
-        assert_eq!(told.assumed[&*bind.pod.uid], *bind.node);
-        let is_repeat = commits[id].unanswered.is_some();
-        for pod in commits[commits[id].commit]
-            .pods
-            .iter()
-            .filter(|pod| !is_repeat && (**pod == id || commits[**pod].is_required))
-        {
-            let pod = &told.pods[&*self.core.model.pods[*pod].object.uid];
-            let is_ready = pod
-                .claim
-                .as_ref()
-                .is_none_or(|claim| told.claims.get(claim).is_none_or(|claim| claim.volume.is_some()));
-            assert!(is_ready, "{} is bound before {} has its volume", bind.pod, pod.name);
         }
-    }
-
-    /// Every claim on room is a bound pod, a commit, or a hold that REST shows.
-    fn check_claims(&self) {
-        let mut held: BTreeMap<String, (i64, i64)> = BTreeMap::new();
-        let (holds, cap) = (self.core.holds(), self.config.profiles[0].coscheduling.max_hold_time);
-        assert!(holds.iter().all(|hold| hold.deadline <= after(self.now, cap)), "{holds:?} outlast the cap");
-        for (node, amounts) in holds.into_iter().flat_map(|hold| hold.nodes) {
-            let (amount, sums) = (
-                |name| amounts.get(name).map_or(0, |text| text.parse().unwrap()),
-                held.entry(node).or_default(),
-            );
-            *sums = (sums.0 + amount("nvidia.com/gpu"), sums.1 + amount("pods"));
-        }
-        let cluster = &self.core.model.cluster;
-        assert_eq!(cluster.nodes().count(), self.told.nodes.len());
-        let seating = self.told.seating();
-        for (node, spec) in cluster.nodes() {
-            let requested =
-                |name| cluster.columns.find(name).map_or(0, |column| cluster.columns.requested(column, node));
-            let pods = || seating.iter().filter(|(_, node)| node.name == *spec.name).map(|(pod, _)| pod);
-            let (held, held_slots) = held.get(&*spec.name).copied().unwrap_or_default();
-            assert_eq!(requested("pods"), pods().count() as i64 + held_slots, "pods on {}", spec.name);
-            assert_eq!(
-                requested("nvidia.com/gpu"),
-                pods().map(|pod| pod.gpus).sum::<i64>() + held,
-                "GPUs on {}",
-                spec.name
-            );
-            assert!(
-                held == 0 || requested("nvidia.com/gpu") <= spec.allocatable.get("nvidia.com/gpu"),
-                "a hold overfills {}",
-                spec.name
-            );
-        }
-    }
-
-    /// Invariants 4 and 6, once all is delivered and no hold is left: a rebuild sees the same, and can place nothing.
-    pub(super) fn check_against_rebuild(&mut self) {
-        let mut rebuilt = Scheduler::new(&self.config);
-        self.fixtures.iter().for_each(|fixture| rebuilt.handle(fixture.clone(), self.now));
-        for source in sources() {
-            self.server.world.list(source).iter().for_each(|change| rebuilt.handle(change.event(), self.now));
-            rebuilt.handle(Event::Listed(source), self.now);
-        }
-        // Which starts were whole is the one thing that a running scheduler knows better than the objects tell.
-        for (_, pod) in self.core.model.pods.iter() {
-            assert!(!matches!(pod.place, Place::Binding(_)));
-            let twin = rebuilt.model.pods.find(&pod.object.uid).unwrap();
-            rebuilt.model.pods[twin]
-                .member
-                .iter_mut()
-                .zip(&pod.member)
-                .for_each(|(twin, own)| twin.start = own.start);
-        }
-        if self.gathers() {
-            // Which of several rounds has the room depends on their past.
-            self.core.handle(Event::Leading(false), self.now);
-            [&mut self.core, &mut rebuilt].into_iter().for_each(|core| _ = core.step(self.now));
-        } else {
-            rebuilt.handle(Event::Leading(true), self.now);
-            while rebuilt.step(self.now).is_some() {}
-            // A successor gives an interrupted start some time before it calls it stalled, and may preempt for it.
-            if self.core.stats().stalled_groups == 0 {
-                assert_eq!(rebuilt.take_effects(), []);
-                assert_eq!(rebuilt.stats(), self.core.stats());
-            } else if !rebuilt.holds().is_empty() {
-                return;
+        for other in assumed {
+            if other.commit == own.commit && (other.uid == own.uid || other.is_required) {
+                let pod = &told.pods[&other.uid];
+                let claim = pod.claim.as_ref().and_then(|claim| told.claims.get(claim));
+                let is_ready = claim.is_none_or(|claim| claim.volume.is_some());
+                assert!(is_ready, "{} is bound before {} has its volume", bind.pod, pod.name);
             }
         }
+    }
 
-        let unstalled = |mut gang: rest::Gang| {
-            if gang.lockstep.phase == rest::Phase::Stalled {
-                gang.lockstep.phase = rest::Phase::Interrupted;
-            }
-            gang
-        };
-        let gangs = |core: &Scheduler| core.gangs(None).map(|(_, gang)| unstalled(gang)).collect::<Vec<_>>();
-        assert_eq!(gangs(&rebuilt).len(), gangs(&self.core).len());
-        gangs(&rebuilt).iter().zip(gangs(&self.core)).for_each(|(twin, own)| assert_eq!(*twin, own));
-        for name in self.server.world.nodes.keys() {
-            let (mut own, twin) = (self.core.node(name).unwrap(), rebuilt.node(name).unwrap());
-            own.generation = twin.generation;
-            assert_eq!(own, twin);
+    /// All that is taken of a node is a bound pod, a commit, or a hold that REST shows.
+    fn check_nodes(&self, holds: &[rest::Hold]) {
+        for hold in holds {
+            let cap = self.config.profiles[0].coscheduling.max_hold_time;
+            assert!(hold.deadline <= self.now.saturating_add(cap).unwrap(), "{hold:?} outlasts the cap");
         }
-
-        let Scheduler { model, views, .. } = &mut self.core;
-        for (_, pod) in model.pods.iter() {
-            let (cached, mut none) = (views.of(pod.shape, model), Views::default());
-            let fresh = none.of(pod.shape, model);
-            assert_eq!(
-                (&cached.slots, &cached.ranking, cached.total_slots),
-                (&fresh.slots, &fresh.ranking, fresh.total_slots)
-            );
+        for node in self.told.nodes.values() {
+            let held = held_on(&node.name, holds);
+            let mut taken = held;
+            for pod in self.told.pods_on(&node.name) {
+                taken.gpus += pod.gpus;
+                taken.cpus += pod.cpus;
+                taken.pods += 1;
+            }
+            let mut left =
+                vec![("cpu", 1000 * (node.cpus - taken.cpus)), ("pods", node.pod_slots - taken.pods)];
+            if node.gpus > 0 || taken.gpus > 0 {
+                left.push((GPU, node.gpus - taken.gpus));
+            }
+            let shown = self.core.node(&node.name).unwrap().remaining;
+            assert_eq!(shown, left.into_iter().collect(), "what is left of {}", node.name);
+            assert!(held.gpus == 0 || taken.gpus <= node.gpus, "a hold overfills {}", node.name);
         }
     }
+}
+
+fn holds_room(holds: &[rest::Hold], preemptor: &str) -> bool {
+    holds.iter().any(|hold| hold.purpose == HoldPurpose::Preemption && hold.owner == preemptor)
 }

@@ -5,6 +5,7 @@
 
 mod digests;
 mod histories;
+mod inside;
 mod invariants;
 mod objects;
 mod oracle;
@@ -22,12 +23,14 @@ use std::{
 };
 
 pub(crate) use histories::{random_node, random_pod, random_relations};
+use inside::CommitId;
+use invariants::Preemption;
 use jiff::Timestamp;
 use lockstep_apis::{
     config::SchedulerConfig,
     context::Kind,
     explain::{Explanation, Forecast},
-    gang::GangId,
+    gang::{GangId, Mode},
     object::Object,
     pod::Pod,
     podgroup::Dialect,
@@ -40,9 +43,7 @@ use server::{Change, Server};
 use storage::{ClaimDef, DYNAMIC, LOCAL, VolumeDef, claim};
 use wire::{Fate, sources};
 
-use crate::{
-    Effect, Event, InquiryError, Scheduler, Snapshot, Source, commit::CommitId, gang::Admission, time::after,
-};
+use crate::{Effect, Event, InquiryError, Scheduler, Snapshot, Source, WaitReason};
 
 /// A history that takes more steps than this at one instant never settles.
 const MAX_STEPS: usize = 100_000;
@@ -78,18 +79,26 @@ pub(crate) struct Sim {
     deletions_fail: bool,
     /// The objects that never change, of which every scheduler is told.
     fixtures: Vec<Event>,
-    /// The victims of each preemptor of this scheduler.
-    victims: BTreeMap<String, Vec<String>>,
+    /// This scheduler's preemptions whose victims still exit.
+    preempting: Vec<Preemption>,
+    /// For whom each victim was last chosen.
+    preemptor_of: BTreeMap<String, String>,
     /// The pods whose eviction was recalled while the core still awaited its outcome.
     recalled: BTreeSet<String>,
     /// Each priority class's value, and whether it is open to PodGroups.
     classes: BTreeMap<String, (i32, bool)>,
-    /// The commit of each pod in `told.assumed`.
+    /// The commit of each pod in `told.assumed`, until the core hears that its bind has succeeded.
     commit_of: BTreeMap<String, CommitId>,
+    /// The pods that have had a bind request in their latest commit.
+    sent: BTreeSet<String>,
+    /// How often each pod has given its node back.
+    bind_failures: BTreeMap<String, u32>,
+    /// From this time on, no failed bind keeps a pod from preempting.
+    backoffs_end: Timestamp,
     /// Every effect so far.
     pub log: Vec<Effect>,
-    /// Each commit's pods, with what the core had been told just before it.
-    commits: Option<Vec<(Vec<String>, World)>>,
+    /// What the core had been told just before each commit, with that commit's plan.
+    commits: Option<Vec<World>>,
     /// The same for the victims of each preemption, with the preemptor's priority.
     preemptions: Vec<(Vec<String>, World, i32)>,
     pub trials: usize,
@@ -130,10 +139,14 @@ impl Sim {
             storage_works: true,
             deletions_fail: false,
             fixtures: FIXTURES.with(|fixtures| fixtures.clone()),
-            victims: BTreeMap::new(),
+            preempting: Vec::new(),
+            preemptor_of: BTreeMap::new(),
             recalled: BTreeSet::new(),
             classes: BTreeMap::new(),
             commit_of: BTreeMap::new(),
+            sent: BTreeSet::new(),
+            bind_failures: BTreeMap::new(),
+            backoffs_end: Timestamp::MIN,
             refused: BTreeSet::new(),
             log: Vec::new(),
             commits: None,
@@ -161,7 +174,7 @@ impl Sim {
     /// Creates pods in one go. Whatever is created next is a second younger.
     pub(crate) fn create(&mut self, pods: impl IntoIterator<Item = PodDef>) {
         pods.into_iter().for_each(|pod| self.server.create_pod(pod, self.now));
-        self.now = after(self.now, Duration::from_secs(1));
+        self.now += Duration::from_secs(1);
     }
 
     pub(crate) fn create_pod_group(&mut self, pod_group: PodGroupDef) {
@@ -245,7 +258,8 @@ impl Sim {
         self.writes.clear();
         self.replies.clear();
         self.commit_of.clear();
-        self.victims.clear();
+        self.sent.clear();
+        self.preempting.clear();
         self.recalled.clear();
         self.fixtures.iter().for_each(|fixture| self.core.handle(fixture.clone(), self.now));
         sources().for_each(|source| self.relist(source));
@@ -294,10 +308,16 @@ impl Sim {
         gone.into_iter().for_each(|uid| self.server.apply(Change::Pod(uid, None)));
     }
 
-    /// Whether waiting groups hold room in rounds, so that the core never comes to rest for good.
-    fn gathers(&self) -> bool {
-        let has_rounds = |group| matches!(&self.core.queue.get(group).unwrap().admission, Admission::Ready(_, demand) if demand.standing.rounds.is_some());
-        self.core.queue.groups().any(has_rounds)
+    /// Whether a waiting group may hold room in rounds, so that the core never comes to rest for good.
+    fn may_gather(&self) -> bool {
+        let gangs: Vec<_> = self.core.gangs(None).map(|(_, gang)| gang).collect();
+        let has_rounds = gangs.iter().any(|gang| gang.mode == Mode::NonStrict)
+            || self.config.profiles.iter().any(|profile| !profile.coscheduling.starvation_timeout.is_zero());
+        let is_plain = |pod: &PodDef| !gangs.iter().any(|gang| gang.children.contains_key(&pod.id()));
+        let lacks_room = |reason: &WaitReason| matches!(reason, WaitReason::NoRoom | WaitReason::Surplus);
+        has_rounds
+            && (self.told.pods.values().any(|pod| pod.waits() && is_plain(pod))
+                || self.core.stats().waiting.keys().any(lacks_room))
     }
 
     /// Runs for long enough that conditions are current, though not until the next sweep.
@@ -307,7 +327,7 @@ impl Sim {
 
     /// Delivers everything promptly, and jumps the clock from deadline to deadline.
     pub(crate) fn run_for(&mut self, duration: Duration) {
-        let end = after(self.now, duration);
+        let end = self.now + duration;
         loop {
             for steps in 0.. {
                 assert!(steps < MAX_STEPS, "the core does not come to rest");
@@ -331,7 +351,7 @@ impl Sim {
         // Longer than any timer, and than a round with its rest.
         self.run_for(Duration::from_secs(1300));
         assert_eq!(self.log[written..], []);
-        assert!(self.gathers() || self.core.next_deadline().is_none());
+        assert!(self.core.next_deadline().is_none() || self.may_gather());
     }
 
     /// Lets the core decide all that it can, without sending its writes.
@@ -350,17 +370,18 @@ impl Sim {
         if is_due {
             self.trials += usize::from(self.core.step(self.now).is_some());
         }
-        let effects = self.core.take_effects();
+        let (effects, decisions) = (self.core.take_effects(), self.core.take_decisions());
         digests::record(self.now, &effects);
         if is_due || !effects.is_empty() {
-            self.check_step(&effects);
+            self.check_step(&effects, &decisions);
         }
         if *TRACES {
-            self.core
-                .take_decisions()
-                .iter()
-                .for_each(|one| println!("{} {} {}", self.now, one.subject, one.outcome));
-            effects.iter().for_each(|effect| println!("{} {effect:?}", self.now));
+            for decision in &decisions {
+                println!("{} {} {}", self.now, decision.subject, decision.outcome);
+            }
+            for effect in &effects {
+                println!("{} {effect:?}", self.now);
+            }
         }
         self.log.extend(effects.iter().filter(|effect| !matches!(effect, Effect::NetworkStatus(_))).cloned());
         effects.into_iter().for_each(|effect| self.enqueue(effect));

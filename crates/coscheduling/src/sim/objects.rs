@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::Event;
 
 pub(super) const NAMESPACE: &str = "ml";
-const GPU: &str = "nvidia.com/gpu";
+pub(super) const GPU: &str = "nvidia.com/gpu";
 const PROTECTED: &str = "scheduling.koordinator.sh/disable-preemptible";
 pub(super) const PREEMPTABLE: &str = "volcano.sh/preemptable";
 /// The priority of `system-cluster-critical`.
@@ -240,6 +240,16 @@ impl PodDef {
 
     pub(super) fn is(&self, app: &str) -> bool {
         self.labels.get("app").is_some_and(|own| own == app)
+    }
+
+    /// `namespace/name`.
+    pub(super) fn id(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
+    /// Whether it is ours to bind.
+    pub(super) fn waits(&self) -> bool {
+        self.node.is_none() && !self.gated && !self.terminating && self.scheduler != "other"
     }
 
     pub(super) fn grace(&self) -> Duration {

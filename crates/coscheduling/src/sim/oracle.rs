@@ -6,11 +6,11 @@ use std::{
 };
 
 use jiff::Timestamp;
-use lockstep_apis::podgroup::Dialect;
+use lockstep_apis::{podgroup::Dialect, rest};
 
 use super::{
     ClaimDef, NodeDef, PodDef, PodGroupDef, VolumeDef,
-    objects::Relation,
+    objects::{GPU, Relation},
     server::{CLAIMS, Change, VOLUMES},
 };
 use crate::Source;
@@ -31,6 +31,26 @@ pub(crate) struct World {
     pub doomed: BTreeSet<String>,
     /// Those of them whose deletion the server has confirmed, and when.
     pub deleted: BTreeMap<String, Timestamp>,
+    /// The holds that a placement must leave alone.
+    pub holds: Vec<rest::Hold>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Amounts {
+    pub gpus: i64,
+    pub cpus: i64,
+    pub pods: i64,
+}
+
+pub(super) fn held_on(node: &str, holds: &[rest::Hold]) -> Amounts {
+    let mut held = Amounts::default();
+    for amounts in holds.iter().filter_map(|hold| hold.nodes.get(node)) {
+        let amount = |name| amounts.get(name).map_or(0, |text| text.parse().unwrap());
+        held.gpus += amount(GPU);
+        held.cpus += amount("cpu");
+        held.pods += amount("pods");
+    }
+    held
 }
 
 /// Some pods, and how many of them must be placed.
@@ -120,13 +140,19 @@ impl World {
         let has = |amount: fn(&PodDef) -> i64, capacity| {
             amount(pod) == 0 || beside().map(amount).sum::<i64>() + amount(pod) <= capacity
         };
+        let held = held_on(&node.name, &self.holds);
+        // A hold keeps its pods' ports too, which REST does not show.
+        let has_port = || {
+            beside().all(|other| other.port != pod.port)
+                && !self.holds.iter().any(|hold| hold.nodes.contains_key(&node.name))
+        };
         !node.cordoned
             && (!node.tainted || pod.tolerant)
             && pod.pool.is_none_or(|pool| pool == node.pool)
-            && (pod.port.is_none() || beside().all(|other| other.port != pod.port))
-            && has(|pod| pod.gpus, node.gpus)
-            && has(|pod| pod.cpus, node.cpus)
-            && has(|_| 1, node.pod_slots)
+            && (pod.port.is_none() || has_port())
+            && has(|pod| pod.gpus, node.gpus - held.gpus)
+            && has(|pod| pod.cpus, node.cpus - held.cpus)
+            && has(|_| 1, node.pod_slots - held.pods)
             && self.volume_of(pod).is_none_or(|volume| volume.pool == node.pool)
             && keeps_affinity(pod, node, seating)
             && pod.spread.is_none_or(|spread| self.keeps_spread(pod, spread, node, seating))

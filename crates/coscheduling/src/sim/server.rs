@@ -18,7 +18,7 @@ use lockstep_apis::{
 };
 
 use super::{ClaimDef, NodeDef, PodDef, PodGroupDef, VolumeDef, World, objects::NAMESPACE};
-use crate::{Bind, Event, Report, Source, time::after};
+use crate::{Bind, Event, Report, Source};
 
 pub(super) const CLAIMS: Source = Source::Objects(Kind::PersistentVolumeClaim);
 pub(super) const VOLUMES: Source = Source::Objects(Kind::PersistentVolume);
@@ -208,7 +208,7 @@ impl Server {
     /// A second deletion can only shorten the grace period.
     pub(super) fn evict(&mut self, uid: &str, grace: Option<Duration>, now: Timestamp) {
         let Some(pod) = self.world.pods.get(uid) else { return };
-        let deleted = Some(whole_seconds(after(now, grace.unwrap_or(pod.grace()))));
+        let deleted = Some(whole_seconds(now + grace.unwrap_or(pod.grace())));
         if !pod.terminating || deleted < pod.deleted {
             self.edit_pod(uid, |pod| (pod.terminating, pod.deleted) = (true, deleted));
         }

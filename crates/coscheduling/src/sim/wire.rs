@@ -122,6 +122,9 @@ impl Sim {
 
     pub(super) fn deliver_reply(&mut self) -> bool {
         let Some(reply) = self.replies.pop_front() else { return false };
+        if let Event::BindFinished(uid, BindOutcome::Bound) = &reply {
+            self.commit_of.remove(&**uid);
+        }
         if let Event::EvictFinished(uid, outcome) = &reply {
             let was_recalled = self.recalled.remove(&**uid);
             match outcome {
@@ -136,13 +139,6 @@ impl Sim {
         TRACES.then(|| println!("{} {reply:?}", self.now));
         self.core.handle(reply, self.now);
         true
-    }
-
-    pub(super) fn keep_victim(&mut self, uid: &str) {
-        self.told.doomed.remove(uid);
-        for victims in self.victims.values_mut() {
-            victims.retain(|victim| victim != uid);
-        }
     }
 
     /// Passes on the oldest thing that a watch has not shown yet.

@@ -8,10 +8,7 @@ use super::{
     History,
     jobs::{Job, JobGang},
 };
-use crate::{
-    reason::{GATHERED, GAVE_UP},
-    sim::{PodDef, SYSTEM, World},
-};
+use crate::sim::{PodDef, SYSTEM, World, oracle::Need};
 
 impl Job {
     /// Whether a scheduler can have reason to think so.
@@ -24,7 +21,8 @@ impl History {
     /// Invariant 2: no bind until bound and planned members meet every minimum, under the match policy.
     pub(super) fn check_commits(&mut self) {
         self.check_victims();
-        for (planned, told) in self.sim.commits.replace(Vec::new()).unwrap_or_default() {
+        for told in self.sim.commits.replace(Vec::new()).unwrap_or_default() {
+            let planned: Vec<_> = told.planned.keys().cloned().collect();
             let planned_of =
                 |gang: &JobGang| gang.members(&told).filter(|pod| planned.contains(&pod.uid)).count();
             let Some(job) =
@@ -77,7 +75,7 @@ impl History {
             // A system class cannot evict a member whose bind is under way, that the API server will not delete, or
             // that it must be near.
             let needs = |other: &PodDef, pod: &PodDef| {
-                waits(other) && other.priority >= SYSTEM && other.near.is_some_and(|(_, app)| pod.is(app))
+                other.waits() && other.priority >= SYSTEM && other.near.is_some_and(|(_, app)| pod.is(app))
             };
             let may_stay = |pod: &PodDef| {
                 let is_needed = told.pods.values().any(|other| needs(other, pod));
@@ -118,33 +116,67 @@ impl History {
             let written = self.sim.log.len();
             self.sim.reap();
             self.sim.run_for(Duration::from_secs(1000));
-            let is_meek = |pod: &crate::model::Pod| {
-                pod.refusal().is_some_and(|refusal| refusal.meek_until > self.sim.now)
-            };
-            let is_meek = self.sim.core.model.pods.iter().any(|(_, pod)| is_meek(pod));
             self.check_commits();
-            if self.sim.log.len() == written && self.sim.terminating().is_empty() && !is_meek {
+            if self.sim.log.len() == written
+                && self.sim.terminating().is_empty()
+                && self.sim.now > self.sim.backoffs_end
+            {
                 break;
             }
         }
         self.sim.assert_quiet();
-        self.sim.check_against_rebuild();
         assert_eq!(self.sim.core.stats().missed_wakeups, 0);
 
         let world = self.sim.world();
-        for pod in world.pods.values().filter(|pod| waits(pod)) {
+        for pod in world.pods.values().filter(|pod| pod.waits()) {
             assert!(pod.message.is_some(), "{} waits without a reason", pod.name);
-            assert!(
-                !pod.name.starts_with("plain") || !surely_fits(world, &[(vec![pod], 1)]),
-                "{} fits",
-                pod.name
-            );
+            if pod.name.starts_with("plain") {
+                let owner = format!("pod {}", pod.id());
+                assert!(
+                    !self.fits(&[(vec![pod], 1)], |other| other == owner),
+                    "{} fits, yet waits",
+                    pod.name
+                );
+            }
         }
         check_nothing_shields(world);
         for job in &self.jobs {
-            check_it_cannot_start(job, world);
+            self.check_it_cannot_start(job);
             self.check_stall(job);
         }
+        self.check_against_rebuild();
+    }
+
+    /// Invariant 4, against brute force, for a job whose claim to start is beyond doubt.
+    fn check_it_cannot_start(&self, job: &Job) {
+        let world = self.sim.world();
+        let mut needs = Vec::new();
+        for gang in &job.gangs {
+            let reserves = gang
+                .pod_group
+                .as_ref()
+                .is_some_and(|group| group.spec["minResources"]["nvidia.com/gpu"] != 0);
+            if job.is_gathered || reserves || !gang.is_defined(world) {
+                return;
+            }
+            let is_ready =
+                |pod: &&PodDef| pod.waits() && (pod.claim.is_none() || world.volume_of(pod).is_some());
+            needs.push((gang.members(world).filter(is_ready).collect(), gang.minimum));
+        }
+        let is_own = |owner: &str| owner.strip_prefix("gang ").is_some_and(|id| job.has_gang(id));
+        assert!(!self.fits(&needs, is_own), "{} fits, yet waits", job.gangs[0].name);
+    }
+
+    /// Whether brute force finds a placement beside the holds of others. Nominations are beyond it.
+    fn fits(&self, needs: &[Need], is_own: impl Fn(&str) -> bool) -> bool {
+        let world = self.sim.world();
+        let is_nominated = world.pods.values().any(|pod| pod.nominated.is_some() && pod.scheduler == "other");
+        if is_nominated || !world.can_place(needs) {
+            return false;
+        }
+        let mut holds = self.sim.core.holds();
+        holds.retain(|hold| !is_own(&hold.owner));
+        World { holds, ..world.clone() }.can_place(needs)
     }
 
     /// A job that is left partly bound says so, or is gone if the profile evicts.
@@ -165,12 +197,11 @@ impl History {
 
 /// The planned pods of a job that must gather share one pool, and it is that of a sibling if they have any.
 fn check_topology(job: &Job, planned: &[String], told: &World) {
-    let members = || job.gangs.iter().flat_map(|gang| gang.members(told));
     let pools = |nodes: Vec<&String>| {
         nodes.into_iter().filter_map(|node| Some(told.nodes.get(node)?.pool)).collect::<BTreeSet<_>>()
     };
     let new = pools(planned.iter().map(|uid| &told.planned[uid]).collect());
-    let siblings = members().filter(|pod| !pod.has_ended() && !told.is_leaving(pod));
+    let siblings = job.members(told).filter(|pod| !pod.has_ended() && !told.is_leaving(pod));
     let old = pools(siblings.filter_map(|pod| told.node_of(pod)).collect());
     let joins = old.is_empty() || new.is_subset(&old) || job.lost_pod_group;
     assert!(
@@ -182,40 +213,9 @@ fn check_topology(job: &Job, planned: &[String], told: &World) {
 /// A pod of a system class waits only if it would not fit even with every other pod gone.
 fn check_nothing_shields(world: &World) {
     let is_unbounded = |pod: &PodDef| !pod.never_preempts && pod.near.is_none() && pod.spread.is_none();
-    for pod in world.pods.values().filter(|pod| waits(pod) && pod.priority >= SYSTEM && is_unbounded(pod)) {
+    for pod in world.pods.values().filter(|pod| pod.waits() && pod.priority >= SYSTEM && is_unbounded(pod)) {
         let mut seating = world.seating();
         seating.retain(|(other, _)| other.priority >= SYSTEM);
         assert!(!world.can_place_beside(&[(vec![pod], 1)], seating), "others keep {} waiting", pod.name);
     }
-}
-
-fn waits(pod: &PodDef) -> bool {
-    pod.node.is_none() && !pod.gated && !pod.terminating && pod.scheduler != "other"
-}
-
-/// Invariant 4, against brute force, for a job whose claim to start is beyond doubt.
-fn check_it_cannot_start(job: &Job, world: &World) {
-    let is_plain = |gang: &JobGang| {
-        let reserves =
-            gang.pod_group.as_ref().is_some_and(|group| group.spec["minResources"]["nvidia.com/gpu"] != 0);
-        gang.is_defined(world) && !reserves
-    };
-    let is_ready = |pod: &&PodDef| waits(pod) && (pod.claim.is_none() || world.volume_of(pod).is_some());
-    let needs: Vec<_> =
-        job.gangs.iter().map(|gang| (gang.members(world).filter(is_ready).collect(), gang.minimum)).collect();
-    assert!(
-        job.is_gathered || !job.gangs.iter().all(is_plain) || !surely_fits(world, &needs),
-        "{} fits, yet waits",
-        job.gangs[0].name
-    );
-}
-
-/// Nominations are beyond the oracle. The planner may give up, or respect a hold, if it says so.
-fn surely_fits(world: &World, needs: &[(Vec<&PodDef>, usize)]) -> bool {
-    let gave_up = |pod: &&PodDef| {
-        pod.message.as_ref().is_some_and(|message| message.ends_with(GAVE_UP) || message.contains(GATHERED))
-    };
-    !world.pods.values().any(|pod| pod.nominated.is_some() && pod.scheduler == "other")
-        && !needs.iter().flat_map(|(pods, _)| pods).any(gave_up)
-        && world.can_place(needs)
 }

@@ -36,6 +36,17 @@ pub(super) struct JobGang {
     storage: Option<(&'static str, bool)>,
 }
 
+impl Job {
+    pub(super) fn members<'a>(&self, world: &'a World) -> impl Iterator<Item = &'a PodDef> {
+        self.gangs.iter().flat_map(|gang| gang.members(world))
+    }
+
+    /// Whether one of its gangs is called `namespace/name`.
+    pub(super) fn has_gang(&self, id: &str) -> bool {
+        self.gangs.iter().any(|gang| id.strip_prefix("ml/") == Some(&gang.name))
+    }
+}
+
 impl JobGang {
     pub(super) fn owns(&self, pod: &PodDef) -> bool {
         pod.name.strip_prefix(&self.name).is_some_and(|rest| rest.starts_with('-'))

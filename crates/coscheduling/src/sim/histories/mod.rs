@@ -5,6 +5,7 @@
 mod checks;
 mod jobs;
 mod random;
+mod rebuild;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -18,7 +19,7 @@ use lockstep_apis::{config::SchedulerConfig, podgroup::Dialect};
 pub(crate) use random::{random_node, random_pod, random_relations};
 
 use super::{Fate, SYSTEM, Sim, server::Sight, sources};
-use crate::{Effect, Event, Source, time::after};
+use crate::{Effect, Event, Source};
 
 const MAX_FAILURES: usize = 10;
 /// Priority classes, each with its value and whether an administrator has opened it to PodGroups.
@@ -103,7 +104,7 @@ impl History {
             162..174 => _ = sim.deliver_reply(),
             174 => _ = sim.land_late(),
             175 => sim.reap(),
-            176..184 => sim.now = after(sim.now, Duration::from_millis(rng.u64(..3000))),
+            176..184 => sim.now += Duration::from_millis(rng.u64(..3000)),
             184..190 => sim.run_for(Duration::from_secs(rng.u64(..40))),
             190..193 => sim.server.expire_watch(source),
             193 => self.disrupt_server(),

@@ -60,7 +60,7 @@ fn a_bind_of_unknown_outcome_keeps_its_room_and_is_repeated() {
         }
         sim.decide();
         while sim.write(0, Fate::Arrives) {}
-        sim.now = crate::time::after(sim.now, minutes(1));
+        sim.now += minutes(1);
         sim.decide();
     }
     assert!(sim.reason("first").contains("connection reset"));

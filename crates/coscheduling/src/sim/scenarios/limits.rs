@@ -6,7 +6,7 @@ fn refusal(members: impl Iterator<Item = PodDef>) -> String {
     sim.create(members);
     sim.create([pod("plain", 1)]);
     sim.decide();
-    sim.now = crate::time::after(sim.now, minutes(1));
+    sim.now += minutes(1);
     sim.decide();
     assert!(matches!(&sim.writes[0], Effect::Bind(bind) if &*bind.pod.name == "plain"));
     let Effect::Report(report) = &sim.writes[1] else { panic!("{:?}", sim.writes[1]) };

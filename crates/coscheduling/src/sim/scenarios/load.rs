@@ -160,16 +160,8 @@ fn the_running_sums_equal_a_rebuild_after_random_changes() {
         }
         sim.settle();
         assert_eq!(sim.core.stats().missed_wakeups, 0, "seed {seed}");
-        let sums = |sim: &Sim| {
-            let cluster = &sim.core.model.cluster;
-            let of_node = |node| [0, 1, 2, 3].map(|lane| format!("{:?}", cluster.loads.sums(node, lane)));
-            cluster
-                .nodes()
-                .map(|(node, spec)| (spec.name.clone(), of_node(node)))
-                .collect::<std::collections::BTreeMap<_, _>>()
-        };
-        let running = sums(&sim);
+        let running = inside::load_sums(&sim.core);
         sim.restart();
-        assert_eq!(running, sums(&sim), "seed {seed}");
+        assert_eq!(running, inside::load_sums(&sim.core), "seed {seed}");
     }
 }

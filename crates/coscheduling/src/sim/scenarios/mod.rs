@@ -30,7 +30,7 @@ use serde_json::json;
 
 use super::{
     ClaimDef, DYNAMIC, Fate, HOST, LOCAL, NodeDef, POOL, PodDef, PodGroupDef, RACK, SYSTEM, Sim, VolumeDef,
-    claim, gang, node, pod,
+    claim, gang, inside, node, pod,
 };
 use crate::{Effect, Event, Source};
 

@@ -255,7 +255,7 @@ fn a_gang_preempts_pods_that_came_after_it_failed() {
 #[test]
 fn nobody_waits_for_a_pod_that_may_take_a_day_to_exit() {
     let mut sim = full_cluster(2, |pod| pod);
-    let tomorrow = crate::time::after(sim.now, minutes(1440));
+    let tomorrow = sim.now + minutes(1440);
     sim.edit("low-0", |pod| (pod.terminating, pod.deleted) = (true, Some(tomorrow)));
     sim.create(urgent(1));
     sim.settle();

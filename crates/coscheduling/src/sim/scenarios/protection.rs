@@ -128,7 +128,7 @@ fn a_system_class_shortens_a_long_grace_period_even_one_that_has_begun() {
         }
         sim.create([critical()]);
         sim.settle();
-        assert!(sim.pods("slow")[0].deleted.unwrap() <= crate::time::after(sim.now, minutes(2)));
+        assert!(sim.pods("slow")[0].deleted.unwrap() <= sim.now + minutes(2));
         assert_eq!(holds(&sim), [("pod ml/critical".to_owned(), HoldPurpose::Preemption)]);
         sim.run_for(minutes(2));
         assert_eq!(sim.log.iter().filter(|effect| matches!(effect, Effect::Evict(_))).count(), 1);

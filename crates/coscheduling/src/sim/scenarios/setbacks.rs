@@ -168,7 +168,7 @@ fn cut_off(fate: Fate, seconds: u64) -> Sim {
     sim.write(0, fate);
     for _ in 0..seconds {
         while sim.deliver_reply() || sim.step() || sim.write(0, Fate::RequestLost) {}
-        sim.now = crate::time::after(sim.now, Duration::from_secs(1));
+        sim.now += Duration::from_secs(1);
     }
     sim
 }
