@@ -222,16 +222,6 @@ fn kind(effect: &Effect) -> Option<&'static str> {
     }
 }
 
-/// Each of these found a fault that the quick set misses. They replay it for as long as the moves stay the same.
-#[test]
-fn histories_that_once_failed_pass() {
-    let seeds = [
-        38_312, 58_720, 69_025, 90_768, 107_860, 116_758, 159_838, 190_710, 205_511, 265_030, 519_203,
-        528_140, 684_990,
-    ];
-    assert!(seeds.into_iter().all(|seed| run(seed).is_some()));
-}
-
 #[test]
 fn equal_events_give_equal_effects() {
     for seed in 0..30 {

@@ -155,3 +155,42 @@ fn replacing_its_pods_does_not_prolong_a_round() {
     }
     assert_eq!(sim.bound("small"), 1);
 }
+
+#[test]
+fn a_message_that_blames_others_holds_does_not_change_with_their_rounds() {
+    let mut sim = Sim::new().nodes(1, 2);
+    sim.create([PodDef { cpus: 32, ..pod("running", 1).on("n0") }]);
+    // One gang holds the free GPU and the other the free cores, and they never rest at the same time.
+    sim.create(non_strict("gpus", 1).map(|pod| PodDef { gpus: 2, ..pod }));
+    sim.run_for(minutes(7));
+    sim.create(non_strict("cores", 1).map(|pod| PodDef { gpus: 0, cpus: 64, ..pod }));
+    sim.run_for(minutes(7));
+    sim.create([PodDef { cpus: 1, ..pod("small", 1) }]);
+    sim.settle();
+    assert!(sim.reason("small").contains("room for a gang that is ahead in the queue"));
+    sim.assert_quiet();
+}
+
+/// The gang lacks one GPU for its `minResources`, and holds `a0` for its pod. While it waits for the pod on `b0` it
+/// lends `a0`, which then looks nearer to free. While it waits for `endless` it lends nothing, and `b0` looks nearer.
+#[test]
+fn a_hold_whose_lending_changes_its_choice_of_nodes_comes_to_rest() {
+    let mut sim = two_pools(Sim::new(), &[4], &[3]);
+    sim.create([
+        pod("endless", 1).on("a0"),
+        PodDef { cpus: 32, run_seconds: Some(3600), ..pod("short", 0).on("a0") },
+        PodDef { run_seconds: Some(7200), ..pod("long", 1).on("b0") },
+    ]);
+    let spec = json!({"minMember": 1, "minResources": {"nvidia.com/gpu": 6}});
+    sim.create_pod_group(PodGroupDef::new(SchedulerPlugins, "g", spec));
+    let member = pod("g-0", 1).in_pod_group(SchedulerPlugins, "g");
+    sim.create([PodDef { cpus: 1, preferred_pool: Some("a"), ..member }]);
+    sim.run_for(minutes(6));
+
+    // Any change of a node makes it choose again.
+    sim.set_node(node("spare", 0));
+    sim.deliver_all();
+    let steps = (0..1000).take_while(|_| sim.step()).count();
+    assert!(steps < 1000, "the hold moves for ever");
+    assert_eq!(holds(&sim), [("gang ml/g".to_owned(), HoldPurpose::Starvation)]);
+}

@@ -156,3 +156,41 @@ fn replacing_its_pods_does_not_renew_a_hold() {
     }
     assert_eq!(sim.bound("plain"), 1);
 }
+
+#[test]
+fn no_message_names_a_hold_that_has_lapsed_even_if_its_room_is_too_little() {
+    let mut sim = Sim::with_args("starvationTimeout: 0s").nodes(2, 1);
+    submit(&mut sim, "a", 2);
+    sim.create([pod("large", 2)]);
+    sim.run_for(minutes(9));
+    assert!(sim.reason("large").contains("keeps room for another gang's later pods"));
+    sim.run_for(minutes(2));
+    assert_eq!(sim.reason("large"), "no node fits: 2 nodes lack nvidia.com/gpu");
+}
+
+/// Gang `a` needs all of pool `a` for its `minResources`. Its sibling's first member would like to run there too.
+fn start_beside_min_resources(sim: &mut Sim, second_member: Option<PodDef>) {
+    let spec = json!({"minMember": 1, "minResources": {"nvidia.com/gpu": 10}});
+    sim.create_pod_group(PodGroupDef::new(SchedulerPlugins, "a", spec));
+    let first = PodDef { preferred_pool: Some("a"), ..pod("b-0", 1) };
+    let members: Vec<_> = [first].into_iter().chain(second_member).collect();
+    let size = members.len();
+    sim.create(members.into_iter().map(|pod| pod.in_gang("b", size).grouped(&["ml/a", "ml/b"])));
+    sim.create([member("a", "driver", 1).in_pool("a")]);
+    sim.settle();
+}
+
+#[test]
+fn a_member_gives_up_its_best_node_for_a_siblings_min_resources() {
+    let mut sim = two_pools(Sim::new(), &[10], &[1]);
+    start_beside_min_resources(&mut sim, None);
+    assert_eq!((sim.bound("a"), nodes_of(&sim, "b")), (1, "b0".to_owned()));
+}
+
+#[test]
+fn the_search_leaves_room_for_min_resources_where_no_greedy_strategy_does() {
+    // Pool `a` has the largest node and the smallest, and the second member competes for pool `b`.
+    let mut sim = two_pools(Sim::new(), &[8, 1, 1], &[4]);
+    start_beside_min_resources(&mut sim, Some(pod("b-1", 1).in_pool("b")));
+    assert_eq!((sim.bound("a"), nodes_of(&sim, "b")), (1, "b0 b0".to_owned()));
+}
