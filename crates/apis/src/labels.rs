@@ -1,12 +1,12 @@
 //! Label selectors.
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::{
-    config::{ConfigError, field::Field},
+    decode::{self, FieldError, FieldPath},
     meta::{StringMap, null_as_default},
     selector::Requirement,
-    text::quoted,
 };
 
 /// A label's key, and the values of which a match must have one. An index of selectors can file them under it.
@@ -40,18 +40,13 @@ impl LabelSelector {
         Self::default().and(&Self(equal.collect()))
     }
 
-    /// Reads one that no API server has checked.
-    pub(crate) fn read(field: &Field) -> Result<Self, ConfigError> {
-        field.expect_object()?;
-        // Upstream would pass over the field, and then select every node.
-        if let Some(key) = field.keys().find(|key| !["matchLabels", "matchExpressions"].contains(key)) {
-            return Err(
-                field.error(format!("has {}, but takes only matchLabels and matchExpressions", quoted(key)))
-            );
+    /// Reads a selector that no API server has checked. Upstream would skip an unknown field, and select everything.
+    pub(crate) fn read(value: &Value, path: &FieldPath) -> Result<Self, FieldError> {
+        let wire: Wire = decode::strict(value, path)?;
+        for (index, requirement) in wire.match_expressions.iter().enumerate() {
+            requirement.validate(&path.child("matchExpressions").index(index))?;
         }
-        let selector = Self::deserialize(field.value()).map_err(|error| field.error(error.to_string()))?;
-        let fault = selector.0.iter().find_map(Requirement::fault);
-        fault.map_or(Ok(selector), |fault| Err(field.get("matchExpressions").error(fault)))
+        Ok(wire.into())
     }
 
     /// What both selectors match.

@@ -9,6 +9,7 @@ mod chart_crds;
 pub mod colocation;
 pub mod config;
 pub mod context;
+pub mod decode;
 pub mod document;
 pub mod duration;
 pub mod explain;

@@ -2,7 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{labels::Anchor, meta::null_as_default};
+use crate::{
+    decode::{FieldError, FieldPath},
+    labels::Anchor,
+    meta::null_as_default,
+};
 
 const NAME_FIELD: &str = "metadata.name";
 
@@ -95,23 +99,23 @@ impl NodeAffinity {
         met.map(|preferred| preferred.weight.clamp(0, 100).unsigned_abs()).sum()
     }
 
-    /// Checks what the API server would check on a pod, and names the first bad field.
-    pub fn validate(&self) -> Result<(), String> {
+    /// Checks what the API server would check on a pod.
+    pub(crate) fn validate(&self, path: &FieldPath) -> Result<(), FieldError> {
         if let Some(selector) = &self.required {
-            let path = "requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms";
+            let path = path.child("requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms");
             if selector.node_selector_terms.is_empty() {
-                return Err(format!("{path}: needs at least one term"));
+                return Err(path.error("needs at least one term"));
             }
             for (index, term) in selector.node_selector_terms.iter().enumerate() {
-                term.validate().map_err(|fault| format!("{path}[{index}].{fault}"))?;
+                term.validate(&path.index(index))?;
             }
         }
         for (index, preferred) in self.preferred.iter().enumerate() {
-            let path = format!("preferredDuringSchedulingIgnoredDuringExecution[{index}]");
+            let path = path.child("preferredDuringSchedulingIgnoredDuringExecution").index(index);
             if !(1..=100).contains(&preferred.weight) {
-                return Err(format!("{path}.weight: must be from 1 to 100"));
+                return Err(path.child("weight").expected("an integer from 1 to 100", preferred.weight));
             }
-            preferred.preference.validate().map_err(|fault| format!("{path}.preference.{fault}"))?;
+            preferred.preference.validate(&path.child("preference"))?;
         }
         Ok(())
     }
@@ -148,18 +152,19 @@ impl Term {
                 .all(|wanted| wanted.key == NAME_FIELD && wanted.matches(Some(node.name())))
     }
 
-    fn validate(&self) -> Result<(), String> {
-        for (list, requirements) in
-            [("matchExpressions", &self.match_expressions), ("matchFields", &self.match_fields)]
-        {
-            for (index, requirement) in requirements.iter().enumerate() {
-                let wrong_field = list == "matchFields" && requirement.key != NAME_FIELD;
-                if let Some(fault) =
-                    requirement.fault().or(wrong_field.then_some("key: must be metadata.name"))
-                {
-                    return Err(format!("{list}[{index}].{fault}"));
-                }
+    fn validate(&self, path: &FieldPath) -> Result<(), FieldError> {
+        for (index, requirement) in self.match_expressions.iter().enumerate() {
+            requirement.validate(&path.child("matchExpressions").index(index))?;
+        }
+        for (index, requirement) in self.match_fields.iter().enumerate() {
+            let path = path.child("matchFields").index(index);
+            if requirement.key != NAME_FIELD {
+                return Err(path.child("key").expected(NAME_FIELD, requirement.key.as_str()));
             }
+            if !matches!(requirement.operator, Operator::In | Operator::NotIn) {
+                return Err(path.child("operator").error("must be In or NotIn"));
+            }
+            requirement.validate(&path)?;
         }
         Ok(())
     }
@@ -199,18 +204,23 @@ impl Requirement {
         }
     }
 
-    pub(crate) fn fault(&self) -> Option<&'static str> {
+    pub(crate) fn validate(&self, path: &FieldPath) -> Result<(), FieldError> {
         use Operator::*;
-        match self.operator {
-            _ if self.key.is_empty() => Some("key: must not be empty"),
-            In | NotIn if self.values.is_empty() => Some("values: must not be empty for In and NotIn"),
-            Exists | DoesNotExist if !self.values.is_empty() => {
-                Some("values: must be empty for Exists and DoesNotExist")
-            }
-            Gt | Lt if self.bound().is_none() => Some("values: must be one integer for Gt and Lt"),
-            Unknown => Some("operator: must be one of In, NotIn, Exists, DoesNotExist, Gt, Lt"),
-            _ => None,
+        if self.key.is_empty() {
+            return Err(path.child("key").error("must not be empty"));
         }
+        let rule = match self.operator {
+            In | NotIn if self.values.is_empty() => "needs at least one value",
+            Exists | DoesNotExist if !self.values.is_empty() => "takes no values",
+            Gt | Lt if self.bound().is_none() => "needs exactly one value, an integer in quotes",
+            In | NotIn | Exists | DoesNotExist | Gt | Lt => return Ok(()),
+            Unknown => {
+                return Err(path
+                    .child("operator")
+                    .error("must be one of In, NotIn, Exists, DoesNotExist, Gt, Lt"));
+            }
+        };
+        Err(path.child("values").error(format!("the operator {:?} {rule}", self.operator)))
     }
 }
 
@@ -278,11 +288,9 @@ mod tests {
 
     #[test]
     fn validation_names_the_field() {
-        let error = requiring(json!([term("gpus", "Gt", &["abc"])])).validate().unwrap_err();
-        assert!(
-            error.ends_with(
-                "nodeSelectorTerms[0].matchExpressions[0].values: must be one integer for Gt and Lt"
-            )
-        );
+        let affinity = requiring(json!([term("gpus", "Gt", &["abc"])]));
+        let error = affinity.validate(&FieldPath::default()).unwrap_err();
+        assert!(error.path.ends_with("nodeSelectorTerms[0].matchExpressions[0].values"), "{error}");
+        assert_eq!(error.problem, "the operator Gt needs exactly one value, an integer in quotes");
     }
 }

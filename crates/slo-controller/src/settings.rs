@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use lockstep_apis::{
     colocation::{Layered, Section},
-    config::ConfigError,
     meta::ObjectRef,
 };
 
@@ -59,10 +58,7 @@ impl Settings {
                         reason: "InvalidConfig",
                         text: format!("{key}: {error}; {outcome}"),
                     });
-                    self.invalid.insert(
-                        section,
-                        if let ConfigError::Field { path, .. } = error { path } else { String::new() },
-                    );
+                    self.invalid.insert(section, error.path);
                 }
             }
         }

@@ -4,7 +4,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::core::ApiResource;
 use serde_json::{Value, json};
 
-use super::{MemoryPolicy, NodeMetric};
+use super::{MemoryPolicy::*, NodeMetric};
 use crate::koordlet::NodeSlo;
 
 pub(crate) fn definitions() -> [CustomResourceDefinition; 2] {
@@ -47,7 +47,7 @@ fn node_metric() -> CustomResourceDefinition {
         "reportIntervalSeconds": field("integer", "The time between reports, 30 at least."),
         "aggregateDurationSeconds": field("integer", "The window of the averages, 60 at least."),
         "nodeAggregatePolicy": object("The windows of the percentiles.", json!({"durations": list("Such as 5m.", text.clone())})),
-        "nodeMemoryCollectPolicy": {"type": "string", "enum": MemoryPolicy::ALL.map(MemoryPolicy::name)},
+        "nodeMemoryCollectPolicy": {"type": "string", "enum": [WithoutPageCache, WithHotPageCache, WithPageCache]},
     });
     let node = json!({
         "nodeUsage": usage("The whole node's average."),

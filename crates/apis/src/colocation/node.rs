@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{BATCH_CPU, BATCH_MEMORY, Load, Tier, Usage, load::WireResources};
+use super::{BATCH_CPU, BATCH_MEMORY, Load, Tier, Usage, load::WireResources, sections::normalize, strategy};
 use crate::{
+    decode::FieldPath,
     koordlet::{Annotation, CpuSet, InvalidAnnotation, annotation, cpuset},
     meta::{Metadata, Parts, Skipped, Uid, Unreadable, null_as_default},
 };
@@ -95,8 +96,9 @@ impl ColocationNode {
     pub fn from_json(json: &str) -> Result<Self, Unreadable> {
         let Parts::<Skipped, WireStatus> { metadata, status, .. } = serde_json::from_str(json)?;
         let (reservation, third_party) = (reservation(&metadata), third_party(&metadata));
-        let strategy = annotation::json(&metadata.annotations, STRATEGY, |mut strategy: Value| {
-            super::strategy::check(&mut strategy).map(|()| strategy).map_err(|error| error.to_string())
+        let strategy = annotation::json(&metadata.annotations, STRATEGY, |own: Value| {
+            normalize::<strategy::Wire>(&own, &FieldPath::default(), &mut Vec::new())
+                .map_err(|error| error.to_string())
         });
         let faults = [reservation.as_ref().err(), third_party.as_ref().err(), strategy.as_ref().err()];
         let (capacity, by_kubelet) = status.capacity_and_reserved();

@@ -1,130 +1,179 @@
-//! The schemas of the strategies that go into a NodeSLO as they are, so that a mistake is named at its source.
+//! The strategies that the controller copies into a NodeSLO without acting on them. They are decoded so that a mistake
+//! is named in the ConfigMap, where it was made.
 
-use Kind::{Amount, Boolean, Choice, Integer, List, Map, Object, Text};
+use std::collections::BTreeMap;
 
-use crate::config::{ConfigError, field::Field};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
 
-pub(super) enum Kind {
-    Boolean,
-    Text,
-    Choice(&'static [&'static str]),
-    /// From one bound to the other.
-    Integer(i64, i64),
-    /// An integer or a string.
-    Amount,
-    /// Of booleans.
-    Map,
-    /// Of objects, which are not looked into.
-    List,
-    Object(&'static [(&'static str, Kind)]),
+use crate::decode::{self, Int, Percent};
+
+type Int32 = Int<{ i32::MIN as i64 }, { i32::MAX as i64 }, i32>;
+type NotNegative = Int<0, { i64::MAX }, i64>;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct ThresholdStrategy {
+    enable: Option<bool>,
+    cpu_suppress_policy: Option<CpuSuppressPolicy>,
+    cpu_evict_policy: Option<String>,
+    cpu_suppress_threshold_percent: Option<Percent>,
+    cpu_suppress_min_percent: Option<Percent>,
+    memory_evict_threshold_percent: Option<Percent>,
+    memory_evict_lower_percent: Option<Percent>,
+    cpu_evict_threshold_percent: Option<Percent>,
+    cpu_evict_lower_percent: Option<Percent>,
+    #[serde(rename = "cpuEvictBESatisfactionLowerPercent")]
+    cpu_evict_be_satisfaction_lower_percent: Option<Int32>,
+    #[serde(rename = "cpuEvictBESatisfactionUpperPercent")]
+    cpu_evict_be_satisfaction_upper_percent: Option<Int32>,
+    #[serde(rename = "cpuEvictBEUsageThresholdPercent")]
+    cpu_evict_be_usage_threshold_percent: Option<Int32>,
+    cpu_evict_time_window_seconds: Option<Int32>,
+    cpu_allocatable_evict_threshold_percent: Option<Int32>,
+    cpu_allocatable_evict_lower_percent: Option<Int32>,
+    memory_allocatable_evict_threshold_percent: Option<Int32>,
+    memory_allocatable_evict_lower_percent: Option<Int32>,
+    allocatable_evict_priority_threshold: Option<Int32>,
+    evict_enabled_priority_threshold: Option<Int32>,
 }
 
-const ANY_INTEGER: Kind = Integer(i64::MIN, i64::MAX);
-const NOT_NEGATIVE: Kind = Integer(0, i64::MAX);
-const PERCENT: Kind = Integer(0, 100);
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum CpuSuppressPolicy {
+    Cpuset,
+    CfsQuota,
+    #[serde(rename = "")]
+    Unset,
+}
 
-pub(super) const CPU_BURST: Kind = Object(&[
-    ("policy", Text),
-    ("cpuBurstPercent", Integer(0, 10_000)),
-    ("cfsQuotaBurstPercent", ANY_INTEGER),
-    ("cfsQuotaBurstPeriodSeconds", ANY_INTEGER),
-    ("sharePoolThresholdPercent", ANY_INTEGER),
-]);
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct CpuBurstStrategy {
+    policy: Option<String>,
+    cpu_burst_percent: Option<Int<0, 10_000>>,
+    cfs_quota_burst_percent: Option<i64>,
+    cfs_quota_burst_period_seconds: Option<i64>,
+    share_pool_threshold_percent: Option<i64>,
+}
 
-pub(super) const SYSTEM: Kind = Object(&[
-    ("memcgReapBackGround", ANY_INTEGER),
-    ("minFreeKbytesFactor", ANY_INTEGER),
-    ("pageCacheLimitEnabled", ANY_INTEGER),
-    ("schedFeatures", Map),
-    ("schedGroupIdentityEnabled", ANY_INTEGER),
-    ("schedIdleSaverWmark", ANY_INTEGER),
-    ("totalNetworkBandwidth", Amount),
-    ("watermarkScaleFactor", ANY_INTEGER),
-]);
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct SystemStrategy {
+    memcg_reap_back_ground: Option<i64>,
+    min_free_kbytes_factor: Option<i64>,
+    page_cache_limit_enabled: Option<i64>,
+    sched_features: Option<BTreeMap<String, bool>>,
+    sched_group_identity_enabled: Option<i64>,
+    sched_idle_saver_wmark: Option<i64>,
+    total_network_bandwidth: Option<IntOrString>,
+    watermark_scale_factor: Option<i64>,
+}
 
-pub(super) const QOS: Kind = Object(&[
-    ("policies", Object(&[("cpuPolicy", Choice(&["groupIdentity", "coreSched"])), ("netQOSPolicy", Text)])),
-    ("lsrClass", CLASS),
-    ("lsClass", CLASS),
-    ("beClass", CLASS),
-    ("systemClass", CLASS),
-    ("cgroupRoot", CLASS),
-]);
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct QosStrategy {
+    policies: Option<Policies>,
+    lsr_class: Option<ClassQos>,
+    ls_class: Option<ClassQos>,
+    be_class: Option<ClassQos>,
+    system_class: Option<ClassQos>,
+    cgroup_root: Option<ClassQos>,
+}
 
-const CLASS: Kind = Object(&[
-    ("cpuQOS", CPU),
-    ("memoryQOS", MEMORY),
-    ("networkQOS", NETWORK),
-    ("resctrlQOS", RESCTRL),
-    ("blkioQOS", Object(&[("enable", Boolean), ("blocks", List)])),
-]);
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Policies {
+    cpu_policy: Option<CpuPolicy>,
+    #[serde(rename = "netQOSPolicy")]
+    net_qos_policy: Option<String>,
+}
 
-const CPU: Kind = Object(&[
-    ("enable", Boolean),
-    ("groupIdentity", Integer(-1, 2)),
-    ("coreExpeller", Boolean),
-    ("schedIdle", ANY_INTEGER),
-]);
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum CpuPolicy {
+    GroupIdentity,
+    CoreSched,
+    #[serde(rename = "")]
+    Unset,
+}
 
-const MEMORY: Kind = Object(&[
-    ("enable", Boolean),
-    ("minLimitPercent", NOT_NEGATIVE),
-    ("lowLimitPercent", NOT_NEGATIVE),
-    ("throttlingPercent", NOT_NEGATIVE),
-    ("oomKillGroup", ANY_INTEGER),
-    ("pageCacheEnable", Boolean),
-    ("pageCacheLimitPercent", PERCENT),
-    ("pageCacheLimitSize", ANY_INTEGER),
-    ("pageCacheReclaimSync", Boolean),
-    ("priority", ANY_INTEGER),
-    ("priorityEnable", ANY_INTEGER),
-    ("wmarkMinAdj", Integer(-25, 50)),
-    ("wmarkRatio", PERCENT),
-    ("wmarkScalePermill", Integer(1, 1000)),
-]);
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ClassQos {
+    #[serde(rename = "cpuQOS")]
+    cpu_qos: Option<CpuQos>,
+    #[serde(rename = "memoryQOS")]
+    memory_qos: Option<MemoryQos>,
+    #[serde(rename = "networkQOS")]
+    network_qos: Option<NetworkQos>,
+    #[serde(rename = "resctrlQOS")]
+    resctrl_qos: Option<ResctrlQos>,
+    #[serde(rename = "blkioQOS")]
+    blkio_qos: Option<BlkioQos>,
+}
 
-const NETWORK: Kind = Object(&[
-    ("enable", Boolean),
-    ("ingressRequest", Amount),
-    ("ingressLimit", Amount),
-    ("egressRequest", Amount),
-    ("egressLimit", Amount),
-]);
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CpuQos {
+    enable: Option<bool>,
+    group_identity: Option<Int<-1, 2, i32>>,
+    core_expeller: Option<bool>,
+    sched_idle: Option<i64>,
+}
 
-const RESCTRL: Kind = Object(&[
-    ("enable", Boolean),
-    ("catRangeStartPercent", PERCENT),
-    ("catRangeEndPercent", PERCENT),
-    ("mbaPercent", PERCENT),
-]);
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct MemoryQos {
+    enable: Option<bool>,
+    min_limit_percent: Option<NotNegative>,
+    low_limit_percent: Option<NotNegative>,
+    throttling_percent: Option<NotNegative>,
+    oom_kill_group: Option<i64>,
+    page_cache_enable: Option<bool>,
+    page_cache_limit_percent: Option<Percent>,
+    page_cache_limit_size: Option<i64>,
+    page_cache_reclaim_sync: Option<bool>,
+    priority: Option<i64>,
+    priority_enable: Option<i64>,
+    wmark_min_adj: Option<Int<-25, 50, i32>>,
+    wmark_ratio: Option<Percent>,
+    wmark_scale_permill: Option<Int<1, 1000>>,
+}
 
-impl Kind {
-    /// Warns of unknown fields, but for those that are `beside` this kind's own.
-    pub(super) fn check(
-        &self,
-        field: &Field,
-        beside: &[&str],
-        warnings: &mut Vec<String>,
-    ) -> Result<(), ConfigError> {
-        match self {
-            Boolean => field.boolean().map(drop),
-            Text => field.string().map(drop),
-            Choice(allowed) => field.choice(allowed).map(drop),
-            Integer(least, most) => field.integer(*least..=*most).map(drop),
-            Amount if !field.is_set() || field.value().is_i64() || field.value().is_string() => Ok(()),
-            Amount => Err(field.expected("a whole number or a quantity")),
-            Map => {
-                field.expect_object()?;
-                field.keys().try_for_each(|key| field.get(key).boolean().map(drop))
-            }
-            List => field.items()?.iter().try_for_each(Field::expect_object),
-            Object(fields) => {
-                field.expect_object()?;
-                let known: Vec<_> =
-                    fields.iter().map(|(name, _)| *name).chain(beside.iter().copied()).collect();
-                warnings.extend(field.unknown_fields(&known));
-                fields.iter().try_for_each(|(name, kind)| kind.check(&field.get(name), &[], warnings))
-            }
-        }
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct NetworkQos {
+    enable: Option<bool>,
+    ingress_request: Option<IntOrString>,
+    ingress_limit: Option<IntOrString>,
+    egress_request: Option<IntOrString>,
+    egress_limit: Option<IntOrString>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ResctrlQos {
+    enable: Option<bool>,
+    cat_range_start_percent: Option<Percent>,
+    cat_range_end_percent: Option<Percent>,
+    mba_percent: Option<Percent>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct BlkioQos {
+    enable: Option<bool>,
+    blocks: Option<Vec<Map<String, Value>>>,
+}
+
+#[derive(Serialize)]
+struct IntOrString(Value);
+
+impl<'de> Deserialize<'de> for IntOrString {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        decode::checked(deserializer, "a whole number or a quantity", |value| {
+            if value.is_i64() || value.is_string() { Some(Self(value.clone())) } else { None }
+        })
     }
 }

@@ -2,37 +2,24 @@
 
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::duration;
 
 /// What counts as memory in use.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MemoryPolicy {
     /// What cannot be reclaimed.
     #[default]
+    #[serde(rename = "usageWithoutPageCache", alias = "")]
     WithoutPageCache,
     /// That, and the page cache that was used lately.
+    #[serde(rename = "usageWithHotPageCache")]
     WithHotPageCache,
     /// That, and all page cache.
+    #[serde(rename = "usageWithPageCache")]
     WithPageCache,
-}
-
-impl MemoryPolicy {
-    pub(super) const ALL: [Self; 3] = [Self::WithoutPageCache, Self::WithHotPageCache, Self::WithPageCache];
-
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::WithoutPageCache => "usageWithoutPageCache",
-            Self::WithHotPageCache => "usageWithHotPageCache",
-            Self::WithPageCache => "usageWithPageCache",
-        }
-    }
-
-    pub(super) fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|policy| policy.name() == name)
-    }
 }
 
 /// A NodeMetric's spec.
@@ -66,7 +53,7 @@ impl CollectPolicy {
             "reportIntervalSeconds": self.report_interval.as_secs(),
             "aggregateDurationSeconds": self.aggregate_duration.as_secs(),
             "nodeAggregatePolicy": {"durations": self.durations.iter().copied().map(duration::format).collect::<Value>()},
-            "nodeMemoryCollectPolicy": self.memory.name(),
+            "nodeMemoryCollectPolicy": self.memory,
         }})
     }
 }
@@ -93,11 +80,7 @@ impl WirePolicy {
             aggregate_duration: seconds(&self.aggregate_duration_seconds)
                 .unwrap_or(default.aggregate_duration),
             durations: durations.unwrap_or(default.durations),
-            memory: self
-                .node_memory_collect_policy
-                .as_str()
-                .and_then(MemoryPolicy::from_name)
-                .unwrap_or_default(),
+            memory: MemoryPolicy::deserialize(self.node_memory_collect_policy).unwrap_or_default(),
         }
     }
 }

@@ -2,17 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Strategy, pass_through, strategy};
+use super::{
+    pass_through::{CpuBurstStrategy, QosStrategy, SystemStrategy, ThresholdStrategy},
+    strategy,
+};
 use crate::{
-    config::{ConfigError, field::Field},
+    decode::{self, FieldError, FieldPath},
     koordlet::NodeSlo,
     labels::LabelSelector,
 };
 
-const PROFILE_FIELDS: [&str; 2] = ["name", "nodeSelector"];
-/// Upstream's, for its mid resources and for plugins.
+/// The fields of `colocation-config` that configure upstream's mid resources and plugins.
 const UNUSED_FIELDS: &[&str] = &[
     "midReclaimMode",
     "midCPUThresholdPercent",
@@ -21,26 +24,6 @@ const UNUSED_FIELDS: &[&str] = &[
     "midStaticCPUReservedPercent",
     "midStaticMemoryReservedPercent",
     "extensions",
-];
-const THRESHOLD_PERCENTAGES: &[&str] = &[
-    "cpuSuppressThresholdPercent",
-    "cpuSuppressMinPercent",
-    "memoryEvictThresholdPercent",
-    "memoryEvictLowerPercent",
-    "cpuEvictThresholdPercent",
-    "cpuEvictLowerPercent",
-];
-const THRESHOLD_NUMBERS: &[&str] = &[
-    "cpuEvictBESatisfactionLowerPercent",
-    "cpuEvictBESatisfactionUpperPercent",
-    "cpuEvictBEUsageThresholdPercent",
-    "cpuEvictTimeWindowSeconds",
-    "cpuAllocatableEvictThresholdPercent",
-    "cpuAllocatableEvictLowerPercent",
-    "memoryAllocatableEvictThresholdPercent",
-    "memoryAllocatableEvictLowerPercent",
-    "allocatableEvictPriorityThreshold",
-    "evictEnabledPriorityThreshold",
 ];
 
 /// A key of the ConfigMap.
@@ -75,7 +58,9 @@ impl Layered {
             .nodes
             .iter()
             .find(|(selector, _)| selector.matches(|key| labels.get(key).map(String::as_str)));
-        own.inspect(|(_, own)| merge(&mut merged, own));
+        if let Some((_, own)) = own {
+            merge(&mut merged, own);
+        }
         merged
     }
 }
@@ -110,135 +95,120 @@ impl Section {
     }
 
     /// Reads the key's text, which is empty if the key is absent. Also returns a warning for each field without effect.
-    pub fn parse(self, text: &str) -> Result<(Layered, Vec<String>), ConfigError> {
+    pub fn parse(self, text: &str) -> Result<(Layered, Vec<String>), FieldError> {
+        #[derive(Deserialize)]
+        struct NoFields {}
+
+        let (root, mut warnings) = (FieldPath::default(), Vec::new());
         let text = text.trim_start_matches('\u{feff}').trim_end();
         let mut document: Value = serde_json::from_str(if text.is_empty() { "{}" } else { text })
-            .map_err(|error| Field::root(&Value::Null).error(format!("invalid JSON: {error}")))?;
-        let (inner, list) = match self {
-            Self::Colocation | Self::HostApplications => (None, "nodeConfigs"),
-            _ => (Some("clusterStrategy"), "nodeStrategies"),
-        };
-        self.respell(&mut document, inner, list);
+            .map_err(|error| root.error(format!("invalid JSON: {error}")))?;
 
-        let (root, mut warnings) = (Field::root(&document), Vec::new());
-        root.expect_object()?;
-        let mut layered = Layered { cluster: self.defaults(), nodes: Vec::new() };
-        let cluster = match inner {
-            Some(inner) => {
-                warnings.extend(root.unknown_fields(&[inner, list]));
-                self.read(&root.get(inner), &[], &mut warnings)?
-            }
-            None => self.read(&root, &[list], &mut warnings)?,
+        // Two sections have the cluster's settings at their top level, and the others under `clusterStrategy`.
+        let is_flat = matches!(self, Self::Colocation | Self::HostApplications);
+        let list = if is_flat { "nodeConfigs" } else { "nodeStrategies" };
+        let entries = take(&mut document, list);
+        let cluster = if is_flat {
+            self.read(document, &root, &mut warnings)?
+        } else {
+            let strategy = take(&mut document, "clusterStrategy");
+            decode::lenient::<NoFields>(&document, &root, &mut warnings)?;
+            self.read(strategy, &root.child("clusterStrategy"), &mut warnings)?
         };
+        let mut layered = Layered { cluster: self.defaults(), nodes: Vec::new() };
         merge(&mut layered.cluster, &cluster);
-        for entry in root.get(list).items()? {
-            let own = self.read(&entry, &PROFILE_FIELDS, &mut warnings)?;
-            let selector = entry.get("nodeSelector");
-            if selector.is_set() {
-                layered.nodes.push((LabelSelector::read(&selector)?, own));
+
+        let entries: Vec<Value> = decode::strict(&entries, &root.child(list))?;
+        for (index, mut entry) in entries.into_iter().enumerate() {
+            let path = root.child(list).index(index);
+            take(&mut entry, "name");
+            let selector = take(&mut entry, "nodeSelector");
+            let own = self.read(entry, &path, &mut warnings)?;
+            if selector.is_null() {
+                warnings.push(path.no_effect("without a nodeSelector, it selects no node"));
             } else {
-                warnings.push(entry.no_effect("without a nodeSelector, it selects no node"));
+                layered.nodes.push((LabelSelector::read(&selector, &path.child("nodeSelector"))?, own));
             }
         }
         Ok((layered, warnings))
     }
 
-    /// The fields of one strategy, if all are known. The others' go into the NodeSLO as they are.
-    fn fields(self) -> Option<Vec<&'static str>> {
-        match self {
-            Self::Colocation => Some(strategy::FIELDS.to_vec()),
-            Self::Threshold => Some(
-                [
-                    &["enable", "cpuSuppressPolicy", "cpuEvictPolicy"],
-                    THRESHOLD_PERCENTAGES,
-                    THRESHOLD_NUMBERS,
-                ]
-                .concat(),
-            ),
-            Self::HostApplications => Some(vec!["applications"]),
-            _ => None,
-        }
-    }
-
     fn defaults(self) -> Value {
-        match self {
-            Self::Threshold => json!({
-                "enable": false,
-                "cpuSuppressPolicy": "cpuset",
-                "cpuSuppressThresholdPercent": 65,
-                "memoryEvictThresholdPercent": 70,
-            }),
-            _ => Value::Null,
+        if self != Self::Threshold {
+            return Value::Null;
         }
+        json!({
+            "enable": false,
+            "cpuSuppressPolicy": "cpuset",
+            "cpuSuppressThresholdPercent": 65,
+            "memoryEvictThresholdPercent": 70,
+        })
     }
 
-    fn respell(self, document: &mut Value, inner: Option<&str>, list: &str) {
-        let fields = [self.fields().unwrap_or_default(), PROFILE_FIELDS.into()].concat();
-        spell_as(&[&fields[..], &[list], inner.as_slice()].concat(), document);
-        inner.and_then(|inner| document.get_mut(inner)).into_iter().for_each(|own| spell_as(&fields, own));
-        let entries = document.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
-        entries.for_each(|entry| spell_as(&fields, entry));
-    }
-
-    /// Checks one strategy, and returns it without the fields that are `beside` it or unknown.
+    /// Checks one strategy, and returns what it contributes to a node's settings.
     fn read(
         self,
-        strategy: &Field,
-        beside: &[&str],
+        mut strategy: Value,
+        path: &FieldPath,
         warnings: &mut Vec<String>,
-    ) -> Result<Value, ConfigError> {
-        strategy.expect_object()?;
-        let (mut own, fields) = (strategy.value().clone(), self.fields());
-        if let Some(object) = own.as_object_mut() {
-            let is_known = |key: &str| fields.as_ref().is_none_or(|fields| fields.contains(&key));
-            object.retain(|key, _| !beside.contains(&key.as_str()) && is_known(key));
-        }
-        let unused = if self == Self::Colocation { UNUSED_FIELDS } else { &[] };
-        warnings.extend(
-            fields.iter().flat_map(|fields| strategy.unknown_fields(&[fields, beside, unused].concat())),
-        );
-        let given = unused.iter().map(|name| strategy.get(name)).filter(Field::is_set);
-        warnings.extend(given.map(|field| field.no_effect("only batch resources are offered")));
+    ) -> Result<Value, FieldError> {
         match self {
-            Self::Colocation => _ = Strategy::read(strategy)?,
-            Self::Threshold => check_threshold(strategy)?,
-            Self::Qos => pass_through::QOS.check(strategy, beside, warnings)?,
-            Self::HostApplications => {
-                let applications = strategy.get("applications");
-                applications.items()?.iter().try_for_each(check_application)?;
-                own = applications.value().clone();
+            Self::Colocation => {
+                for name in UNUSED_FIELDS {
+                    if !take(&mut strategy, name).is_null() {
+                        warnings.push(path.child(name).no_effect("only batch resources are offered"));
+                    }
+                }
+                normalize::<strategy::Wire>(&strategy, path, warnings)
             }
-            Self::CpuBurst => pass_through::CPU_BURST.check(strategy, beside, warnings)?,
-            Self::System => pass_through::SYSTEM.check(strategy, beside, warnings)?,
+            Self::Threshold => normalize::<ThresholdStrategy>(&strategy, path, warnings),
+            Self::Qos => normalize::<QosStrategy>(&strategy, path, warnings),
+            Self::CpuBurst => normalize::<CpuBurstStrategy>(&strategy, path, warnings),
+            Self::System => normalize::<SystemStrategy>(&strategy, path, warnings),
+            Self::HostApplications => host_applications(&strategy, path, warnings),
         }
-        Ok(own)
     }
 }
 
-fn check_threshold(strategy: &Field) -> Result<(), ConfigError> {
-    strategy.get("enable").boolean()?;
-    strategy.get("cpuSuppressPolicy").choice(&["cpuset", "cfsQuota"])?;
-    strategy.get("cpuEvictPolicy").string()?;
-    THRESHOLD_PERCENTAGES.iter().try_for_each(|name| strategy.get(name).integer(0..=100).map(drop))?;
-    THRESHOLD_NUMBERS.iter().try_for_each(|name| strategy.get(name).integer(i32::MIN..=i32::MAX).map(drop))
+/// Checks a strategy against `T`. The result has only `T`'s fields, in `T`'s spelling, with `null` for absent ones.
+pub(super) fn normalize<T: Serialize + DeserializeOwned>(
+    strategy: &Value,
+    path: &FieldPath,
+    warnings: &mut Vec<String>,
+) -> Result<Value, FieldError> {
+    Ok(json!(decode::lenient::<Option<T>>(strategy, path, warnings)?))
 }
 
-fn check_application(application: &Field) -> Result<(), ConfigError> {
-    application.expect_object()?;
-    application.get("name").required_text()?;
-    let slo = NodeSlo::from_json(&json!({"spec": {"hostApplications": [application.value()]}}).to_string());
-    let fault = slo.map_or_else(|error| Some(error.to_string()), |slo| slo.faults.into_iter().next());
-    fault.map_or(Ok(()), |fault| Err(application.error(fault)))
+fn host_applications(
+    strategy: &Value,
+    path: &FieldPath,
+    warnings: &mut Vec<String>,
+) -> Result<Value, FieldError> {
+    #[derive(Deserialize)]
+    struct Wire {
+        applications: Option<Vec<serde_json::Map<String, Value>>>,
+    }
+    let Wire { applications } = decode::lenient(strategy, path, warnings)?;
+    for (index, application) in applications.iter().flatten().enumerate() {
+        let path = path.child("applications").index(index);
+        decode::strict::<decode::NonEmpty>(
+            application.get("name").unwrap_or(&Value::Null),
+            &path.child("name"),
+        )?;
+        // The agent's own reader says whether it could use the application.
+        let slo = NodeSlo::from_json(&json!({"spec": {"hostApplications": [application]}}).to_string());
+        if let Some(fault) = slo.map_err(|error| path.error(error.to_string()))?.faults.first() {
+            return Err(path.error(fault));
+        }
+    }
+    Ok(json!(applications))
 }
 
-/// Go matches a key to a field whatever its case.
-pub(super) fn spell_as(fields: &[&str], object: &mut Value) {
-    let Some(object) = object.as_object_mut() else { return };
-    let respelt = std::mem::take(object).into_iter().map(|(key, value)| {
-        let field = fields.iter().find(|field| field.eq_ignore_ascii_case(&key));
-        (field.map_or(key, |field| (*field).to_owned()), value)
-    });
-    *object = respelt.collect();
+/// Removes a field from an object. As in Go, a key matches whatever its case.
+fn take(object: &mut Value, field: &str) -> Value {
+    let Some(object) = object.as_object_mut() else { return Value::Null };
+    let key = object.keys().rfind(|key| key.eq_ignore_ascii_case(field)).cloned();
+    key.and_then(|key| object.remove(&key)).unwrap_or_default()
 }
 
 /// Lays `over` on `base`, object by object. A `null` changes nothing.
@@ -249,9 +219,11 @@ pub(super) fn merge(base: &mut Value, over: &Value) {
             if !base.is_object() {
                 *base = json!({});
             }
-            over.iter()
-                .filter(|(_, value)| !value.is_null())
-                .for_each(|(key, value)| merge(&mut base[key], value));
+            for (key, value) in over {
+                if !value.is_null() {
+                    merge(&mut base[key], value);
+                }
+            }
         }
         _ => *base = over.clone(),
     }

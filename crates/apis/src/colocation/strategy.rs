@@ -2,44 +2,26 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
+use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 
-use super::{
-    CollectPolicy, ColocationNode, Layered, MemoryPolicy,
-    sections::{merge, spell_as},
-};
+use super::{CollectPolicy, ColocationNode, Layered, MemoryPolicy, sections::merge};
 use crate::{
-    config::{ConfigError, field::Field},
+    decode::{self, FieldPath, GoDuration, Int, Positive},
     text::quoted,
 };
 
 const RATIO_LABELS: [&str; 2] =
     ["node.koordinator.sh/cpu-reclaim-ratio", "node.koordinator.sh/memory-reclaim-ratio"];
-const MAX_PERCENT: u32 = 10_000;
 /// A ratio above 10 is a percentage by mistake.
 const MAX_RATIO_PERCENT: f64 = 1_000.0;
 
-pub(super) const FIELDS: &[&str] = &[
-    "enable",
-    "metricAggregateDurationSeconds",
-    "metricReportIntervalSeconds",
-    "metricAggregatePolicy",
-    "metricMemoryCollectPolicy",
-    "cpuReclaimThresholdPercent",
-    "memoryReclaimThresholdPercent",
-    "cpuCalculatePolicy",
-    "memoryCalculatePolicy",
-    "batchCPUThresholdPercent",
-    "batchMemoryThresholdPercent",
-    "degradeTimeMinutes",
-    "updateTimeThresholdSeconds",
-    "resourceDiffThreshold",
-];
-
 /// What pods above batch priority are taken to need.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum CapacityPolicy {
     /// What they use.
+    #[default]
+    #[serde(alias = "")]
     Usage,
     /// What they request.
     Request,
@@ -96,9 +78,12 @@ impl Strategy {
     /// Lays the node's annotation over the config, and its labels over both. Also describes each label that is invalid.
     pub fn for_node(config: &Layered, node: &ColocationNode) -> (Self, Vec<String>) {
         let mut merged = config.for_node(&node.labels);
-        node.strategy.iter().for_each(|own| merge(&mut merged, own));
+        if let Some(own) = &node.strategy {
+            merge(&mut merged, own);
+        }
         // Each layer was checked by itself, and no rule spans two fields.
-        let mut strategy = Self::read(&Field::root(&merged)).unwrap_or_default();
+        let mut strategy =
+            decode::strict(&merged, &FieldPath::default()).map(Wire::with_defaults).unwrap_or_default();
         let mut faults = Vec::new();
         for (key, reclaim) in RATIO_LABELS.into_iter().zip([&mut strategy.cpu, &mut strategy.memory]) {
             let Some(text) = node.labels.get(key) else { continue };
@@ -112,72 +97,105 @@ impl Strategy {
         }
         (strategy, faults)
     }
+}
 
-    pub(super) fn read(field: &Field) -> Result<Self, ConfigError> {
-        field.expect_object()?;
-        let default = Self::default();
-        let time = |name, unit: u64| {
-            Ok::<_, ConfigError>(
-                field.get(name).integer(1..=u32::MAX)?.map(|n| Duration::from_secs(u64::from(n) * unit)),
-            )
-        };
-        let reclaim = |[percent, policy, cap]: [&str; 3], policies: &[&str], default: Reclaim| {
-            Ok::<_, ConfigError>(Reclaim {
-                percent: field.get(percent).integer(0..=MAX_PERCENT)?.unwrap_or(default.percent),
-                policy: match field.get(policy).choice(policies)? {
-                    Some("request") => CapacityPolicy::Request,
-                    Some("maxUsageRequest") => CapacityPolicy::MaxUsageRequest,
-                    _ => CapacityPolicy::Usage,
-                },
-                cap_percent: field.get(cap).integer(0..=MAX_PERCENT)?,
-            })
-        };
-        let diff = field.get("resourceDiffThreshold");
-        let diff_threshold = diff.number()?.unwrap_or(default.diff_threshold);
-        if diff_threshold <= 0.0 || diff_threshold > 1.0 {
-            return Err(diff.expected("a number above 0 and at most 1"));
-        }
-        let memory =
-            field.get("metricMemoryCollectPolicy").choice(&MemoryPolicy::ALL.map(MemoryPolicy::name))?;
-        Ok(Self {
-            enable: field.get("enable").boolean()?.unwrap_or(default.enable),
-            cpu: reclaim(
-                ["cpuReclaimThresholdPercent", "cpuCalculatePolicy", "batchCPUThresholdPercent"],
-                &["usage", "maxUsageRequest"],
-                default.cpu,
-            )?,
-            memory: reclaim(
-                ["memoryReclaimThresholdPercent", "memoryCalculatePolicy", "batchMemoryThresholdPercent"],
-                &["usage", "request", "maxUsageRequest"],
-                default.memory,
-            )?,
-            degrade_after: time("degradeTimeMinutes", 60)?.unwrap_or(default.degrade_after),
-            update_after: time("updateTimeThresholdSeconds", 1)?.unwrap_or(default.update_after),
-            diff_threshold,
-            collect: CollectPolicy {
-                report_interval: time("metricReportIntervalSeconds", 1)?
-                    .unwrap_or(default.collect.report_interval),
-                aggregate_duration: time("metricAggregateDurationSeconds", 1)?
-                    .unwrap_or(default.collect.aggregate_duration),
-                durations: durations(&field.get("metricAggregatePolicy"))?
-                    .unwrap_or(default.collect.durations),
-                memory: memory.and_then(MemoryPolicy::from_name).unwrap_or_default(),
-            },
+/// One layer of settings: the cluster's, an entry of `nodeConfigs`, or a node's annotation.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Wire {
+    enable: Option<bool>,
+    metric_aggregate_duration_seconds: Option<Positive>,
+    metric_report_interval_seconds: Option<Positive>,
+    metric_aggregate_policy: Option<AggregatePolicy>,
+    metric_memory_collect_policy: Option<MemoryPolicy>,
+    cpu_reclaim_threshold_percent: Option<Share>,
+    memory_reclaim_threshold_percent: Option<Share>,
+    cpu_calculate_policy: Option<CpuPolicy>,
+    memory_calculate_policy: Option<CapacityPolicy>,
+    #[serde(rename = "batchCPUThresholdPercent")]
+    batch_cpu_threshold_percent: Option<Share>,
+    batch_memory_threshold_percent: Option<Share>,
+    degrade_time_minutes: Option<Positive>,
+    update_time_threshold_seconds: Option<Positive>,
+    resource_diff_threshold: Option<Fraction>,
+}
+
+/// A percentage of a node's capacity. Above 100, the node is overcommitted.
+type Share = Int<0, 10_000>;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum CpuPolicy {
+    #[serde(alias = "")]
+    Usage,
+    MaxUsageRequest,
+}
+
+#[derive(Serialize, Deserialize)]
+struct AggregatePolicy {
+    durations: Option<Vec<Window>>,
+}
+
+#[derive(Serialize)]
+struct Window(GoDuration);
+
+impl<'de> Deserialize<'de> for Window {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let duration = GoDuration::deserialize(deserializer)?;
+        if duration.0.is_zero() { Err(D::Error::custom("must be more than 0s")) } else { Ok(Self(duration)) }
+    }
+}
+
+#[derive(Serialize)]
+struct Fraction(f64);
+
+impl<'de> Deserialize<'de> for Fraction {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        decode::checked(deserializer, "a number above 0 and at most 1", |value| {
+            value.as_f64().filter(|number| *number > 0.0 && *number <= 1.0).map(Self)
         })
     }
 }
 
-/// Checks a node's own strategy.
-pub(super) fn check(strategy: &mut Value) -> Result<(), ConfigError> {
-    spell_as(FIELDS, strategy);
-    Strategy::read(&Field::root(strategy)).map(drop)
-}
-
-fn durations(policy: &Field) -> Result<Option<Vec<Duration>>, ConfigError> {
-    policy.expect_object()?;
-    let list = policy.get("durations");
-    let read = |item: &Field| {
-        item.duration()?.filter(|own| !own.is_zero()).ok_or_else(|| item.expected("more than 0s"))
-    };
-    list.is_set().then(|| list.items()?.iter().map(read).collect()).transpose()
+impl Wire {
+    fn with_defaults(self) -> Strategy {
+        let Strategy { enable, cpu, memory, degrade_after, update_after, diff_threshold, collect } =
+            Strategy::default();
+        let time = |count: Option<Positive>, unit_seconds: u64, default| {
+            count.map_or(default, |Int(count)| Duration::from_secs(u64::from(count) * unit_seconds))
+        };
+        let windows = self.metric_aggregate_policy.and_then(|policy| policy.durations);
+        Strategy {
+            enable: self.enable.unwrap_or(enable),
+            cpu: Reclaim {
+                percent: self.cpu_reclaim_threshold_percent.map_or(cpu.percent, |share| share.0),
+                policy: match self.cpu_calculate_policy {
+                    None | Some(CpuPolicy::Usage) => CapacityPolicy::Usage,
+                    Some(CpuPolicy::MaxUsageRequest) => CapacityPolicy::MaxUsageRequest,
+                },
+                cap_percent: self.batch_cpu_threshold_percent.map(|share| share.0),
+            },
+            memory: Reclaim {
+                percent: self.memory_reclaim_threshold_percent.map_or(memory.percent, |share| share.0),
+                policy: self.memory_calculate_policy.unwrap_or_default(),
+                cap_percent: self.batch_memory_threshold_percent.map(|share| share.0),
+            },
+            degrade_after: time(self.degrade_time_minutes, 60, degrade_after),
+            update_after: time(self.update_time_threshold_seconds, 1, update_after),
+            diff_threshold: self.resource_diff_threshold.map_or(diff_threshold, |fraction| fraction.0),
+            collect: CollectPolicy {
+                report_interval: time(self.metric_report_interval_seconds, 1, collect.report_interval),
+                aggregate_duration: time(
+                    self.metric_aggregate_duration_seconds,
+                    1,
+                    collect.aggregate_duration,
+                ),
+                durations: match windows {
+                    Some(windows) => windows.into_iter().map(|Window(GoDuration(length))| length).collect(),
+                    None => collect.durations,
+                },
+                memory: self.metric_memory_collect_policy.unwrap_or_default(),
+            },
+        }
+    }
 }

@@ -164,7 +164,7 @@ fn a_malformed_section_names_its_field() {
         (
             Colocation,
             r#"{"nodeConfigs": [{"nodeSelector": {"pool": "a"}}]}"#,
-            "nodeConfigs[0].nodeSelector: has \"pool\"",
+            "nodeConfigs[0].nodeSelector.pool: unknown field; allowed fields: matchLabels, matchExpressions",
         ),
         (
             Threshold,
@@ -238,7 +238,7 @@ fn an_illegal_limit_switches_only_its_own_mechanism_off() {
 }
 
 #[test]
-fn a_misspelt_field_of_a_strategy_that_is_passed_on_gets_a_warning() {
+fn a_misspelt_field_of_a_pass_through_strategy_gets_a_warning() {
     let text = r#"{"nodeStrategies": [{"name": "a", "nodeSelector": {}, "beClas": {}, "lsClass": {"cpuQOS": {"enabled": true}}}]}"#;
     let (_, warnings) = Section::Qos.parse(text).unwrap();
     let paths = ["nodeStrategies[0].beClas", "nodeStrategies[0].lsClass.cpuQOS.enabled"];
@@ -246,4 +246,14 @@ fn a_misspelt_field_of_a_strategy_that_is_passed_on_gets_a_warning() {
         warnings.len() == 2 && warnings.iter().zip(paths).all(|(it, path)| it.contains(path)),
         "{warnings:?}"
     );
+}
+
+#[test]
+fn a_pass_through_strategy_reaches_the_node_in_upstreams_spelling() {
+    let given =
+        json!({"LSClass": {"cpuqos": {"groupIdentity": -1}, "networkQOS": {"egressLimit": "1G"}}, "typo": 1});
+    let (config, _) = Section::Qos.parse(&json!({"clusterStrategy": given}).to_string()).unwrap();
+    let expected = json!({"lsClass": {"cpuQOS": {"groupIdentity": -1}, "networkQOS": {"egressLimit": "1G"}}});
+    assert_eq!(config.for_node(&Default::default()), expected);
+    assert_eq!(Section::Qos.parse("").unwrap().0.for_node(&Default::default()), Value::Null);
 }

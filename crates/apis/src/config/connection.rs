@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::ConfigError;
-use super::field::Field;
-use crate::duration;
+use crate::{
+    decode::{FieldError, FieldPath, GoDuration, Natural},
+    duration,
+    text::is_dns_label,
+};
 
 /// How replicas choose the one that schedules.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -39,54 +41,73 @@ impl Default for LeaderElection {
     }
 }
 
-impl LeaderElection {
-    pub(super) fn read(section: &Field, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
-        section.expect_fields(&[
-            "leaderElect",
-            "leaseDuration",
-            "renewDeadline",
-            "retryPeriod",
-            "resourceLock",
-            "resourceName",
-            "resourceNamespace",
-        ])?;
-        // The two migration locks of older versions include a Lease, so they exclude us and we them.
-        let lock = section.get("resourceLock");
-        if lock.choice(&["leases", "endpointsleases", "configmapsleases"])?.is_some_and(|it| it != "leases") {
-            warnings.push(lock.no_effect("only the Lease is taken"));
-        }
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct WireLeaderElection {
+    leader_elect: Option<bool>,
+    lease_duration: GoDuration,
+    renew_deadline: GoDuration,
+    retry_period: GoDuration,
+    resource_lock: ResourceLock,
+    resource_name: String,
+    resource_namespace: String,
+}
 
-        let default = Self::default();
-        // Go cannot tell a zero duration from an absent one.
-        let period = |name, default| {
-            section.get(name).duration().map(|given| given.filter(|it| !it.is_zero()).unwrap_or(default))
+/// The two migration locks of older versions include a Lease, so a scheduler that takes one of them excludes ours.
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum ResourceLock {
+    #[default]
+    #[serde(alias = "")]
+    Leases,
+    EndpointsLeases,
+    ConfigMapsLeases,
+}
+
+impl WireLeaderElection {
+    pub(super) fn check(
+        self,
+        path: &FieldPath,
+        warnings: &mut Vec<String>,
+    ) -> Result<LeaderElection, FieldError> {
+        if self.resource_lock != ResourceLock::Leases {
+            warnings.push(path.child("resourceLock").no_effect("only the Lease is taken"));
+        }
+        // Go cannot tell a zero duration or an empty string from an absent field.
+        let period = |GoDuration(given), default| if given == Duration::ZERO { default } else { given };
+        let text = |given: String, default| if given.is_empty() { default } else { given };
+        let default = LeaderElection::default();
+        let election = LeaderElection {
+            leader_elect: self.leader_elect.unwrap_or(default.leader_elect),
+            lease_duration: period(self.lease_duration, default.lease_duration),
+            renew_deadline: period(self.renew_deadline, default.renew_deadline),
+            retry_period: period(self.retry_period, default.retry_period),
+            resource_name: text(self.resource_name, default.resource_name),
+            resource_namespace: text(self.resource_namespace, default.resource_namespace),
         };
-        let name = section.get("resourceName").parsed(
-            "a name of at most 253 lower-case letters, digits, '-' and '.'",
-            |name| {
-                (name.len() <= 253 && name.split('.').all(crate::text::is_dns_label)).then(|| name.to_owned())
-            },
-        )?;
-        let namespace = section
-            .get("resourceNamespace")
-            .parsed("a name of at most 63 lower-case letters, digits and '-'", |name| {
-                (name.len() <= 63 && crate::text::is_dns_label(name)).then(|| name.to_owned())
-            })?;
-        let election = Self {
-            leader_elect: section.get("leaderElect").boolean()?.unwrap_or(default.leader_elect),
-            lease_duration: period("leaseDuration", default.lease_duration)?,
-            renew_deadline: period("renewDeadline", default.renew_deadline)?,
-            retry_period: period("retryPeriod", default.retry_period)?,
-            resource_name: name.unwrap_or(default.resource_name),
-            resource_namespace: namespace.unwrap_or(default.resource_namespace),
-        };
+        election.check_names(path)?;
         if election.leader_elect {
-            election.check_order(section)?;
+            election.check_order(path)?;
         }
         Ok(election)
     }
+}
 
-    fn check_order(&self, section: &Field) -> Result<(), ConfigError> {
+impl LeaderElection {
+    fn check_names(&self, path: &FieldPath) -> Result<(), FieldError> {
+        let (name, namespace) = (self.resource_name.as_str(), self.resource_namespace.as_str());
+        if name.len() > 253 || !name.split('.').all(is_dns_label) {
+            let allowed = "a name of at most 253 lower-case letters, digits, '-' and '.'";
+            return Err(path.child("resourceName").expected(allowed, name));
+        }
+        if namespace.len() > 63 || !is_dns_label(namespace) {
+            let allowed = "a name of at most 63 lower-case letters, digits and '-'";
+            return Err(path.child("resourceNamespace").expected(allowed, namespace));
+        }
+        Ok(())
+    }
+
+    fn check_order(&self, path: &FieldPath) -> Result<(), FieldError> {
         for (name, value, shorter_name, shorter) in [
             ("leaseDuration", self.lease_duration, "renewDeadline", self.renew_deadline),
             ("renewDeadline", self.renew_deadline, "retryPeriod", self.retry_period),
@@ -94,7 +115,7 @@ impl LeaderElection {
             if value <= shorter {
                 let (value, shorter) = (duration::format(value), duration::format(shorter));
                 let problem = format!("{value} must be longer than {shorter_name}, which is {shorter}");
-                return Err(section.get(name).error(problem));
+                return Err(path.child(name).error(problem));
             }
         }
         Ok(())
@@ -127,20 +148,30 @@ pub struct ClientConnection {
     pub burst: Option<u32>,
 }
 
-impl ClientConnection {
-    pub(super) fn read(section: &Field, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
-        section.expect_fields(&["kubeconfig", "qps", "burst", "contentType", "acceptContentTypes"])?;
-        for name in ["contentType", "acceptContentTypes"] {
-            let field = section.get(name);
-            if field.text()?.is_some_and(|encoding| encoding != "application/json") {
-                warnings.push(field.no_effect("requests and replies are always JSON"));
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct WireClientConnection {
+    kubeconfig: Option<String>,
+    qps: Option<f64>,
+    burst: Natural,
+    content_type: String,
+    accept_content_types: String,
+}
+
+impl WireClientConnection {
+    pub(super) fn check(self, path: &FieldPath, warnings: &mut Vec<String>) -> ClientConnection {
+        for (name, encoding) in
+            [("contentType", self.content_type), ("acceptContentTypes", self.accept_content_types)]
+        {
+            if !encoding.is_empty() && encoding != "application/json" {
+                warnings.push(path.child(name).no_effect("requests and replies are always JSON"));
             }
         }
-        Ok(Self {
-            kubeconfig: section.get("kubeconfig").text()?.map(str::to_owned),
+        ClientConnection {
+            kubeconfig: self.kubeconfig.filter(|file| !file.is_empty()),
             // To client-go, zero is unset and a negative rate is no limit.
-            qps: section.get("qps").number()?.filter(|qps| *qps > 0.0),
-            burst: section.get("burst").integer(0..=u32::MAX)?.filter(|burst| *burst > 0),
-        })
+            qps: self.qps.filter(|qps| *qps > 0.0),
+            burst: Some(self.burst.0).filter(|burst| *burst > 0),
+        }
     }
 }

@@ -2,38 +2,14 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
-use super::ConfigError;
-use super::field::Field;
-use crate::duration;
-use crate::gang::MatchPolicy;
-
-const FIELDS: &[&str] = &[
-    "apiVersion",
-    "kind",
-    "defaultTimeout",
-    "defaultTimeoutSeconds",
-    "controllerWorkers",
-    "ControllerWorkers",
-    "defaultMatchPolicy",
-    "enablePreemption",
-    "awareNetworkTopology",
-    "skipCheckScheduleCycle",
-    "SkipCheckScheduleCycle",
-    "maxHoldTime",
-    "starvationTimeout",
-    "evictStalledGangs",
-    // The rest are scheduler-plugins'.
-    "permitWaitingTimeSeconds",
-    "podGroupBackoffSeconds",
-    "podGroupRejectPercentage",
-    "deniedPGExpirationTimeSeconds",
-    "podGroupGCIntervalSeconds",
-    "podGroupExpirationTimeSeconds",
-    "kubeMaster",
-    "kubeConfigPath",
-];
+use crate::{
+    decode::{self, FieldError, FieldPath, GoDuration, Natural, Percent, Positive},
+    duration,
+    gang::MatchPolicy,
+};
 
 /// The defaults for gangs that do not choose for themselves, and the controller's concurrency.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -74,42 +50,72 @@ impl Default for CoschedulingArgs {
     }
 }
 
-/// One name of a setting, and how to read the value under that name.
-type Spelling<T> = (&'static str, fn(&Field) -> Result<Option<T>, ConfigError>);
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Wire {
+    default_timeout: Option<GoDuration>,
+    default_timeout_seconds: Option<GoDuration>,
+    controller_workers: Option<Positive>,
+    #[serde(rename = "ControllerWorkers")]
+    old_controller_workers: Option<Positive>,
+    #[serde(deserialize_with = "match_policy")]
+    default_match_policy: MatchPolicy,
+    enable_preemption: bool,
+    aware_network_topology: bool,
+    skip_check_schedule_cycle: Option<bool>,
+    #[serde(rename = "SkipCheckScheduleCycle")]
+    old_skip_check_schedule_cycle: Option<bool>,
+    max_hold_time: Option<GoDuration>,
+    starvation_timeout: Option<GoDuration>,
+    evict_stalled_gangs: bool,
+    // The rest are scheduler-plugins'.
+    permit_waiting_time_seconds: Natural,
+    pod_group_backoff_seconds: Option<Natural>,
+    pod_group_reject_percentage: Option<Percent>,
+    #[serde(rename = "deniedPGExpirationTimeSeconds")]
+    denied_expiration_seconds: Option<Natural>,
+    #[serde(rename = "podGroupGCIntervalSeconds")]
+    gc_interval_seconds: Option<Natural>,
+    pod_group_expiration_time_seconds: Option<Natural>,
+    kube_master: String,
+    kube_config_path: String,
+}
 
 impl CoschedulingArgs {
-    pub(super) fn read(args: &Field, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
-        args.expect_fields(FIELDS)?;
-        check_unused(args, warnings)?;
+    pub(super) fn read(
+        args: &Value,
+        path: &FieldPath,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self, FieldError> {
+        let wire: Wire = decode::strict(args, path).map_err(with_upstream_phrase)?;
+        wire.warn_of_unused(path, warnings);
 
-        let timeout = agreed(
-            args,
-            &[
-                ("defaultTimeout", timeout),
-                ("defaultTimeoutSeconds", timeout),
-                ("permitWaitingTimeSeconds", seconds),
-            ],
-        )?;
-        let workers = agreed(args, &[("controllerWorkers", workers), ("ControllerWorkers", workers)])?;
-        let skip = agreed(args, &[("skipCheckScheduleCycle", switch), ("SkipCheckScheduleCycle", switch)])?;
-        let policy = args
-            .get("defaultMatchPolicy")
-            .parsed(format_args!("a match policy ({})", MatchPolicy::ALLOWED), |text| text.parse().ok())?;
-
+        // scheduler-plugins takes zero seconds to mean its default.
+        let permit_time = Duration::from_secs(wire.permit_waiting_time_seconds.0.into());
+        let timeouts = [
+            ("defaultTimeout", wire.default_timeout.map(|time| time.0)),
+            ("defaultTimeoutSeconds", wire.default_timeout_seconds.map(|time| time.0)),
+            ("permitWaitingTimeSeconds", Some(permit_time).filter(|time| !time.is_zero())),
+        ];
+        let workers = [
+            ("controllerWorkers", wire.controller_workers.map(|count| count.0 as usize)),
+            ("ControllerWorkers", wire.old_controller_workers.map(|count| count.0 as usize)),
+        ];
+        let skips = [
+            ("skipCheckScheduleCycle", wire.skip_check_schedule_cycle),
+            ("SkipCheckScheduleCycle", wire.old_skip_check_schedule_cycle),
+        ];
         let default = Self::default();
         Ok(Self {
-            default_timeout: timeout.unwrap_or(default.default_timeout),
-            max_hold_time: args.get("maxHoldTime").duration()?.unwrap_or(default.max_hold_time),
-            starvation_timeout: args
-                .get("starvationTimeout")
-                .duration()?
-                .unwrap_or(default.starvation_timeout),
-            evict_stalled_gangs: args.get("evictStalledGangs").boolean()?.unwrap_or(false),
-            controller_workers: workers.unwrap_or(default.controller_workers),
-            enable_preemption: args.get("enablePreemption").boolean()?.unwrap_or(false),
-            aware_network_topology: args.get("awareNetworkTopology").boolean()?.unwrap_or(false),
-            default_match_policy: policy.unwrap_or(default.default_match_policy),
-            skip_check_schedule_cycle: skip.unwrap_or(false),
+            default_timeout: one_value(&timeouts, args, path)?.unwrap_or(default.default_timeout),
+            max_hold_time: wire.max_hold_time.map_or(default.max_hold_time, |time| time.0),
+            starvation_timeout: wire.starvation_timeout.map_or(default.starvation_timeout, |time| time.0),
+            evict_stalled_gangs: wire.evict_stalled_gangs,
+            controller_workers: one_value(&workers, args, path)?.unwrap_or(default.controller_workers),
+            enable_preemption: wire.enable_preemption,
+            aware_network_topology: wire.aware_network_topology,
+            default_match_policy: wire.default_match_policy,
+            skip_check_schedule_cycle: one_value(&skips, args, path)?.unwrap_or(false),
         })
     }
 
@@ -128,80 +134,59 @@ impl CoschedulingArgs {
     }
 }
 
-/// Reads a setting that has several names, which must not contradict each other.
-fn agreed<T: PartialEq>(args: &Field, spellings: &[Spelling<T>]) -> Result<Option<T>, ConfigError> {
-    let mut first: Option<(&str, T)> = None;
-    for (name, read) in spellings {
-        let field = args.get(name);
-        match (read(&field)?, &first) {
-            (Some(value), None) => first = Some((name, value)),
-            (Some(value), Some((other, other_value))) if value != *other_value => {
-                return Err(field.error(format!(
-                    "{} contradicts {other}, which is the same setting and says {}; keep one of them",
-                    field.found(),
-                    args.get(other).found(),
-                )));
+impl Wire {
+    fn warn_of_unused(&self, path: &FieldPath, warnings: &mut Vec<String>) {
+        const WHOLE_GANGS: &str = "a gang is planned whole, not pod by pod";
+        const WAKES_BY_EVENT: &str = "a waiting gang is tried again when the cluster changes";
+        const NO_EXPIRY: &str = "a gang is kept for as long as its objects exist";
+        for (name, is_set, why) in [
+            ("skipCheckScheduleCycle", self.skip_check_schedule_cycle == Some(true), WHOLE_GANGS),
+            ("SkipCheckScheduleCycle", self.old_skip_check_schedule_cycle == Some(true), WHOLE_GANGS),
+            ("podGroupBackoffSeconds", self.pod_group_backoff_seconds.is_some(), WAKES_BY_EVENT),
+            ("podGroupRejectPercentage", self.pod_group_reject_percentage.is_some(), WHOLE_GANGS),
+            ("deniedPGExpirationTimeSeconds", self.denied_expiration_seconds.is_some(), WAKES_BY_EVENT),
+            ("podGroupGCIntervalSeconds", self.gc_interval_seconds.is_some(), NO_EXPIRY),
+            ("podGroupExpirationTimeSeconds", self.pod_group_expiration_time_seconds.is_some(), NO_EXPIRY),
+            ("kubeMaster", !self.kube_master.is_empty(), "use --master"),
+            ("kubeConfigPath", !self.kube_config_path.is_empty(), "use --kubeconfig"),
+        ] {
+            if is_set {
+                warnings.push(path.child(name).no_effect(why));
             }
-            _ => {}
         }
     }
-    Ok(first.map(|(_, value)| value))
 }
 
-fn timeout(field: &Field) -> Result<Option<Duration>, ConfigError> {
-    field.duration().map_err(|error| with_phrase(error, "coeSchedulingArgs DefaultTimeoutSeconds invalid"))
+/// The value of a setting that has several spellings, which must not contradict each other.
+fn one_value<T: Copy + PartialEq>(
+    spellings: &[(&str, Option<T>)],
+    args: &Value,
+    path: &FieldPath,
+) -> Result<Option<T>, FieldError> {
+    let mut given = spellings.iter().filter(|(_, value)| value.is_some());
+    let Some(&(first, value)) = given.next() else { return Ok(None) };
+    if let Some(&(other, _)) = given.find(|(_, other_value)| *other_value != value) {
+        return Err(path.child(other).error(format!(
+            "{} contradicts {first}, which is the same setting and says {}; keep one of them",
+            args[other], args[first],
+        )));
+    }
+    Ok(value)
 }
 
-/// scheduler-plugins takes zero seconds to mean its default.
-fn seconds(field: &Field) -> Result<Option<Duration>, ConfigError> {
-    Ok(field.integer(0..=u32::MAX)?.filter(|it| *it > 0).map(|it| Duration::from_secs(it.into())))
-}
-
-fn workers(field: &Field) -> Result<Option<usize>, ConfigError> {
-    field
-        .integer(1..=u32::MAX as usize)
-        .map_err(|error| with_phrase(error, "coeSchedulingArgs ControllerWorkers invalid"))
-}
-
-fn switch(field: &Field) -> Result<Option<bool>, ConfigError> {
-    field.boolean()
+fn match_policy<'de, D: Deserializer<'de>>(deserializer: D) -> Result<MatchPolicy, D::Error> {
+    decode::checked(deserializer, &format!("a match policy ({})", MatchPolicy::ALLOWED), |value| {
+        if value == "" { Some(MatchPolicy::default()) } else { value.as_str()?.parse().ok() }
+    })
 }
 
 /// Appends Koordinator's words for the same mistake, which people search for.
-fn with_phrase(mut error: ConfigError, phrase: &str) -> ConfigError {
-    if let ConfigError::Field { problem, .. } = &mut error {
-        *problem = format!("{problem} ({phrase})");
-    }
+fn with_upstream_phrase(mut error: FieldError) -> FieldError {
+    let field = match error.path.rsplit('.').next() {
+        Some("defaultTimeout" | "defaultTimeoutSeconds") => "DefaultTimeoutSeconds",
+        Some("controllerWorkers" | "ControllerWorkers") => "ControllerWorkers",
+        _ => return error,
+    };
+    error.problem += &format!(" (coeSchedulingArgs {field} invalid)");
     error
-}
-
-fn check_unused(args: &Field, warnings: &mut Vec<String>) -> Result<(), ConfigError> {
-    const WHOLE_GANGS: &str = "a gang is planned whole, not pod by pod";
-    const WAKES_BY_EVENT: &str = "a waiting gang is tried again when the cluster changes";
-    const NO_EXPIRY: &str = "a gang is kept for as long as its objects exist";
-    for name in ["skipCheckScheduleCycle", "SkipCheckScheduleCycle"] {
-        let field = args.get(name);
-        if field.boolean()? == Some(true) {
-            warnings.push(field.no_effect(WHOLE_GANGS));
-        }
-    }
-    for (name, max, why) in [
-        ("podGroupBackoffSeconds", u32::MAX, WAKES_BY_EVENT),
-        ("podGroupRejectPercentage", 100, WHOLE_GANGS),
-        ("deniedPGExpirationTimeSeconds", u32::MAX, WAKES_BY_EVENT),
-        ("podGroupGCIntervalSeconds", u32::MAX, NO_EXPIRY),
-        ("podGroupExpirationTimeSeconds", u32::MAX, NO_EXPIRY),
-    ] {
-        let field = args.get(name);
-        if field.integer(0..=max)?.is_some() {
-            warnings.push(field.no_effect(why));
-        }
-    }
-    for (name, why) in [("kubeMaster", "use --master"), ("kubeConfigPath", "use --kubeconfig")] {
-        let field = args.get(name);
-        if field.text()?.is_some() {
-            warnings.push(field.no_effect(why));
-        }
-    }
-    Ok(())
 }

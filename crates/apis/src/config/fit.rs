@@ -1,10 +1,9 @@
 //! The arguments of the `NodeResourcesFit` plugin.
 
-use serde::Serialize;
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
-use super::ConfigError;
-use super::field::Field;
+use crate::decode::{self, FieldError, FieldPath, Percent};
 
 /// Which resources are checked, and how nodes are ranked by them.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -36,10 +35,11 @@ impl Default for ScoringStrategy {
 }
 
 /// The functions from use to score.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ScoringStrategyType {
     /// Emptier nodes first.
     #[default]
+    #[serde(alias = "")]
     LeastAllocated,
     /// Fuller nodes first.
     MostAllocated,
@@ -48,7 +48,8 @@ pub enum ScoringStrategyType {
 }
 
 /// A resource's share in the score.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "WireWeight")]
 pub struct ResourceWeight {
     /// The resource, such as `cpu` or `nvidia.com/gpu`.
     pub name: String,
@@ -57,29 +58,64 @@ pub struct ResourceWeight {
 }
 
 /// A corner of the scoring curve.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ShapePoint {
     /// The percentage of the resource in use, from 0 to 100.
+    #[serde(deserialize_with = "decode::int::<0, 100, _, _>")]
     pub utilization: u32,
     /// The score there, from 0 to 10.
+    #[serde(deserialize_with = "decode::int::<0, 10, _, _>")]
     pub score: u32,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Wire {
+    ignored_resources: Vec<ResourceName>,
+    ignored_resource_groups: Vec<GroupName>,
+    scoring_strategy: WireStrategy,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireStrategy {
+    r#type: ScoringStrategyType,
+    resources: Vec<ResourceWeight>,
+    requested_to_capacity_ratio: WireRatio,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireRatio {
+    shape: Vec<ShapePoint>,
+}
+
+#[derive(Deserialize)]
+struct WireWeight {
+    name: ResourceName,
+    #[serde(default)]
+    weight: Percent,
+}
+
+impl From<WireWeight> for ResourceWeight {
+    fn from(wire: WireWeight) -> Self {
+        // Go cannot tell a zero weight from an absent one.
+        Self { name: wire.name.0, weight: wire.weight.0.max(1) }
+    }
+}
+
 impl NodeResourcesFitArgs {
-    pub(super) fn read(args: &Field, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
-        args.expect_fields(&[
-            "apiVersion",
-            "kind",
-            "ignoredResources",
-            "ignoredResourceGroups",
-            "scoringStrategy",
-        ])?;
-        let resources = args.get("ignoredResources").items()?;
-        let groups = args.get("ignoredResourceGroups").items()?;
+    pub(super) fn read(
+        args: &Value,
+        path: &FieldPath,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self, FieldError> {
+        let wire: Wire = decode::strict(args, path)?;
         Ok(Self {
-            ignored_resources: resources.iter().map(resource_name).collect::<Result<_, _>>()?,
-            ignored_resource_groups: groups.iter().map(group_name).collect::<Result<_, _>>()?,
-            scoring_strategy: ScoringStrategy::read(&args.get("scoringStrategy"), warnings)?,
+            ignored_resources: wire.ignored_resources.into_iter().map(|name| name.0).collect(),
+            ignored_resource_groups: wire.ignored_resource_groups.into_iter().map(|name| name.0).collect(),
+            scoring_strategy: wire.scoring_strategy.check(&path.child("scoringStrategy"), warnings)?,
         })
     }
 
@@ -97,73 +133,52 @@ impl NodeResourcesFitArgs {
     }
 }
 
-impl ScoringStrategy {
-    fn read(strategy: &Field, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
-        strategy.expect_fields(&["type", "resources", "requestedToCapacityRatio"])?;
-        let kinds = ["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"];
-        let kind = match strategy.get("type").choice(&kinds)? {
-            Some("MostAllocated") => ScoringStrategyType::MostAllocated,
-            Some("RequestedToCapacityRatio") => ScoringStrategyType::RequestedToCapacityRatio,
-            _ => ScoringStrategyType::LeastAllocated,
-        };
-
-        let mut resources: Vec<_> =
-            strategy.get("resources").items()?.iter().map(resource_weight).collect::<Result<_, _>>()?;
+impl WireStrategy {
+    fn check(self, path: &FieldPath, warnings: &mut Vec<String>) -> Result<ScoringStrategy, FieldError> {
+        let Self { r#type: kind, mut resources, requested_to_capacity_ratio: WireRatio { mut shape } } = self;
         if resources.is_empty() {
-            resources = Self::default().resources;
+            resources = ScoringStrategy::default().resources;
         }
-
-        let ratio = strategy.get("requestedToCapacityRatio");
-        ratio.expect_fields(&["shape"])?;
-        let mut shape = read_shape(&ratio.get("shape"))?;
-        match (kind == ScoringStrategyType::RequestedToCapacityRatio, shape.is_empty()) {
-            (true, true) => {
-                return Err(ratio.get("shape").error("RequestedToCapacityRatio needs at least one point"));
+        let ratio = path.child("requestedToCapacityRatio");
+        for index in 1..shape.len() {
+            let (previous, utilization) = (shape[index - 1].utilization, shape[index].utilization);
+            if utilization <= previous {
+                let field = ratio.child("shape").index(index).child("utilization");
+                return Err(
+                    field.expected(&format!("more than the previous point's {previous}"), utilization)
+                );
             }
-            (false, false) => {
-                warnings.push(ratio.no_effect("the type is not RequestedToCapacityRatio"));
-                shape.clear();
-            }
-            _ => {}
         }
-        Ok(Self { kind, resources, shape })
-    }
-}
-
-pub(super) fn resource_weight(entry: &Field) -> Result<ResourceWeight, ConfigError> {
-    entry.expect_fields(&["name", "weight"])?;
-    Ok(ResourceWeight {
-        name: resource_name(&entry.get("name"))?,
-        // Zero is Go's "unset".
-        weight: entry.get("weight").integer(0..=100)?.unwrap_or(1).max(1),
-    })
-}
-
-fn read_shape(list: &Field) -> Result<Vec<ShapePoint>, ConfigError> {
-    let mut shape: Vec<ShapePoint> = Vec::new();
-    for point in list.items()? {
-        point.expect_fields(&["utilization", "score"])?;
-        let field = point.get("utilization");
-        let utilization = field.integer(0..=100)?.unwrap_or(0);
-        if let Some(last) = shape.last().filter(|last| last.utilization >= utilization) {
-            return Err(field.expected(format_args!("more than the previous point's {}", last.utilization)));
+        let uses_shape = kind == ScoringStrategyType::RequestedToCapacityRatio;
+        if uses_shape && shape.is_empty() {
+            return Err(ratio.child("shape").error("RequestedToCapacityRatio needs at least one point"));
         }
-        shape.push(ShapePoint { utilization, score: point.get("score").integer(0..=10)?.unwrap_or(0) });
-    }
-    Ok(shape)
-}
-
-pub(super) fn resource_name(field: &Field) -> Result<String, ConfigError> {
-    match field.text()? {
-        Some(name) if name.splitn(2, '/').all(is_name_part) => Ok(name.to_owned()),
-        _ => Err(field.expected("a resource name, such as \"cpu\" or \"nvidia.com/gpu\"")),
+        if !uses_shape && !shape.is_empty() {
+            warnings.push(ratio.no_effect("the type is not RequestedToCapacityRatio"));
+            shape.clear();
+        }
+        Ok(ScoringStrategy { kind, resources, shape })
     }
 }
 
-fn group_name(field: &Field) -> Result<String, ConfigError> {
-    match field.text()? {
-        Some(name) if is_name_part(name) => Ok(name.to_owned()),
-        _ => Err(field.expected("the part of a resource name before the '/', such as \"nvidia.com\"")),
+pub(super) struct ResourceName(pub String);
+
+impl<'de> Deserialize<'de> for ResourceName {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        decode::checked(deserializer, "a resource name, such as \"cpu\" or \"nvidia.com/gpu\"", |value| {
+            value.as_str().filter(|name| name.splitn(2, '/').all(is_name_part)).map(|name| Self(name.into()))
+        })
+    }
+}
+
+struct GroupName(String);
+
+impl<'de> Deserialize<'de> for GroupName {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let allowed = "the part of a resource name before the '/', such as \"nvidia.com\"";
+        decode::checked(deserializer, allowed, |value| {
+            value.as_str().filter(|name| is_name_part(name)).map(|name| Self(name.into()))
+        })
     }
 }
 

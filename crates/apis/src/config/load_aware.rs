@@ -1,47 +1,30 @@
 //! The arguments of Koordinator's `LoadAwareScheduling` plugin.
 
-use std::{collections::BTreeSet, ops::RangeInclusive, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
+use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
-use super::{ConfigError, field::Field, fit::resource_name};
+use super::fit::ResourceName;
 use crate::{
     colocation::{Aggregation, Percentages, Statistic, Thresholds},
+    decode::{self, FieldError, FieldPath, GoDuration, Int, Natural, Percent, Positive},
     duration,
     resources::{CPU, MEMORY},
 };
 
-/// Each costs every pod's shape and every node a few numbers.
+/// Each resource adds a few numbers to every node and to every shape of pod.
 const MAX_RESOURCES: usize = 16;
-const ESTIMATOR: &str = "defaultEstimator";
-
-const FIELDS: &[&str] = &[
-    "apiVersion",
-    "kind",
-    "filterExpiredNodeMetrics",
-    "nodeMetricExpirationSeconds",
-    "enableScheduleWhenNodeMetricsExpired",
-    "resourceWeights",
-    "dominantResourceWeight",
-    "usageThresholds",
-    "prodUsageThresholds",
-    "prodUsageIncludeSys",
-    "scoreAccordingProdUsage",
-    "estimator",
-    "estimatedScalingFactors",
-    "estimatedSecondsAfterPodScheduled",
-    "estimatedSecondsAfterInitialized",
-    "allowCustomizeEstimation",
-    "aggregated",
-    "supportedResources",
-];
 
 /// How nodes are filtered and ranked by what they report to be in use.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LoadAwareArgs {
-    /// Whether the filter takes notice that a report has expired. Otherwise it goes by the old figures.
+    /// Whether the filter checks if a report has expired. Otherwise it uses the old figures.
     pub filter_expired: bool,
-    /// Whether it then passes the node, rather than rule it out.
+    /// Whether the filter passes a node whose report has expired.
     pub schedule_when_expired: bool,
     /// The age at which a report expires.
     pub expiration: Duration,
@@ -61,9 +44,9 @@ pub struct LoadAwareArgs {
     pub factors: Percentages,
     /// For how many seconds after a pod is bound that estimate stands.
     pub seconds_after_scheduled: u32,
-    /// The same, after it is initialized.
+    /// For how many seconds after a pod is initialized that estimate stands.
     pub seconds_after_initialized: u32,
-    /// Whether pods may set the last three for themselves.
+    /// Whether pods may set their own factors and seconds.
     pub pods_may_customize: bool,
     /// Every resource that any of these names.
     pub resources: BTreeSet<String>,
@@ -94,60 +77,108 @@ impl Default for LoadAwareArgs {
     }
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Wire {
+    filter_expired_node_metrics: Option<bool>,
+    node_metric_expiration_seconds: Option<Positive>,
+    enable_schedule_when_node_metrics_expired: bool,
+    resource_weights: BTreeMap<String, Int<1, 100>>,
+    dominant_resource_weight: Percent,
+    usage_thresholds: BTreeMap<String, Percent>,
+    prod_usage_thresholds: BTreeMap<String, Natural>,
+    prod_usage_include_sys: bool,
+    score_according_prod_usage: bool,
+    _estimator: Option<Estimator>,
+    estimated_scaling_factors: BTreeMap<String, Int<1, 100>>,
+    estimated_seconds_after_pod_scheduled: Seconds,
+    estimated_seconds_after_initialized: Seconds,
+    allow_customize_estimation: bool,
+    aggregated: WireAggregated,
+    supported_resources: Vec<ResourceName>,
+}
+
+/// Upstream takes a negative time for none.
+type Seconds = Int<{ i64::MIN }, { u32::MAX as i64 }, i64>;
+
+#[derive(Deserialize)]
+enum Estimator {
+    #[serde(rename = "defaultEstimator", alias = "")]
+    Default,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireAggregated {
+    usage_thresholds: BTreeMap<String, Percent>,
+    #[serde(deserialize_with = "statistic")]
+    usage_aggregation_type: Option<Statistic>,
+    usage_aggregated_duration: GoDuration,
+    #[serde(deserialize_with = "statistic")]
+    score_aggregation_type: Option<Statistic>,
+    score_aggregated_duration: GoDuration,
+}
+
 impl LoadAwareArgs {
-    pub(super) fn read(args: &Field, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
-        args.expect_fields(FIELDS)?;
-        args.get("estimator").choice(&[ESTIMATOR])?;
+    pub(super) fn read(
+        args: &Value,
+        path: &FieldPath,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self, FieldError> {
+        let wire: Wire = decode::strict(args, path)?;
         let default = Self::default();
-        let switch = |name, default| Ok::<_, ConfigError>(args.get(name).boolean()?.unwrap_or(default));
-        // Upstream takes a negative time for none.
-        let seconds = |name| {
-            let seconds = args.get(name).integer(i64::MIN..=i64::from(u32::MAX))?;
-            Ok::<_, ConfigError>(seconds.unwrap_or(0).max(0) as u32)
-        };
 
         let mut factors = default.factors;
-        factors.0.extend(read_map(&args.get("estimatedScalingFactors"), 1..=100)?.unwrap_or_default().0);
-        let dominant_weight = args.get("dominantResourceWeight").integer(0..=100)?.unwrap_or(0);
-        let weights = read_map(&args.get("resourceWeights"), 1..=100)?;
-        let weights = weights.or((dominant_weight == 0).then_some(default.weights)).unwrap_or_default();
+        factors.0.extend(non_empty(wire.estimated_scaling_factors).unwrap_or_default().0);
+        let dominant_weight = wire.dominant_resource_weight.0;
+        let default_weights = if dominant_weight == 0 { default.weights } else { Percentages::default() };
+        let weights = non_empty(wire.resource_weights).unwrap_or(default_weights);
         if let Some(name) = weights.0.keys().find(|name| factors.get(name).is_none()) {
-            return Err(args
-                .get("estimatedScalingFactors")
-                .get(name)
-                .expected("a factor, since the resource has a weight"));
+            let field = path.child("estimatedScalingFactors").child(name);
+            return Err(field.expected("a factor, since the resource has a weight", Value::Null));
         }
-        let aggregated = args.get("aggregated");
+
+        let aggregated = wire.aggregated;
+        let aggregation = |statistic: Option<Statistic>, GoDuration(window)| {
+            statistic.map(|statistic| Aggregation::new(statistic, Some(window)))
+        };
+        let filter_aggregation =
+            aggregation(aggregated.usage_aggregation_type, aggregated.usage_aggregated_duration);
+        if !aggregated.usage_thresholds.is_empty() && filter_aggregation.is_none() {
+            let field = path.child("aggregated.usageThresholds");
+            warnings.push(field.no_effect("there is no usageAggregationType"));
+        }
         let thresholds = Thresholds {
-            plain: read_map(&args.get("usageThresholds"), 0..=100)?.or(default.thresholds.plain),
-            prod: read_map(&args.get("prodUsageThresholds"), 0..=u32::MAX)?,
-            aggregated: read_aggregated_thresholds(&aggregated, warnings)?,
+            plain: non_empty(wire.usage_thresholds).or(default.thresholds.plain),
+            prod: non_empty(wire.prod_usage_thresholds),
+            aggregated: non_empty(aggregated.usage_thresholds).zip(filter_aggregation),
         };
 
-        let supported = args.get("supportedResources").items()?;
-        let mut resources = supported.iter().map(resource_name).collect::<Result<BTreeSet<_>, _>>()?;
-        let maps = [
-            thresholds.plain.as_ref(),
-            thresholds.prod.as_ref(),
-            thresholds.aggregated.as_ref().map(|own| &own.0),
-        ];
-        resources.extend(maps.into_iter().flatten().chain([&factors]).flat_map(|map| map.0.keys().cloned()));
+        let mut resources: BTreeSet<_> = wire.supported_resources.into_iter().map(|name| name.0).collect();
+        let of_aggregate = thresholds.aggregated.iter().map(|(percentages, _)| percentages);
+        for named in thresholds.plain.iter().chain(&thresholds.prod).chain(of_aggregate).chain([&factors]) {
+            resources.extend(named.0.keys().cloned());
+        }
         if resources.len() > MAX_RESOURCES {
             return Err(
-                args.error(format!("names {} resources, and {MAX_RESOURCES} are allowed", resources.len()))
+                path.error(format!("names {} resources, and {MAX_RESOURCES} are allowed", resources.len()))
             );
         }
-        let expiration = args.get("nodeMetricExpirationSeconds").integer(1..=u32::MAX)?;
+        let expiration = wire.node_metric_expiration_seconds;
         Ok(Self {
-            filter_expired: switch("filterExpiredNodeMetrics", default.filter_expired)?,
-            schedule_when_expired: switch("enableScheduleWhenNodeMetricsExpired", false)?,
-            expiration: expiration.map_or(default.expiration, |seconds| Duration::from_secs(seconds.into())),
-            prod_includes_system: switch("prodUsageIncludeSys", false)?,
-            score_by_prod: switch("scoreAccordingProdUsage", false)?,
-            score_aggregation: read_aggregation(&aggregated, "score")?,
-            seconds_after_scheduled: seconds("estimatedSecondsAfterPodScheduled")?,
-            seconds_after_initialized: seconds("estimatedSecondsAfterInitialized")?,
-            pods_may_customize: switch("allowCustomizeEstimation", false)?,
+            filter_expired: wire.filter_expired_node_metrics.unwrap_or(default.filter_expired),
+            schedule_when_expired: wire.enable_schedule_when_node_metrics_expired,
+            expiration: expiration
+                .map_or(default.expiration, |Int(seconds)| Duration::from_secs(seconds.into())),
+            prod_includes_system: wire.prod_usage_include_sys,
+            score_by_prod: wire.score_according_prod_usage,
+            score_aggregation: aggregation(
+                aggregated.score_aggregation_type,
+                aggregated.score_aggregated_duration,
+            ),
+            seconds_after_scheduled: wire.estimated_seconds_after_pod_scheduled.0.max(0) as u32,
+            seconds_after_initialized: wire.estimated_seconds_after_initialized.0.max(0) as u32,
+            pods_may_customize: wire.allow_customize_estimation,
             thresholds,
             weights,
             dominant_weight,
@@ -176,7 +207,7 @@ impl LoadAwareArgs {
             "prodUsageThresholds": self.thresholds.prod,
             "prodUsageIncludeSys": self.prod_includes_system,
             "scoreAccordingProdUsage": self.score_by_prod,
-            "estimator": ESTIMATOR,
+            "estimator": "defaultEstimator",
             "estimatedScalingFactors": self.factors,
             "estimatedSecondsAfterPodScheduled": self.seconds_after_scheduled,
             "estimatedSecondsAfterInitialized": self.seconds_after_initialized,
@@ -187,38 +218,15 @@ impl LoadAwareArgs {
     }
 }
 
-/// `None` if it is absent or empty.
-fn read_map(map: &Field, range: RangeInclusive<u32>) -> Result<Option<Percentages>, ConfigError> {
-    map.expect_object()?;
-    let mut read = Percentages::default();
-    for name in map.keys() {
-        read.0.extend(map.get(name).integer(range.clone())?.map(|percent| (name.to_owned(), percent)));
+fn non_empty<const MIN: i64, const MAX: i64>(map: BTreeMap<String, Int<MIN, MAX>>) -> Option<Percentages> {
+    if map.is_empty() {
+        return None;
     }
-    Ok(Some(read).filter(|read| !read.0.is_empty()))
+    Some(Percentages(map.into_iter().map(|(name, Int(percent))| (name, percent)).collect()))
 }
 
-fn read_aggregated_thresholds(
-    aggregated: &Field,
-    warnings: &mut Vec<String>,
-) -> Result<Option<(Percentages, Aggregation)>, ConfigError> {
-    aggregated.expect_fields(&[
-        "usageThresholds",
-        "usageAggregationType",
-        "usageAggregatedDuration",
-        "scoreAggregationType",
-        "scoreAggregatedDuration",
-    ])?;
-    let field = aggregated.get("usageThresholds");
-    let (thresholds, aggregation) = (read_map(&field, 0..=100)?, read_aggregation(aggregated, "usage")?);
-    if thresholds.is_some() && aggregation.is_none() {
-        warnings.push(field.no_effect("there is no usageAggregationType"));
-    }
-    Ok(thresholds.zip(aggregation))
-}
-
-fn read_aggregation(aggregated: &Field, purpose: &str) -> Result<Option<Aggregation>, ConfigError> {
-    let statistic = aggregated.get(&format!("{purpose}AggregationType"));
-    let statistic = statistic.parsed("one of avg, p50, p90, p95, p99", Statistic::from_name)?;
-    let duration = aggregated.get(&format!("{purpose}AggregatedDuration")).duration()?;
-    Ok(statistic.map(|statistic| Aggregation::new(statistic, duration)))
+fn statistic<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Statistic>, D::Error> {
+    decode::checked(deserializer, "one of avg, p50, p90, p95, p99", |value| {
+        if value == "" { Some(None) } else { Statistic::from_name(value.as_str()?).map(Some) }
+    })
 }

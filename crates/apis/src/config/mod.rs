@@ -3,11 +3,11 @@
 //! Reading is strict: a field that none of the three versions has is an error that gives its full path.
 //! A real field that Lockstep has no use for is accepted and listed in [`SchedulerConfig::warnings`].
 //! An explicit `null` is the same as leaving a field out.
+//!
+//! Each section is decoded into a `Wire` type that has the shape of the file, and then checked and given its defaults.
 
-mod affinity;
 mod connection;
 mod coscheduling;
-pub(crate) mod field;
 mod fit;
 mod load_aware;
 mod placement;
@@ -16,19 +16,21 @@ mod profile;
 #[cfg(test)]
 mod tests;
 
-use serde::{Serialize, Serializer};
-use serde_json::json;
+use serde::{Deserialize, Serialize, Serializer, de::IgnoredAny};
+use serde_json::{Value, json};
 
 pub use self::connection::{ClientConnection, LeaderElection};
 pub use self::coscheduling::CoschedulingArgs;
-use self::field::Field;
 pub use self::fit::{NodeResourcesFitArgs, ResourceWeight, ScoringStrategy, ScoringStrategyType, ShapePoint};
 pub use self::load_aware::LoadAwareArgs;
 pub use self::placement::{
     BalancedAllocationArgs, InterPodAffinityArgs, PodTopologySpreadArgs, VolumeBindingArgs,
 };
 pub use self::profile::Profile;
-use crate::document::{self, DocumentError};
+use crate::{
+    decode::{self, FieldError, FieldPath, Percent, Positive},
+    document::{self, DocumentError},
+};
 
 const KIND: &str = "KubeSchedulerConfiguration";
 
@@ -39,23 +41,25 @@ const API_VERSIONS: [&str; 3] = [
     "kubescheduler.config.k8s.io/v1beta2",
 ];
 
-const FIELDS: &[&str] = &[
-    "apiVersion",
-    "kind",
-    "leaderElection",
-    "clientConnection",
-    "profiles",
-    "extenders",
-    "parallelism",
-    "percentageOfNodesToScore",
-    "podInitialBackoffSeconds",
-    "podMaxBackoffSeconds",
-    "delayCacheUntilActive",
-    "enableProfiling",
-    "enableContentionProfiling",
-    "healthzBindAddress",
-    "metricsBindAddress",
-];
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Wire {
+    _api_version: IgnoredAny,
+    _kind: IgnoredAny,
+    leader_election: connection::WireLeaderElection,
+    client_connection: connection::WireClientConnection,
+    profiles: Vec<profile::Wire>,
+    extenders: Vec<IgnoredAny>,
+    parallelism: Option<Positive>,
+    percentage_of_nodes_to_score: Percent,
+    pod_initial_backoff_seconds: Option<Positive>,
+    pod_max_backoff_seconds: Option<Positive>,
+    delay_cache_until_active: bool,
+    enable_profiling: bool,
+    enable_contention_profiling: bool,
+    healthz_bind_address: String,
+    metrics_bind_address: String,
+}
 
 /// Why a configuration was refused. The message is one line, and does not name the file.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -67,13 +71,8 @@ pub enum ConfigError {
     #[error("expected one {KIND} document, found {0}")]
     DocumentCount(usize),
     /// A field is unknown, missing, or has an illegal value.
-    #[error("{path}: {problem}")]
-    Field {
-        /// Where it is, such as `profiles[0].pluginConfig[1].args.defaultTimeout`.
-        path: String,
-        /// What was found and what is allowed.
-        problem: String,
-    },
+    #[error(transparent)]
+    Field(#[from] FieldError),
 }
 
 /// The scheduler's settings, validated and with defaults filled in.
@@ -113,67 +112,59 @@ impl SchedulerConfig {
     /// Returns the first problem found.
     pub fn parse(bytes: &[u8]) -> Result<Self, ConfigError> {
         match document::decode(bytes, Self::MAX_BYTES)?.as_slice() {
-            [document] => Self::read(&Field::root(document)),
+            [document] => Ok(Self::read(document)?),
             documents => Err(ConfigError::DocumentCount(documents.len())),
         }
     }
 
-    fn read(root: &Field) -> Result<Self, ConfigError> {
+    fn read(document: &Value) -> Result<Self, FieldError> {
+        let root = FieldPath::default();
+        if !document.is_object() {
+            return Err(root.expected("an object", document.clone()));
+        }
         // The kind comes first: for the wrong sort of file it says more than an unknown field would.
-        root.expect_object()?;
-        root.get("kind").required_choice(&[KIND])?;
-        root.get("apiVersion").required_choice(&API_VERSIONS)?;
-        root.expect_fields(FIELDS)?;
+        root.child("kind").check_one_of(&[KIND], &document["kind"])?;
+        root.child("apiVersion").check_one_of(&API_VERSIONS, &document["apiVersion"])?;
 
-        let extenders = root.get("extenders");
-        if !extenders.items()?.is_empty() {
-            return Err(extenders.error(
+        let wire: Wire = decode::strict(document, &root)?;
+        if !wire.extenders.is_empty() {
+            return Err(root.child("extenders").error(
                 "extenders are not supported, and pods would be placed without their checks; remove the list",
             ));
         }
-
         let mut warnings = Vec::new();
-        check_unused(root, &mut warnings)?;
+        wire.warn_of_unused(&root, &mut warnings);
         Ok(Self {
-            leader_election: LeaderElection::read(&root.get("leaderElection"), &mut warnings)?,
-            client_connection: ClientConnection::read(&root.get("clientConnection"), &mut warnings)?,
-            profiles: profile::read_all(&root.get("profiles"), &mut warnings)?,
+            leader_election: wire.leader_election.check(&root.child("leaderElection"), &mut warnings)?,
+            client_connection: wire.client_connection.check(&root.child("clientConnection"), &mut warnings),
+            profiles: profile::check_all(wire.profiles, &root.child("profiles"), &mut warnings)?,
             warnings,
         })
     }
 }
 
-/// Validates the top-level settings that only kube-scheduler acts on.
-fn check_unused(root: &Field, warnings: &mut Vec<String>) -> Result<(), ConfigError> {
-    const WAKES_BY_EVENT: &str = "a waiting pod is tried again when the cluster changes";
-    profile::check_node_sampling(root, warnings)?;
-    for (name, why) in [
-        ("parallelism", "one thread plans"),
-        ("podInitialBackoffSeconds", WAKES_BY_EVENT),
-        ("podMaxBackoffSeconds", WAKES_BY_EVENT),
-    ] {
-        let field = root.get(name);
-        if field.integer(1..=u32::MAX)?.is_some() {
-            warnings.push(field.no_effect(why));
+impl Wire {
+    /// Warns of the top-level settings that only kube-scheduler acts on.
+    fn warn_of_unused(&self, root: &FieldPath, warnings: &mut Vec<String>) {
+        const WAKES_BY_EVENT: &str = "a waiting pod is tried again when the cluster changes";
+        const NO_PROFILING: &str = "there is no profiling endpoint";
+        const USE_FLAGS: &str = "use --address and --port";
+        profile::warn_of_node_sampling(self.percentage_of_nodes_to_score, root, warnings);
+        for (name, is_set, why) in [
+            ("parallelism", self.parallelism.is_some(), "one thread plans"),
+            ("podInitialBackoffSeconds", self.pod_initial_backoff_seconds.is_some(), WAKES_BY_EVENT),
+            ("podMaxBackoffSeconds", self.pod_max_backoff_seconds.is_some(), WAKES_BY_EVENT),
+            ("delayCacheUntilActive", self.delay_cache_until_active, "standbys always watch the cluster"),
+            ("enableProfiling", self.enable_profiling, NO_PROFILING),
+            ("enableContentionProfiling", self.enable_contention_profiling, NO_PROFILING),
+            ("healthzBindAddress", !self.healthz_bind_address.is_empty(), USE_FLAGS),
+            ("metricsBindAddress", !self.metrics_bind_address.is_empty(), USE_FLAGS),
+        ] {
+            if is_set {
+                warnings.push(root.child(name).no_effect(why));
+            }
         }
     }
-    for (name, why) in [
-        ("delayCacheUntilActive", "standby replicas always watch the cluster"),
-        ("enableProfiling", "there is no profiling endpoint"),
-        ("enableContentionProfiling", "there is no profiling endpoint"),
-    ] {
-        let field = root.get(name);
-        if field.boolean()? == Some(true) {
-            warnings.push(field.no_effect(why));
-        }
-    }
-    for name in ["healthzBindAddress", "metricsBindAddress"] {
-        let field = root.get(name);
-        if field.text()?.is_some() {
-            warnings.push(field.no_effect("use --address and --port"));
-        }
-    }
-    Ok(())
 }
 
 impl Serialize for SchedulerConfig {

@@ -1,16 +1,40 @@
-//! The arguments of `InterPodAffinity`, `PodTopologySpread`, `NodeResourcesBalancedAllocation` and `VolumeBinding`.
+//! The arguments of `NodeAffinity`, `InterPodAffinity`, `PodTopologySpread`, `NodeResourcesBalancedAllocation` and
+//! `VolumeBinding`.
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{ConfigError, ResourceWeight, ScoringStrategy, field::Field, fit::resource_weight};
-use crate::pod::SpreadConstraint;
+use super::{ResourceWeight, ScoringStrategy};
+use crate::{
+    decode::{self, FieldError, FieldPath, Int, Natural, NonEmpty},
+    pod::SpreadConstraint,
+    selector::NodeAffinity,
+};
+
+pub(super) fn read_added_affinity(
+    args: &Value,
+    path: &FieldPath,
+) -> Result<Option<NodeAffinity>, FieldError> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Wire {
+        added_affinity: Option<NodeAffinity>,
+    }
+    let Wire { added_affinity } = decode::strict(args, path)?;
+    if let Some(affinity) = &added_affinity {
+        affinity.validate(&path.child("addedAffinity"))?;
+    }
+    Ok(added_affinity)
+}
 
 /// How the terms of pods that already run count in a new pod's score.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct InterPodAffinityArgs {
     /// The weight of their required affinity, from 0 to 100.
+    #[serde(deserialize_with = "decode::int::<0, 100, _, _>")]
     pub hard_pod_affinity_weight: i32,
     /// Whether they count only for a pod that has preferences itself.
     pub ignore_preferred_terms_of_existing_pods: bool,
@@ -19,23 +43,6 @@ pub struct InterPodAffinityArgs {
 impl Default for InterPodAffinityArgs {
     fn default() -> Self {
         Self { hard_pod_affinity_weight: 1, ignore_preferred_terms_of_existing_pods: false }
-    }
-}
-
-impl InterPodAffinityArgs {
-    const WEIGHT: &str = "hardPodAffinityWeight";
-    const IGNORE: &str = "ignorePreferredTermsOfExistingPods";
-
-    pub(super) fn read(args: &Field) -> Result<Self, ConfigError> {
-        args.expect_fields(&["apiVersion", "kind", Self::WEIGHT, Self::IGNORE])?;
-        Ok(Self {
-            hard_pod_affinity_weight: args.get(Self::WEIGHT).integer(0..=100)?.unwrap_or(1),
-            ignore_preferred_terms_of_existing_pods: args.get(Self::IGNORE).boolean()?.unwrap_or(false),
-        })
-    }
-
-    pub(super) fn to_json(&self) -> Value {
-        json!({Self::WEIGHT: self.hard_pod_affinity_weight, Self::IGNORE: self.ignore_preferred_terms_of_existing_pods})
     }
 }
 
@@ -70,24 +77,72 @@ fn preference(topology_key: &str, max_skew: u32) -> SpreadConstraint {
     }
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireSpread {
+    defaulting_type: DefaultingType,
+    default_constraints: Vec<WireConstraint>,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+enum DefaultingType {
+    #[default]
+    #[serde(alias = "")]
+    System,
+    List,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WireConstraint {
+    max_skew: Int<1, { i32::MAX as i64 }>,
+    topology_key: NonEmpty,
+    when_unsatisfiable: WhenUnsatisfiable,
+    min_domains: Option<Int<1, { i32::MAX as i64 }>>,
+    node_affinity_policy: Option<InclusionPolicy>,
+    node_taints_policy: Option<InclusionPolicy>,
+    label_selector: Option<IgnoredAny>,
+    match_label_keys: Option<IgnoredAny>,
+}
+
+#[derive(PartialEq, Deserialize)]
+enum WhenUnsatisfiable {
+    DoNotSchedule,
+    ScheduleAnyway,
+}
+
+#[derive(PartialEq, Deserialize)]
+enum InclusionPolicy {
+    Honor,
+    Ignore,
+    #[serde(rename = "")]
+    Unset,
+}
+
 impl PodTopologySpreadArgs {
-    pub(super) fn read(args: &Field, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
-        args.expect_fields(&["apiVersion", "kind", "defaultingType", "defaultConstraints"])?;
-        let (kind, entries) = (args.get("defaultingType"), args.get("defaultConstraints").items()?);
-        match kind.choice(&["System", "List"])? {
-            Some("List") => {}
-            _ if entries.is_empty() => return Ok(Self::default()),
-            _ => return Err(kind.expected("List, since there are defaultConstraints")),
+    pub(super) fn read(
+        args: &Value,
+        path: &FieldPath,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self, FieldError> {
+        let wire: WireSpread = decode::strict(args, path)?;
+        if wire.defaulting_type == DefaultingType::System {
+            if wire.default_constraints.is_empty() {
+                return Ok(Self::default());
+            }
+            let (field, found) = (path.child("defaultingType"), args["defaultingType"].clone());
+            return Err(field.expected("List, since there are defaultConstraints", found));
         }
         let mut default_constraints: Vec<SpreadConstraint> = Vec::new();
-        for entry in entries {
-            let new = constraint(&entry, warnings)?;
+        for (index, entry) in wire.default_constraints.into_iter().enumerate() {
+            let path = path.child("defaultConstraints").index(index);
+            let new = entry.check(&path, warnings)?;
             let repeats = |old: &SpreadConstraint| {
-                (&old.topology_key, old.is_required) == (&new.topology_key, new.is_required)
+                old.topology_key == new.topology_key && old.is_required == new.is_required
             };
             if default_constraints.iter().any(repeats) {
                 return Err(
-                    entry.error("an earlier constraint has the same topologyKey and whenUnsatisfiable")
+                    path.error("an earlier constraint has the same topologyKey and whenUnsatisfiable")
                 );
             }
             default_constraints.push(new);
@@ -114,42 +169,28 @@ impl PodTopologySpreadArgs {
     }
 }
 
-fn constraint(entry: &Field, warnings: &mut Vec<String>) -> Result<SpreadConstraint, ConfigError> {
-    const POSITIVE: std::ops::RangeInclusive<u32> = 1..=i32::MAX as u32;
-    entry.expect_fields(&[
-        "maxSkew",
-        "topologyKey",
-        "whenUnsatisfiable",
-        "minDomains",
-        "nodeAffinityPolicy",
-        "nodeTaintsPolicy",
-        "labelSelector",
-        "matchLabelKeys",
-    ])?;
-    let (selector, keys, skew) =
-        (entry.get("labelSelector"), entry.get("matchLabelKeys"), entry.get("maxSkew"));
-    if selector.is_set() {
-        return Err(
-            selector.error("must not be set: the selector comes from each pod's Services and controller")
-        );
+impl WireConstraint {
+    fn check(self, path: &FieldPath, warnings: &mut Vec<String>) -> Result<SpreadConstraint, FieldError> {
+        const WHY: &str = "the selector comes from each pod's Services and controller";
+        if self.label_selector.is_some() {
+            return Err(path.child("labelSelector").error(format!("must not be set: {WHY}")));
+        }
+        if self.match_label_keys.is_some() {
+            warnings.push(path.child("matchLabelKeys").no_effect(WHY));
+        }
+        Ok(SpreadConstraint {
+            min_domains: self.min_domains.map_or(1, |count| count.0),
+            is_required: self.when_unsatisfiable == WhenUnsatisfiable::DoNotSchedule,
+            honors_node_affinity: self.node_affinity_policy != Some(InclusionPolicy::Ignore),
+            honors_taints: self.node_taints_policy == Some(InclusionPolicy::Honor),
+            ..preference(&self.topology_key.0, self.max_skew.0)
+        })
     }
-    if keys.is_set() {
-        warnings.push(keys.no_effect("the selector comes from each pod's Services and controller"));
-    }
-    let max_skew = skew.integer(POSITIVE)?.ok_or_else(|| skew.expected("an integer from 1 up"))?;
-    let policy = |name| entry.get(name).choice(&["Honor", "Ignore"]);
-    Ok(SpreadConstraint {
-        min_domains: entry.get("minDomains").integer(POSITIVE)?.unwrap_or(1),
-        is_required: entry.get("whenUnsatisfiable").required_choice(&["DoNotSchedule", "ScheduleAnyway"])?
-            == "DoNotSchedule",
-        honors_node_affinity: policy("nodeAffinityPolicy")? != Some("Ignore"),
-        honors_taints: policy("nodeTaintsPolicy")? == Some("Honor"),
-        ..preference(entry.get("topologyKey").required_text()?, max_skew)
-    })
 }
 
 /// The resources whose use on a node should be even.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct BalancedAllocationArgs {
     /// Never empty. Each weight is 1.
     pub resources: Vec<ResourceWeight>,
@@ -162,24 +203,18 @@ impl Default for BalancedAllocationArgs {
 }
 
 impl BalancedAllocationArgs {
-    pub(super) fn read(args: &Field) -> Result<Self, ConfigError> {
-        args.expect_fields(&["apiVersion", "kind", "resources"])?;
-        let mut resources = Vec::new();
-        for entry in args.get("resources").items()? {
-            let resource = resource_weight(&entry)?;
+    pub(super) fn read(args: &Value, path: &FieldPath) -> Result<Self, FieldError> {
+        let Self { resources } = decode::strict(args, path)?;
+        for (index, resource) in resources.iter().enumerate() {
+            let entry = path.child("resources").index(index);
             if resource.weight != 1 {
-                return Err(entry.get("weight").expected("1"));
+                return Err(entry.child("weight").expected("1", resource.weight));
             }
-            if resources.contains(&resource) {
-                return Err(entry.get("name").error("this resource is already in the list"));
+            if resources[..index].contains(resource) {
+                return Err(entry.child("name").error("this resource is already in the list"));
             }
-            resources.push(resource);
         }
         Ok(if resources.is_empty() { Self::default() } else { Self { resources } })
-    }
-
-    pub(super) fn to_json(&self) -> Value {
-        json!({"resources": self.resources})
     }
 }
 
@@ -197,15 +232,25 @@ impl Default for VolumeBindingArgs {
 }
 
 impl VolumeBindingArgs {
-    pub(super) fn read(args: &Field, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
-        args.expect_fields(&["apiVersion", "kind", "bindTimeoutSeconds", "shape"])?;
-        let shape = args.get("shape");
-        if !shape.items()?.is_empty() {
-            warnings.push(shape.no_effect("nodes are not scored by storage capacity"));
+    pub(super) fn read(
+        args: &Value,
+        path: &FieldPath,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self, FieldError> {
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Wire {
+            bind_timeout_seconds: Option<Natural>,
+            shape: Vec<IgnoredAny>,
         }
-        let seconds = args.get("bindTimeoutSeconds").integer(0..=u32::MAX)?;
-        Ok(seconds
-            .map_or_else(Self::default, |seconds| Self { bind_timeout: Duration::from_secs(seconds.into()) }))
+        let wire: Wire = decode::strict(args, path)?;
+        if !wire.shape.is_empty() {
+            warnings.push(path.child("shape").no_effect("nodes are not scored by storage capacity"));
+        }
+        Ok(match wire.bind_timeout_seconds {
+            Some(Int(seconds)) => Self { bind_timeout: Duration::from_secs(seconds.into()) },
+            None => Self::default(),
+        })
     }
 
     pub(super) fn to_json(&self) -> Value {

@@ -5,30 +5,31 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::ConfigError;
-use super::field::Field;
+use crate::{
+    decode::{self, FieldError, FieldPath, Int, NonEmpty},
+    text::quoted,
+};
 
-const MULTI_POINT: &str = "multiPoint";
-const FILTER: &str = "filter";
-const SCORE: &str = "score";
-
-const POINTS: &[&str] = &[
-    MULTI_POINT,
-    "preEnqueue",
-    "queueSort",
-    "preFilter",
-    FILTER,
-    "postFilter",
-    "preScore",
-    SCORE,
-    "reserve",
-    "permit",
-    "preBind",
-    "bind",
-    "postBind",
-];
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum ExtensionPoint {
+    MultiPoint,
+    PreEnqueue,
+    QueueSort,
+    PreFilter,
+    Filter,
+    PostFilter,
+    PreScore,
+    Score,
+    Reserve,
+    Permit,
+    PreBind,
+    Bind,
+    PostBind,
+}
 
 /// kube-scheduler's default plugins: the name, whether it filters, and its weight if it scores.
 const DEFAULTS: &[(&str, bool, Option<u32>)] = &[
@@ -54,15 +55,26 @@ const DEFAULTS: &[(&str, bool, Option<u32>)] = &[
     ("DefaultBinder", false, None),
 ];
 
-/// These are the scheduler's own structure here, not parts that can be taken out.
+/// Lockstep has these plugins built into its core, so they cannot be disabled.
 const ALWAYS_ON: &[&str] = &["SchedulingGates", "PrioritySort", "DefaultBinder", "Coscheduling"];
 
-/// The field is an int32 in Kubernetes.
-const MAX_WEIGHT: u32 = i32::MAX as u32;
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct WirePluginSet {
+    enabled: Vec<WirePlugin>,
+    disabled: Vec<WirePlugin>,
+}
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Deserialize)]
+struct WirePlugin {
+    name: NonEmpty,
+    #[serde(default)]
+    weight: Int<0, { i32::MAX as i64 }>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Plugins {
-    points: BTreeMap<&'static str, PluginSet>,
+    points: BTreeMap<ExtensionPoint, PluginSet>,
 }
 
 /// What the file says about one extension point.
@@ -74,40 +86,40 @@ struct PluginSet {
 }
 
 impl Plugins {
-    pub(super) const fn new() -> Self {
-        Self { points: BTreeMap::new() }
-    }
-
-    pub(super) fn read(section: &Field, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
-        section.expect_fields(POINTS)?;
-        let mut plugins = Self::new();
-        for point in POINTS {
-            let set = PluginSet::read(&section.get(point))?;
-            if set != PluginSet::default() {
-                plugins.points.insert(point, set);
-            }
-        }
-        for (point, set) in &plugins.points {
+    pub(super) fn check(
+        wire: BTreeMap<String, WirePluginSet>,
+        path: &FieldPath,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self, FieldError> {
+        let mut points = BTreeMap::new();
+        for (key, set) in wire {
+            let path = path.child(&key);
+            let point: ExtensionPoint = decode::strict(&key.into(), &path)?;
+            let set = set.check(&path)?;
             for name in ALWAYS_ON {
                 if set.disabled.contains(*name) && set.weight(name).is_none() {
-                    let list = section.get(point).get("disabled");
-                    warnings.push(list.no_effect(&format!("{name} is always on")));
+                    warnings.push(path.child("disabled").no_effect(&format!("{name} is always on")));
                 }
             }
+            if set != PluginSet::default() {
+                points.insert(point, set);
+            }
         }
-        Ok(plugins)
+        Ok(Self { points })
     }
 
     pub(super) fn filters(&self, plugin: &str) -> bool {
-        default(plugin).is_none_or(|(filters, _)| filters) && self.weight_at(FILTER, plugin).is_some()
+        default(plugin).is_none_or(|(filters, _)| filters)
+            && self.weight_at(ExtensionPoint::Filter, plugin).is_some()
     }
 
     pub(super) fn score_weight(&self, plugin: &str) -> Option<u32> {
-        self.weight_at(SCORE, plugin).filter(|_| default(plugin).is_none_or(|(_, weight)| weight.is_some()))
+        let can_score = default(plugin).is_none_or(|(_, weight)| weight.is_some());
+        if can_score { self.weight_at(ExtensionPoint::Score, plugin) } else { None }
     }
 
     pub(super) fn has_default_preemption(&self) -> bool {
-        self.weight_at("postFilter", "DefaultPreemption").is_some()
+        self.weight_at(ExtensionPoint::PostFilter, "DefaultPreemption").is_some()
     }
 
     /// Every name under `enabled`, with repeats.
@@ -115,8 +127,9 @@ impl Plugins {
         self.points.values().flat_map(|set| &set.enabled).map(|(name, _)| name.as_str())
     }
 
-    fn weight_at(&self, point: &str, plugin: &str) -> Option<u32> {
-        for set in [point, MULTI_POINT].into_iter().filter_map(|point| self.points.get(point)) {
+    fn weight_at(&self, point: ExtensionPoint, plugin: &str) -> Option<u32> {
+        for set in [point, ExtensionPoint::MultiPoint].into_iter().filter_map(|point| self.points.get(&point))
+        {
             if let Some(weight) = set.weight(plugin) {
                 return Some(weight);
             }
@@ -130,14 +143,14 @@ impl Plugins {
     /// The section with the defaults written out under `multiPoint`, as kube-scheduler shows it.
     pub(super) fn to_json(&self) -> Value {
         let mut points = self.points.clone();
-        let multi = points.entry(MULTI_POINT).or_default();
+        let multi = points.entry(ExtensionPoint::MultiPoint).or_default();
         let inherited: Vec<_> = DEFAULTS
             .iter()
             .filter(|(name, ..)| !multi.disables(name) && multi.weight(name).is_none())
             .map(|(name, _, weight)| ((*name).to_owned(), weight.unwrap_or(1)))
             .collect();
         multi.enabled.splice(..0, inherited);
-        points.iter().map(|(point, set)| (*point, set.to_json())).collect()
+        json!(points.iter().map(|(point, set)| (point, set.to_json())).collect::<BTreeMap<_, _>>())
     }
 }
 
@@ -145,28 +158,27 @@ fn default(plugin: &str) -> Option<(bool, Option<u32>)> {
     DEFAULTS.iter().find(|(name, ..)| *name == plugin).map(|(_, filters, weight)| (*filters, *weight))
 }
 
-impl PluginSet {
-    fn read(set: &Field) -> Result<Self, ConfigError> {
-        set.expect_fields(&["enabled", "disabled"])?;
-        let mut read = Self::default();
+impl WirePluginSet {
+    fn check(self, path: &FieldPath) -> Result<PluginSet, FieldError> {
+        let disabled = self.disabled.into_iter().map(|plugin| plugin.name.0).collect();
+        let mut set = PluginSet { enabled: Vec::new(), disabled };
         let mut seen = BTreeSet::new();
-        for entry in set.get("enabled").items()? {
-            let (name, weight) = read_plugin(&entry)?;
-            let field = entry.get("name");
+        for (index, WirePlugin { name: NonEmpty(name), weight }) in self.enabled.into_iter().enumerate() {
+            let field = path.child("enabled").index(index).child("name");
             if name == "*" {
                 return Err(field.error("\"*\" is allowed only under disabled; name each plugin to enable"));
             }
-            if !seen.insert(name) {
-                return Err(field.error(format!("{} is already in this list", field.found())));
+            if !seen.insert(name.clone()) {
+                return Err(field.error(format!("{} is already in this list", quoted(&name))));
             }
-            read.enabled.push((name.to_owned(), weight));
+            // A weight that is absent or zero is 1, even for a plugin whose default is higher.
+            set.enabled.push((name, weight.0.max(1)));
         }
-        for entry in set.get("disabled").items()? {
-            read.disabled.insert(read_plugin(&entry)?.0.to_owned());
-        }
-        Ok(read)
+        Ok(set)
     }
+}
 
+impl PluginSet {
     fn weight(&self, plugin: &str) -> Option<u32> {
         self.enabled.iter().find(|(name, _)| name == plugin).map(|(_, weight)| *weight)
     }
@@ -180,10 +192,4 @@ impl PluginSet {
         let disabled = self.disabled.iter().map(|name| json!({"name": name}));
         json!({"enabled": enabled.collect::<Value>(), "disabled": disabled.collect::<Value>()})
     }
-}
-
-/// A weight that is absent or zero is 1, even for a plugin whose default is higher.
-fn read_plugin<'a>(entry: &Field<'a>) -> Result<(&'a str, u32), ConfigError> {
-    entry.expect_fields(&["name", "weight"])?;
-    Ok((entry.get("name").required_text()?, entry.get("weight").integer(0..=MAX_WEIGHT)?.unwrap_or(1).max(1)))
 }

@@ -1,16 +1,20 @@
 //! A profile: the scheduler name that pods ask for, and the plugins that then apply.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::field::Field;
-use super::plugins::Plugins;
 use super::{
-    API_VERSIONS, BalancedAllocationArgs, ConfigError, CoschedulingArgs, InterPodAffinityArgs, LoadAwareArgs,
-    NodeResourcesFitArgs, PodTopologySpreadArgs, VolumeBindingArgs, affinity,
+    API_VERSIONS, BalancedAllocationArgs, CoschedulingArgs, InterPodAffinityArgs, LoadAwareArgs,
+    NodeResourcesFitArgs, PodTopologySpreadArgs, VolumeBindingArgs, placement,
+    plugins::{Plugins, WirePluginSet},
 };
-use crate::selector::NodeAffinity;
+use crate::{
+    decode::{self, FieldError, FieldPath, NonEmpty, Percent},
+    selector::NodeAffinity,
+    text::quoted,
+};
 
 const DEFAULT_NAME: &str = "koord-scheduler";
 const LOAD_AWARE: &str = "LoadAwareScheduling";
@@ -52,10 +56,27 @@ impl Default for Profile {
             pod_topology_spread: PodTopologySpreadArgs::default(),
             volume_binding: VolumeBindingArgs::default(),
             load_aware: LoadAwareArgs::default(),
-            plugins: Plugins::new(),
+            plugins: Plugins::default(),
             configured: BTreeSet::new(),
         }
     }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Wire {
+    scheduler_name: String,
+    plugins: BTreeMap<String, WirePluginSet>,
+    plugin_config: Vec<WirePluginConfig>,
+    percentage_of_nodes_to_score: Percent,
+}
+
+#[derive(Deserialize)]
+struct WirePluginConfig {
+    name: NonEmpty,
+    /// Decoded later, since its type depends on the name.
+    #[serde(default)]
+    args: Value,
 }
 
 impl Profile {
@@ -85,43 +106,50 @@ impl Profile {
         self.plugins.enabled().chain(configured).collect::<BTreeSet<_>>().into_iter()
     }
 
-    fn read(entry: &Field, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
-        entry.expect_fields(&["schedulerName", "plugins", "pluginConfig", "percentageOfNodesToScore"])?;
-        check_node_sampling(entry, warnings)?;
-        let mut profile = Self {
-            scheduler_name: entry.get("schedulerName").text()?.unwrap_or(DEFAULT_NAME).to_owned(),
-            plugins: Plugins::read(&entry.get("plugins"), warnings)?,
-            ..Self::default()
-        };
-        for config in entry.get("pluginConfig").items()? {
-            profile.read_plugin_config(&config, warnings)?;
+    fn check(wire: Wire, path: &FieldPath, warnings: &mut Vec<String>) -> Result<Self, FieldError> {
+        warn_of_node_sampling(wire.percentage_of_nodes_to_score, path, warnings);
+        let plugins = Plugins::check(wire.plugins, &path.child("plugins"), warnings)?;
+        let mut profile = Self { plugins, ..Self::default() };
+        if !wire.scheduler_name.is_empty() {
+            profile.scheduler_name = wire.scheduler_name;
+        }
+        for (index, WirePluginConfig { name: NonEmpty(name), args }) in
+            wire.plugin_config.into_iter().enumerate()
+        {
+            let path = path.child("pluginConfig").index(index);
+            if !profile.configured.insert(name.clone()) {
+                let problem = format!("{} already has arguments in this profile", quoted(&name));
+                return Err(path.child("name").error(problem));
+            }
+            profile.read_args(&name, args, &path.child("args"), warnings)?;
         }
         Ok(profile)
     }
 
-    fn read_plugin_config(&mut self, config: &Field, warnings: &mut Vec<String>) -> Result<(), ConfigError> {
-        config.expect_fields(&["name", "args"])?;
-        let field = config.get("name");
-        let name = field.required_text()?;
-        if !self.configured.insert(name.to_owned()) {
-            return Err(field.error(format!("{} already has arguments in this profile", field.found())));
-        }
-        let args = config.get("args");
-        match name {
-            "Coscheduling" => self.coscheduling = CoschedulingArgs::read(typed(&args, name)?, warnings)?,
+    /// The arguments of a plugin that Lockstep does not have are not looked at.
+    fn read_args(
+        &mut self,
+        plugin: &str,
+        args: Value,
+        path: &FieldPath,
+        warnings: &mut Vec<String>,
+    ) -> Result<(), FieldError> {
+        let args = without_type_meta(args, plugin, path);
+        match plugin {
+            "Coscheduling" => self.coscheduling = CoschedulingArgs::read(&args?, path, warnings)?,
             "NodeResourcesFit" => {
-                self.node_resources_fit = NodeResourcesFitArgs::read(typed(&args, name)?, warnings)?;
+                self.node_resources_fit = NodeResourcesFitArgs::read(&args?, path, warnings)?
             }
-            "NodeAffinity" => self.added_affinity = affinity::read(typed(&args, name)?)?,
+            "NodeAffinity" => self.added_affinity = placement::read_added_affinity(&args?, path)?,
             "NodeResourcesBalancedAllocation" => {
-                self.balanced_allocation = BalancedAllocationArgs::read(typed(&args, name)?)?
+                self.balanced_allocation = BalancedAllocationArgs::read(&args?, path)?
             }
-            "InterPodAffinity" => self.inter_pod_affinity = InterPodAffinityArgs::read(typed(&args, name)?)?,
+            "InterPodAffinity" => self.inter_pod_affinity = decode::strict(&args?, path)?,
             "PodTopologySpread" => {
-                self.pod_topology_spread = PodTopologySpreadArgs::read(typed(&args, name)?, warnings)?
+                self.pod_topology_spread = PodTopologySpreadArgs::read(&args?, path, warnings)?
             }
-            "VolumeBinding" => self.volume_binding = VolumeBindingArgs::read(typed(&args, name)?, warnings)?,
-            LOAD_AWARE => self.load_aware = LoadAwareArgs::read(typed(&args, name)?, warnings)?,
+            "VolumeBinding" => self.volume_binding = VolumeBindingArgs::read(&args?, path, warnings)?,
+            LOAD_AWARE => self.load_aware = LoadAwareArgs::read(&args?, path, warnings)?,
             _ => {}
         }
         Ok(())
@@ -133,8 +161,8 @@ impl Profile {
             ("Coscheduling", self.coscheduling.to_json()),
             ("NodeAffinity", affinity),
             ("NodeResourcesFit", self.node_resources_fit.to_json()),
-            ("NodeResourcesBalancedAllocation", self.balanced_allocation.to_json()),
-            ("InterPodAffinity", self.inter_pod_affinity.to_json()),
+            ("NodeResourcesBalancedAllocation", json!(self.balanced_allocation)),
+            ("InterPodAffinity", json!(self.inter_pod_affinity)),
             ("PodTopologySpread", self.pod_topology_spread.to_json()),
             ("VolumeBinding", self.volume_binding.to_json()),
         ];
@@ -148,15 +176,20 @@ impl Profile {
     }
 }
 
-/// Reads `profiles`. An empty list gives the default profile.
-pub(super) fn read_all(list: &Field, warnings: &mut Vec<String>) -> Result<Vec<Profile>, ConfigError> {
+/// Checks `profiles`. An empty list gives the default profile.
+pub(super) fn check_all(
+    list: Vec<Wire>,
+    path: &FieldPath,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Profile>, FieldError> {
     let mut profiles = Vec::new();
     let mut names = BTreeSet::new();
-    for entry in list.items()? {
-        let profile = Profile::read(&entry, warnings)?;
+    for (index, wire) in list.into_iter().enumerate() {
+        let path = path.index(index);
+        let profile = Profile::check(wire, &path, warnings)?;
         if !names.insert(profile.scheduler_name.clone()) {
             let problem = format!("an earlier profile is also named {:?}", profile.scheduler_name);
-            return Err(entry.get("schedulerName").error(problem));
+            return Err(path.child("schedulerName").error(problem));
         }
         profiles.push(profile);
     }
@@ -166,18 +199,23 @@ pub(super) fn read_all(list: &Field, warnings: &mut Vec<String>) -> Result<Vec<P
     Ok(profiles)
 }
 
-/// Validates `percentageOfNodesToScore`, which both the top level and a profile may have.
-pub(super) fn check_node_sampling(parent: &Field, warnings: &mut Vec<String>) -> Result<(), ConfigError> {
-    let field = parent.get("percentageOfNodesToScore");
-    if field.integer(0..=100)?.is_some_and(|percentage| (1..100).contains(&percentage)) {
-        warnings.push(field.no_effect("every node is scored"));
+/// Both the top level and a profile may have `percentageOfNodesToScore`.
+pub(super) fn warn_of_node_sampling(percentage: Percent, parent: &FieldPath, warnings: &mut Vec<String>) {
+    if (1..100).contains(&percentage.0) {
+        warnings.push(parent.child("percentageOfNodesToScore").no_effect("every node is scored"));
     }
-    Ok(())
 }
 
-/// Checks that `args`, if it states its type, is meant for `plugin`.
-fn typed<'f, 'a>(args: &'f Field<'a>, plugin: &str) -> Result<&'f Field<'a>, ConfigError> {
-    args.get("kind").choice(&[&format!("{plugin}Args")])?;
-    args.get("apiVersion").choice(&API_VERSIONS)?;
+/// Removes `kind` and `apiVersion` from `args`. Both are optional, but must be right for `plugin` if they are given.
+fn without_type_meta(mut args: Value, plugin: &str, path: &FieldPath) -> Result<Value, FieldError> {
+    let kind = format!("{plugin}Args");
+    for (field, allowed) in [("kind", &[kind.as_str()][..]), ("apiVersion", &API_VERSIONS)] {
+        if let Some(given) = args.as_object_mut().and_then(|object| object.remove(field))
+            && !given.is_null()
+            && given != ""
+        {
+            path.child(field).check_one_of(allowed, &given)?;
+        }
+    }
     Ok(args)
 }

@@ -78,6 +78,8 @@ fn bad_fields_are_named_with_what_is_allowed() {
         ("profile: []", "profile", "unknown field; allowed fields: apiVersion, kind,"),
         ("\"a\\nb\": 1", "a\\nb", "unknown field"),
         ("profiles: {}", "profiles", "expected a list, found an object"),
+        ("leaderElection: [false]", "leaderElection", "expected an object, found a list"),
+        ("leaderElection: {typo: null}", "leaderElection.typo", "unknown field"),
         ("profiles: [a]", "profiles[0]", "expected an object"),
         ("profiles: [{schedulername: a}]", "profiles[0].schedulername", "schedulerName"),
         ("profiles: [{}, {schedulerName: koord-scheduler}]", "profiles[1].schedulerName", "also named"),
@@ -380,4 +382,21 @@ fn load_aware_defaults_fill_factors_by_key_and_weights_only_without_a_dominant_o
     );
     assert_eq!(read(&args.to_json().to_string()), args);
     assert_eq!(profile(&with_args("LoadAwareScheduling", "")).load_aware(), None);
+}
+
+#[test]
+fn default_spread_constraints_are_checked() {
+    let list = |constraints: &str| format!("defaultingType: List, defaultConstraints: [{constraints}]");
+    let zone = "maxSkew: 2, topologyKey: zone, whenUnsatisfiable: DoNotSchedule";
+    let args = list(&format!("{{{zone}, nodeAffinityPolicy: '', nodeTaintsPolicy: Honor}}"));
+    let read = &profile(&with_args("PodTopologySpread", &args)).pod_topology_spread.default_constraints[0];
+    assert!(read.max_skew == 2 && read.is_required && read.honors_node_affinity && read.honors_taints);
+    for (args, path, words) in [
+        (format!("defaultConstraints: [{{{zone}}}]"), "defaultingType", "expected List"),
+        (list(&format!("{{{zone}}}, {{{zone}}}")), "defaultConstraints[1]", "earlier"),
+        (list("{topologyKey: zone}"), "defaultConstraints[0].maxSkew", "found nothing"),
+        (list("{nodeTaintsPolicy: honor}"), "defaultConstraints[0].nodeTaintsPolicy", "Honor, Ignore, found"),
+    ] {
+        assert_args_refused("PodTopologySpread", &args, path, words);
+    }
 }
