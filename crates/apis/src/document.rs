@@ -14,7 +14,6 @@ use crate::text::clip;
 /// Far deeper than any Kubernetes object, and shallow enough for a small stack.
 const MAX_DEPTH: usize = 32;
 const MAX_DOCUMENTS: usize = 50_000;
-const BOM: char = '\u{feff}';
 
 /// Why bytes could not be read as YAML or JSON.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -26,7 +25,7 @@ pub enum DocumentError {
         limit: usize,
     },
     /// The bytes are not text.
-    #[error("the file is not UTF-8 or UTF-16 text; save it as UTF-8")]
+    #[error("the file is neither UTF-8 nor UTF-16 with a byte-order mark; save it as UTF-8")]
     Encoding,
     /// The text is malformed, repeats a key, or nests or expands too far.
     #[error("invalid YAML or JSON: {0}")]
@@ -44,12 +43,14 @@ pub fn decode(bytes: &[u8], limit: usize) -> Result<Vec<Value>, DocumentError> {
     Ok(documents)
 }
 
-/// The same for what a program printed, which can be far larger. Only `limit` and what aliases add are bounded.
+/// Like [`decode`], for a program's output, which can be far larger. Only the size and what aliases add are bounded.
 pub fn decode_large<T: DeserializeOwned>(bytes: &[u8], limit: usize) -> Result<Vec<T>, DocumentError> {
     let text = text(bytes, limit)?;
     let documents: Vec<Option<T>> = from_json(&text).or_else(|_| {
         let mut budget = budget();
-        (budget.max_events, budget.max_nodes, budget.max_documents) = (usize::MAX, usize::MAX, usize::MAX);
+        budget.max_events = usize::MAX;
+        budget.max_nodes = usize::MAX;
+        budget.max_documents = usize::MAX;
         budget.max_total_scalar_bytes = budget.max_total_scalar_bytes.max(text.len());
         let mut options = options(budget);
         // Go leaves a hash such as 5e99999 unquoted, since it is no number there.
@@ -63,7 +64,12 @@ fn text(bytes: &[u8], limit: usize) -> Result<Cow<'_, str>, DocumentError> {
     if bytes.len() > limit {
         return Err(DocumentError::TooLarge { limit });
     }
-    to_text(bytes).filter(|text| !text.contains('\0')).ok_or(DocumentError::Encoding)
+    // A byte-order mark overrides the encoding, and is removed.
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed || text.contains('\0') {
+        return Err(DocumentError::Encoding);
+    }
+    Ok(text)
 }
 
 fn budget() -> Budget {
@@ -84,7 +90,7 @@ fn options(budget: Budget) -> Options {
 }
 
 fn from_yaml<T: DeserializeOwned>(text: &str, options: Options) -> Result<Vec<T>, DocumentError> {
-    serde_saphyr::from_str_multiple_with_options(text.trim_start_matches(BOM), options).map_err(|error| {
+    serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
         DocumentError::Syntax(
             clip(&error.render_with_formatter(&UserMessageFormatter), 300).replace('\n', " "),
         )
@@ -92,21 +98,7 @@ fn from_yaml<T: DeserializeOwned>(text: &str, options: Options) -> Result<Vec<T>
 }
 
 fn from_json<T: DeserializeOwned>(text: &str) -> serde_json::Result<Vec<T>> {
-    serde_json::Deserializer::from_str(text.trim_start_matches(BOM)).into_iter().collect()
-}
-
-/// Without a byte-order mark, UTF-16 shows in the zero half of the first character, which is ASCII.
-fn to_text(bytes: &[u8]) -> Option<Cow<'_, str>> {
-    match bytes {
-        [0xff, 0xfe, ..] | [_, 0, ..] => from_utf16(bytes, u16::from_le_bytes).map(Cow::Owned),
-        [0xfe, 0xff, ..] | [0, _, ..] => from_utf16(bytes, u16::from_be_bytes).map(Cow::Owned),
-        _ => str::from_utf8(bytes).ok().map(Cow::Borrowed),
-    }
-}
-
-fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
-    let (pairs, []) = bytes.as_chunks::<2>() else { return None };
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
+    serde_json::Deserializer::from_str(text).into_iter().collect()
 }
 
 #[cfg(test)]
@@ -134,8 +126,6 @@ mod tests {
             marked.clone().into(),
             utf16(&marked, u16::to_le_bytes),
             utf16(&marked, u16::to_be_bytes),
-            utf16(CLEAN, u16::to_le_bytes),
-            utf16(CLEAN, u16::to_be_bytes),
             CLEAN.replace('\n', "\r\n").into(),
             CLEAN.replace('\n', " # note\n").into(),
             CLEAN.trim_end().into(),
@@ -167,7 +157,7 @@ mod tests {
 
     #[test]
     fn what_is_not_text_is_refused() {
-        for bytes in [&b"a: \xe9\n"[..], b"\xff\xfea", b"\xff\xfe\x00\xd8", b"a: 1\n\0b: 2\n"] {
+        for bytes in [&b"a: \xe9\n"[..], b"\xff\xfea", b"\xff\xfe\x00\xd8", b"a: 1\n\0b: 2\n", b"a\0:\0"] {
             assert_eq!(read(bytes), Err(DocumentError::Encoding), "{bytes:?}");
         }
     }
