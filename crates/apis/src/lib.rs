@@ -3,12 +3,15 @@
 //! Objects are parsed once, from the API server's JSON, into slim types that hold only what scheduling
 //! reads. A pod's environment, arguments and other contents never get past this crate.
 
+mod annotation;
 pub mod budget;
 #[cfg(test)]
 mod chart_crds;
+mod classes;
 pub mod colocation;
 pub mod config;
 pub mod context;
+mod cpuset;
 pub mod decode;
 pub mod document;
 pub mod duration;
@@ -17,6 +20,7 @@ pub mod features;
 pub mod gang;
 pub mod koordlet;
 pub mod labels;
+mod load;
 mod lossy;
 pub mod meta;
 pub mod node;

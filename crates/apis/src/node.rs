@@ -9,7 +9,7 @@ use crate::{
     features::Feature,
     lossy::ReadablePart,
     meta::{Parts, StringMap, Unreadable, null_as_default},
-    node_reservation::NodeReservation,
+    node_reservation,
     resources::Resources,
     taint::Taint,
 };
@@ -91,8 +91,8 @@ impl Node {
         let amounts =
             status.allocatable.iter().filter_map(|(name, text)| Some((name.as_str(), text.parse().ok()?)));
         let allocatable = Resources::from_quantities(amounts);
-        let (allocatable, unresolvable) = match NodeReservation::read(&metadata) {
-            Ok(Some(reservation)) => (reservation.subtract_from(allocatable), None),
+        let (allocatable, unresolvable) = match node_reservation::subtract(&metadata, &allocatable) {
+            Ok(Some(left)) => (left, None),
             Ok(None) => (allocatable, None),
             Err(invalid) => (allocatable, Some(invalid.to_string())),
         };

@@ -2,9 +2,8 @@
 
 #[cfg(test)]
 pub(crate) mod crd;
-mod load;
 mod metric;
-pub(crate) mod node;
+mod node;
 mod pass_through;
 mod policy;
 mod report;
@@ -15,7 +14,6 @@ mod tests;
 mod thresholds;
 mod usage_estimate;
 
-pub use load::{BATCH_CPU, BATCH_MEMORY, Load, Usage};
 pub use metric::NodeMetric;
 pub use node::{BatchOffer, ColocationNode};
 pub use policy::{CollectPolicy, MemoryPolicy};
@@ -23,4 +21,9 @@ pub use report::{Aggregate, Consumer, Report, Statistic};
 pub use sections::{Layered, Section};
 pub use strategy::{CapacityPolicy, Reclaim, Strategy};
 pub use thresholds::{Aggregation, NodeLoadSettings, Percentages, Thresholds};
-pub use usage_estimate::{ConditionTimes, Tier, UsageEstimate};
+pub use usage_estimate::{ConditionTimes, UsageEstimate};
+
+pub use crate::{
+    classes::Tier,
+    load::{BATCH_CPU, BATCH_MEMORY, Load, Usage},
+};

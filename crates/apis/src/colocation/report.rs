@@ -7,10 +7,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Aggregation, Load, Tier, Usage, load::WireResources};
+use super::{Aggregation, Load, Tier, Usage};
 use crate::{
+    classes::Qos,
     duration,
-    koordlet::Qos,
+    load::WireResources,
     meta::{Key, null_as_default},
     resources::{CPU, MEMORY},
 };

@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Statistic, Usage, load::WireResources};
-use crate::{duration, meta::Metadata};
+use super::{Statistic, Usage};
+use crate::{duration, load::WireResources, meta::Metadata};
 
 const USAGE_THRESHOLDS: &str = "scheduling.koordinator.sh/usage-thresholds";
 const RAW_ALLOCATABLE: &str = "node.koordinator.sh/raw-allocatable";

@@ -3,62 +3,15 @@
 use jiff::Timestamp;
 
 use super::Percentages;
-use crate::{koordlet::Qos, meta::Metadata, resources::Resources};
+use crate::{
+    classes::{Qos, Tier},
+    meta::Metadata,
+    resources::Resources,
+};
 
-const PRIORITY_CLASS: &str = "koordinator.sh/priority-class";
 const SCALING_FACTORS: &str = "scheduling.koordinator.sh/load-estimated-scaling-factors";
 const AFTER_SCHEDULED: &str = "scheduling.koordinator.sh/load-estimated-seconds-after-pod-scheduled";
 const AFTER_INITIALIZED: &str = "scheduling.koordinator.sh/load-estimated-seconds-after-initialized";
-
-/// Koordinator's priority class.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub enum Tier {
-    /// Services, on the node's own resources.
-    #[default]
-    Prod,
-    /// On resources that services are predicted not to need.
-    Mid,
-    /// On resources that are idle now.
-    Batch,
-    /// Below that.
-    Free,
-}
-
-impl Tier {
-    /// Its name in labels and reports.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Prod => "koord-prod",
-            Self::Mid => "koord-mid",
-            Self::Batch => "koord-batch",
-            Self::Free => "koord-free",
-        }
-    }
-
-    /// Whether its use takes from what can be offered to batch pods.
-    pub fn is_above_batch(self) -> bool {
-        matches!(self, Self::Prod | Self::Mid)
-    }
-
-    pub(crate) fn from_name(name: &str) -> Option<Self> {
-        [Self::Prod, Self::Mid, Self::Batch, Self::Free].into_iter().find(|tier| tier.name() == name)
-    }
-
-    /// By label, else by priority, else by whether the pod is best-effort.
-    pub(crate) fn of_pod(metadata: &Metadata, priority: i32, is_kube_best_effort: bool) -> Self {
-        metadata.label(PRIORITY_CLASS).and_then(Self::from_name).unwrap_or_else(|| {
-            match (priority, Qos::of_labels(&metadata.labels)) {
-                (9000..=9999, _) => Self::Prod,
-                (7000..=7999, _) => Self::Mid,
-                (5000..=5999, _) => Self::Batch,
-                (3000..=3999, _) => Self::Free,
-                (_, Qos::Be) => Self::Batch,
-                (_, Qos::None) if is_kube_best_effort => Self::Batch,
-                _ => Self::Prod,
-            }
-        })
-    }
-}
 
 /// What an estimate of a pod's use goes by, beside its requests.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]

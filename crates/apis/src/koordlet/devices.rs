@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde::Deserialize;
 
-use super::annotation::{self, Amount, Annotation};
 use crate::{
+    annotation::{self, Amount, Annotation},
     meta::{StringMap, null_as_default},
     text::quoted,
 };

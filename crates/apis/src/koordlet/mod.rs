@@ -3,8 +3,6 @@
 //! Anybody who can create a pod writes its annotations. Each is parsed once into a bounded value, or into an
 //! [`InvalidAnnotation`] that concerns only the hook that reads it.
 
-pub(crate) mod annotation;
-pub(crate) mod cpuset;
 mod devices;
 mod node;
 mod pod;
@@ -13,10 +11,14 @@ mod slo;
 #[cfg(test)]
 mod tests;
 
-pub use annotation::{Annotation, InvalidAnnotation};
-pub use cpuset::{CpuSet, CpuSetError};
 pub use devices::{Devices, Gpu, GpuUuid, PciAddress};
 pub use node::{NodeSettings, SystemCpus};
 pub use pod::{Amounts, ContainerSpec, KubeQos, NodePod, PodSpec, Requirements, Role};
-pub use settings::{CpuAllocation, CpuQos, PodSettings, Qos};
+pub use settings::{CpuAllocation, CpuQos, PodSettings};
 pub use slo::{BestEffortLimits, CgroupBase, HostApplication, NodeSlo};
+
+pub use crate::{
+    annotation::{Annotation, InvalidAnnotation},
+    classes::Qos,
+    cpuset::{CpuSet, CpuSetError},
+};

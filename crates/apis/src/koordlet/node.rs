@@ -2,17 +2,12 @@
 
 use serde::Deserialize;
 
-use super::{
-    CpuSet, InvalidAnnotation,
-    annotation::{self, Annotation},
-    cpuset,
-};
 use crate::{
-    colocation::{
-        Load,
-        node::{WireStatus, reservation, reserved_cpus},
-    },
+    annotation::{self, Annotation, InvalidAnnotation},
+    cpuset::{self, CpuSet},
+    load::Load,
     meta::{Parts, Skipped, Unreadable},
+    node_reservation::{self, NodeResources},
     text::quoted,
 };
 
@@ -55,18 +50,17 @@ struct SystemQosResource {
 impl NodeSettings {
     /// Reads a Node as the API server sends it.
     pub fn from_json(json: &str) -> Result<Self, Unreadable> {
-        let Parts::<Skipped, WireStatus> { metadata, status, .. } = serde_json::from_str(json)?;
-        let (annotations, (capacity, kubelet_reservation)) =
-            (&metadata.annotations, status.capacity_and_reserved());
+        let Parts::<Skipped, NodeResources> { metadata, status, .. } = serde_json::from_str(json)?;
+        let annotations = &metadata.annotations;
         Ok(Self {
-            capacity,
-            kubelet_reservation,
-            reservation: reservation(&metadata),
+            capacity: status.capacity(),
+            kubelet_reservation: status.kubelet_reservation(),
+            reservation: node_reservation::load(&metadata),
             cpu_normalization_ratio: annotation::text(annotations, CPU_NORMALIZATION_RATIO, |text| {
                 let ratio = text.parse().ok().filter(|ratio: &f64| ratio.is_finite() && *ratio > 0.0);
                 ratio.ok_or_else(|| format!("{} is not a number above zero", quoted(text)))
             }),
-            reserved_cpus: reserved_cpus(&metadata),
+            reserved_cpus: node_reservation::cpus(&metadata),
             system_cpus: annotation::json(annotations, SYSTEM_QOS_RESOURCE, |wire: SystemQosResource| {
                 let exclusive = wire.cpuset_exclusive.unwrap_or(true);
                 Ok(cpuset::in_field("cpuset", wire.cpuset)?.map(|cpuset| SystemCpus { cpuset, exclusive }))

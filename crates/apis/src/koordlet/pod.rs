@@ -3,9 +3,10 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{PodSettings, Qos, annotation::Amount};
+use super::{PodSettings, Qos};
 use crate::{
-    colocation::Tier,
+    annotation::Amount,
+    classes::Tier,
     meta::{Metadata, ObjectRef, Unreadable, null_as_default},
 };
 

@@ -5,14 +5,17 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{
-    CpuSet, Devices, InvalidAnnotation, Requirements,
-    annotation::{self, Annotation},
-    cpuset,
+    CpuSet, Devices, InvalidAnnotation, Qos, Requirements,
     pod::{WireAmounts, WireRequirements},
 };
-use crate::{meta::null_as_default, pod::EXTENDED_RESOURCE_SPEC, text::quoted};
+use crate::{
+    annotation::{self, Annotation},
+    cpuset,
+    load::EXTENDED_RESOURCE_SPEC,
+    meta::null_as_default,
+    text::quoted,
+};
 
-const QOS_CLASS: &str = "koordinator.sh/qosClass";
 const GPU_ISOLATION_PROVIDER: &str = "koordinator.sh/gpu-isolation-provider";
 const EVICTION_POLICY: &str = "koordinator.sh/eviction-policy";
 const RESOURCE_STATUS: &str = "scheduling.koordinator.sh/resource-status";
@@ -21,46 +24,6 @@ const OOM_SCORE_ADJ: &str = "koordinator.sh/oom-score-adj";
 const OOM_SCORE_ADJ_SPEC: &str = "koordinator.sh/oom-score-adj-spec";
 /// kubelet sets it on every pod, over whatever the pod says.
 const CONFIG_SOURCE: &str = "kubernetes.io/config.source";
-
-/// Koordinator's quality of service.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Qos {
-    /// Latency sensitive, on CPUs that nothing else may use.
-    Lse,
-    /// Latency sensitive, on CPUs that only best-effort pods share.
-    Lsr,
-    /// Latency sensitive, on shared CPUs.
-    Ls,
-    /// Best effort.
-    Be,
-    /// A system daemon.
-    System,
-    /// No class, or an unknown one.
-    #[default]
-    None,
-}
-
-impl Qos {
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Lse => "LSE",
-            Self::Lsr => "LSR",
-            Self::Ls => "LS",
-            Self::Be => "BE",
-            Self::System => "SYSTEM",
-            Self::None => "",
-        }
-    }
-
-    pub(crate) fn from_name(name: &str) -> Self {
-        let classes = [Self::Lse, Self::Lsr, Self::Ls, Self::Be, Self::System];
-        classes.into_iter().find(|class| class.name() == name).unwrap_or_default()
-    }
-
-    pub(crate) fn of_labels(labels: &BTreeMap<String, String>) -> Self {
-        labels.get(QOS_CLASS).map_or(Self::None, |name| Self::from_name(name))
-    }
-}
 
 /// The CPUs that the scheduler chose for a pod.
 #[derive(Debug, Clone, PartialEq, Eq)]

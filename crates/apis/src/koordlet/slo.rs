@@ -4,7 +4,7 @@ use kube::core::{ApiResource, GroupVersionKind};
 use serde::Deserialize;
 
 use super::{KubeQos, Qos, settings::WireCpuQos};
-use crate::{colocation::Tier, meta::Unreadable, text::quoted};
+use crate::{classes::Tier, meta::Unreadable, text::quoted};
 
 /// What the agent reads of a NodeSLO. The default is that of a node without one.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

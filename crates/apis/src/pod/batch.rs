@@ -12,9 +12,6 @@ use crate::{
     resources::{CPU, MEMORY},
 };
 
-/// The annotation that holds the copy.
-pub const EXTENDED_RESOURCE_SPEC: &str = "node.koordinator.sh/extended-resource-spec";
-
 /// Whether Kubernetes' class for the pod is BestEffort. Only the spec can say: in the status, kubelet reports the
 /// shares that a runtime hook gave a batch pod as a request for `cpu`.
 pub(super) fn is_best_effort(spec: &Spec) -> bool {

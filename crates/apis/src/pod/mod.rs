@@ -13,13 +13,13 @@ mod wire;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-pub use batch::EXTENDED_RESOURCE_SPEC;
 use jiff::Timestamp;
 pub use lifecycle::Lifecycle;
 pub use relations::{AffinityTerm, PodSelector, SpreadConstraint};
 use serde::Deserialize;
 pub use volumes::Mount;
 
+pub use crate::load::EXTENDED_RESOURCE_SPEC;
 use crate::{
     colocation::{ConditionTimes, UsageEstimate},
     features::Feature,

@@ -1,7 +1,7 @@
 //! Hard constraints that no plugin evaluates yet. A pod that has one waits rather than be placed in spite of it.
 
 use super::{Needs, wire::Spec};
-use crate::meta::Metadata;
+use crate::{classes::QOS_CLASS, meta::Metadata};
 
 const QUOTAS: &str = "Koordinator's elastic quotas";
 const RESERVATIONS: &str = "Koordinator's reservations";
@@ -10,7 +10,6 @@ const DEVICE_SHARES: &str = "Koordinator's device shares";
 const VOLCANO_DEVICES: &str = "Volcano's device sharing";
 
 const QUOTA_LABEL: &str = "quota.scheduling.koordinator.sh/name";
-const QOS_LABEL: &str = "koordinator.sh/qosClass";
 
 const ANNOTATIONS: [(&str, &str); 6] = [
     ("scheduling.koordinator.sh/reservation-affinity", RESERVATIONS),
@@ -55,8 +54,8 @@ fn koordinator_feature(metadata: &Metadata) -> Option<String> {
     if metadata.label(QUOTA_LABEL).is_some() {
         return Some(format!("{QUOTAS} (label {QUOTA_LABEL})"));
     }
-    if let Some(class @ ("LSE" | "LSR")) = metadata.label(QOS_LABEL) {
-        return Some(format!("{CPU_BINDING} (label {QOS_LABEL}={class})"));
+    if let Some(class @ ("LSE" | "LSR")) = metadata.label(QOS_CLASS) {
+        return Some(format!("{CPU_BINDING} (label {QOS_CLASS}={class})"));
     }
     let (key, feature) = ANNOTATIONS.iter().find(|(key, _)| metadata.annotation(key).is_some())?;
     Some(format!("{feature} (annotation {key})"))

@@ -18,6 +18,8 @@ use crate::{
 pub const BATCH_CPU: &str = "kubernetes.io/batch-cpu";
 /// Reclaimed memory.
 pub const BATCH_MEMORY: &str = "kubernetes.io/batch-memory";
+/// The annotation that copies a pod's batch resources for runtime hooks, which see no spec.
+pub const EXTENDED_RESOURCE_SPEC: &str = "node.koordinator.sh/extended-resource-spec";
 
 /// Quantities by resource, each a JSON string or number.
 pub(crate) type WireResources = BTreeMap<String, Value>;

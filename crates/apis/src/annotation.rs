@@ -22,7 +22,7 @@ pub struct InvalidAnnotation {
     problem: Box<str>,
 }
 
-pub(super) fn text<T>(
+pub(crate) fn text<T>(
     annotations: &StringMap,
     key: &'static str,
     read: impl FnOnce(&str) -> Result<T, String>,
@@ -54,7 +54,7 @@ pub(crate) fn json<Wire: DeserializeOwned + Default, T>(
 
 /// A quantity, as a JSON string or number.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Amount(pub Quantity);
+pub(crate) struct Amount(pub Quantity);
 
 impl<'de> Deserialize<'de> for Amount {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
