@@ -43,8 +43,12 @@ pub fn check(input: &[u8]) {
     if annotations.contains_key(NAME) {
         assert!(waiting.membership.is_some() || waiting.unresolvable.is_some(), "a member would start alone");
     }
-    waiting.unresolvable.iter().for_each(assert_presentable);
-    waiting.warnings.iter().for_each(|warning| assert_presentable(&warning.message));
+    if let Some(reason) = &waiting.unresolvable {
+        assert_presentable(reason);
+    }
+    for warning in &waiting.warnings {
+        assert_presentable(&warning.message);
+    }
 
     if let Some(membership) = &waiting.membership {
         assert_is_id(&membership.gang);
@@ -67,7 +71,9 @@ fn read(labels: Value, annotations: Value, node: &str) -> Pod {
 fn check_spec(spec: &GangSpec) {
     assert!(spec.min_members <= spec.total_members && i32::try_from(spec.total_members).is_ok());
     assert!(spec.groups.is_sorted_by(|a, b| a < b));
-    spec.groups.iter().for_each(assert_is_id);
+    for id in &spec.groups {
+        assert_is_id(id);
+    }
     if let Some(time) = spec.waiting_time {
         assert!(!time.is_zero());
         // Fractions pass through floating point.

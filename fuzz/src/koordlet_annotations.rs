@@ -29,8 +29,12 @@ pub fn check(input: &[u8]) {
 
     let node = NodeSettings::from_json(&object).expect("a node");
     assert!(valid(&node.cpu_normalization_ratio).is_none_or(|ratio| ratio.is_finite() && *ratio > 0.0));
-    valid(&node.reserved_cpus).into_iter().for_each(check_cpus);
-    valid(&node.system_cpus).into_iter().for_each(|system| check_cpus(&system.cpuset));
+    if let Some(cpus) = valid(&node.reserved_cpus) {
+        check_cpus(cpus);
+    }
+    if let Some(system) = valid(&node.system_cpus) {
+        check_cpus(&system.cpuset);
+    }
 }
 
 fn check_pod(pod: &PodSettings) {
@@ -39,7 +43,9 @@ fn check_pod(pod: &PodSettings) {
         assert!(amounts.iter().flatten().flatten().min().is_some_and(|least| *least > 0));
     }
     if let Some(allocation) = valid(&pod.cpus) {
-        allocation.cpuset.iter().for_each(check_cpus);
+        if let Some(cpus) = &allocation.cpuset {
+            check_cpus(cpus);
+        }
         assert!(allocation.numa_nodes.is_sorted_by(|a, b| a < b));
     }
     assert!(valid(&pod.cpu_qos).and_then(|qos| qos.group_identity).is_none_or(|it| (-1..=2).contains(&it)));

@@ -10,7 +10,7 @@ use crate::{
 /// How many of some pods may be evicted now.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Budget {
-    /// The pods of its namespace that it covers. `None` is none.
+    /// The pods of its namespace that it covers. `None` means no pod.
     pub selector: Option<LabelSelector>,
     /// `status.disruptionsAllowed`, which is 0 until it has been worked out.
     pub allowed: u32,

@@ -36,11 +36,11 @@ pub struct Gang {
     pub gang_group: Vec<String>,
     /// Its pods that have not ended.
     pub children: Set,
-    /// Those without a node.
+    /// Its pods without a node.
     pub pending_children: Set,
-    /// Those whose bind is under way.
+    /// Its pods whose bind is under way.
     pub waiting_for_bind_children: Set,
-    /// Those that are bound.
+    /// Its pods that are bound.
     pub bound_children: Set,
     /// Whether it has started whole.
     pub once_resource_satisfied: bool,
@@ -113,12 +113,12 @@ pub struct GangExtension {
     /// The reason that the first of its waiting pods, by name, shows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// The room that is kept for it.
+    /// The resources that are held for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
 }
 
-/// What room is kept for.
+/// What resources are held for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum HoldPurpose {
     /// A preemptor, while its victims exit.
@@ -126,7 +126,7 @@ pub enum HoldPurpose {
     /// The members of a started gang that do not exist yet.
     #[default]
     MinResources,
-    /// A NonStrict gang, which gathers room as it frees.
+    /// A NonStrict gang, which holds resources as they become free.
     NonStrict,
     /// A group that has waited too long.
     Starvation,

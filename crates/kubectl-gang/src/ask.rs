@@ -38,7 +38,7 @@ pub(crate) struct UnknownJob {
 
 pub(crate) fn ask(scheduler: &mut dyn Scheduler, question: &Question, options: &Options) -> Result<ExitCode> {
     let own = options.namespace.as_deref().or(scheduler.namespace()).map(str::to_owned);
-    let scope = own.as_deref().filter(|_| !options.all_namespaces);
+    let scope = if options.all_namespaces { None } else { own.as_deref() };
     let namespace = own.as_deref().unwrap_or("default");
     let style = Style { format: options.output, shows_namespace: scope.is_none() };
     match question {
@@ -94,7 +94,7 @@ fn locate(scheduler: &mut dyn Scheduler, job: &JobName, scope: Option<&str>) -> 
     if let Some(namespace) = job.namespace.as_deref().or(scope) {
         return Ok(namespace.to_owned());
     }
-    match &namesakes(scheduler, &job.name)?[..] {
+    match &jobs_named(scheduler, &job.name)?[..] {
         [] => Ok(scheduler.namespace().unwrap_or("default").to_owned()),
         [one, others @ ..] => match others.iter().find(|other| other.namespace != one.namespace) {
             None => Ok(one.namespace.clone()),
@@ -104,7 +104,7 @@ fn locate(scheduler: &mut dyn Scheduler, job: &JobName, scope: Option<&str>) -> 
 }
 
 /// The jobs that go by this name in any namespace. A gang's pod is found if its name begins with the gang's.
-fn namesakes(scheduler: &mut dyn Scheduler, name: &str) -> Result<Vec<Job>> {
+fn jobs_named(scheduler: &mut dyn Scheduler, name: &str) -> Result<Vec<Job>> {
     let jobs = scheduler.list(None)?.items.into_iter().map(|entry| entry.job);
     let (equal, similar): (Vec<_>, Vec<_>) =
         jobs.filter(|job| name.starts_with(&job.name)).partition(|job| job.name == name);
@@ -127,7 +127,7 @@ fn hint(scheduler: &mut dyn Scheduler, error: anyhow::Error) -> anyhow::Error {
             unknown.name
         );
     }
-    match namesakes(scheduler, &unknown.name).unwrap_or_default().first() {
+    match jobs_named(scheduler, &unknown.name).unwrap_or_default().first() {
         Some(job) => anyhow::anyhow!("{unknown}; for {job}, add -n {}", job.namespace),
         None => anyhow::anyhow!("{unknown}; list -A shows all the jobs that you may see"),
     }

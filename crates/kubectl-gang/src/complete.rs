@@ -14,7 +14,7 @@ use crate::{
 /// The last line tells the shell whether to offer files.
 const FILES: &str = ":0\n";
 const NO_FILES: &str = ":4\n";
-const PATIENCE: Duration = Duration::from_secs(3);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) fn is_called_by_kubectl() -> bool {
     let program = std::env::args_os().next().unwrap_or_default();
@@ -24,12 +24,12 @@ pub(crate) fn is_called_by_kubectl() -> bool {
 pub(crate) fn run() {
     let mut words: Vec<_> =
         std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
-    let begun = words.pop().unwrap_or_default();
-    let text = candidates(&words, &begun).map_or_else(
+    let prefix = words.pop().unwrap_or_default();
+    let text = candidates(&words, &prefix).map_or_else(
         || FILES.to_owned(),
         |all| {
             let offered =
-                all.into_iter().filter(|word| word.starts_with(&begun) && !word.contains(is_unsafe));
+                all.into_iter().filter(|word| word.starts_with(&prefix) && !word.contains(is_unsafe));
             offered.map(|word| word + "\n").collect::<String>() + NO_FILES
         },
     );
@@ -37,7 +37,7 @@ pub(crate) fn run() {
 }
 
 /// What may follow `words`. `None` stands for files.
-fn candidates(words: &[String], begun: &str) -> Option<Vec<String>> {
+fn candidates(words: &[String], prefix: &str) -> Option<Vec<String>> {
     let mut root = Cli::command();
     root.build();
     let (mut command, mut awaiting) = (&root, None);
@@ -48,7 +48,7 @@ fn candidates(words: &[String], begun: &str) -> Option<Vec<String>> {
                 command.get_arguments().find(|arg| is_named(arg, word) && arg.get_action().takes_values());
         }
     }
-    if awaiting.is_none() && begun.starts_with('-') {
+    if awaiting.is_none() && prefix.starts_with('-') {
         return Some(
             command.get_arguments().filter_map(Arg::get_long).map(|long| format!("--{long}")).collect(),
         );
@@ -73,10 +73,10 @@ fn job_names(words: &[String]) -> Option<Vec<String>> {
     let Cli { mut options, command: crate::cli::Command::Ask(_) } = Cli::try_parse_from(line).ok()? else {
         return None;
     };
-    options.request_timeout = PATIENCE;
+    options.request_timeout = REQUEST_TIMEOUT;
     let mut live = Live::connect(&options).ok()?;
     let namespace =
-        options.namespace.or(live.namespace().map(str::to_owned)).filter(|_| !options.all_namespaces);
+        if options.all_namespaces { None } else { options.namespace.or(live.namespace().map(str::to_owned)) };
     Some(live.list(namespace.as_deref()).ok()?.items.into_iter().map(|entry| entry.job.name).collect())
 }
 
@@ -86,8 +86,8 @@ mod tests {
 
     #[test]
     fn commands_flags_values_and_files_are_offered_in_their_places() {
-        let offered = |line: &str, begun| {
-            candidates(&line.split_whitespace().map(str::to_owned).collect::<Vec<_>>(), begun)
+        let offered = |line: &str, prefix| {
+            candidates(&line.split_whitespace().map(str::to_owned).collect::<Vec<_>>(), prefix)
                 .map(|all| all.join(" "))
         };
         assert!(offered("-n why", "").unwrap().starts_with("list describe why fit simulate"));

@@ -21,7 +21,7 @@ use crate::{
     ask::{self, Scheduler, UnknownJob},
     cli::{Options, Question, Simulation},
     files,
-    render::{Outlook, Style},
+    render::{ClusterForecast, Style},
     terminal,
 };
 
@@ -33,17 +33,21 @@ pub(crate) fn run(simulation: &Simulation, options: &Options) -> Result<ExitCode
     ensure!(inputs.filter(|path| files::is_stdin(path)).count() <= 1, "only one file can be standard input");
 
     let mut simulator = load(simulation, options.request_timeout)?;
-    let patience = simulator.patience();
-    let mut forecast = simulator.snapshot.run(&patience);
-    ensure!(patience(), "the simulation ran out of time; raise --request-timeout, or set it to 0");
+    let has_time = simulator.start_deadline();
+    let mut forecast = simulator.snapshot.run(&has_time);
+    ensure!(has_time(), "the simulation ran out of time; raise --request-timeout, or set it to 0");
     if let Some(question) = &simulation.question {
         return ask::ask(&mut simulator, question, options);
     }
-    if let Some(namespace) = options.namespace.as_ref().filter(|_| !options.all_namespaces) {
-        forecast.jobs.retain(|job_forecast| job_forecast.job.namespace == *namespace);
-        forecast.starts = forecast.jobs.iter().all(|job_forecast| job_forecast.outcome != Outcome::Waits);
+    if let Some(namespace) = &options.namespace
+        && !options.all_namespaces
+    {
+        forecast.jobs.retain(|each| each.job.namespace == *namespace);
+        forecast.starts = forecast.jobs.iter().all(|each| each.outcome != Outcome::Waits);
     }
-    terminal::print(&Style { format: options.output, shows_namespace: true }.render(&Outlook(forecast))?)?;
+    terminal::print(
+        &Style { format: options.output, shows_namespace: true }.render(&ClusterForecast(forecast))?,
+    )?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -57,7 +61,9 @@ fn load(simulation: &Simulation, timeout: Duration) -> Result<Simulator> {
     for path in &simulation.cluster {
         dump.add(&files::read(path, Dump::MAX_BYTES)?).with_context(|| files::title(path))?;
     }
-    config.warnings.iter().chain(&dump.notes).for_each(|note| terminal::warn(note));
+    for note in config.warnings.iter().chain(&dump.notes) {
+        terminal::warn(note);
+    }
     let now = simulation.now.unwrap_or(dump.time);
     let objects = dump.into_objects();
     if !objects.iter().any(|object| matches!(object, Object::Node(_))) {
@@ -68,7 +74,7 @@ fn load(simulation: &Simulation, timeout: Duration) -> Result<Simulator> {
     let scheduler_names = unbound.map(|pod| (pod.object.to_string(), pod.scheduler_name.clone())).collect();
 
     let mut snapshot = Snapshot::load(&config, objects, now);
-    // Adding comes first, so that a node can be replaced by its like.
+    // Adding comes first, so that a node can be replaced by a copy of itself.
     for (like, count) in &simulation.add_nodes {
         snapshot.add_nodes(like, *count).map_err(translate).context("--add-nodes")?;
     }
@@ -82,7 +88,7 @@ fn pods(objects: &[Object]) -> impl Iterator<Item = &Pod> {
     objects.iter().filter_map(|object| if let Object::Pod(pod) = object { Some(&**pod) } else { None })
 }
 
-/// To kubectl, `podgroups` is only one of the kinds of that name.
+/// `kubectl get podgroups` lists only one dialect's PodGroups, so a dump easily lacks the others.
 fn warn_of_missing_dialects(objects: &[Object]) {
     let dialect = |pod: &Pod| match pod.membership.as_ref()?.declaration {
         Declaration::PodGroup(dialect) => Some(dialect),
@@ -104,13 +110,14 @@ fn warn_of_missing_dialects(objects: &[Object]) {
 
 struct Simulator {
     snapshot: Snapshot,
-    /// Of the unbound pods, by `NAMESPACE/NAME`.
+    /// The `spec.schedulerName` of each unbound pod, by `NAMESPACE/NAME`.
     scheduler_names: BTreeMap<String, String>,
     timeout: Duration,
 }
 
 impl Simulator {
-    fn patience(&self) -> impl Fn() -> bool + use<> {
+    /// Starts the clock for one answer. The closure says whether there is time left.
+    fn start_deadline(&self) -> impl Fn() -> bool + use<> {
         let (start, timeout) = (Instant::now(), self.timeout);
         move || start.elapsed() < timeout
     }
@@ -130,8 +137,8 @@ impl Scheduler for Simulator {
     }
 
     fn why(&mut self, namespace: &str, name: &str) -> Result<Explanation> {
-        let patience = self.patience();
-        self.snapshot.why(namespace, name, &patience).map_err(translate)
+        let has_time = self.start_deadline();
+        self.snapshot.why(namespace, name, &has_time).map_err(translate)
     }
 
     fn scheduler_name_of(&self, namespace: &str, pod: &str) -> Option<String> {
@@ -145,8 +152,8 @@ impl Scheduler for Simulator {
     fn fit(&mut self, manifests: Manifests, namespace: &str) -> Result<Forecast> {
         let submission =
             Submission::new(manifests, namespace, &self.snapshot.priority_classes(), self.snapshot.time())?;
-        let patience = self.patience();
-        self.snapshot.fit(submission.objects, submission.notes, &patience).map_err(translate)
+        let has_time = self.start_deadline();
+        self.snapshot.fit(submission.objects, submission.notes, &has_time).map_err(translate)
     }
 }
 

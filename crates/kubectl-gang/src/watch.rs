@@ -27,7 +27,8 @@ pub(crate) fn follow<A: Answer>(
                 if !terminal::print(&style.render_change(&shown, &answer)?)? {
                     return Ok(());
                 }
-                (shown, failures) = (answer, 0);
+                shown = answer;
+                failures = 0;
             }
             Err(error) if error.is::<UnknownJob>() => {
                 terminal::remark("The job is gone.");

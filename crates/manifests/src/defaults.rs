@@ -47,8 +47,8 @@ fn resources(spec: &mut Value) -> Result<(), Fault> {
                 .map_err(|fault| fault.under(&format!("{list}[{index}]")))?;
             let requests = container["resources"]["requests"].as_object();
             requested.extend(requests.into_iter().flat_map(|requests| requests.keys().cloned()));
-            for port in edit::items_mut(container, "/ports").iter_mut().filter(|_| on_host_network) {
-                if port["hostPort"].is_null() || port["hostPort"] == 0 {
+            for port in edit::items_mut(container, "/ports") {
+                if on_host_network && (port["hostPort"].is_null() || port["hostPort"] == 0) {
                     edit::set(port, &["hostPort"], port["containerPort"].as_i64().unwrap_or(0));
                 }
             }
@@ -101,7 +101,7 @@ fn tolerations(spec: &mut Value) {
     }
 }
 
-/// A spec that has a priority has been through an API server already.
+/// Resolves `priorityClassName`. A spec that has a priority has been through an API server, and is left alone.
 pub(super) fn priority(spec: &mut Value, classes: &[PriorityClass]) -> Result<(), Fault> {
     if !spec["priority"].is_null() {
         return Ok(());
@@ -110,17 +110,13 @@ pub(super) fn priority(spec: &mut Value, classes: &[PriorityClass]) -> Result<()
     let name = &spec["priorityClassName"];
     let (value, may_preempt) = if name.is_null() || name == "" {
         classes.iter().filter(|class| class.is_default).map(settings).min().unwrap_or((0, true))
+    } else if let Some(class) = classes.iter().find(|class| name == &*class.name) {
+        settings(class)
+    } else if let Some((_, value)) = SYSTEM_CLASSES.iter().find(|(own, _)| name == own) {
+        (*value, true)
     } else {
-        let system = || SYSTEM_CLASSES.iter().find(|(own, _)| name == own).map(|(_, value)| (*value, true));
-        (classes.iter().find(|class| name == &*class.name).map(settings).or_else(system)).ok_or_else(
-            || {
-                illegal(
-                    "priorityClassName",
-                    name,
-                    "there is no such PriorityClass; create it, or add it to the manifests",
-                )
-            },
-        )?
+        let rule = "there is no such PriorityClass; create it, or add it to the manifests";
+        return Err(illegal("priorityClassName", name, rule));
     };
     edit::set(spec, &["priority"], value);
     edit::set_default(

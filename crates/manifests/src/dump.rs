@@ -151,7 +151,7 @@ impl<'de> Visitor<'de> for DocumentVisitor {
         f.write_str("the output of kubectl get with -o yaml or -o json")
     }
 
-    /// The default would quote the text, which may be a whole table.
+    /// serde's default error would quote the text, which may be a whole table.
     fn visit_str<E>(self, _: &str) -> Result<Document, E> {
         Ok(Document(vec![Item::NoObject]))
     }

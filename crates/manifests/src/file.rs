@@ -120,14 +120,18 @@ impl Manifest {
         json::remove(pod, "/metadata/annotations", LAST_APPLIED);
         json::remove(pod, "/spec", &["ephemeralContainers", "imagePullSecrets"]);
         for list in ["/spec/containers", "/spec/initContainers"] {
-            json::items_mut(pod, list).iter_mut().for_each(redact_mounts);
+            for container in json::items_mut(pod, list) {
+                redact_mounts(container);
+            }
         }
         for (list, contents) in [
             ("/spec/containers", CONTAINER_CONTENTS),
             ("/spec/initContainers", CONTAINER_CONTENTS),
             ("/spec/volumes", VOLUME_CONTENTS),
         ] {
-            json::items_mut(pod, list).iter_mut().for_each(|item| json::remove(item, "", contents));
+            for item in json::items_mut(pod, list) {
+                json::remove(item, "", contents);
+            }
         }
     }
 

@@ -12,7 +12,7 @@ const INDEX: &str = "batch.kubernetes.io/job-completion-index";
 pub(super) struct Job {
     /// How many pods run at once.
     pub pods: usize,
-    /// What they have in common, but for the API server's defaults.
+    /// What its pods have in common, before the API server's defaults.
     pub template: Value,
     name: String,
     is_indexed: bool,
@@ -54,7 +54,9 @@ impl Job {
             },
             "spec": given["spec"],
         });
-        for prefix in ["", "batch.kubernetes.io/"].into_iter().filter(|_| spec["manualSelector"] != true) {
+        let prefixes: &[&str] =
+            if spec["manualSelector"] == true { &[] } else { &["", "batch.kubernetes.io/"] };
+        for prefix in prefixes {
             for (key, field) in [("job-name", "name"), ("controller-uid", "uid")] {
                 edit::set(
                     &mut template,

@@ -12,7 +12,7 @@ pub(super) fn set(value: &mut Value, path: &[&str], new: impl Into<Value>) {
     }
 }
 
-/// The same, unless there is a value other than the empty string.
+/// Sets the value at `path` if it is absent or the empty string.
 pub(super) fn set_default(value: &mut Value, path: &[&str], new: impl Into<Value>) {
     if let Some(slot) = slot(value, path).filter(|slot| slot.is_null() || **slot == "") {
         *slot = new.into();
@@ -53,15 +53,21 @@ pub(super) fn normalize(value: &mut Value) {
     match value {
         Value::Object(map) => {
             map.retain(|_, value| !value.is_null());
-            map.values_mut().for_each(normalize);
+            for item in map.values_mut() {
+                normalize(item);
+            }
         }
-        Value::Array(items) => items.iter_mut().for_each(normalize),
+        Value::Array(items) => {
+            for item in items {
+                normalize(item);
+            }
+        }
         Value::Number(number) => {
             if let Some(whole) = number.to_string().strip_suffix(".0").and_then(|text| text.parse().ok()) {
                 *number = whole;
             }
         }
-        _ => {}
+        Value::Null | Value::Bool(_) | Value::String(_) => {}
     }
 }
 

@@ -67,7 +67,7 @@ impl Kind {
     /// Reads an object that is as the API server would send it, and gives the size of its JSON too.
     pub(super) fn read(self, object: &Value) -> Result<(Object, usize), Fault> {
         let compact = object.to_string();
-        // The readers report a line. With one value on each, that is a field.
+        // The readers report only a line. Pretty-printed JSON has one value on each, so the line gives the field.
         let read = self.read_json(&compact).or_else(|_| self.read_json(&format!("{object:#}")));
         read.map(|read| (read, compact.len())).map_err(|error| {
             let message = error.to_string();
@@ -81,7 +81,7 @@ impl Kind {
         })
     }
 
-    /// What can be read of an unreadable Node or bound Pod. To skip either would misstate the room in the cluster.
+    /// What can be read of an unreadable Node or bound Pod. To skip either would misstate the cluster's free resources.
     pub(super) fn read_lossy(self, object: &Value) -> Option<Object> {
         match self {
             Self::Node => Some(Object::Node(Node::from_json_lossy(&object.to_string()).ok()?.into())),

@@ -16,7 +16,7 @@ use super::{
 const MAX_PODS: usize = 20_000;
 const MAX_OBJECTS: usize = 3 * MAX_PODS;
 const MAX_CLASSES: usize = 1000;
-/// Of the JSON of all objects together, since a short Job can stand for many large pods.
+/// The limit on the JSON of all objects together, since a short Job can stand for many large pods.
 const MAX_MEBIBYTES: usize = 32;
 const MAX_NOTES: usize = 40;
 
@@ -57,11 +57,11 @@ impl Submission {
             );
         }
         let Manifests { mut items, notes } = manifests;
-        let mut maker = Maker {
+        let mut builder = Builder {
             namespace: if namespace.is_empty() { "default" } else { namespace },
             classes: classes.to_vec(),
             now: now.to_string(),
-            made: Self { objects: Vec::new(), notes },
+            submission: Self { objects: Vec::new(), notes },
             names: HashSet::new(),
             serial: 0,
             pods: 0,
@@ -72,29 +72,29 @@ impl Submission {
         for mut manifest in items {
             manifest.redact();
             let Manifest { title, json } = manifest;
-            maker.add(json, &title).map_err(|fault| fault.of(&title))?;
+            builder.add(json, &title).map_err(|fault| fault.of(&title))?;
         }
-        if maker.pods == 0 {
-            let hint = maker.made.notes.into_iter().next();
+        if builder.pods == 0 {
+            let hint = builder.submission.notes.into_iter().next();
             return Err(ManifestError::NoPods(hint.unwrap_or_else(|| "add a Pod or a batch/v1 Job".into())));
         }
-        Ok(maker.made)
+        Ok(builder.submission)
     }
 }
 
-struct Maker<'a> {
+struct Builder<'a> {
     namespace: &'a str,
     classes: Vec<PriorityClass>,
     now: String,
-    made: Submission,
-    /// The kind, or `None` for a Job, with the namespace and name.
+    submission: Submission,
+    /// The kind, namespace and name of each object so far. A Job's kind is `None`.
     names: HashSet<(Option<Kind>, String)>,
     serial: usize,
     pods: usize,
     bytes: usize,
 }
 
-impl Maker<'_> {
+impl Builder<'_> {
     fn add(&mut self, mut object: Value, title: &str) -> Result<(), Fault> {
         let Some(kind) = Kind::of(&object) else { return self.add_job(object, title) };
         match kind {
@@ -117,12 +117,12 @@ impl Maker<'_> {
             }
             _ => {}
         }
-        self.identify(Some(kind), &mut object)?;
+        self.assign_metadata(Some(kind), &mut object)?;
         self.store(kind, &object)
     }
 
     fn add_job(&mut self, mut object: Value, title: &str) -> Result<(), Fault> {
-        self.identify(None, &mut object)?;
+        self.assign_metadata(None, &mut object)?;
         let mut job = Job::read(&object)?;
         if object["spec"]["suspend"] == true {
             self.note(format!("{title} is suspended, and counts as resumed"));
@@ -133,7 +133,10 @@ impl Maker<'_> {
         let in_template =
             |fault: Fault| if fault.field == SIZE { fault } else { fault.under("spec.template") };
         self.prepare_pods(&mut job.template, job.pods, title).map_err(in_template)?;
-        (0..job.pods).try_for_each(|index| self.add_pod(job.pod(index), title)).map_err(in_template)
+        for index in 0..job.pods {
+            self.add_pod(job.pod(index), title).map_err(in_template)?;
+        }
+        Ok(())
     }
 
     /// Refuses too many or too large pods before any is made.
@@ -153,7 +156,7 @@ impl Maker<'_> {
     }
 
     fn add_pod(&mut self, mut pod: Value, title: &str) -> Result<(), Fault> {
-        self.identify(Some(Kind::Pod), &mut pod)?;
+        self.assign_metadata(Some(Kind::Pod), &mut pod)?;
         defaults::merge_label_keys(&mut pod)?;
         self.store(Kind::Pod, &pod)?;
         for (index, volume) in edit::items(&pod["spec"]["volumes"]).iter().enumerate() {
@@ -183,7 +186,7 @@ impl Maker<'_> {
             "spec": template["spec"],
         });
         self.prepare_claim(&mut claim, &format!("a volume of {title}"))?;
-        self.identify(Some(Kind::CLAIM), &mut claim)?;
+        self.assign_metadata(Some(Kind::CLAIM), &mut claim)?;
         self.store(Kind::CLAIM, &claim)
     }
 
@@ -195,7 +198,7 @@ impl Maker<'_> {
     }
 
     /// Gives an object its namespace, name, UID and time.
-    fn identify(&mut self, kind: Option<Kind>, object: &mut Value) -> Result<(), Fault> {
+    fn assign_metadata(&mut self, kind: Option<Kind>, object: &mut Value) -> Result<(), Fault> {
         self.serial += 1;
         if self.serial > MAX_OBJECTS {
             return Err(too_much(format!("{MAX_OBJECTS} objects")));
@@ -226,13 +229,13 @@ impl Maker<'_> {
         self.bytes += bytes;
         if let Object::PriorityClass(class) = &object {
             // Classes are made first, so all objects so far are classes.
-            if self.made.objects.len() == MAX_CLASSES {
+            if self.submission.objects.len() == MAX_CLASSES {
                 return Err(too_much(format!("{MAX_CLASSES} PriorityClasses")));
             }
             self.classes.retain(|other| other.name != class.name);
             self.classes.push(class.clone());
         }
-        self.made.objects.push(object);
+        self.submission.objects.push(object);
         Ok(())
     }
 
@@ -244,8 +247,8 @@ impl Maker<'_> {
     }
 
     fn note(&mut self, note: String) {
-        if self.made.notes.len() < MAX_NOTES && !self.made.notes.contains(&note) {
-            self.made.notes.push(note);
+        if self.submission.notes.len() < MAX_NOTES && !self.submission.notes.contains(&note) {
+            self.submission.notes.push(note);
         }
     }
 }

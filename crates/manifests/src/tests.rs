@@ -164,7 +164,9 @@ fn nothing_confidential_is_left_after_redaction() {
     let mut job = elaborate_job();
     job["metadata"]["annotations"] = json!({"kubectl.kubernetes.io/last-applied-configuration": "hush"});
     let mut manifests = Manifests::read(format!("{secret}\n---\n{job}").as_bytes()).unwrap();
-    manifests.items.iter_mut().for_each(Manifest::redact);
+    for manifest in &mut manifests.items {
+        manifest.redact();
+    }
     assert!(!format!("{manifests:?}").contains("hush"));
     assert_eq!(manifests.notes, [r#"Secret "s" (v1) is left out: the scheduler does not read this kind"#]);
 }

@@ -20,9 +20,9 @@ const STRATEGY: &str = "node.koordinator.sh/colocation-strategy";
 /// The batch resources in a Node's status.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum BatchOffer {
-    /// It has none.
+    /// The node has no batch resources.
     None,
-    /// Both, with equal capacity and allocatable amounts.
+    /// It has batch CPU and memory, with equal capacity and allocatable amounts.
     Whole(Load),
     /// Anything else.
     Partial,

@@ -14,10 +14,10 @@ pub enum MemoryPolicy {
     #[default]
     #[serde(rename = "usageWithoutPageCache", alias = "")]
     WithoutPageCache,
-    /// That, and the page cache that was used lately.
+    /// What cannot be reclaimed, and the page cache that was used lately.
     #[serde(rename = "usageWithHotPageCache")]
     WithHotPageCache,
-    /// That, and all page cache.
+    /// What cannot be reclaimed, and all page cache.
     #[serde(rename = "usageWithPageCache")]
     WithPageCache,
 }
@@ -47,7 +47,7 @@ impl Default for CollectPolicy {
 }
 
 impl CollectPolicy {
-    /// The spec that asks for this.
+    /// The policy as a NodeMetric's spec.
     pub fn to_spec(&self) -> Value {
         json!({"metricCollectPolicy": {
             "reportIntervalSeconds": self.report_interval.as_secs(),

@@ -28,7 +28,7 @@ pub enum Statistic {
 }
 
 impl Statistic {
-    /// Every one.
+    /// Every statistic.
     pub const ALL: &[Self] = &[Self::Average, Self::P50, Self::P90, Self::P95, Self::P99];
 
     /// Which percentile it is, if it is one.
@@ -70,7 +70,7 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    /// One that uses this much CPU and memory.
+    /// A consumer that uses this much CPU and memory.
     pub fn new(key: Key, tier: Option<Tier>, qos: Qos, load: Load) -> Self {
         Self { key, tier, qos, usage: load.into() }
     }
@@ -85,7 +85,7 @@ pub struct Report {
     pub system: Usage,
     /// The whole node's aggregates.
     pub node_aggregates: Vec<Aggregate>,
-    /// Those of the system's part.
+    /// The aggregates of the system's part.
     pub system_aggregates: Vec<Aggregate>,
     /// The pods, in the order of their keys.
     pub pods: Vec<Consumer>,
@@ -109,7 +109,7 @@ impl Report {
         matching.max_by_key(|own| own.duration).map(|own| &own.usage)
     }
 
-    /// The status that says this.
+    /// The report as a NodeMetric's status.
     pub fn to_status(&self, now: Timestamp) -> Value {
         let usage = |usage: &Usage| json!({"resources": {CPU: format!("{}m", usage.load.cpu), MEMORY: usage.load.memory.to_string()}});
         let aggregates = |all: &[Aggregate]| -> Value {
@@ -213,10 +213,11 @@ impl Status {
         let mut pods = consumers(&self.pods_metric, "podsMetric", "podUsage")?;
         pods.sort_by(|a, b| a.key.cmp(&b.key));
         let applications = consumers(&self.host_application_metric, "hostApplicationMetric", "usage")?;
-        // An agent that leaves it out has not said that it is zero.
-        let system = match wire.system_usage.resources.is_empty() {
-            true => (node.load - pods.iter().chain(&applications).map(|own| own.usage.load).sum()).into(),
-            false => wire.system_usage.check(format_args!("nodeMetric.systemUsage"))?,
+        // An absent `systemUsage` is not zero: it is what pods and applications leave unexplained.
+        let system = if wire.system_usage.resources.is_empty() {
+            (node.load - pods.iter().chain(&applications).map(|own| own.usage.load).sum()).into()
+        } else {
+            wire.system_usage.check(format_args!("nodeMetric.systemUsage"))?
         };
         let node_aggregates = aggregates(&wire.aggregated_node_usages, "aggregatedNodeUsages")?;
         let system_aggregates = aggregates(&wire.aggregated_system_usages, "aggregatedSystemUsages")?;
@@ -224,7 +225,7 @@ impl Status {
     }
 }
 
-/// An entry without figures is as good as none.
+/// Skips the entries that have no figures.
 fn consumers(wire: &[WireConsumer], list: &str, field: &str) -> Result<Vec<Consumer>, String> {
     let measured = wire.iter().enumerate().filter(|(_, own)| !own.usage.resources.is_empty());
     let check = |(index, own): (usize, &WireConsumer)| {

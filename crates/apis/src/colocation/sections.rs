@@ -51,7 +51,7 @@ pub struct Layered {
 }
 
 impl Layered {
-    /// The cluster's settings, under those of the first entry that selects a node with these labels.
+    /// The cluster's settings, overridden by the first entry that selects a node with these labels.
     pub fn for_node(&self, labels: &BTreeMap<String, String>) -> Value {
         let mut merged = self.cluster.clone();
         let own = self
@@ -66,7 +66,7 @@ impl Layered {
 }
 
 impl Section {
-    /// Every one.
+    /// Every section.
     pub const ALL: &[Self] =
         &[Self::Colocation, Self::Threshold, Self::Qos, Self::CpuBurst, Self::System, Self::HostApplications];
 

@@ -53,7 +53,7 @@ pub struct Strategy {
     pub degrade_after: Duration,
     /// How long a small change of the offer is put off.
     pub update_after: Duration,
-    /// The relative change up to which one is small.
+    /// The largest relative change of the offer that counts as small.
     pub diff_threshold: f64,
     /// Its NodeMetric's spec.
     pub collect: CollectPolicy,

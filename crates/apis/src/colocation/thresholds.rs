@@ -15,7 +15,7 @@ const RAW_ALLOCATABLE: &str = "node.koordinator.sh/raw-allocatable";
 pub struct Percentages(pub(crate) BTreeMap<String, u32>);
 
 impl Percentages {
-    /// That of one resource, if it has one above 0.
+    /// One resource's percentage, if it is above 0.
     pub fn get(&self, resource: &str) -> Option<u32> {
         self.0.get(resource).copied().filter(|percent| *percent > 0)
     }
@@ -26,7 +26,7 @@ impl Percentages {
     }
 }
 
-/// Which of a node's reported aggregates to go by.
+/// Which of a node's reported aggregates to use.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Aggregation {
     /// The average or a percentile.
@@ -57,7 +57,7 @@ pub struct Thresholds {
 pub struct NodeLoadSettings {
     /// Its own thresholds.
     pub thresholds: Thresholds,
-    /// What it really has, where its allocatable amounts are amplified.
+    /// Its allocatable resources before Koordinator amplified them.
     pub raw_allocatable: Usage,
 }
 

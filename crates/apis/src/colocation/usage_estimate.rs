@@ -13,7 +13,7 @@ const SCALING_FACTORS: &str = "scheduling.koordinator.sh/load-estimated-scaling-
 const AFTER_SCHEDULED: &str = "scheduling.koordinator.sh/load-estimated-seconds-after-pod-scheduled";
 const AFTER_INITIALIZED: &str = "scheduling.koordinator.sh/load-estimated-seconds-after-initialized";
 
-/// What an estimate of a pod's use goes by, beside its requests.
+/// The inputs for an estimate of a pod's usage, beside its requests.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct UsageEstimate {
     /// Its priority class.
@@ -26,9 +26,9 @@ pub struct UsageEstimate {
     pub limits: Resources,
     /// Its own scaling factors.
     pub factors: Percentages,
-    /// Its own seconds for which the estimate stands after it is bound.
+    /// Its own choice of how many seconds the estimate stands after it is bound.
     pub seconds_after_scheduled: Option<u32>,
-    /// The same, after it is initialized.
+    /// Its own choice of how many seconds the estimate stands after it is initialized.
     pub seconds_after_initialized: Option<u32>,
 }
 
@@ -54,7 +54,7 @@ impl UsageEstimate {
     }
 }
 
-/// When a pod came to its node, in seconds of Unix time.
+/// When a pod was scheduled and initialized, in seconds of Unix time.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct ConditionTimes {
     /// When it was bound, or else created.
@@ -64,7 +64,7 @@ pub struct ConditionTimes {
 }
 
 impl ConditionTimes {
-    /// Of a pod with these times.
+    /// Converts the times to seconds.
     pub fn new(scheduled: Timestamp, initialized: Option<Timestamp>) -> Self {
         let second = |time: Timestamp| time.as_second().clamp(0, u32::MAX.into()) as u32;
         Self { scheduled: second(scheduled), initialized: initialized.map(second) }

@@ -29,9 +29,9 @@ pub struct Explanation {
     /// What there is too little of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shortage: Option<Shortage>,
-    /// The first of the jobs that get the first pick of any room.
+    /// The first few of the jobs that are ahead of it in the queue.
     pub ahead: Vec<Entry>,
-    /// How many of those there are.
+    /// How many jobs are ahead in all.
     pub ahead_count: usize,
     /// The largest holds of others on nodes that it could use.
     pub holds: Vec<BlockingHold>,
@@ -41,7 +41,7 @@ pub struct Explanation {
     pub never_fits: bool,
     /// Changes of which any one starts it at once, with no eviction.
     pub remedies: Vec<Remedy>,
-    /// Whether the search for those ran out of time.
+    /// Whether the search for remedies ran out of time.
     pub is_cut_short: bool,
 }
 
@@ -105,7 +105,7 @@ pub struct FilterFailure {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Shortage {
-    /// In what way.
+    /// The kind of shortage.
     pub scarcity: ShortageKind,
     /// The resource, if one alone decides.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -114,7 +114,7 @@ pub struct Shortage {
     pub text: String,
 }
 
-/// In what way room is lacking.
+/// The kind of a [`Shortage`].
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum ShortageKind {
     /// Less is free than it needs.
@@ -126,7 +126,7 @@ pub enum ShortageKind {
     Constrained,
     /// It would fit but for the holds of others.
     Held,
-    /// A way of a later Lockstep.
+    /// A kind that only a later Lockstep knows.
     #[serde(other)]
     Unknown,
 }
@@ -143,7 +143,7 @@ pub struct BlockingHold {
     pub purpose: HoldPurpose,
     /// When it lapses.
     pub deadline: Timestamp,
-    /// On how many of the nodes that the job could use it keeps room.
+    /// On how many of the nodes that the job could use it holds resources.
     pub nodes: usize,
 }
 
@@ -153,12 +153,12 @@ pub struct BlockingHold {
 pub struct Remedy {
     /// Such as `add 2 nodes like gpu-7`.
     pub text: String,
-    /// The same for programs.
+    /// The change, for programs.
     pub change: Change,
 }
 
 impl Remedy {
-    /// Waiting for these jobs to end.
+    /// The remedy of waiting for these jobs to end.
     pub fn ending(mut jobs: Vec<Job>) -> Self {
         const NAMED_JOBS: usize = 3;
         jobs.sort_by(|one, other| (one.is_hidden(), one).cmp(&(other.is_hidden(), other)));

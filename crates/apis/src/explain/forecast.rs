@@ -13,7 +13,7 @@ pub struct Forecast {
     pub time: Timestamp,
     /// Whether they would all start.
     pub starts: bool,
-    /// Each of them, by name.
+    /// Each job, by name.
     pub jobs: Vec<JobForecast>,
     /// Remarks on the manifests, a sentence each.
     pub notes: Vec<String>,
@@ -30,14 +30,14 @@ pub struct JobForecast {
     pub outcome: Outcome,
     /// How many pods of it were asked about.
     pub pods: usize,
-    /// Those that would get a node.
+    /// The pods that would get a node.
     pub placed: Vec<PodPlacement>,
     /// The pods that it would evict. A group's are under its first gang.
     pub victims: Vec<PodPlacement>,
     /// Why it would wait, in one sentence.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// The same in full, for the first few that would wait.
+    /// Why it would wait, in full. Only the first few waiting jobs have this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explanation: Option<Explanation>,
 }
@@ -45,11 +45,11 @@ pub struct JobForecast {
 /// Whether a job would start.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Outcome {
-    /// At once.
+    /// It would start at once.
     Starts,
-    /// Once its victims, or pods that are already being deleted, have exited.
+    /// It would start once its victims, or pods that are already being deleted, have exited.
     StartsAfterExits,
-    /// No.
+    /// It would not start.
     #[default]
     Waits,
     /// An outcome of a later Lockstep.

@@ -25,13 +25,13 @@ pub struct MapNode {
     pub domains: Vec<String>,
     /// The GPUs that it offers.
     pub gpus: i64,
-    /// Those that pods request.
+    /// The GPUs that pods request.
     pub used_gpus: i64,
-    /// Those that holds keep idle.
+    /// The GPUs that holds keep idle.
     pub held_gpus: i64,
     /// The CPU that it offers, in thousandths of a core.
     pub cpu: i64,
-    /// That which pods request.
+    /// The CPU that pods request.
     pub used_cpu: i64,
     /// Whether it is cordoned.
     pub cordoned: bool,

@@ -53,9 +53,9 @@ impl fmt::Display for Job {
 pub struct Listing {
     /// The instant that it shows.
     pub time: Timestamp,
-    /// Those in the queue, in its order, then the others that wait, then the rest.
+    /// The jobs in the queue, in its order, then the other waiting jobs, then the rest.
     pub items: Vec<Entry>,
-    /// How many more there are, past the limit.
+    /// How many more jobs there are, past the limit.
     pub omitted: usize,
 }
 
@@ -77,9 +77,9 @@ pub struct Entry {
     pub minimum: u32,
     /// Its pods that have not ended.
     pub pods: usize,
-    /// Those of them that have a node.
+    /// How many of those pods have a node.
     pub bound: usize,
-    /// The GPUs that they all request.
+    /// The GPUs that its pods request together.
     pub gpus: i64,
     /// When its oldest pod or its PodGroup was created.
     pub created: Timestamp,
@@ -104,7 +104,7 @@ pub struct Description {
     pub settings: Vec<(String, String)>,
     /// Its pods, with `w-2` before `w-10`.
     pub members: Vec<Member>,
-    /// The room that is kept for it.
+    /// The resources that are held for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
 }
@@ -120,7 +120,7 @@ pub struct Member {
     pub role: Option<String>,
     /// Its state.
     pub state: MemberState,
-    /// Its node, or the one on which room is being made for it.
+    /// Its node, or its nominated node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
     /// The reason that it shows, unless that is the job's.
@@ -138,7 +138,7 @@ pub enum MemberState {
     Gated,
     /// It waits for another scheduler.
     Elsewhere,
-    /// Room is being made for it.
+    /// It is nominated to a node.
     Nominated,
     /// It has a node, and waits for volumes or its bind.
     Binding,

@@ -30,7 +30,7 @@ pub enum Declaration {
 }
 
 /// One way in which a pod names a gang. `dialect` is `None` where the settings are on the pod.
-struct Claim<'a> {
+struct GangReference<'a> {
     place: &'static str,
     key: &'static str,
     name: &'a str,
@@ -44,9 +44,11 @@ impl Membership {
         native_group: Option<&str>,
         warnings: &mut Vec<Warning>,
     ) -> Result<Option<Self>, SettingError> {
-        let label = |key, dialect| Some(Claim { place: "label", key, name: metadata.label(key)?, dialect });
-        let annotation =
-            |key, dialect| Some(Claim { place: "annotation", key, name: metadata.annotation(key)?, dialect });
+        let label =
+            |key, dialect| Some(GangReference { place: "label", key, name: metadata.label(key)?, dialect });
+        let annotation = |key, dialect| {
+            Some(GangReference { place: "annotation", key, name: metadata.annotation(key)?, dialect })
+        };
         let koordinator = label(keys::KOORDINATOR_POD_GROUP_LABEL, Some(Dialect::Koordinator))
             .or_else(|| label(keys::LIGHT_NAME_LABEL, None))
             .or_else(|| annotation(keys::NAME, None));
@@ -54,15 +56,15 @@ impl Membership {
             koordinator,
             label(keys::SCHEDULER_PLUGINS_POD_GROUP_LABEL, Some(Dialect::SchedulerPlugins)),
             annotation(keys::VOLCANO_POD_GROUP, Some(Dialect::Volcano)),
-            native_group.map(|name| Claim {
+            native_group.map(|name| GangReference {
                 place: "field",
                 key: "spec.schedulingGroup",
                 name,
                 dialect: Some(Dialect::Native),
             }),
         ];
-        let mut claims = by_rank.into_iter().flatten();
-        let Some(Claim { place, key, name, dialect }) = claims.next() else {
+        let mut references = by_rank.into_iter().flatten();
+        let Some(GangReference { place, key, name, dialect }) = references.next() else {
             // Scheduled alone, such pods would start their job in part.
             return match near_miss(metadata) {
                 Some(fault) => Err(SettingError(format!("{fault}, so the pod is in no gang"))),
@@ -75,7 +77,7 @@ impl Membership {
                 quoted(name)
             )));
         }
-        warnings.extend(claims.map(|other| {
+        warnings.extend(references.map(|other| {
             Warning::invalid(format!(
                 "the pod names a gang in two dialects: {place} {key} applies, and {} {} is ignored",
                 other.place, other.key

@@ -36,21 +36,21 @@ pub struct GangSpec {
     pub min_members: u32,
     /// How many members the gang says it has. It is only reported.
     pub total_members: u32,
-    /// How many of those must have each role.
+    /// How many of the minimum members must have each role.
     pub role_minimums: BTreeMap<Arc<str>, u32>,
-    /// The room that the whole job needs, members that do not exist yet included.
+    /// The resources that the whole job needs, members that do not exist yet included.
     pub min_resources: Resources,
     /// What happens to a partial placement.
     pub mode: Mode,
     /// Which members count toward the minimum. `None` takes the profile's default.
     pub match_policy: Option<MatchPolicy>,
-    /// How long room may be kept for the gang. `None` takes the profile's default.
+    /// How long resources may be held for the gang. `None` takes the profile's default.
     pub waiting_time: Option<Duration>,
     /// The gangs that must start with this one, sorted.
     pub groups: Vec<GangId>,
     /// The priority that its PodGroup asks for. No admission has checked that the namespace may use it.
     pub priority: Option<GangPriority>,
-    /// How near each other in the network its members are to be. With no rule, the network is disregarded.
+    /// Its network topology constraints. With no rule, the network is disregarded.
     pub gather: Vec<GatherRule>,
     /// Whether it never preempts, whatever its pods say.
     pub never_preempts: bool,
@@ -93,7 +93,7 @@ impl fmt::Display for GatherRule {
 /// How a dialect names a layer.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum GatherLayer {
-    /// None in particular.
+    /// No layer in particular.
     Any,
     /// By its name in the ClusterNetworkTopology.
     Named(Arc<str>),
@@ -117,7 +117,7 @@ pub enum GangPriority {
 #[error("{0}")]
 pub struct SettingError(pub(crate) String);
 
-/// A remark on a gang, such as on a setting that does not stop it. It becomes a Warning event.
+/// A problem that does not stop a gang, such as an ignored setting. It becomes a Warning event.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Warning {
     /// The event's reason.
@@ -129,7 +129,7 @@ pub struct Warning {
 impl Warning {
     const INVALID: &str = "InvalidGangSetting";
 
-    /// A remark with any reason.
+    /// A warning with any reason.
     pub fn new(reason: &'static str, message: String) -> Self {
         Self { reason, message }
     }
@@ -153,10 +153,10 @@ impl Warning {
 /// What happens to a gang that fits only in part.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize)]
 pub enum Mode {
-    /// It keeps nothing.
+    /// It holds no resources.
     #[default]
     Strict,
-    /// It may gather room as that frees.
+    /// It may hold resources as they become free.
     NonStrict,
 }
 

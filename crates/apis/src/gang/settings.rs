@@ -67,6 +67,7 @@ pub(crate) fn is_name(text: &str) -> bool {
     (1..=MAX_NAME_BYTES).contains(&text.len()) && !text.contains(|c: char| c == '/' || c.is_control())
 }
 
+/// Parses an annotation. An illegal one counts as absent, with a warning.
 fn lenient<T>(
     metadata: &Metadata,
     key: &str,
@@ -74,8 +75,12 @@ fn lenient<T>(
     parse: impl FnOnce(&str) -> Result<T, String>,
 ) -> Option<T> {
     let text = metadata.annotation(key)?;
-    let warning = |cause| format!("annotation {key} is {}, but {cause}; the default applies", quoted(text));
-    parse(text).map_err(|cause| warnings.push(Warning::invalid(warning(cause)))).ok()
+    let parsed = parse(text);
+    if let Err(cause) = &parsed {
+        let message = format!("annotation {key} is {}, but {cause}; the default applies", quoted(text));
+        warnings.push(Warning::invalid(message));
+    }
+    parsed.ok()
 }
 
 fn count(text: &str) -> Option<u32> {

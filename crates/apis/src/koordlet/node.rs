@@ -27,7 +27,7 @@ pub struct NodeSettings {
     pub capacity: Load,
     /// What kubelet keeps from pods.
     pub kubelet_reservation: Load,
-    /// What the annotation keeps from them.
+    /// What the reservation annotation keeps from pods.
     pub reservation: Annotation<Load>,
 }
 

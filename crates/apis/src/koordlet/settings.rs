@@ -152,7 +152,8 @@ fn cpu_allocation(status: ResourceStatus) -> Result<CpuAllocation, String> {
     let entries = status.numa_node_resources.unwrap_or_default();
     // An allocation of huge pages alone says nothing about CPUs.
     let confined = entries.iter().any(|entry| entry.resources.has_cpu());
-    let mut numa_nodes: Vec<_> = entries.iter().filter(|_| confined).map(|entry| entry.node).collect();
+    let mut numa_nodes: Vec<_> =
+        if confined { entries.iter().map(|entry| entry.node).collect() } else { Vec::new() };
     numa_nodes.sort_unstable();
     numa_nodes.dedup();
     Ok(CpuAllocation { cpuset: cpuset::in_field("cpuset", status.cpuset)?, numa_nodes })

@@ -17,9 +17,9 @@ pub struct NodeSlo {
     pub exists: bool,
     /// The group identity of LSE and LSR pods, if it is enabled.
     pub lsr_identity: Option<i8>,
-    /// That of LS pods.
+    /// The group identity of LS pods, if it is enabled.
     pub ls_identity: Option<i8>,
-    /// That of BE pods.
+    /// The group identity of BE pods, if it is enabled.
     pub be_identity: Option<i8>,
     /// Processes outside Kubernetes that get a class.
     pub host_applications: Vec<HostApplication>,
@@ -30,11 +30,11 @@ pub struct NodeSlo {
 /// When best-effort pods must give way, in percent of the node's capacity. A mechanism with an illegal setting is off.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct BestEffortLimits {
-    /// The use of CPU up to which they may fill the node.
+    /// The node's CPU usage above which best-effort pods are suppressed.
     pub cpu_threshold: Option<u8>,
-    /// The CPU that they keep in any case.
+    /// The CPU that best-effort pods keep in any case.
     pub cpu_minimum: u8,
-    /// The use of memory from which they are evicted, and that down to which they are.
+    /// The node's memory usage at which eviction starts, and the usage at which it stops.
     pub memory_bounds: Option<(u8, u8)>,
 }
 
@@ -142,21 +142,24 @@ impl NodeSlo {
         let mut faults = Vec::new();
         let limits = threshold.enable.then(|| threshold.check(&mut faults));
         let by_identity = matches!(strategy.policies.cpu_policy.as_str(), "" | "groupIdentity");
-        let mut identity = |field: &str, class: Class, default: i8| {
-            let checked = class.cpu_qos.check();
-            let qos = checked
-                .map_err(|fault| faults.push(format!("resourceQOSStrategy.{field}.cpuQOS.{fault}")))
-                .ok()?;
-            (qos.enable && by_identity).then_some(qos.group_identity.unwrap_or(default))
+        let mut identity = |field: &str, class: Class, default: i8| match class.cpu_qos.check() {
+            Ok(qos) if qos.enable && by_identity => Some(qos.group_identity.unwrap_or(default)),
+            Ok(_) => None,
+            Err(fault) => {
+                faults.push(format!("resourceQOSStrategy.{field}.cpuQOS.{fault}"));
+                None
+            }
         };
         let lsr_identity = identity("lsrClass", strategy.lsr_class, 2);
         let ls_identity = identity("lsClass", strategy.ls_class, 2);
         let be_identity = identity("beClass", strategy.be_class, -1);
-        let checked = host_applications.iter().filter_map(|wire| {
-            wire.check()
-                .map_err(|fault| faults.push(format!("host application {}: {fault}", quoted(&wire.name))))
-                .ok()
-        });
+        let mut valid_applications = Vec::new();
+        for wire in host_applications {
+            match wire.check() {
+                Ok(application) => valid_applications.push(application),
+                Err(fault) => faults.push(format!("host application {}: {fault}", quoted(&wire.name))),
+            }
+        }
         Ok(Self {
             suppresses_by_quota: limits.is_some_and(|limits| limits.cpu_threshold.is_some())
                 && threshold.cpu_suppress_policy == "cfsQuota",
@@ -165,7 +168,7 @@ impl NodeSlo {
             lsr_identity,
             ls_identity,
             be_identity,
-            host_applications: checked.collect(),
+            host_applications: valid_applications,
             faults,
         })
     }
@@ -181,10 +184,10 @@ impl Threshold {
         let mut fault = |text: String| faults.push(format!("resourceUsedThresholdWithBE.{text}"));
         let mut percent = |field: &str, value: i64| {
             let percent = u8::try_from(value).ok().filter(|percent| *percent <= 100);
-            percent.or_else(|| {
+            if percent.is_none() {
                 fault(format!("{field} is {value}, but must be from 0 to 100"));
-                None
-            })
+            }
+            percent
         };
         let cpu_threshold =
             percent("cpuSuppressThresholdPercent", self.cpu_suppress_threshold_percent.unwrap_or(65));

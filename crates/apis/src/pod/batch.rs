@@ -35,7 +35,9 @@ pub(super) fn annotation(spec: &Spec) -> Option<Arc<str>> {
             .map(|(list, all)| (list, batch(all)))
             .filter(|(_, own)| !own.is_empty())
             .collect();
-        containers.extend((!own.is_empty()).then_some((&container.name, own)));
+        if !own.is_empty() {
+            containers.insert(&container.name, own);
+        }
     }
     (!containers.is_empty()).then(|| json!({"containers": containers}).to_string().into())
 }

@@ -25,7 +25,7 @@ use crate::{
     features::Feature,
     gang::{CommitMark, Membership, Warning},
     lossy::ReadablePart,
-    meta::{ObjectRef, Owner, Unreadable},
+    meta::{Metadata, ObjectRef, Owner, Unreadable},
     resources::{PODS, Resources},
     selector::NodeAffinity,
     taint::Toleration,
@@ -62,7 +62,7 @@ pub struct Pod {
     pub priority: i32,
     /// The node that it is bound to.
     pub node_name: Option<Arc<str>>,
-    /// The node on which a scheduler is making room for it.
+    /// The node on which a scheduler is preempting for it.
     pub nominated_node: Option<Arc<str>>,
     /// `status.phase`.
     pub phase: Phase,
@@ -84,9 +84,9 @@ pub struct Pod {
     pub commit: Option<CommitMark>,
     /// What it needs from a node.
     pub needs: Needs,
-    /// What an estimate of its use goes by.
+    /// The inputs for an estimate of its usage.
     pub usage_estimate: UsageEstimate,
-    /// When it came to its node.
+    /// When it was scheduled and initialized.
     pub condition_times: ConditionTimes,
     /// The value of [`EXTENDED_RESOURCE_SPEC`] for its Binding, if it is unbound and has batch resources.
     pub batch_annotation: Option<Arc<str>>,
@@ -94,9 +94,9 @@ pub struct Pod {
     pub mounts: Vec<Mount>,
     /// Why it cannot be placed anywhere: it asks for something that we cannot read or evaluate.
     pub unresolvable: Option<String>,
-    /// Whether it was [read](Self::from_json_lossy) without part of its spec, so that an earlier version says more.
+    /// Whether [`from_json_lossy`](Self::from_json_lossy) dropped part of its spec, so that an earlier version says more.
     pub has_partial_spec: bool,
-    /// Remarks on its gang settings.
+    /// Warnings about its gang settings.
     pub warnings: Vec<Warning>,
 }
 
@@ -116,7 +116,7 @@ pub enum Phase {
 }
 
 impl Phase {
-    /// Whether the pod is over, and so takes no room.
+    /// Whether the pod is over, and so takes no resources.
     pub fn has_ended(self) -> bool {
         matches!(self, Self::Succeeded | Self::Failed)
     }
@@ -143,7 +143,7 @@ pub struct Needs {
     pub scored_cpu: i64,
     /// Its memory for scoring, in which a container that requests none counts as 200Mi.
     pub scored_memory: i64,
-    /// The same two when nodes are scored for this very pod. kube-scheduler then leaves out pod-level requests.
+    /// Its CPU and memory when it is the incoming pod, for which kube-scheduler leaves out pod-level requests.
     pub scored_on_arrival: [i64; 2],
     /// The node's ports that it takes.
     pub host_ports: Vec<HostPort>,
@@ -161,7 +161,7 @@ pub struct Needs {
     pub features: Vec<Feature>,
     /// The image of each container, with its tag.
     pub images: Vec<String>,
-    /// Its [usage estimate](Pod::appetite), which a scheduler that goes by load copies here. To others it makes no difference.
+    /// A copy of [`Pod::usage_estimate`], made only for a load-aware profile, since only there it tells pods apart.
     pub usage_estimate: Option<Box<UsageEstimate>>,
 }
 
@@ -200,15 +200,7 @@ impl Pod {
             Err(error) => (None, Some(error.to_string())),
         };
         let lifecycle = Lifecycle::read(&metadata, &spec, &status);
-        let topology_index = metadata.annotation(TOPOLOGY_INDEX).and_then(|text| {
-            let fault = || {
-                format!(
-                    "annotation {TOPOLOGY_INDEX} is {}, but must be a whole number; the pod goes last",
-                    quoted(text)
-                )
-            };
-            text.parse().map_err(|_| warnings.push(Warning::invalid(fault()))).ok()
-        });
+        let topology_index = topology_index(&metadata, &mut warnings);
         let (mut needs, unreadable_request) = requests::needs(&spec, &status);
         let usage_estimate = UsageEstimate::read(
             &metadata,
@@ -243,7 +235,7 @@ impl Pod {
         Ok(Self {
             object: metadata.object_ref(),
             scheduler_name: metadata.label(SCHEDULER_NAME_LABEL).map_or(spec.scheduler_name, str::to_owned),
-            commit: node_name.as_ref().and_then(|_| CommitMark::read(&metadata)),
+            commit: if node_name.is_some() { CommitMark::read(&metadata) } else { None },
             mounts: spec.volumes.into_iter().filter_map(|volume| volume.mount(&metadata)).collect(),
             nominated_node: status
                 .nominated_node_name
@@ -273,9 +265,8 @@ impl Pod {
         })
     }
 
-    /// Reads what it can of a Pod that [`from_json`](Self::from_json) refuses. An unbound one gets the unreadable field
-    /// as the reason that it is unresolvable. A bound one whose requests are unreadable may use anything, so it takes all its node's
-    /// pod slots.
+    /// Reads what it can of a Pod that [`from_json`](Self::from_json) refuses. An unbound pod becomes unresolvable. A
+    /// bound pod whose requests are unreadable may use anything, so it takes all its node's pod slots.
     pub fn from_json_lossy(json: &str) -> Result<Self, Unreadable> {
         let readable = ReadablePart::of::<wire::Pod>(json)?;
         let mut pod = Self::from_json(&readable.json)?;
@@ -288,4 +279,16 @@ impl Pod {
         }
         Ok(pod)
     }
+}
+
+fn topology_index(metadata: &Metadata, warnings: &mut Vec<Warning>) -> Option<u32> {
+    let text = metadata.annotation(TOPOLOGY_INDEX)?;
+    let index = text.parse().ok();
+    if index.is_none() {
+        warnings.push(Warning::invalid(format!(
+            "annotation {TOPOLOGY_INDEX} is {}, but must be a whole number; the pod goes last",
+            quoted(text)
+        )));
+    }
+    index
 }

@@ -1,4 +1,4 @@
-//! The room that a pod takes on its node, computed as the kubelet and kube-scheduler do.
+//! The resources that a pod takes on its node, computed as the kubelet and kube-scheduler do.
 
 use std::collections::BTreeMap;
 
@@ -37,14 +37,18 @@ pub(super) fn needs(spec: &Spec, status: &Status) -> (Needs, Option<String>) {
 
     let total = |defaults: &[(&'static str, Quantity)], with_pod_level: bool| {
         let mut total = peak(&main, &init, defaults);
-        total.extend(pod_level.iter().filter(|_| with_pod_level));
+        if with_pod_level {
+            total.extend(&pod_level);
+        }
         add(&mut total, &overhead);
         total
     };
     let requests = total(&[], true);
     let mut scored = total(&SCORING_DEFAULTS, true);
     // With any pod-level request, only a resource that the pod lacks altogether gets the defaults.
-    scored.extend(requests.iter().filter(|_| !pod_level.is_empty()));
+    if !pod_level.is_empty() {
+        scored.extend(&requests);
+    }
     let cpu_and_memory = |amounts: &Amounts| {
         [
             amounts.get(CPU).map_or(0, |cpu| cpu.millis()),

@@ -16,7 +16,9 @@ use serde::{Deserialize, Serialize};
 pub fn definitions() -> Vec<CustomResourceDefinition> {
     let mut koordinator = KoordinatorPodGroup::crd();
     // Koordinator's own controller patches the status on the object itself, and must keep working beside us.
-    koordinator.spec.versions.iter_mut().for_each(|version| version.subresources = None);
+    for version in &mut koordinator.spec.versions {
+        version.subresources = None;
+    }
     let mut definitions = vec![koordinator, SchedulerPluginsPodGroup::crd()];
     // Upstream's accept a PodGroup without a spec.
     let versions = definitions.iter_mut().flat_map(|crd| &mut crd.spec.versions);

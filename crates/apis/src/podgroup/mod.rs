@@ -72,7 +72,7 @@ pub struct PodGroup {
     pub created: Timestamp,
     /// Its settings, or why they cannot be followed.
     pub spec: Result<GangSpec, SettingError>,
-    /// Remarks on its settings.
+    /// Warnings about its settings.
     pub warnings: Vec<Warning>,
 }
 

@@ -140,9 +140,9 @@ fn native(metadata: &Metadata, spec: &Value, warnings: &mut Vec<Warning>) -> Rea
         spec["disruptionMode"] == "PodGroup" || spec["disruptionMode"]["all"].is_object();
     let topology = &spec["schedulingConstraints"]["topology"];
     if is_set(topology) {
-        let key = text(&topology[0]["key"]).filter(|_| topology[1].is_null());
-        let key =
-            key.ok_or_else(|| illegal("spec.schedulingConstraints.topology", topology, "must hold one key"))?;
+        let (Some(key), Value::Null) = (text(&topology[0]["key"]), &topology[1]) else {
+            return Err(illegal("spec.schedulingConstraints.topology", topology, "must hold one key"));
+        };
         gang.gather.push(GatherRule::new(GatherLayer::Label(key.into()), true));
     }
     Ok(gang)

@@ -18,7 +18,7 @@ pub struct StorageClass {
     pub provisioner: Option<String>,
     /// Whether a claim gets its volume only once a pod has a node.
     pub waits_for_consumer: bool,
-    /// The nodes for which volumes can be made. `None` is all.
+    /// The nodes for which volumes can be made. `None` means every node.
     pub nodes: Option<NodeSelector>,
 }
 
@@ -114,12 +114,12 @@ impl CsiDriver {
     }
 }
 
-/// A CSIStorageCapacity: the room for new volumes of one class on some nodes.
+/// A CSIStorageCapacity: the space for new volumes of one class on some nodes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Capacity {
     /// The storage class.
     pub class: String,
-    /// The nodes. `None` is none.
+    /// The nodes. `None` means no node.
     pub nodes: Option<LabelSelector>,
     /// The free bytes, if known.
     pub free: Option<i64>,

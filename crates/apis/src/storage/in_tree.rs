@@ -87,11 +87,11 @@ impl Disk {
                 Kind::Rbd => {
                     is_written && own.monitors.iter().any(|monitor| other.monitors.contains(monitor))
                 }
-                _ => false,
+                Kind::Azure | Kind::Cinder | Kind::Portworx | Kind::Vsphere => false,
             }
     }
 
-    /// What it counts as, if a CSI driver serves it.
+    /// What it counts as toward a node's volume limit, if a CSI driver serves it.
     pub fn attachable(&self) -> Option<Attachable> {
         let (.., driver) = MIGRATED.iter().find(|(kind, ..)| *kind == self.0)?;
         Some(Attachable { driver: (*driver).to_owned(), handle: self.1.id.clone() })

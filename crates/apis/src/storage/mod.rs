@@ -13,7 +13,7 @@ pub use volume::{Attachable, Volume};
 
 use crate::{meta::Metadata, quantity::Quantity};
 
-/// The annotation that asks a provisioner for a claim's volume on a node. It removes it to give up.
+/// The annotation that asks a provisioner for a claim's volume on a node. The provisioner removes it to give up.
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
 /// The annotation that says that a volume's `claimRef` is not its owner's choice.

@@ -33,7 +33,7 @@ pub struct Volume {
     pub claim: Option<(Key, Option<Uid>)>,
     /// Whether any claim may have it.
     pub is_available: bool,
-    /// The nodes that can reach it. `None` is all.
+    /// The nodes that can reach it. `None` means every node.
     pub nodes: Option<NodeSelector>,
     /// The zones and regions that its labels name, as the labels' keys and values.
     pub zones: Vec<(&'static str, String)>,

@@ -43,7 +43,7 @@ struct Admission<'a> {
     deadline: Instant,
     /// The PriorityClasses that come with the manifests, of which the API server knows nothing yet.
     new_classes: Vec<Value>,
-    /// By request.
+    /// The result of each dry run so far, by its path and body.
     results: HashMap<String, Option<Value>>,
     warned: HashSet<String>,
 }
@@ -59,8 +59,10 @@ impl Admission<'_> {
         self.admit_pod(template, &namespace)?;
         let volumes =
             template.pointer_mut("/spec/volumes").and_then(Value::as_array_mut).into_iter().flatten();
-        (volumes.filter_map(|volume| volume.pointer_mut("/ephemeral/volumeClaimTemplate")))
-            .try_for_each(|claim| self.admit_claim(claim, &namespace))
+        for claim in volumes.filter_map(|volume| volume.pointer_mut("/ephemeral/volumeClaimTemplate")) {
+            self.admit_claim(claim, &namespace)?;
+        }
+        Ok(())
     }
 
     fn admit_pod(&mut self, template: &mut Value, namespace: &str) -> Result<()> {
@@ -141,7 +143,7 @@ impl Admission<'_> {
     }
 }
 
-/// The user's own name for it may be taken, and is of no concern to admission.
+/// A copy for the dry run with a generated name, since the user's own may be taken.
 fn nameless(object: &Value, kind: &str) -> Value {
     let [labels, annotations] = ["labels", "annotations"].map(|map| &object["metadata"][map]);
     json!({
@@ -152,7 +154,8 @@ fn nameless(object: &Value, kind: &str) -> Value {
     })
 }
 
-/// A missing right is not, nor is a namespace or an account that the same manifests may be about to create.
+/// Whether a refusal is about the object itself. A missing RBAC permission is not, nor is a missing namespace or service
+/// account, which the same manifests may be about to create.
 fn is_objects_fault(status: u16, cause: &str) -> bool {
     match status {
         422 => true,

@@ -43,7 +43,8 @@ impl Connection {
         let provider = rustls::crypto::ring::default_provider();
         // This fails only if a provider is installed already.
         let _ = provider.install_default();
-        (config.default_retry, config.read_timeout) = (false, None);
+        config.default_retry = false;
+        config.read_timeout = None;
 
         let authority = config.cluster_url.authority().map_or("", |authority| authority.as_str());
         let address = authority.rsplit('@').next().unwrap_or("").to_owned();

@@ -75,7 +75,7 @@ pub(super) fn impersonate(mut config: Config, options: &Options) -> Config {
     config
 }
 
-/// Of these, a file that does not exist is passed over.
+/// The files in `KUBECONFIG`, or else `~/.kube/config`, as far as they exist.
 fn usual_files() -> Vec<PathBuf> {
     let mut files: Vec<_> = match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
         Some(list) => env::split_paths(&list).collect(),

@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use http::Method;
 use lockstep_apis::explain::{Description, Explanation, Forecast, Listing, PREFIX, api_group_of};
-use lockstep_manifests::{Manifest, Manifests};
+use lockstep_manifests::Manifests;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -27,7 +27,7 @@ use crate::{
 
 /// The scheduler takes no larger body.
 const MAX_BODY_BYTES: usize = 1 << 20;
-/// After these, a standby's answer will do. With two replicas, all of them miss the leader once in 1,000 times.
+/// After this many tries, a standby's answer will do. With two replicas, all of them miss the leader once in 1,000 times.
 const TRIES_FOR_THE_LEADER: u32 = 10;
 
 pub(crate) struct Live {
@@ -122,7 +122,7 @@ impl Live {
             if reply.status == 200 {
                 return serde_json::from_slice(&reply.body)
                     .map(Some)
-                    .map_err(|_| refusal::stranger(&self.route));
+                    .map_err(|_| refusal::not_lockstep(&self.route));
             }
             let Some(Refusal { error, pause }) = Refusal::read(&reply, &self.route, tries) else {
                 return Ok(None);
@@ -153,7 +153,7 @@ impl Scheduler for Live {
 
     fn list(&mut self, namespace: Option<&str>) -> Result<Listing> {
         self.request(Method::GET, &Topic::Jobs { namespace: namespace.map(encode) }, &[])?
-            .ok_or_else(|| refusal::stranger(&self.route))
+            .ok_or_else(|| refusal::not_lockstep(&self.route))
     }
 
     fn describe(&mut self, namespace: &str, name: &str) -> Result<Description> {
@@ -168,7 +168,7 @@ impl Scheduler for Live {
         let path = format!("/api/v1/namespaces/{}/pods/{}", encode(namespace), encode(pod));
         let pod = self.cluster()?.send(Method::GET, &path, &[], Instant::now() + self.timeout).ok()?.json();
         let is_waiting = pod["spec"]["nodeName"].is_null() && pod["status"]["phase"] == "Pending";
-        pod["spec"]["schedulerName"].as_str().filter(|_| is_waiting).map(str::to_owned)
+        if is_waiting { pod["spec"]["schedulerName"].as_str().map(str::to_owned) } else { None }
     }
 
     fn admit(&mut self, manifests: &mut Manifests, namespace: &str) -> Result<()> {
@@ -176,7 +176,9 @@ impl Scheduler for Live {
     }
 
     fn fit(&mut self, mut manifests: Manifests, namespace: &str) -> Result<Forecast> {
-        manifests.items.iter_mut().for_each(Manifest::redact);
+        for manifest in &mut manifests.items {
+            manifest.redact();
+        }
         let items: Vec<_> = manifests.items.iter().map(|manifest| &manifest.json).collect();
         let body = json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
         ensure!(
@@ -185,7 +187,7 @@ impl Scheduler for Live {
         );
         let mut forecast: Forecast = self
             .request(Method::POST, &Topic::Fit { namespace: encode(namespace) }, body.as_bytes())?
-            .ok_or_else(|| refusal::stranger(&self.route))?;
+            .ok_or_else(|| refusal::not_lockstep(&self.route))?;
         forecast.notes.splice(0..0, manifests.notes);
         Ok(forecast)
     }

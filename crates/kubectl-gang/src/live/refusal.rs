@@ -18,7 +18,7 @@ pub(super) struct Refusal {
 }
 
 impl Refusal {
-    /// `None` if the scheduler does not know the job. `tries` counts the earlier ones.
+    /// `None` if the scheduler does not know the job. `tries` counts the earlier requests.
     pub(super) fn read(reply: &Reply, route: &Route, tries: u32) -> Option<Self> {
         let (json, message) = (reply.json(), reply.message());
         let is_from_scheduler = match route {
@@ -46,7 +46,7 @@ impl Refusal {
                 "the API server does not know {place}; name its Service with --scheduler-service NAMESPACE/NAME, \
                  or upgrade the chart if it is older"
             ),
-            (404, _) => stranger(route),
+            (404, _) => not_lockstep(route),
             (421, _) => {
                 try_another_replica();
                 anyhow!("no replica of {place} leads; try again")
@@ -93,7 +93,7 @@ pub(super) fn unreachable(route: &Route, error: &Error) -> Error {
     }
 }
 
-pub(super) fn stranger(route: &Route) -> Error {
+pub(super) fn not_lockstep(route: &Route) -> Error {
     anyhow!(
         "{} does not answer these questions; check the address, and upgrade Lockstep if it is older",
         place(route)

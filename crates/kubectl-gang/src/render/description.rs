@@ -21,7 +21,9 @@ impl Answer for Description {
             fact("Phase", words::phase(entry)),
             fact("Pods", format!("{} of {} bound", entry.bound, entry.pods).into()),
         ];
-        facts.extend((entry.gpus > 0).then(|| fact("GPUs", entry.gpus.into())));
+        if entry.gpus > 0 {
+            facts.push(fact("GPUs", entry.gpus.into()));
+        }
         facts.extend(words::wait(entry, self.time).map(|wait| fact("Waiting", wait.into())));
         facts.extend(entry.reason.iter().map(|reason| fact("Reason", reason.into())));
 

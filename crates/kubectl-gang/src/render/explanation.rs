@@ -10,7 +10,7 @@ use super::{
 use crate::terminal::{BAD, BOLD, DIM, GOOD, PLAIN};
 
 impl Answer for Explanation {
-    /// Each answer costs the scheduler trials.
+    /// Longer than usual, since the scheduler runs trial placements for each answer.
     const POLL_SECONDS: u64 = 3;
 
     fn text(&self, style: Style) -> String {
@@ -24,7 +24,7 @@ impl Answer for Explanation {
     }
 }
 
-/// All but the first sentence.
+/// Prints all of an explanation but its first sentence.
 pub(super) fn details(page: &mut Page, why: &Explanation, style: Style) {
     page.section(
         "Pods that cannot be tried:",
@@ -32,13 +32,15 @@ pub(super) fn details(page: &mut Page, why: &Explanation, style: Style) {
     );
     if !why.shapes.is_empty() {
         page.paragraph(BOLD, "What fits:");
-        why.shapes.iter().for_each(|one| shape(page, one));
+        for one in &why.shapes {
+            shape(page, one);
+        }
     }
-    let mut lacks: Vec<Row> = why.shortage.iter().map(|shortage| vec![(&shortage.text).into()]).collect();
-    lacks.extend(
-        why.never_fits.then(|| vec![Cell(BAD, "it would not fit even if the cluster were empty".into())]),
-    );
-    page.section("What is lacking:", lacks);
+    let mut shortages: Vec<Row> = why.shortage.iter().map(|shortage| vec![(&shortage.text).into()]).collect();
+    if why.never_fits {
+        shortages.push(vec![Cell(BAD, "it would not fit even if the cluster were empty".into())]);
+    }
+    page.section("What is lacking:", shortages);
 
     page.section("Ahead in the queue:", why.ahead.iter().map(|entry| ahead(entry, why)).collect());
     if why.ahead_count > why.ahead.len() && !why.ahead.is_empty() {

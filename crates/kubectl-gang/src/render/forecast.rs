@@ -20,7 +20,9 @@ impl Answer for Forecast {
     fn text(&self, style: Style) -> String {
         let mut page = Page::new(style);
         if self.jobs.len() <= MAX_JOBS_IN_FULL || style.is_wide() {
-            self.jobs.iter().for_each(|job_forecast| in_full(&mut page, job_forecast, style));
+            for forecast in &self.jobs {
+                in_full(&mut page, forecast, style);
+            }
         } else {
             in_brief(&mut page, self, style);
         }
@@ -32,9 +34,9 @@ impl Answer for Forecast {
 /// What would become of all that waits in a cluster.
 #[derive(Serialize)]
 #[serde(transparent)]
-pub(crate) struct Outlook(pub Forecast);
+pub(crate) struct ClusterForecast(pub Forecast);
 
-impl Answer for Outlook {
+impl Answer for ClusterForecast {
     fn text(&self, style: Style) -> String {
         let mut page = Page::new(style);
         if self.0.jobs.is_empty() {
@@ -47,59 +49,58 @@ impl Answer for Outlook {
     }
 }
 
-fn in_full(page: &mut Page, job_forecast: &JobForecast, style: Style) {
-    let job = &job_forecast.job;
-    let when = match job_forecast.outcome {
+fn in_full(page: &mut Page, forecast: &JobForecast, style: Style) {
+    let job = &forecast.job;
+    let when = match forecast.outcome {
         Outcome::Starts => "now",
-        Outcome::StartsAfterExits if job_forecast.victims.is_empty() => "once other pods have exited",
+        Outcome::StartsAfterExits if forecast.victims.is_empty() => "once other pods have exited",
         Outcome::StartsAfterExits => "after evictions",
         Outcome::Waits | Outcome::Unknown => {
-            let reason = words::reason(job, job_forecast.reason.as_deref(), true);
+            let reason = words::reason(job, forecast.reason.as_deref(), true);
             page.paragraph(BAD.bold(), format!("{job} would wait: {reason}").trim_end_matches([':', ' ']));
-            job_forecast.explanation.iter().for_each(|why| explanation::details(page, why, style));
+            if let Some(why) = &forecast.explanation {
+                explanation::details(page, why, style);
+            }
             return;
         }
     };
-    let pods = count(job_forecast.pods, "pod");
-    let pods = if job_forecast.placed.len() == job_forecast.pods {
+    let pods = count(forecast.pods, "pod");
+    let pods = if forecast.placed.len() == forecast.pods {
         pods
     } else {
-        format!("{} of {pods}", job_forecast.placed.len())
+        format!("{} of {pods}", forecast.placed.len())
     };
-    let colour = if job_forecast.outcome == Outcome::Starts { GOOD } else { WAITING };
+    let colour = if forecast.outcome == Outcome::Starts { GOOD } else { WAITING };
     page.paragraph(
         colour.bold(),
-        &format!("{job} would start {when}, with {pods} on {}:", count(nodes(job_forecast), "node")),
+        &format!("{job} would start {when}, with {pods} on {}:", count(nodes(forecast), "node")),
     );
-    page.rows("  ", by_node(&job_forecast.placed, style, |placement| placement.name.clone()));
-    victims(page, "It would evict", &job_forecast.victims, style);
+    page.rows("  ", by_node(&forecast.placed, style, |placement| placement.name.clone()));
+    victims(page, "It would evict", &forecast.victims, style);
 }
 
 fn in_brief(page: &mut Page, forecast: &Forecast, style: Style) {
-    let row = |job_forecast: &JobForecast| {
-        let outcome = match job_forecast.outcome {
+    let row = |forecast: &JobForecast| {
+        let outcome = match forecast.outcome {
             Outcome::Starts => Cell(GOOD, "Starts".into()),
             Outcome::Waits => Cell(BAD, "Waits".into()),
-            Outcome::StartsAfterExits | Outcome::Unknown => {
-                Cell(WAITING, format!("{:?}", job_forecast.outcome))
-            }
+            Outcome::StartsAfterExits | Outcome::Unknown => Cell(WAITING, format!("{:?}", forecast.outcome)),
         };
         vec![
-            (&job_forecast.job.namespace).into(),
-            words::name(&job_forecast.job).into(),
+            (&forecast.job.namespace).into(),
+            words::name(&forecast.job).into(),
             outcome,
-            format!("{}/{}", job_forecast.placed.len(), job_forecast.pods).into(),
-            nodes(job_forecast).into(),
-            job_forecast.victims.len().into(),
-            words::reason(&job_forecast.job, job_forecast.reason.as_deref(), style.is_wide()).into(),
+            format!("{}/{}", forecast.placed.len(), forecast.pods).into(),
+            nodes(forecast).into(),
+            forecast.victims.len().into(),
+            words::reason(&forecast.job, forecast.reason.as_deref(), style.is_wide()).into(),
         ]
     };
     let titles = header(["NAMESPACE", "NAME", "OUTCOME", "PLACED", "NODES", "EVICTS", "REASON"]);
     page.rows("", [titles].into_iter().chain(forecast.jobs.iter().map(row)).collect());
-    let evicted: Vec<_> =
-        forecast.jobs.iter().flat_map(|job_forecast| job_forecast.victims.iter().cloned()).collect();
+    let evicted: Vec<_> = forecast.jobs.iter().flat_map(|job| job.victims.iter().cloned()).collect();
     victims(page, "They would evict", &evicted, style);
-    let starting = forecast.jobs.iter().filter(|job_forecast| job_forecast.outcome != Outcome::Waits).count();
+    let starting = forecast.jobs.iter().filter(|job| job.outcome != Outcome::Waits).count();
     page.paragraph(PLAIN, &format!("{starting} of {} would start.", count(forecast.jobs.len(), "job")));
 }
 
@@ -127,8 +128,8 @@ fn notes(page: &mut Page, forecast: &Forecast) {
     page.section("Notes:", forecast.notes.iter().map(|note| vec![Cell(DIM, note.clone())]).collect());
 }
 
-fn nodes(job_forecast: &JobForecast) -> usize {
-    job_forecast.placed.iter().map(|placement| &placement.node).collect::<BTreeSet<_>>().len()
+fn nodes(forecast: &JobForecast) -> usize {
+    forecast.placed.iter().map(|placement| &placement.node).collect::<BTreeSet<_>>().len()
 }
 
 /// Nodes come in the order of their first pods.

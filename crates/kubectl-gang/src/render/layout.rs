@@ -6,7 +6,7 @@ use unicode_width::UnicodeWidthStr;
 use crate::terminal::{BOLD, DIM, PLAIN, escape, paint};
 
 const GAP: usize = 3;
-/// Of a list that `-o wide` shows whole.
+/// How many rows of a list are shown without `-o wide`.
 const MAX_ROWS: usize = 20;
 
 pub(super) struct Cell(pub Style, pub String);

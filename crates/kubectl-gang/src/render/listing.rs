@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use lockstep_apis::explain::{Entry, Listing};
+use lockstep_apis::explain::{Entry, Job, Listing};
 
 use super::{
     Answer, Style,
@@ -36,30 +36,37 @@ impl Answer for Listing {
         let mut rows = table(earlier, style);
         let shown = rows.len();
         rows.extend(changed.into_iter().map(|entry| row(entry, self.time, style)));
-        rows.extend(before.into_keys().map(|job| {
-            let namespace = style.shows_namespace.then(|| Cell::from(&job.namespace));
-            namespace.into_iter().chain([words::name(job).into(), Cell(DIM, "Left".into())]).collect()
-        }));
+        for job in before.into_keys() {
+            let mut row = name_cells(job, style);
+            row.push(Cell(DIM, "Left".into()));
+            rows.push(row);
+        }
         align(&rows)[shown..].concat()
     }
 }
 
 fn table(listing: &Listing, style: Style) -> Vec<Row> {
-    let titles = (style.shows_namespace.then_some("NAMESPACE").into_iter())
-        .chain(["NAME", "PHASE", "QUEUE", "BOUND", "MIN", "GPUS", "WAITED"])
-        .chain(["PRIORITY", "AGE"].into_iter().filter(|_| style.is_wide()))
-        .chain(["REASON"]);
+    let mut titles = if style.shows_namespace { vec!["NAMESPACE"] } else { Vec::new() };
+    titles.extend(["NAME", "PHASE", "QUEUE", "BOUND", "MIN", "GPUS", "WAITED"]);
+    if style.is_wide() {
+        titles.extend(["PRIORITY", "AGE"]);
+    }
+    titles.push("REASON");
     [header(titles)]
         .into_iter()
         .chain(listing.items.iter().map(|entry| row(entry, listing.time, style)))
         .collect()
 }
 
+fn name_cells(job: &Job, style: Style) -> Row {
+    let name = words::name(job).into();
+    if style.shows_namespace { vec![Cell::from(&job.namespace), name] } else { vec![name] }
+}
+
 fn row(entry: &Entry, now: Timestamp, style: Style) -> Row {
     let or_dash = |text: Option<String>| Cell::from(text.unwrap_or_else(|| "-".into()));
-    let mut row: Row = style.shows_namespace.then(|| Cell::from(&entry.job.namespace)).into_iter().collect();
+    let mut row = name_cells(&entry.job, style);
     row.extend([
-        words::name(&entry.job).into(),
         words::phase(entry),
         or_dash(entry.position.map(|position| position.to_string())),
         format!("{}/{}", entry.bound, entry.pods).into(),

@@ -13,7 +13,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::Value;
 
-pub(crate) use self::forecast::Outlook;
+pub(crate) use self::forecast::ClusterForecast;
 use crate::{cli::Format, terminal::is_unsafe};
 
 pub(crate) trait Answer: Serialize {
@@ -51,22 +51,24 @@ impl Style {
                 // JSON is YAML too, and can escape every character.
                 if yaml.contains(must_be_escaped) { json(answer) } else { Ok(yaml) }
             }
-            _ => Ok(answer.text(self)),
+            Some(Format::Wide) | None => Ok(answer.text(self)),
         }
     }
 
-    /// Nothing, if only time has passed.
+    /// What `--watch` prints for a new answer, which is nothing if only time has passed.
     pub(crate) fn render_change<A: Answer>(self, earlier: &A, answer: &A) -> Result<String> {
+        if without_time(earlier)? == without_time(answer)? {
+            return Ok(String::new());
+        }
         Ok(match self.format {
-            _ if timeless(earlier)? == timeless(answer)? => String::new(),
             Some(Format::Json) => self.render(answer)?,
             Some(Format::Yaml) => format!("---\n{}", self.render(answer)?),
-            _ => answer.text_after(earlier, self),
+            Some(Format::Wide) | None => answer.text_after(earlier, self),
         })
     }
 }
 
-fn timeless(answer: &impl Answer) -> Result<Value> {
+fn without_time(answer: &impl Answer) -> Result<Value> {
     let mut value = serde_json::to_value(answer)?;
     value["time"] = Value::Null;
     Ok(value)

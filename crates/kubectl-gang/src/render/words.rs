@@ -17,7 +17,7 @@ pub(super) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// In its two largest units, such as `3h12m`.
+/// The time between two instants in its two largest units, such as `3h12m`.
 pub(super) fn span(from: Timestamp, to: Timestamp) -> String {
     let seconds = (to.as_second() - from.as_second()).max(0);
     let units = [(86_400, "d"), (3600, "h"), (60, "m"), (1, "s")];
@@ -65,12 +65,12 @@ pub(super) fn purpose(purpose: HoldPurpose) -> &'static str {
     }
 }
 
-/// As the other commands take it.
+/// A job's name as the other commands take it.
 pub(super) fn name(job: &Job) -> String {
     if job.kind == Kind::Pod { format!("pod/{}", job.name) } else { job.name.clone() }
 }
 
-/// For a row that names the job already.
+/// A reason without the job's name at its start, for a row that names the job already.
 pub(super) fn reason(job: &Job, reason: Option<&str>, is_whole: bool) -> String {
     let reason = reason.unwrap_or("");
     let rest = reason
