@@ -2,12 +2,14 @@
 
 use std::{env, fs, path::Path};
 
+use kube::CustomResourceExt;
+
 #[test]
 fn the_chart_has_the_current_definitions() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../charts/lockstep/definitions");
     for crd in crate::podgroup::crd::definitions()
         .into_iter()
-        .chain([crate::topology::definition()])
+        .chain([crate::topology::ClusterNetworkTopology::crd()])
         .chain(crate::colocation::crd::definitions())
     {
         let path = folder.join(format!("{}_{}.yaml", crd.spec.group, crd.spec.names.plural));

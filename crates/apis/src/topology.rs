@@ -2,9 +2,6 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::{CustomResource, CustomResourceExt};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -47,21 +44,27 @@ impl Layer {
 }
 
 /// The layers of the network, and the node labels that say where in them a node is.
-#[derive(Debug, Clone, Default, CustomResource, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
-#[kube(
-    group = "scheduling.koordinator.sh",
-    version = "v1alpha1",
-    kind = "ClusterNetworkTopology",
-    status = "Status",
-    doc = "The layers of the cluster's network. Only the object named default counts."
+#[cfg_attr(
+    test,
+    derive(kube::CustomResource),
+    kube(
+        group = "scheduling.koordinator.sh",
+        version = "v1alpha1",
+        kind = "ClusterNetworkTopology",
+        status = "Status",
+        doc = "The layers of the cluster's network. Only the object named default counts."
+    )
 )]
-struct Spec {
+pub(crate) struct Spec {
     /// One chain of layers, which ends in NodeTopologyLayer.
     network_topology_spec: Vec<LayerSpec>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 struct LayerSpec {
     /// The layer's name.
@@ -73,7 +76,8 @@ struct LayerSpec {
 }
 
 /// The domains that the nodes' labels make.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     /// Every domain above the nodes, depth first and by name.
@@ -82,7 +86,8 @@ pub struct Status {
 }
 
 /// One domain.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub struct Detail {
     /// The domain itself.
@@ -101,18 +106,14 @@ pub struct Detail {
 }
 
 /// A domain's layer and name.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub struct Domain {
     /// The layer.
     pub topology_layer: String,
     /// The name, which is empty for the whole cluster.
     pub topology_name: String,
-}
-
-/// Our definition of the kind. It accepts the same objects as upstream's.
-pub fn definition() -> CustomResourceDefinition {
-    ClusterNetworkTopology::crd()
 }
 
 impl Network {

@@ -13,7 +13,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 /// Our definitions of the `scheduling.sigs.k8s.io` and `scheduling.x-k8s.io` PodGroups.
-pub fn definitions() -> Vec<CustomResourceDefinition> {
+pub(crate) fn definitions() -> Vec<CustomResourceDefinition> {
     let mut koordinator = KoordinatorPodGroup::crd();
     // Koordinator's own controller patches the status on the object itself, and must keep working beside us.
     for version in &mut koordinator.spec.versions {

@@ -1,6 +1,7 @@
 //! PodGroups of all four dialects, each read into one [`GangSpec`].
 
-pub mod crd;
+#[cfg(test)]
+pub(crate) mod crd;
 mod spec;
 #[cfg(test)]
 mod tests;
