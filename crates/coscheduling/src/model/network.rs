@@ -105,10 +105,12 @@ impl Tree {
         };
         let is_above_nodes = |level: usize| level + 1 < self.layers.len();
         let detail = |domain: &Domain| {
-            let mut detail = Detail::default();
-            detail.topology_info = info(domain);
-            detail.parent_topology_info = domain.parent.map(|parent| info(&self.domains[parent]));
-            detail.node_num = domain.span.len() as i32;
+            let mut detail = Detail {
+                topology_info: info(domain),
+                parent_topology_info: domain.parent.map(|parent| info(&self.domains[parent])),
+                node_num: domain.span.len() as i32,
+                ..Detail::default()
+            };
             if is_above_nodes(domain.level + 1) {
                 detail.child_topology_layer = self.layers[domain.level + 1].to_string();
                 detail.child_topology_names =
@@ -116,9 +118,7 @@ impl Tree {
             }
             detail
         };
-        let mut status = Status::default();
-        status.detail_status =
-            self.domains.iter().filter(|domain| is_above_nodes(domain.level)).map(detail).collect();
-        status
+        let above_nodes = self.domains.iter().filter(|domain| is_above_nodes(domain.level));
+        Status { detail_status: above_nodes.map(detail).collect() }
     }
 }
