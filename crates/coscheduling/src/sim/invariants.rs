@@ -25,6 +25,7 @@ impl Sim {
     /// Invariants 1, 3 and 5, after every step.
     pub(super) fn check_step(&mut self, effects: &[Effect], decisions: &[Decision]) {
         let (assumed, holds) = (inside::assumed_pods(&self.core), self.core.holds());
+        self.told.now = self.now;
         self.note_recalled_evictions(effects);
         self.check_releases(&assumed);
         self.check_new_commit(&assumed);
@@ -136,6 +137,7 @@ impl Sim {
             assert!(told.fits(pod, &told.nodes[node], &told.seating()), "{pod:?} does not fit {node}");
             self.commit_of.insert(uid.clone(), *commit);
             self.told.assumed.insert(uid.clone(), node.clone());
+            self.told.assumed_at.insert(uid.clone(), self.now);
         }
     }
 
@@ -232,7 +234,12 @@ impl Sim {
                 victim.name
             );
         }
-        self.preemptions.push((victims.clone(), told.clone(), lowest));
+        let is_enabled = self.profile(nominees[0].scheduler).coscheduling.enable_preemption;
+        assert!(
+            gangs.is_empty() || is_enabled || lowest >= SYSTEM,
+            "the profile of {preemptor} does not preempt"
+        );
+        self.preemptions.push((victims.clone(), told.clone(), lowest, is_enabled));
         self.preemptor_of.extend(victims.iter().map(|uid| (uid.clone(), preemptor.clone())));
         self.preempting.push(Preemption { preemptor, gangs, victims });
     }
@@ -242,6 +249,7 @@ impl Sim {
         let Some(own) = assumed.iter().find(|pod| pod.uid == *bind.pod.uid) else { return };
         let told = &self.told;
         assert_eq!(told.assumed[&own.uid], *bind.node);
+        assert_eq!(told.pods[&own.uid].scheduler, &*bind.scheduler_name);
         if !self.sent.insert(own.uid.clone()) {
             return;
         }

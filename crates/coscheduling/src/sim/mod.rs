@@ -7,6 +7,7 @@ mod digests;
 mod histories;
 mod inside;
 mod invariants;
+mod load;
 mod objects;
 mod oracle;
 mod predictions;
@@ -26,8 +27,9 @@ pub(crate) use histories::{random_node, random_pod, random_relations};
 use inside::CommitId;
 use invariants::Preemption;
 use jiff::Timestamp;
+use load::MetricDef;
 use lockstep_apis::{
-    config::SchedulerConfig,
+    config::{Profile, SchedulerConfig},
     context::Kind,
     explain::{Explanation, Forecast},
     gang::{GangId, Mode},
@@ -99,15 +101,16 @@ pub(crate) struct Sim {
     pub log: Vec<Effect>,
     /// What the core had been told just before each commit, with that commit's plan.
     commits: Option<Vec<World>>,
-    /// The same for the victims of each preemption, with the preemptor's priority.
-    preemptions: Vec<(Vec<String>, World, i32)>,
+    /// The same for the victims of each preemption, with the preemptor's priority and whether its profile has
+    /// `enablePreemption`.
+    preemptions: Vec<(Vec<String>, World, i32, bool)>,
     pub trials: usize,
 }
 
-/// With one profile, given in YAML's flow style.
-fn config(profile: &str) -> SchedulerConfig {
+/// With these profiles, given in YAML's flow style.
+fn config(profiles: &str) -> SchedulerConfig {
     let text = format!(
-        "{{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, profiles: [{profile}]}}"
+        "{{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, profiles: [{profiles}]}}"
     );
     SchedulerConfig::parse(text.as_bytes()).unwrap()
 }
@@ -262,7 +265,9 @@ impl Sim {
         self.preempting.clear();
         self.recalled.clear();
         self.fixtures.iter().for_each(|fixture| self.core.handle(fixture.clone(), self.now));
-        sources().for_each(|source| self.relist(source));
+        for source in sources(&self.config) {
+            self.relist(source);
+        }
     }
 
     /// The standby has outwaited its predecessor's requests, and catches up with the pods.
@@ -289,9 +294,13 @@ impl Sim {
 
     /// Reports for a node, as of now, the cores in use in all and by some pods.
     pub(crate) fn report_load(&mut self, node: &str, cores: i64, pods: &[(&str, i64)]) {
-        let metric = server::object(Kind::NodeMetric, objects::node_metric(node, self.now, cores, pods));
-        self.core.handle(metric.clone(), self.now);
-        self.fixtures.push(metric);
+        let pods = pods.iter().map(|(name, cores)| (name.to_string(), *cores)).collect();
+        let (node, updated) = (node.to_owned(), self.now);
+        self.server.set_metric(MetricDef { node, updated, cores, pods, ..MetricDef::default() });
+    }
+
+    fn profile(&self, name: &str) -> &Profile {
+        self.config.profiles.iter().find(|profile| profile.scheduler_name == name).unwrap()
     }
 
     /// The names of the pods that are being deleted, in order, with spaces between them.
@@ -351,7 +360,11 @@ impl Sim {
         // Longer than any timer, and than a round with its rest.
         self.run_for(Duration::from_secs(1300));
         assert_eq!(self.log[written..], []);
-        assert!(self.core.next_deadline().is_none() || self.may_gather());
+        if let Some(deadline) = self.core.next_deadline() {
+            let is_expiry =
+                self.told.metrics.values().any(|metric| deadline == metric.updated + load::EXPIRY);
+            assert!(is_expiry || self.may_gather(), "the core has work at {deadline}");
+        }
     }
 
     /// Lets the core decide all that it can, without sending its writes.

@@ -15,6 +15,7 @@ use crate::Event;
 
 pub(super) const NAMESPACE: &str = "ml";
 pub(super) const GPU: &str = "nvidia.com/gpu";
+const ROLE: &str = "volcano.sh/task-spec";
 const PROTECTED: &str = "scheduling.koordinator.sh/disable-preemptible";
 pub(super) const PREEMPTABLE: &str = "volcano.sh/preemptable";
 /// The priority of `system-cluster-critical`.
@@ -179,7 +180,7 @@ impl PodDef {
     }
 
     pub(crate) fn role(mut self, role: &str) -> Self {
-        self.annotations.insert("volcano.sh/task-spec".to_owned(), role.to_owned());
+        self.annotations.insert(ROLE.to_owned(), role.to_owned());
         self
     }
 
@@ -236,6 +237,10 @@ impl PodDef {
     pub(crate) fn gathered(self, layer: &str, strategy: &str, multiple: u32) -> Self {
         let rule = json!({"layer": layer, "strategy": strategy, "podCountMultiple": multiple});
         self.set("network-topology-spec", &json!({"gatherStrategy": [rule]}).to_string())
+    }
+
+    pub(super) fn has_role(&self, role: &str) -> bool {
+        self.annotations.get(ROLE).is_some_and(|own| own == role)
     }
 
     pub(super) fn is(&self, app: &str) -> bool {
@@ -382,11 +387,4 @@ pub(super) fn budget(app: &str, allowed: u32) -> Value {
         "spec": {"selector": {"matchLabels": {"app": app}}},
         "status": {"disruptionsAllowed": allowed},
     })
-}
-
-pub(super) fn node_metric(node: &str, now: Timestamp, cores: i64, pods: &[(&str, i64)]) -> Value {
-    let usage = |cores| json!({"resources": {"cpu": cores, "memory": 0}});
-    let pod = |(name, cores): &(&str, i64)| json!({"namespace": NAMESPACE, "name": name, "priority": "koord-prod", "podUsage": usage(*cores)});
-    let pods: Value = pods.iter().map(pod).collect();
-    json!({"metadata": {"name": node}, "status": {"updateTime": now, "nodeMetric": {"nodeUsage": usage(cores)}, "podsMetric": pods}})
 }

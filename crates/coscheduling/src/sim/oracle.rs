@@ -9,9 +9,10 @@ use jiff::Timestamp;
 use lockstep_apis::{podgroup::Dialect, rest};
 
 use super::{
-    ClaimDef, NodeDef, PodDef, PodGroupDef, VolumeDef,
+    ClaimDef, MetricDef, NodeDef, PodDef, PodGroupDef, VolumeDef,
+    load::BY_LOAD,
     objects::{GPU, Relation},
-    server::{CLAIMS, Change, VOLUMES},
+    server::{CLAIMS, Change, METRICS, VOLUMES},
 };
 use crate::Source;
 
@@ -23,8 +24,13 @@ pub(crate) struct World {
     pub pod_groups: BTreeMap<(Dialect, String), Rc<PodGroupDef>>,
     pub claims: BTreeMap<String, Rc<ClaimDef>>,
     pub volumes: BTreeMap<String, Rc<VolumeDef>>,
+    pub metrics: BTreeMap<String, Rc<MetricDef>>,
+    /// The time at which reports are judged.
+    pub now: Timestamp,
     /// The nodes of pods whose bind is decided, though the pod does not show it.
     pub assumed: BTreeMap<String, String>,
+    /// When each pod's latest bind was decided.
+    pub assumed_at: BTreeMap<String, Timestamp>,
     /// The nodes of the commit that is being made.
     pub planned: BTreeMap<String, String>,
     /// The pods whose eviction is decided, though they do not show it.
@@ -53,7 +59,7 @@ pub(super) fn held_on(node: &str, holds: &[rest::Hold]) -> Amounts {
     held
 }
 
-/// Some pods, and how many of them must be placed.
+/// Some pods, and how many of them must be placed. A pod can count toward several, such as its gang's and its role's.
 pub(crate) type Need<'a> = (Vec<&'a PodDef>, usize);
 
 /// The pods that take room on nodes that exist.
@@ -72,6 +78,7 @@ impl World {
             Change::PodGroup(key, group) => set(&mut self.pod_groups, key, group),
             Change::Claim(name, claim) => set(&mut self.claims, name, claim),
             Change::Volume(name, volume) => set(&mut self.volumes, name, volume),
+            Change::Metric(name, metric) => set(&mut self.metrics, name, metric),
             Change::Pod(uid, pod) => {
                 if pod.as_ref().is_none_or(|pod| pod.node.is_some() || pod.has_ended() || pod.terminating) {
                     self.assumed.remove(&uid);
@@ -94,6 +101,7 @@ impl World {
             Source::Pods => all(&self.pods, Change::Pod),
             CLAIMS => all(&self.claims, Change::Claim),
             VOLUMES => all(&self.volumes, Change::Volume),
+            METRICS => all(&self.metrics, Change::Metric),
             _ => all(&self.pod_groups, Change::PodGroup)
                 .into_iter()
                 .filter(|change| change.source() == source)
@@ -154,6 +162,7 @@ impl World {
             && has(|pod| pod.cpus, node.cpus - held.cpus)
             && has(|_| 1, node.pod_slots - held.pods)
             && self.volume_of(pod).is_none_or(|volume| volume.pool == node.pool)
+            && (pod.scheduler != BY_LOAD || self.can_bear(pod, node, beside()))
             && keeps_affinity(pod, node, seating)
             && pod.spread.is_none_or(|spread| self.keeps_spread(pod, spread, node, seating))
     }
@@ -178,18 +187,22 @@ impl World {
     }
 
     pub(crate) fn can_place_beside<'a>(&'a self, needs: &[Need<'a>], seating: Seating<'a>) -> bool {
-        let pods: Vec<_> = needs
-            .iter()
-            .enumerate()
-            .flat_map(|(need, (pods, _))| pods.iter().map(move |pod| (need, *pod)))
-            .collect();
+        let mut pods: Vec<(Vec<usize>, &PodDef)> = Vec::new();
+        for (need, (members, _)) in needs.iter().enumerate() {
+            for member in members {
+                match pods.iter_mut().find(|(_, pod)| pod.uid == member.uid) {
+                    Some((own, _)) => own.push(need),
+                    None => pods.push((vec![need], member)),
+                }
+            }
+        }
         let mut search = Search {
             order_matters: pods.iter().any(|(_, pod)| pod.near.is_some() || pod.spread.is_some()),
             missing: needs.iter().map(|(_, minimum)| *minimum as isize).collect(),
             nodes: vec![0; pods.len()],
             seen: BTreeSet::new(),
             world: self,
-            pods,
+            pods: &pods,
             seating,
         };
         needs.iter().all(|(pods, minimum)| pods.len() >= *minimum) && search.completes(0)
@@ -209,10 +222,10 @@ fn keeps_affinity(pod: &PodDef, node: &NodeDef, seating: &Seating) -> bool {
         && !is_repelled
 }
 
-struct Search<'a> {
+struct Search<'a, 'b> {
     world: &'a World,
-    /// Each with the index of its need.
-    pods: Vec<(usize, &'a PodDef)>,
+    /// Each with the indexes of its needs.
+    pods: &'b [(Vec<usize>, &'a PodDef)],
     order_matters: bool,
     missing: Vec<isize>,
     /// For each pod, 0 or one more than the index of its node.
@@ -221,31 +234,41 @@ struct Search<'a> {
     seen: BTreeSet<Vec<u8>>,
 }
 
-impl Search<'_> {
+impl Search<'_, '_> {
     fn completes(&mut self, first: usize) -> bool {
         if self.missing.iter().all(|missing| *missing <= 0) {
             return true;
         }
-        let left = |need| self.pods[first..].iter().filter(|(own, _)| *own == need).count() as isize;
+        let left = |need| self.pods[first..].iter().filter(|(own, _)| own.contains(&need)).count() as isize;
         let is_hopeless = match self.order_matters {
             true => !self.seen.insert(self.nodes.clone()),
             false => self.missing.iter().enumerate().any(|(need, missing)| *missing > left(need)),
         };
-        let world = self.world;
-        for index in (first..self.pods.len()).filter(|_| !is_hopeless) {
-            let (need, pod) = self.pods[index];
-            for (number, node) in (1..).zip(world.nodes.values()) {
-                if self.nodes[index] == 0 && world.fits(pod, node, &self.seating) {
-                    (self.nodes[index], self.missing[need]) = (number, self.missing[need] - 1);
-                    self.seating.push((pod, node));
-                    if self.completes(if self.order_matters { 0 } else { index + 1 }) {
-                        return true;
-                    }
-                    self.seating.pop();
-                    (self.nodes[index], self.missing[need]) = (0, self.missing[need] + 1);
+        if is_hopeless {
+            return false;
+        }
+        for (index, (needs, pod)) in self.pods.iter().enumerate().skip(first) {
+            for (number, node) in (1..).zip(self.world.nodes.values()) {
+                if self.nodes[index] != 0 || !self.world.fits(pod, node, &self.seating) {
+                    continue;
                 }
+                self.nodes[index] = number;
+                self.add_missing(needs, -1);
+                self.seating.push((pod, node));
+                if self.completes(if self.order_matters { 0 } else { index + 1 }) {
+                    return true;
+                }
+                self.seating.pop();
+                self.add_missing(needs, 1);
+                self.nodes[index] = 0;
             }
         }
         false
+    }
+
+    fn add_missing(&mut self, needs: &[usize], count: isize) {
+        for need in needs {
+            self.missing[*need] += count;
+        }
     }
 }

@@ -17,10 +17,11 @@ use lockstep_apis::{
     podgroup::{Dialect, PodGroup},
 };
 
-use super::{ClaimDef, NodeDef, PodDef, PodGroupDef, VolumeDef, World, objects::NAMESPACE};
+use super::{ClaimDef, MetricDef, NodeDef, PodDef, PodGroupDef, VolumeDef, World, objects::NAMESPACE};
 use crate::{Bind, Event, Report, Source};
 
 pub(super) const CLAIMS: Source = Source::Objects(Kind::PersistentVolumeClaim);
+pub(super) const METRICS: Source = Source::Objects(Kind::NodeMetric);
 pub(super) const VOLUMES: Source = Source::Objects(Kind::PersistentVolume);
 
 /// An object's key, and its new state or its deletion.
@@ -31,6 +32,7 @@ pub(super) enum Change {
     PodGroup((Dialect, String), Option<Rc<PodGroupDef>>),
     Claim(String, Option<Rc<ClaimDef>>),
     Volume(String, Option<Rc<VolumeDef>>),
+    Metric(String, Option<Rc<MetricDef>>),
 }
 
 /// What a watch shows next.
@@ -52,7 +54,8 @@ impl Change {
         | Self::Pod(name, _)
         | Self::PodGroup((_, name), _)
         | Self::Claim(name, _)
-        | Self::Volume(name, _)) = self;
+        | Self::Volume(name, _)
+        | Self::Metric(name, _)) = self;
         name
     }
 
@@ -63,6 +66,7 @@ impl Change {
             Self::PodGroup(key, _) => Self::PodGroup(key, None),
             Self::Claim(name, _) => Self::Claim(name, None),
             Self::Volume(name, _) => Self::Volume(name, None),
+            Self::Metric(name, _) => Self::Metric(name, None),
         }
     }
 
@@ -73,6 +77,7 @@ impl Change {
             Self::PodGroup((dialect, _), _) => Source::PodGroups(*dialect),
             Self::Claim(..) => CLAIMS,
             Self::Volume(..) => VOLUMES,
+            Self::Metric(..) => METRICS,
         }
     }
 
@@ -102,6 +107,8 @@ impl Change {
                 volume.parsed.event(|| object(Kind::PersistentVolume, volume.json()))
             }
             Self::Volume(_, None) => Event::ObjectDeleted(Kind::PersistentVolume, key("")),
+            Self::Metric(_, Some(metric)) => metric.parsed.event(|| object(Kind::NodeMetric, metric.json())),
+            Self::Metric(_, None) => Event::ObjectDeleted(Kind::NodeMetric, key("")),
         }
     }
 }
@@ -147,6 +154,10 @@ impl Server {
     pub(super) fn create_pod_group(&mut self, group: PodGroupDef, now: Timestamp) {
         let group = PodGroupDef { uid: self.new_uid(), created: whole_seconds(now), ..group };
         self.apply(Change::PodGroup((group.dialect, group.name.clone()), Some(Rc::new(group))));
+    }
+
+    pub(super) fn set_metric(&mut self, metric: MetricDef) {
+        self.apply(Change::Metric(metric.node.clone(), Some(Rc::new(metric))));
     }
 
     pub(super) fn edit_pod(&mut self, uid: &str, edit: impl FnOnce(&mut PodDef)) {

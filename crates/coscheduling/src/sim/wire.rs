@@ -1,8 +1,10 @@
 //! What lies between the core and the server: writes, replies and watches, each of which can be late or lost.
 
+use lockstep_apis::config::SchedulerConfig;
+
 use super::{
     Sim, TRACES,
-    server::{CLAIMS, Sight, VOLUMES},
+    server::{CLAIMS, METRICS, Sight, VOLUMES},
 };
 use crate::{BindOutcome, Effect, Event, EvictOutcome, Source};
 
@@ -17,8 +19,9 @@ pub(super) enum Fate {
     Lingers,
 }
 
-pub(super) fn sources() -> impl Iterator<Item = Source> {
-    Source::all().chain([CLAIMS, VOLUMES])
+/// What a scheduler with this config watches.
+pub(super) fn sources(config: &SchedulerConfig) -> Vec<Source> {
+    Source::all().chain([CLAIMS, VOLUMES, METRICS]).filter(|source| source.matters_to(config)).collect()
 }
 
 impl Sim {

@@ -6,7 +6,7 @@ use lockstep_apis::{gang::MatchPolicy, rest::Phase};
 
 use super::{
     History,
-    jobs::{Job, JobGang},
+    jobs::{Job, Minimum},
 };
 use crate::sim::{PodDef, SYSTEM, World, oracle::Need};
 
@@ -23,31 +23,32 @@ impl History {
         self.check_victims();
         for told in self.sim.commits.replace(Vec::new()).unwrap_or_default() {
             let planned: Vec<_> = told.planned.keys().cloned().collect();
-            let planned_of =
-                |gang: &JobGang| gang.members(&told).filter(|pod| planned.contains(&pod.uid)).count();
-            let Some(job) =
-                self.jobs.iter_mut().find(|job| job.gangs.iter().any(|gang| planned_of(gang) > 0))
-            else {
+            let is_planned = |pod: &PodDef| planned.contains(&pod.uid);
+            let Some(job) = self.jobs.iter_mut().find(|job| job.members(&told).any(is_planned)) else {
                 continue;
             };
             let was_bound = |uid: &String| self.sim.server.ever_bound.contains(uid);
-            let confirmed = |gang: &JobGang| gang.members(&told).filter(|pod| was_bound(&pod.uid)).count();
-            job.has_started |=
-                job.gangs.iter().all(|gang| gang.placed(&told).min(confirmed(gang)) >= gang.minimum);
-            job.has_started |= job.commits.iter().any(|commit| commit.iter().all(was_bound));
+            let was_met = |minimum: Minimum| {
+                let confirmed = minimum.members(&told).filter(|pod| was_bound(&pod.uid)).count();
+                minimum.placed(&told).min(confirmed) >= minimum.count
+            };
+            let has_started =
+                job.minimums().all(was_met) || job.commits.iter().any(|commit| commit.iter().all(was_bound));
+            job.has_started |= has_started;
             job.commits.push(planned.clone());
             check_topology(job, &planned, &told);
-            let has_survivor = job.gangs.iter().any(|gang| gang.placed(&told) > 0);
-            for gang in &job.gangs {
+            let has_survivor = job.minimums().any(|minimum| minimum.placed(&told) > 0);
+            for minimum in job.minimums() {
+                let Minimum { gang, role, count } = minimum;
                 // A sibling whose settings are gone cannot hold up a job that has started.
                 let needs_no_quorum = job.policy == MatchPolicy::OnceSatisfied
-                    || (!gang.is_defined(&told) && planned_of(gang) == 0);
+                    || !(gang.is_defined(&told) || gang.members(&told).any(is_planned));
+                let added = minimum.members(&told).filter(|pod| is_planned(pod)).count();
                 assert!(
-                    gang.placed(&told) + planned_of(gang) >= gang.minimum
+                    minimum.placed(&told) + added >= count
                         || (needs_no_quorum && job.may_look_started() && has_survivor),
-                    "{planned:?} leaves gang {} short of {} under {}",
+                    "{planned:?} leaves gang {} short of {count} of role {role:?} under {}",
                     gang.name,
-                    gang.minimum,
                     job.policy
                 );
             }
@@ -56,9 +57,10 @@ impl History {
         let server = &self.sim.server;
         if std::mem::replace(&mut self.binds_seen, server.ever_bound.len()) < server.ever_bound.len() {
             for job in self.jobs.iter_mut().filter(|job| !job.has_started) {
-                let bound =
-                    |gang: &JobGang| gang.members(&server.world).filter(|pod| pod.node.is_some()).count();
-                job.has_started = job.gangs.iter().all(|gang| bound(gang) >= gang.minimum)
+                let is_met = |minimum: Minimum| {
+                    minimum.members(&server.world).filter(|pod| pod.node.is_some()).count() >= minimum.count
+                };
+                job.has_started = job.minimums().all(is_met)
                     || job
                         .commits
                         .iter()
@@ -69,9 +71,7 @@ impl History {
 
     /// A job loses only members above its minimums. With `enablePreemption` or to a system class, it may lose all that run.
     fn check_victims(&mut self) {
-        for (victims, told, priority) in std::mem::take(&mut self.sim.preemptions) {
-            let may_go_whole =
-                priority >= SYSTEM || self.sim.config.profiles[0].coscheduling.enable_preemption;
+        for (victims, told, priority, is_enabled) in std::mem::take(&mut self.sim.preemptions) {
             // A system class cannot evict a member whose bind is under way, that the API server will not delete, or
             // that it must be near.
             let needs = |other: &PodDef, pod: &PodDef| {
@@ -82,24 +82,18 @@ impl History {
                 priority >= SYSTEM
                     && (pod.node.is_none() || self.ever_refused.contains(&pod.name) || is_needed)
             };
-            let is_gone = |gang: &JobGang| {
-                let mut placed =
-                    gang.members(&told).filter(|pod| told.node_of(pod).is_some() && !pod.has_ended());
-                placed.all(|pod| told.is_leaving(pod) || victims.contains(&pod.uid) || may_stay(pod))
-            };
-            let running = |gang: &JobGang| {
-                let running = gang
-                    .members(&told)
-                    .filter(|pod| told.node_of(pod).is_some() && !pod.has_ended() && !told.is_leaving(pod));
-                running.fold((0, 0), |(before, after), pod| {
-                    (before + 1, after + usize::from(!victims.contains(&pod.uid)))
-                })
+            let runs =
+                |pod: &&PodDef| told.node_of(pod).is_some() && !pod.has_ended() && !told.is_leaving(pod);
+            let is_kept = |minimum: Minimum| {
+                let before = minimum.members(&told).filter(runs);
+                let after = minimum.members(&told).filter(runs).filter(|pod| !victims.contains(&pod.uid));
+                after.count() >= minimum.count.min(before.count())
             };
             // Without their settings, gangs do not know that they belong together.
             for job in self.jobs.iter().filter(|job| job.gangs.iter().all(|gang| gang.is_defined(&told))) {
-                let keeps_minimum = |gang: &JobGang| running(gang).1 >= gang.minimum.min(running(gang).0);
-                let is_fine =
-                    job.gangs.iter().all(keeps_minimum) || (may_go_whole && job.gangs.iter().all(is_gone));
+                let is_gone =
+                    job.members(&told).filter(runs).all(|pod| victims.contains(&pod.uid) || may_stay(pod));
+                let is_fine = job.minimums().all(is_kept) || (is_gone && (is_enabled || priority >= SYSTEM));
                 assert!(is_fine, "{victims:?} break gang {}", job.gangs[0].name);
             }
         }
@@ -127,6 +121,7 @@ impl History {
         self.sim.assert_quiet();
         assert_eq!(self.sim.core.stats().missed_wakeups, 0);
 
+        self.sim.server.world.now = self.sim.now;
         let world = self.sim.world();
         for pod in world.pods.values().filter(|pod| pod.waits()) {
             assert!(pod.message.is_some(), "{} waits without a reason", pod.name);
@@ -151,7 +146,8 @@ impl History {
     fn check_it_cannot_start(&self, job: &Job) {
         let world = self.sim.world();
         let mut needs = Vec::new();
-        for gang in &job.gangs {
+        for minimum in job.minimums() {
+            let gang = minimum.gang;
             let reserves = gang
                 .pod_group
                 .as_ref()
@@ -161,7 +157,7 @@ impl History {
             }
             let is_ready =
                 |pod: &&PodDef| pod.waits() && (pod.claim.is_none() || world.volume_of(pod).is_some());
-            needs.push((gang.members(world).filter(is_ready).collect(), gang.minimum));
+            needs.push((minimum.members(world).filter(is_ready).collect(), minimum.count));
         }
         let is_own = |owner: &str| owner.strip_prefix("gang ").is_some_and(|id| job.has_gang(id));
         assert!(!self.fits(&needs, is_own), "{} fits, yet waits", job.gangs[0].name);
@@ -186,7 +182,7 @@ impl History {
         let running = job.gangs.iter().find(|gang| gang.members(world).any(runs));
         if let Some(gang) = running.filter(|_| !job.may_look_started() && !job.lost_pod_group) {
             assert!(
-                !self.sim.config.profiles[0].coscheduling.evict_stalled_gangs,
+                !self.sim.profile(job.profile).coscheduling.evict_stalled_gangs,
                 "{} is left partly bound",
                 gang.name
             );

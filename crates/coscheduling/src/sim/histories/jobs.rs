@@ -7,14 +7,15 @@ use serde_json::json;
 
 use super::{CLASSES, History, random::POOLS, random_node, random_pod, random_relations};
 use crate::sim::{
-    ClaimDef, DYNAMIC, LOCAL, POOL, PodDef, PodGroupDef, SYSTEM, VolumeDef, World, claim,
-    objects::PREEMPTABLE, pod, server::Change,
+    ClaimDef, DYNAMIC, LOCAL, MetricDef, POOL, PodDef, PodGroupDef, SYSTEM, VolumeDef, World, claim,
+    load::EXPIRY, objects::PREEMPTABLE, pod, server::Change,
 };
 
 /// One or two gangs that start together.
 pub(super) struct Job {
     pub gangs: Vec<JobGang>,
     pub policy: MatchPolicy,
+    pub profile: &'static str,
     /// Whether all its pods must be in one pool.
     pub is_gathered: bool,
     /// Whether the server has ever had every gang's minimum bound.
@@ -29,14 +30,42 @@ pub(super) struct Job {
 
 pub(super) struct JobGang {
     pub name: String,
-    pub minimum: usize,
+    minimum: usize,
+    role_minimums: Vec<(&'static str, usize)>,
     pub pod_group: Option<PodGroupDef>,
     templates: Vec<PodDef>,
     /// The class of its pods' claims, and whether they share one.
     storage: Option<(&'static str, bool)>,
 }
 
+/// How many members a gang needs, in all or of one role.
+pub(super) struct Minimum<'a> {
+    pub gang: &'a JobGang,
+    pub role: Option<&'a str>,
+    pub count: usize,
+}
+
+impl Minimum<'_> {
+    pub(super) fn members<'a>(&self, world: &'a World) -> impl Iterator<Item = &'a PodDef> {
+        self.gang.members(world).filter(|pod| self.role.is_none_or(|role| pod.has_role(role)))
+    }
+
+    /// Members with a node that have neither failed nor begun to leave.
+    pub(super) fn placed(&self, world: &World) -> usize {
+        self.members(world)
+            .filter(|pod| world.node_of(pod).is_some() && pod.phase != "Failed" && !world.is_leaving(pod))
+            .count()
+    }
+}
+
 impl Job {
+    pub(super) fn minimums(&self) -> impl Iterator<Item = Minimum<'_>> {
+        self.gangs.iter().flat_map(|gang| {
+            let roles = gang.role_minimums.iter().map(|(role, count)| (Some(*role), *count));
+            roles.chain([(None, gang.minimum)]).map(move |(role, count)| Minimum { gang, role, count })
+        })
+    }
+
     pub(super) fn members<'a>(&self, world: &'a World) -> impl Iterator<Item = &'a PodDef> {
         self.gangs.iter().flat_map(|gang| gang.members(world))
     }
@@ -56,13 +85,6 @@ impl JobGang {
         world.pods.values().map(|pod| &**pod).filter(|pod| self.owns(pod))
     }
 
-    /// Members with a node that have neither failed nor begun to leave.
-    pub(super) fn placed(&self, world: &World) -> usize {
-        self.members(world)
-            .filter(|pod| world.node_of(pod).is_some() && pod.phase != "Failed" && !world.is_leaving(pod))
-            .count()
-    }
-
     pub(super) fn is_defined(&self, world: &World) -> bool {
         self.pod_group
             .as_ref()
@@ -71,9 +93,17 @@ impl JobGang {
 }
 
 impl History {
-    fn random_pod(&mut self) -> PodDef {
+    fn random_profile(&mut self) -> &'static str {
+        match self.second_profile {
+            Some(name) if self.rng.u8(..3) > 0 => name,
+            _ => "koord-scheduler",
+        }
+    }
+
+    fn random_pod(&mut self, scheduler: &'static str) -> PodDef {
         let (pod, rng) = (random_pod(&mut self.rng), &mut self.rng);
         let pod = PodDef {
+            scheduler,
             never_preempts: rng.u8(..10) == 0,
             run_seconds: (rng.u8(..4) == 0).then(|| rng.u64(1..200)),
             ..pod
@@ -91,11 +121,12 @@ impl History {
         let names: Vec<_> =
             (0..self.rng.usize(1..=2)).map(|index| format!("j{}g{index}", self.jobs.len())).collect();
         let ids: Vec<_> = names.iter().map(|name| format!("ml/{name}")).collect();
-        let mut settings = pod("", 0)
+        let profile = self.random_profile();
+        let mut settings = PodDef { scheduler: profile, ..pod("", 0) }
             .priority(self.rng.i32(0..3))
             .grouped(&ids.iter().map(String::as_str).collect::<Vec<_>>())
             .set("match-policy", &policy.to_string());
-        let is_gathered = self.sim.config.profiles[0].coscheduling.aware_network_topology && self.rng.bool();
+        let is_gathered = self.sim.profile(profile).coscheduling.aware_network_topology && self.rng.bool();
         if is_gathered {
             settings = settings.gathered(POOL, "MustGather", 1);
         }
@@ -106,6 +137,7 @@ impl History {
         self.jobs.push(Job {
             gangs,
             policy,
+            profile,
             is_gathered,
             has_started: false,
             commits: Vec::new(),
@@ -117,17 +149,25 @@ impl History {
 
     fn new_gang(&mut self, name: String, settings: &PodDef) -> JobGang {
         let minimum = self.rng.usize(1..=3);
-        let dialect = [Dialect::Koordinator, Dialect::SchedulerPlugins, Dialect::Volcano]
-            .get(self.rng.usize(..5))
-            .copied();
-        let templates = (0..self.rng.usize(1..=2)).map(|_| {
-            let pod = self.random_pod().priority(settings.priority);
-            match dialect {
+        let dialects = [Dialect::Koordinator, Dialect::SchedulerPlugins, Dialect::Volcano];
+        let mut dialect = dialects.get(self.rng.usize(..5)).copied();
+        let mut role_minimums = Vec::new();
+        if self.has_roles && self.rng.u8(..3) > 0 {
+            dialect = Some(Dialect::Volcano);
+            let servers = self.rng.usize(1..=minimum.min(2));
+            role_minimums = vec![("server", servers), ("worker", self.rng.usize(..=minimum - servers))];
+        }
+        let mut templates = Vec::new();
+        for index in 0..self.rng.usize(1..=2).max(role_minimums.len()) {
+            let mut pod = self.random_pod(settings.scheduler).priority(settings.priority);
+            if let Some((role, _)) = role_minimums.get(index) {
+                pod = pod.role(role);
+            }
+            templates.push(match dialect {
                 Some(dialect) => pod.in_pod_group(dialect, &name),
                 None => PodDef { annotations: settings.annotations.clone(), ..pod }.in_gang(&name, minimum),
-            }
-        });
-        let templates = templates.collect();
+            });
+        }
         let rng = &mut self.rng;
         let gpus = if rng.u8(..3) == 0 { rng.u8(..8) } else { 0 };
         let mut pod_group = dialect.map(|dialect| PodGroupDef {
@@ -138,6 +178,11 @@ impl History {
                 json!({"minMember": minimum, "minResources": {"nvidia.com/gpu": gpus}}),
             )
         });
+        if let Some(own) = &mut pod_group {
+            for (role, count) in &role_minimums {
+                own.spec["minTaskMember"][role] = json!(count);
+            }
+        }
         if self.has_classes
             && let Some(own) = &mut pod_group
         {
@@ -151,7 +196,7 @@ impl History {
         pod_group.iter().filter(|_| rng.u8(..4) > 0).for_each(|own| self.sim.create_pod_group(own.clone()));
         let storage =
             (self.has_volumes && rng.bool()).then(|| ([LOCAL, DYNAMIC][rng.usize(..2)], rng.u8(..3) == 0));
-        JobGang { name, minimum, pod_group, templates, storage }
+        JobGang { name, minimum, role_minimums, pod_group, templates, storage }
     }
 
     pub(super) fn add_members(&mut self) {
@@ -179,7 +224,8 @@ impl History {
     /// Some are another scheduler's, on a node that they may overfill or that may not exist, or nominated to one.
     pub(super) fn add_plain_pod(&mut self) {
         self.names += 1;
-        let mut plain = PodDef { name: format!("plain-{}", self.names), ..self.random_pod() }
+        let profile = self.random_profile();
+        let mut plain = PodDef { name: format!("plain-{}", self.names), ..self.random_pod(profile) }
             .priority(self.rng.i32(0..3));
         let node = format!("n{}", self.rng.u8(..4));
         match self.rng.u8(..12) {
@@ -193,13 +239,15 @@ impl History {
 
     /// A pod that outranks all jobs and wants the whole of a node's GPUs, while deletions may fail.
     pub(super) fn add_preemptor(&mut self) {
+        let scheduler = self.random_profile();
         let Self { sim, rng, names, .. } = self;
         sim.run_for(Duration::ZERO);
         sim.deletions_fail = rng.bool();
         *names += 1;
         let gpus = rng.choice(sim.world().nodes.values()).map_or(1, |node| node.gpus);
         let priority = [3, 4, SYSTEM][rng.usize(..3)];
-        sim.server.create_pod(pod(&format!("plain-{names}"), gpus).priority(priority), sim.now);
+        sim.server
+            .create_pod(PodDef { scheduler, priority, ..pod(&format!("plain-{names}"), gpus) }, sim.now);
         sim.decide();
     }
 
@@ -236,6 +284,24 @@ impl History {
             node.gpus = old.gpus;
         }
         if self.rng.u8(..6) == 0 { self.sim.delete_node(&name) } else { self.sim.set_node(node) }
+    }
+
+    /// A report shows some of the node's pods. It may be about to expire, or be deleted.
+    pub(super) fn report_load(&mut self) {
+        let Self { sim, rng, .. } = self;
+        let node = format!("n{}", rng.u8(..4));
+        let mut metric = MetricDef { node, updated: sim.now, cores: rng.i64(0..=3), ..MetricDef::default() };
+        for pod in sim.world().pods_on(&metric.node) {
+            if rng.bool() {
+                metric.pods.insert(pod.name.clone(), rng.i64(0..=metric.cores));
+            }
+        }
+        match rng.u8(..10) {
+            0 => return sim.server.apply(Change::Metric(metric.node, None)),
+            1 => metric.updated -= EXPIRY - Duration::from_secs(rng.u64(..60)),
+            _ => {}
+        }
+        sim.server.set_metric(metric);
     }
 
     pub(super) fn change_storage(&mut self) {

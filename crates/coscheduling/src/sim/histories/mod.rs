@@ -18,7 +18,12 @@ use jobs::Job;
 use lockstep_apis::{config::SchedulerConfig, podgroup::Dialect};
 pub(crate) use random::{random_node, random_pod, random_relations};
 
-use super::{Fate, SYSTEM, Sim, server::Sight, sources};
+use super::{
+    Fate, SYSTEM, Sim, config,
+    load::{BY_LOAD, EXPIRY},
+    server::Sight,
+    sources,
+};
 use crate::{Effect, Event, Source};
 
 const MAX_FAILURES: usize = 10;
@@ -36,6 +41,9 @@ struct History {
     has_non_strict_jobs: bool,
     /// Whether it has pods of a system class, and PodGroups with priority classes and protections.
     has_classes: bool,
+    has_roles: bool,
+    /// The name of a second profile, which most jobs ask for.
+    second_profile: Option<&'static str>,
     ever_refused: BTreeSet<String>,
     leads: bool,
     binds_seen: usize,
@@ -44,8 +52,9 @@ struct History {
 impl History {
     fn run(seed: u64) -> Vec<Effect> {
         let mut rng = Rng::with_seed(seed);
-        let (sim, has_relations, has_volumes) =
-            (Sim::with_config(random_config(&mut rng)), rng.bool(), rng.u8(..3) == 0);
+        let second_profile = [BY_LOAD, BY_LOAD, "second"].get(seed as usize % 7).copied();
+        let sim = Sim::with_config(random_config(second_profile, &mut rng));
+        let (has_relations, has_volumes) = (rng.bool(), rng.u8(..3) == 0);
         let has_non_strict_jobs = rng.u8(..4) == 0;
         let mut history = Self {
             sim,
@@ -56,6 +65,8 @@ impl History {
             has_volumes,
             has_non_strict_jobs,
             has_classes: seed % 4 == 3,
+            has_roles: seed % 3 == 1,
+            second_profile,
             ever_refused: BTreeSet::new(),
             leads: true,
             binds_seen: 0,
@@ -76,6 +87,9 @@ impl History {
                 history.add_preemptor();
                 history.check_commits();
             }
+            if second_profile == Some(BY_LOAD) && history.rng.u8(..4) == 0 {
+                history.report_load();
+            }
             history.act();
             history.check_commits();
         }
@@ -85,7 +99,7 @@ impl History {
 
     fn act(&mut self) {
         let Self { sim, rng, .. } = self;
-        let source = sources().nth(rng.usize(..18)).unwrap_or(Source::Pods);
+        let source = sources(&sim.config).get(rng.usize(..18)).copied().unwrap_or(Source::Pods);
         match rng.u8(..200) {
             0..7 => self.add_job(),
             7..33 => self.add_members(),
@@ -119,7 +133,10 @@ impl History {
         let Self { sim, rng, .. } = self;
         if rng.bool() {
             while sim.write(0, if rng.bool() { Fate::RequestLost } else { Fate::ReplyLost }) {}
-            return sources().for_each(|source| sim.server.expire_watch(source));
+            for source in sources(&sim.config) {
+                sim.server.expire_watch(source);
+            }
+            return;
         }
         let source = Source::PodGroups(Dialect::SchedulerPlugins);
         sim.server.world.list(source).into_iter().for_each(|group| sim.server.apply(group.into_deletion()));
@@ -154,15 +171,25 @@ impl History {
     }
 }
 
-fn random_config(rng: &mut Rng) -> SchedulerConfig {
-    let mut config = SchedulerConfig::default();
-    let profile = &mut config.profiles[0];
-    profile.coscheduling.default_timeout = Duration::from_secs([20, 600][rng.usize(..2)]);
-    profile.coscheduling.evict_stalled_gangs = rng.bool();
-    profile.coscheduling.enable_preemption = rng.bool();
-    profile.coscheduling.aware_network_topology = rng.u8(..3) == 0;
-    profile.coscheduling.starvation_timeout = Duration::from_secs([0, 0, 30][rng.usize(..3)]);
-    profile.volume_binding.bind_timeout = Duration::from_secs([10, 600][rng.usize(..2)]);
+fn random_config(second_profile: Option<&str>, rng: &mut Rng) -> SchedulerConfig {
+    let mut config = match second_profile {
+        None => SchedulerConfig::default(),
+        Some(BY_LOAD) => config(&format!(
+            "{{schedulerName: koord-scheduler}}, {{schedulerName: {BY_LOAD}, \
+             plugins: {{multiPoint: {{enabled: [{{name: LoadAwareScheduling}}]}}}}, \
+             pluginConfig: [{{name: LoadAwareScheduling, args: {{nodeMetricExpirationSeconds: {}}}}}]}}",
+            EXPIRY.as_secs()
+        )),
+        Some(name) => config(&format!("{{schedulerName: koord-scheduler}}, {{schedulerName: {name}}}")),
+    };
+    for profile in &mut config.profiles {
+        profile.coscheduling.default_timeout = Duration::from_secs([20, 600][rng.usize(..2)]);
+        profile.coscheduling.evict_stalled_gangs = rng.bool();
+        profile.coscheduling.enable_preemption = rng.bool();
+        profile.coscheduling.aware_network_topology = rng.u8(..3) == 0;
+        profile.coscheduling.starvation_timeout = Duration::from_secs([0, 0, 30][rng.usize(..3)]);
+        profile.volume_binding.bind_timeout = Duration::from_secs([10, 600][rng.usize(..2)]);
+    }
     config
 }
 
@@ -194,6 +221,7 @@ fn random_histories_keep_every_invariant() {
     println!("{histories} histories: {seen:?}");
     for kind in [
         "gang binds",
+        "binds by load",
         "recalls",
         "fences",
         "volume writes",
@@ -210,6 +238,7 @@ fn random_histories_keep_every_invariant() {
 
 fn kind(effect: &Effect) -> Option<&'static str> {
     match effect {
+        Effect::Bind(bind) if &*bind.scheduler_name == BY_LOAD => Some("binds by load"),
         Effect::Bind(bind) if bind.annotations.is_some() => Some("gang binds"),
         Effect::Recall(_) => Some("recalls"),
         Effect::Report(report) if report.is_fence => Some("fences"),

@@ -33,7 +33,7 @@ impl History {
         for fixture in &sim.fixtures {
             rebuilt.handle(fixture.clone(), now);
         }
-        for source in sources() {
+        for source in sources(&sim.config) {
             for change in world.list(source) {
                 rebuilt.handle(change.event(), now);
             }

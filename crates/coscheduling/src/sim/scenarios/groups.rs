@@ -114,3 +114,47 @@ fn a_sibling_is_satisfied_only_by_a_start_that_included_it() {
     sim.settle();
     assert_eq!(sim.bound("added"), 0);
 }
+
+/// A started group of the profile `second`, whose first gang has lost all its pods and kept its PodGroup.
+fn group_that_lost_its_leader(args: [&str; 2], settings: &PodDef) -> Sim {
+    let profile = |name, args| {
+        format!("{{schedulerName: {name}, pluginConfig: [{{name: Coscheduling, args: {{{args}}}}}]}}")
+    };
+    let profiles = [profile("koord-scheduler", args[0]), profile("second", args[1])];
+    let mut sim = two_pools(Sim::with_profile(&profiles.join(",")), &[2], &[]);
+
+    for name in ["leader", "worker"] {
+        let pod_group = PodGroupDef::new(SchedulerPlugins, name, json!({"minMember": 1}));
+        sim.create_pod_group(PodGroupDef { annotations: settings.annotations.clone(), ..pod_group });
+        sim.create([member_of_second(name, &format!("{name}-0"))]);
+    }
+    sim.settle();
+    assert_eq!((sim.bound("leader"), sim.bound("worker")), (1, 1));
+    sim.delete("leader");
+    sim
+}
+
+fn member_of_second(gang: &str, name: &str) -> PodDef {
+    PodDef { scheduler: "second", priority: 5, ..pod(name, 1) }.in_pod_group(SchedulerPlugins, gang)
+}
+
+#[test]
+#[ignore = "a gang without pods takes the first profile, and its group goes by that"]
+fn a_gang_without_pods_does_not_make_its_group_preempt_under_the_first_profile() {
+    let settings = pod("", 0).grouped(&["ml/leader", "ml/worker"]);
+    let mut sim =
+        group_that_lost_its_leader(["enablePreemption: true", "enablePreemption: false"], &settings);
+    sim.create([pod("low", 1).on("a0"), member_of_second("worker", "worker-1")]);
+    sim.settle();
+    assert_eq!(sim.terminating(), "");
+}
+
+#[test]
+#[ignore = "a gang without pods takes the first profile, and its group goes by that"]
+fn a_gang_without_pods_does_not_block_its_group_for_the_first_profiles_lack_of_topology() {
+    let settings = pod("", 0).grouped(&["ml/leader", "ml/worker"]).gathered(POOL, "MustGather", 1);
+    let mut sim = group_that_lost_its_leader(["", "awareNetworkTopology: true"], &settings);
+    sim.create([member_of_second("worker", "worker-1")]);
+    sim.settle();
+    assert_eq!(sim.bound("worker"), 2, "{}", sim.reason("worker"));
+}
