@@ -162,7 +162,9 @@ impl Sim {
 
     /// Adds nodes `n0`, `n1`, … with so many GPUs each.
     pub(crate) fn nodes(mut self, count: usize, gpus: i64) -> Self {
-        (0..count).for_each(|index| self.set_node(node(&format!("n{index}"), gpus)));
+        for index in 0..count {
+            self.set_node(node(&format!("n{index}"), gpus));
+        }
         self
     }
 
@@ -176,7 +178,9 @@ impl Sim {
 
     /// Creates pods in one go. Whatever is created next is a second younger.
     pub(crate) fn create(&mut self, pods: impl IntoIterator<Item = PodDef>) {
-        pods.into_iter().for_each(|pod| self.server.create_pod(pod, self.now));
+        for pod in pods {
+            self.server.create_pod(pod, self.now);
+        }
         self.now += Duration::from_secs(1);
     }
 
@@ -190,11 +194,15 @@ impl Sim {
 
     /// Edits the pod with this name, or all pods named `prefix-…`.
     pub(crate) fn edit(&mut self, prefix: &str, edit: impl Fn(&mut PodDef)) {
-        self.uids(prefix).iter().for_each(|uid| self.server.edit_pod(uid, &edit));
+        for uid in &self.uids(prefix) {
+            self.server.edit_pod(uid, &edit);
+        }
     }
 
     pub(crate) fn delete(&mut self, prefix: &str) {
-        self.uids(prefix).into_iter().for_each(|uid| self.server.apply(Change::Pod(uid, None)));
+        for uid in self.uids(prefix) {
+            self.server.apply(Change::Pod(uid, None));
+        }
     }
 
     pub(crate) fn world(&self) -> &World {
@@ -255,7 +263,9 @@ impl Sim {
 
     /// Kills the scheduler. A standby follows the watches, while requests that were on their way can still land.
     fn crash(&mut self) {
-        TRACES.then(|| println!("{} a new scheduler starts", self.now));
+        if *TRACES {
+            println!("{} a new scheduler starts", self.now);
+        }
         self.core = Scheduler::new(&self.config);
         self.told = World::default();
         self.writes.clear();
@@ -264,7 +274,9 @@ impl Sim {
         self.sent.clear();
         self.preempting.clear();
         self.recalled.clear();
-        self.fixtures.iter().for_each(|fixture| self.core.handle(fixture.clone(), self.now));
+        for fixture in &self.fixtures {
+            self.core.handle(fixture.clone(), self.now);
+        }
         for source in sources(&self.config) {
             self.relist(source);
         }
@@ -314,7 +326,9 @@ impl Sim {
     pub(crate) fn reap(&mut self) {
         let gone: Vec<_> =
             self.world().pods.values().filter(|pod| pod.terminating).map(|pod| pod.uid.clone()).collect();
-        gone.into_iter().for_each(|uid| self.server.apply(Change::Pod(uid, None)));
+        for uid in gone {
+            self.server.apply(Change::Pod(uid, None));
+        }
     }
 
     /// Whether a waiting group may hold room in rounds, so that the core never comes to rest for good.
@@ -397,7 +411,9 @@ impl Sim {
             }
         }
         self.log.extend(effects.iter().filter(|effect| !matches!(effect, Effect::NetworkStatus(_))).cloned());
-        effects.into_iter().for_each(|effect| self.enqueue(effect));
+        for effect in effects {
+            self.enqueue(effect);
+        }
         self.check_queued_evictions();
         is_due
     }

@@ -275,7 +275,9 @@ impl PodDef {
             self;
         put!(r#"{{"metadata":{{"namespace":"{namespace}","name":"{name}","uid":"{uid}","#);
         put!(r#""resourceVersion":"{version}","creationTimestamp":"{created}","#);
-        self.terminating.then(|| put!(r#""deletionTimestamp":"{}","#, self.deleted.unwrap_or(*created)));
+        if self.terminating {
+            put!(r#""deletionTimestamp":"{}","#, self.deleted.unwrap_or(*created));
+        }
         if let Some(uid) = self.owner {
             let name = uid.split('#').next().unwrap();
             put!(r#""ownerReferences":[{{"name":"{name}","uid":"{uid}","controller":true}}],"#);
@@ -283,31 +285,48 @@ impl PodDef {
         put!(r#""labels":{},"annotations":{}}},"#, quoted(&self.labels), quoted(&self.annotations));
 
         put!(r#""spec":{{"schedulerName":"{scheduler}","priority":{priority},"containers":[{{"#);
-        self.port.inspect(|port| put!(r#""ports":[{{"hostPort":{port}}}],"#));
+        if let Some(port) = self.port {
+            put!(r#""ports":[{{"hostPort":{port}}}],"#);
+        }
         put!(r#""resources":{{"requests":{{"{GPU}":"{gpus}","cpu":"{cpus}"}}}}}}],"#);
-        self.node.as_ref().inspect(|node| put!(r#""nodeName":"{node}","#));
-        self.pool.inspect(|pool| put!(r#""nodeSelector":{{"{POOL}":"{pool}"}},"#));
-        self.tolerant.then(|| put!(r#""tolerations":[{{"key":"special","operator":"Exists"}}],"#));
-        self.run_seconds.inspect(|seconds| put!(r#""activeDeadlineSeconds":{seconds},"#));
-        self.grace_seconds.inspect(|seconds| put!(r#""terminationGracePeriodSeconds":{seconds},"#));
-        self.never_preempts.then(|| put!(r#""preemptionPolicy":"Never","#));
-        self.gated.then(|| put!(r#""schedulingGates":[{{"name":"gate"}}],"#));
-        self.claim
-            .as_ref()
-            .inspect(|claim| put!(r#""volumes":[{{"persistentVolumeClaim":{{"claimName":"{claim}"}}}}],"#));
+        if let Some(node) = &self.node {
+            put!(r#""nodeName":"{node}","#);
+        }
+        if let Some(pool) = self.pool {
+            put!(r#""nodeSelector":{{"{POOL}":"{pool}"}},"#);
+        }
+        if self.tolerant {
+            put!(r#""tolerations":[{{"key":"special","operator":"Exists"}}],"#);
+        }
+        if let Some(seconds) = self.run_seconds {
+            put!(r#""activeDeadlineSeconds":{seconds},"#);
+        }
+        if let Some(seconds) = self.grace_seconds {
+            put!(r#""terminationGracePeriodSeconds":{seconds},"#);
+        }
+        if self.never_preempts {
+            put!(r#""preemptionPolicy":"Never","#);
+        }
+        if self.gated {
+            put!(r#""schedulingGates":[{{"name":"gate"}}],"#);
+        }
+        if let Some(claim) = &self.claim {
+            put!(r#""volumes":[{{"persistentVolumeClaim":{{"claimName":"{claim}"}}}}],"#);
+        }
         let term = |(key, app): Relation| {
             format!(r#""topologyKey":"{key}","labelSelector":{{"matchLabels":{{"app":"{app}"}}}}"#)
         };
-        self.spread
-            .inspect(|spread| put!(r#""topologySpreadConstraints":[{{"maxSkew":1,{}}}],"#, term(*spread)));
+        if let Some(spread) = self.spread {
+            put!(r#""topologySpreadConstraints":[{{"maxSkew":1,{}}}],"#, term(spread));
+        }
         put!(r#""affinity":{{"#);
         for (field, relation) in [("podAffinity", self.near), ("podAntiAffinity", self.apart)] {
-            relation.inspect(|own| {
+            if let Some(own) = relation {
                 put!(
                     r#""{field}":{{"requiredDuringSchedulingIgnoredDuringExecution":[{{{}}}]}},"#,
-                    term(*own)
-                )
-            });
+                    term(own)
+                );
+            }
         }
         put!(r#""nodeAffinity":{{"#);
         if let Some(pool) = self.preferred_pool {
@@ -319,7 +338,9 @@ impl PodDef {
         }
 
         put!(r#"}}}}}},"status":{{"phase":"{phase}","#);
-        self.nominated.as_ref().inspect(|node| put!(r#""nominatedNodeName":"{node}","#));
+        if let Some(node) = &self.nominated {
+            put!(r#""nominatedNodeName":"{node}","#);
+        }
         put!(r#""conditions":[{{"type":"PodScheduled""#);
         match (&self.node, &self.message) {
             (Some(_), _) => put!(r#","status":"True","lastTransitionTime":{}"#, quoted(&self.bound_at)),

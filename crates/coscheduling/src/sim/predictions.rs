@@ -32,7 +32,9 @@ fn busy_cluster(seed: u64) -> (Sim, Rng) {
     let mut sim = Sim::with_args(&format!(
         "awareNetworkTopology: true, enablePreemption: {preempts}, starvationTimeout: {starves}"
     ));
-    (0..rng.usize(4..=8)).for_each(|index| sim.set_node(random_node(&format!("n{index}"), &mut rng)));
+    for index in 0..rng.usize(4..=8) {
+        sim.set_node(random_node(&format!("n{index}"), &mut rng));
+    }
     for index in 0..rng.usize(3..=7) {
         let (name, mut pods) = (format!("j{index}"), random_job(&format!("j{index}"), &mut rng));
         if rng.u8(..8) == 0 {
@@ -45,7 +47,9 @@ fn busy_cluster(seed: u64) -> (Sim, Rng) {
         }
         sim.create(pods);
         sim.run_for(Duration::from_secs(4));
-        rng.bool().then(|| sim.reap());
+        if rng.bool() {
+            sim.reap();
+        }
     }
     sim.settle();
     (sim, rng)
@@ -80,13 +84,25 @@ fn starts_after(seed: u64, job: &str, change: &Change) -> bool {
     match change {
         Change::AddNodes { like, count } => {
             let like = NodeDef::clone(&sim.world().nodes[like]);
-            (1..=*count).for_each(|number| {
-                sim.set_node(NodeDef { name: format!("{}-new-{number}", like.name), ..like.clone() })
-            });
+            for number in 1..=*count {
+                sim.set_node(NodeDef { name: format!("{}-new-{number}", like.name), ..like.clone() });
+            }
         }
-        Change::EndJobs { jobs } => jobs.iter().for_each(|job| sim.delete(&job.name)),
-        Change::Tolerate { .. } => waiting.iter().for_each(|pod| sim.edit(pod, |pod| pod.tolerant = true)),
-        Change::DropSelector { .. } => waiting.iter().for_each(|pod| sim.edit(pod, |pod| pod.pool = None)),
+        Change::EndJobs { jobs } => {
+            for job in jobs {
+                sim.delete(&job.name);
+            }
+        }
+        Change::Tolerate { .. } => {
+            for pod in &waiting {
+                sim.edit(pod, |pod| pod.tolerant = true);
+            }
+        }
+        Change::DropSelector { .. } => {
+            for pod in &waiting {
+                sim.edit(pod, |pod| pod.pool = None);
+            }
+        }
         Change::WidenTopology { layer } => sim.edit(job, |pod| {
             *pod = match layer {
                 Some(layer) => pod.clone().gathered(layer, "MustGather", 1),
@@ -147,7 +163,9 @@ fn each_remedy_starts_its_job() {
                 "seed {seed}: less than {remedy:?} will do"
             );
             count(&mut seen, kind);
-            (!is_first).then(|| count(&mut seen, "behind others"));
+            if !is_first {
+                count(&mut seen, "behind others");
+            }
         }
         if why.never_fits {
             let others = (0..8).map(|index| format!("j{index}")).filter(|name| !job.starts_with(name));
@@ -178,7 +196,9 @@ fn fit_agrees_with_what_the_scheduler_then_does() {
         let forecast = sim.fit(&pods).unwrap();
         let (fate, written) = (&forecast.jobs[0], sim.log.len());
 
-        pods.into_iter().for_each(|pod| sim.server.create_pod(pod, sim.now));
+        for pod in pods {
+            sim.server.create_pod(pod, sim.now);
+        }
         sim.run_for(Duration::ZERO);
         let starts_at_once = sim.bound("new") > 0;
         let is_its_victim = |effect: &crate::Effect| match effect {
@@ -219,7 +239,9 @@ fn fit_agrees_with_what_the_scheduler_then_does() {
         assert_eq!(fate.victims.iter().map(name).collect::<BTreeSet<_>>(), victims, "seed {seed}");
         assert_eq!((fate.outcome, forecast.starts), (outcome, outcome != Outcome::Waits), "seed {seed}");
         count(&mut seen, kind);
-        (!victims.is_empty()).then(|| count(&mut seen, "evicts"));
+        if !victims.is_empty() {
+            count(&mut seen, "evicts");
+        }
     }
     assert_all_seen(&seen, &["starts", "starts after exits", "waits", "evicts"]);
 }

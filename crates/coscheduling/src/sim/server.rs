@@ -178,7 +178,8 @@ impl Server {
             return false;
         }
         self.edit_pod(&bind.pod.uid, |pod| {
-            (pod.node, pod.bound_at) = (Some(bind.node.to_string()), Some(whole_seconds(now)));
+            pod.node = Some(bind.node.to_string());
+            pod.bound_at = Some(whole_seconds(now));
             pod.annotations.extend(bind.annotations.as_deref().cloned().unwrap_or_default());
         });
         self.ever_bound.insert(bind.pod.uid.to_string());
@@ -207,8 +208,8 @@ impl Server {
                 // Most versions of pods come from here, and parsing each would be a third of the simulator's time.
                 if let Some(Event::Pod(own)) = parsed.as_deref_mut() {
                     own.resource_version = pod.version.to_string().into();
-                    (own.scheduled, own.nominated_node) =
-                        (Scheduled::No(report.message.clone()), report.nominated_node.clone());
+                    own.scheduled = Scheduled::No(report.message.clone());
+                    own.nominated_node = report.nominated_node.clone();
                 }
                 pod.parsed.0 = parsed.map(OnceCell::from).unwrap_or_default();
             });
@@ -221,7 +222,10 @@ impl Server {
         let Some(pod) = self.world.pods.get(uid) else { return };
         let deleted = Some(whole_seconds(now + grace.unwrap_or(pod.grace())));
         if !pod.terminating || deleted < pod.deleted {
-            self.edit_pod(uid, |pod| (pod.terminating, pod.deleted) = (true, deleted));
+            self.edit_pod(uid, |pod| {
+                pod.terminating = true;
+                pod.deleted = deleted;
+            });
         }
     }
 

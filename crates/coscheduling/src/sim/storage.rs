@@ -49,10 +49,12 @@ pub(super) fn classes() -> [Value; 2] {
 impl ClaimDef {
     pub(super) fn json(&self) -> Value {
         let mut annotations = json!({});
-        self.volume.iter().for_each(|_| annotations["pv.kubernetes.io/bind-completed"] = "yes".into());
-        self.selected_node
-            .iter()
-            .for_each(|node| annotations["volume.kubernetes.io/selected-node"] = json!(node));
+        if self.volume.is_some() {
+            annotations["pv.kubernetes.io/bind-completed"] = "yes".into();
+        }
+        if let Some(node) = &self.selected_node {
+            annotations["volume.kubernetes.io/selected-node"] = json!(node);
+        }
         json!({
             "metadata": {"namespace": NAMESPACE, "name": self.name, "uid": self.name,
                 "resourceVersion": self.version.to_string(), "annotations": annotations},
@@ -123,10 +125,10 @@ impl Server {
         let Some(claim) = world.claims.values().find(is_due).map(|claim| (**claim).clone()) else {
             return false;
         };
-        let node = claim.selected_node.as_ref().and_then(|node| world.nodes.get(node)).filter(|_| !fails);
+        let node = claim.selected_node.as_ref().and_then(|node| world.nodes.get(node));
         match (volume_for(&claim), node) {
             (Some(volume), _) => self.set_claim(ClaimDef { volume: Some(volume.name.clone()), ..claim }),
-            (None, Some(node)) => {
+            (None, Some(node)) if !fails => {
                 let name = format!("for-{}", claim.name);
                 self.set_volume(VolumeDef {
                     name,
@@ -136,7 +138,7 @@ impl Server {
                     ..VolumeDef::default()
                 });
             }
-            (None, None) => self.set_claim(ClaimDef { selected_node: None, ..claim }),
+            (None, _) => self.set_claim(ClaimDef { selected_node: None, ..claim }),
         }
         true
     }

@@ -56,11 +56,13 @@ impl Sim {
         let Some(write) = self.writes.remove(index) else { return false };
         let fate =
             if self.deletions_fail && matches!(write, Effect::Evict(_)) { Fate::RequestLost } else { fate };
-        let outcome = matches!(fate, Fate::Arrives | Fate::ReplyLost).then(|| self.receive(&write));
-        if fate == Fate::Lingers {
-            self.lingering.push(write.clone());
+        let mut outcome = None;
+        match fate {
+            Fate::Arrives => outcome = Some(self.receive(&write)),
+            Fate::ReplyLost => _ = self.receive(&write),
+            Fate::Lingers => self.lingering.push(write.clone()),
+            Fate::RequestLost => {}
         }
-        let outcome = outcome.filter(|_| fate == Fate::Arrives);
         let denied = || "denied by policy".to_owned();
         self.replies.extend(match (write, outcome) {
             (Effect::Bind(bind), _) => Some(Event::BindFinished(
@@ -95,8 +97,12 @@ impl Sim {
 
     /// Lets the oldest lingering request arrive after all.
     pub(super) fn land_late(&mut self) -> bool {
-        let write = (!self.lingering.is_empty()).then(|| self.lingering.remove(0));
-        write.map(|write| self.receive(&write)).is_some()
+        if self.lingering.is_empty() {
+            return false;
+        }
+        let write = self.lingering.remove(0);
+        _ = self.receive(&write);
+        true
     }
 
     /// Whether the server stored the write.
@@ -139,7 +145,9 @@ impl Sim {
                 _ => self.keep_victim(uid),
             }
         }
-        TRACES.then(|| println!("{} {reply:?}", self.now));
+        if *TRACES {
+            println!("{} {reply:?}", self.now);
+        }
         self.core.handle(reply, self.now);
         true
     }
@@ -149,7 +157,9 @@ impl Sim {
         match self.server.watches.entry(source).or_default().pop_front() {
             None => return false,
             Some(Sight::Change(change)) => {
-                TRACES.then(|| println!("{} {change:?}", self.now));
+                if *TRACES {
+                    println!("{} {change:?}", self.now);
+                }
                 self.core.handle(change.event(), self.now);
                 self.told.apply(change);
             }

@@ -180,7 +180,10 @@ impl History {
         let world = self.sim.world();
         let runs = |pod: &PodDef| pod.node.is_some() && !pod.has_ended() && !pod.terminating;
         let running = job.gangs.iter().find(|gang| gang.members(world).any(runs));
-        if let Some(gang) = running.filter(|_| !job.may_look_started() && !job.lost_pod_group) {
+        if let Some(gang) = running
+            && !job.may_look_started()
+            && !job.lost_pod_group
+        {
             assert!(
                 !self.sim.profile(job.profile).coscheduling.evict_stalled_gangs,
                 "{} is left partly bound",

@@ -193,7 +193,11 @@ impl History {
                 own.annotations.insert(PREEMPTABLE.to_owned(), "false".to_owned());
             }
         }
-        pod_group.iter().filter(|_| rng.u8(..4) > 0).for_each(|own| self.sim.create_pod_group(own.clone()));
+        if let Some(own) = &pod_group
+            && rng.u8(..4) > 0
+        {
+            self.sim.create_pod_group(own.clone());
+        }
         let storage =
             (self.has_volumes && rng.bool()).then(|| ([LOCAL, DYNAMIC][rng.usize(..2)], rng.u8(..3) == 0));
         JobGang { name, minimum, role_minimums, pod_group, templates, storage }
@@ -229,8 +233,8 @@ impl History {
             .priority(self.rng.i32(0..3));
         let node = format!("n{}", self.rng.u8(..4));
         match self.rng.u8(..12) {
-            0 => (plain.scheduler, plain.nominated) = ("other", Some(node)),
-            1..4 => (plain.scheduler, plain.node) = ("other", Some(node)),
+            0 => plain = PodDef { scheduler: "other", nominated: Some(node), ..plain },
+            1..4 => plain = PodDef { scheduler: "other", node: Some(node), ..plain },
             4..9 if self.has_classes => plain.priority = SYSTEM,
             _ => {}
         }
@@ -280,7 +284,9 @@ impl History {
         let name = format!("n{}", self.rng.u8(..4));
         let mut node = random_node(&name, &mut self.rng);
         // Most nodes keep their size, so that the server can tell when our binds overfill them.
-        if let Some(old) = self.sim.world().nodes.get(&name).filter(|_| self.rng.u8(..4) > 0) {
+        if let Some(old) = self.sim.world().nodes.get(&name)
+            && self.rng.u8(..4) > 0
+        {
             node.gpus = old.gpus;
         }
         if self.rng.u8(..6) == 0 { self.sim.delete_node(&name) } else { self.sim.set_node(node) }
@@ -311,7 +317,11 @@ impl History {
             self.rng.choice(server.world.claims.values()).filter(|claim| claim.volume.is_none()).cloned();
         match self.rng.u8(..8) {
             _ if !self.has_volumes => {}
-            0 => unbound.into_iter().for_each(|claim| server.apply(Change::Claim(claim.name.clone(), None))),
+            0 => {
+                if let Some(claim) = unbound {
+                    server.apply(Change::Claim(claim.name.clone(), None));
+                }
+            }
             1..4 => {
                 let (name, pool) = (format!("disk-{}", self.names), POOLS[self.rng.usize(..2)]);
                 server.set_volume(VolumeDef { name, class: LOCAL, pool, ..VolumeDef::default() });

@@ -77,9 +77,13 @@ impl History {
         for (name, value, is_open) in CLASSES {
             history.sim.add_priority_class(name, value, is_open);
         }
-        (0..4).for_each(|_| history.change_node());
+        for _ in 0..4 {
+            history.change_node();
+        }
         history.add_job();
-        (0..2).for_each(|_| history.add_members());
+        for _ in 0..2 {
+            history.add_members();
+        }
         // Most faults matter within one commit, and many short histories try more of those than few long ones.
         let moves = if seed.is_multiple_of(10) { 150 } else { history.rng.usize(15..=45) };
         for _ in 0..moves {
@@ -108,7 +112,11 @@ impl History {
             55..62 => self.change_node(),
             62..68 => self.toggle_pod_group(),
             68..78 => self.change_storage(),
-            78..102 => (0..rng.u8(1..8)).for_each(|_| _ = sim.deliver(source)),
+            78..102 => {
+                for _ in 0..rng.u8(1..8) {
+                    sim.deliver(source);
+                }
+            }
             102..120 => sim.decide(),
             120..134 => _ = sim.step(),
             134..162 => {
@@ -139,11 +147,15 @@ impl History {
             return;
         }
         let source = Source::PodGroups(Dialect::SchedulerPlugins);
-        sim.server.world.list(source).into_iter().for_each(|group| sim.server.apply(group.into_deletion()));
+        for group in sim.server.world.list(source) {
+            sim.server.apply(group.into_deletion());
+        }
         while sim.deliver(source) {}
         sim.core.handle(Event::Unavailable(source, "not served".to_owned()), sim.now);
         sim.server.watches.entry(source).or_default().extend([Sight::Listing, Sight::Listed(Vec::new())]);
-        self.jobs.iter_mut().for_each(|job| job.lost_pod_group = true);
+        for job in &mut self.jobs {
+            job.lost_pod_group = true;
+        }
     }
 
     /// The leader dies, freezes or is cut off. Some of its writes had left it.
@@ -151,7 +163,9 @@ impl History {
         while self.sim.write(0, if self.rng.bool() { Fate::Lingers } else { Fate::RequestLost }) {}
         self.sim.crash();
         self.leads = false;
-        self.jobs.iter_mut().for_each(|job| job.saw_restart = true);
+        for job in &mut self.jobs {
+            job.saw_restart = true;
+        }
     }
 
     /// The leader gets SIGTERM, and must be done with its binds in the time that it has.
@@ -211,7 +225,11 @@ fn random_histories_keep_every_invariant() {
     let seeds = seeds();
     for seed in seeds.clone() {
         match run(seed) {
-            Some(log) => log.iter().filter_map(kind).for_each(|kind| *seen.entry(kind).or_insert(0) += 1),
+            Some(log) => {
+                for kind in log.iter().filter_map(kind) {
+                    *seen.entry(kind).or_insert(0) += 1;
+                }
+            }
             None if failed.len() < MAX_FAILURES => failed.push(seed),
             None => break,
         }
