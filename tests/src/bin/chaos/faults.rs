@@ -47,12 +47,14 @@ enum Write {
     Eviction,
 }
 
+/// The index of a replica, and a write that it sent.
+type Sent = (usize, Write);
+
 pub(crate) struct Replicas<'a> {
     plane: &'a ControlPlane,
     daemons: [Daemon; 2],
     proxies: [Proxy; 2],
-    /// The index of a replica, for each bind or eviction that it sends.
-    writes: (mpsc::Sender<(usize, Write)>, mpsc::Receiver<(usize, Write)>),
+    writes: (mpsc::Sender<Sent>, mpsc::Receiver<Sent>),
     rng: fastrand::Rng,
     /// Shuffled anew when it runs out, so that even a short run has every kind.
     deck: Vec<Kind>,
