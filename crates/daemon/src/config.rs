@@ -20,7 +20,6 @@ const MAX_BYTES_READ: u64 = SchedulerConfig::MAX_BYTES as u64 + 1;
 
 /// Why the config file cannot be used.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum LoadError {
     /// It cannot be opened or read.
     #[error("cannot read the config file {}", .0.display())]
@@ -47,15 +46,20 @@ pub fn connect(flags: &Flags, config: &SchedulerConfig, user_agent: &str) -> Res
 
 /// Lays the flags over the file's election settings, in place, and returns the result.
 pub fn election(flags: &Flags, file: &mut LeaderElection) -> ElectionConfig {
-    let mut base = ElectionConfig::new(&file.resource_namespace, &file.resource_name);
-    (base.enabled, base.resumes) = (file.leader_elect, true);
-    (base.lease_duration, base.renew_deadline, base.retry_period) =
-        (file.lease_duration, file.renew_deadline, file.retry_period);
-
-    let merged = flags.election(base);
+    let merged = flags.election(ElectionConfig {
+        enabled: file.leader_elect,
+        namespace: file.resource_namespace.clone(),
+        name: file.resource_name.clone(),
+        lease_duration: file.lease_duration,
+        renew_deadline: file.renew_deadline,
+        retry_period: file.retry_period,
+        resumes: true,
+    });
     file.leader_elect = merged.enabled;
-    (file.resource_namespace, file.resource_name) = (merged.namespace.clone(), merged.name.clone());
-    (file.lease_duration, file.renew_deadline, file.retry_period) =
-        (merged.lease_duration, merged.renew_deadline, merged.retry_period);
+    file.resource_namespace = merged.namespace.clone();
+    file.resource_name = merged.name.clone();
+    file.lease_duration = merged.lease_duration;
+    file.renew_deadline = merged.renew_deadline;
+    file.retry_period = merged.retry_period;
     merged
 }

@@ -19,7 +19,6 @@ use crate::{
 pub type ControllerError = Box<dyn std::error::Error + Send + Sync>;
 
 /// What a controller's own parts are built from.
-#[non_exhaustive]
 pub struct Parts {
     /// The config file, which is the scheduler's too.
     pub config: SchedulerConfig,

@@ -1,40 +1,43 @@
 //! Kubernetes events, one request each. kube's `Recorder` merges repeats on a key that leaves out the message, which
 //! would lose every changed reason.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+pub use kube::runtime::events::EventType;
 use kube::{Client, api::PostParams, core::Request};
-use lockstep_apis::{meta::ObjectRef, podgroup::Dialect, text::clip};
+use lockstep_apis::{meta::ObjectRef, text::clip};
 use serde_json::json;
 
 const MAX_NOTE_BYTES: usize = 1024;
 /// Leaves room in an object name for the random suffix.
 const MAX_NAME_PREFIX_BYTES: usize = 230;
 
-/// Whether an event tells of trouble.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Severity {
-    /// It does not.
-    Normal,
-    /// It does.
-    Warning,
+/// The object that an event is about.
+#[derive(Debug, Clone)]
+pub struct Regarding {
+    /// Its API group and version.
+    pub api_version: Cow<'static, str>,
+    /// Its kind.
+    pub kind: &'static str,
+    /// The object.
+    pub object: ObjectRef,
 }
 
-#[derive(Debug, Clone, Copy)]
-enum Kind {
-    Core(&'static str),
-    PodGroup(Dialect),
+impl Regarding {
+    /// An object of the core API group, such as a `Pod` or a `Node`.
+    pub fn core(kind: &'static str, object: ObjectRef) -> Self {
+        Self { api_version: "v1".into(), kind, object }
+    }
 }
 
 /// An event that has not been sent yet.
 #[derive(Debug, Clone)]
 pub struct Event {
-    object: ObjectRef,
-    kind: Kind,
+    regarding: Regarding,
     reporter: Arc<str>,
-    severity: Severity,
+    event_type: EventType,
     action: &'static str,
     reason: &'static str,
     note: Arc<str>,
@@ -44,48 +47,16 @@ pub struct Event {
 }
 
 impl Event {
-    /// An event about a pod, as of now. `reporter` is the component that `kubectl describe` shows.
-    pub fn on_pod(
-        pod: ObjectRef,
+    /// An event as of now. `reporter` is the component that `kubectl describe` shows.
+    pub fn new(
+        regarding: Regarding,
         reporter: Arc<str>,
-        severity: Severity,
+        event_type: EventType,
         reason: &'static str,
         note: Arc<str>,
     ) -> Self {
         let (time, suffix) = (Timestamp::now(), fastrand::u64(..));
-        Self {
-            object: pod,
-            kind: Kind::Core("Pod"),
-            reporter,
-            severity,
-            action: "Scheduling",
-            reason,
-            note,
-            time,
-            suffix,
-        }
-    }
-
-    /// An event about a PodGroup, as of now.
-    pub fn on_pod_group(
-        (dialect, pod_group): (Dialect, ObjectRef),
-        reporter: Arc<str>,
-        severity: Severity,
-        reason: &'static str,
-        note: Arc<str>,
-    ) -> Self {
-        Self { kind: Kind::PodGroup(dialect), ..Self::on_pod(pod_group, reporter, severity, reason, note) }
-    }
-
-    /// An event about another object of `v1`, such as a `Node`, as of now.
-    pub fn on_core_object(
-        (kind, object): (&'static str, ObjectRef),
-        reporter: Arc<str>,
-        severity: Severity,
-        reason: &'static str,
-        note: Arc<str>,
-    ) -> Self {
-        Self { kind: Kind::Core(kind), ..Self::on_pod(object, reporter, severity, reason, note) }
+        Self { regarding, reporter, event_type, action: "Scheduling", reason, note, time, suffix }
     }
 
     /// Says what was being done, if it was not scheduling.
@@ -95,11 +66,7 @@ impl Event {
 
     /// Creates the event. The caller sets the deadline.
     pub async fn send(&self, client: &Client) -> Result<(), kube::Error> {
-        let ObjectRef { namespace, name, uid } = &self.object;
-        let (api_version, kind) = match self.kind {
-            Kind::Core(kind) => ("v1".to_owned(), kind),
-            Kind::PodGroup(dialect) => (dialect.to_string(), "PodGroup"),
-        };
+        let Regarding { api_version, kind, object: ObjectRef { namespace, name, uid } } = &self.regarding;
         let prefix = name[..name.floor_char_boundary(MAX_NAME_PREFIX_BYTES)].trim_end_matches(['.', '-']);
         let body = json!({
             "apiVersion": "events.k8s.io/v1",
@@ -109,13 +76,13 @@ impl Event {
             "reportingController": self.reporter,
             "reportingInstance": clip(&self.reporter, 128),
             "action": self.action,
-            "type": format!("{:?}", self.severity),
+            "type": format!("{:?}", self.event_type),
             "reason": self.reason,
             "note": clip(&self.note, MAX_NOTE_BYTES),
             "regarding": {"apiVersion": api_version, "kind": kind, "namespace": namespace, "name": name, "uid": uid},
         });
-        let home = if namespace.is_empty() { "default" } else { namespace };
-        let request = Request::new(format!("/apis/events.k8s.io/v1/namespaces/{home}/events"))
+        let event_namespace = if namespace.is_empty() { "default" } else { namespace };
+        let request = Request::new(format!("/apis/events.k8s.io/v1/namespaces/{event_namespace}/events"))
             .create(&PostParams::default(), body.to_string().into_bytes())
             .map_err(kube::Error::BuildRequest)?;
         match client.request_text(request).await {

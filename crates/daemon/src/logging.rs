@@ -16,7 +16,6 @@ const LIBRARIES: &[&str] = &["h2", "hyper", "kube", "mio", "rustls", "tokio", "t
 
 /// Why logging could not start.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum LoggingError {
     /// `RUST_LOG` is malformed.
     #[error("invalid RUST_LOG; expected a level such as debug, or a list such as info,kube=debug")]

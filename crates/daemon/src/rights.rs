@@ -5,10 +5,15 @@
 
 use std::{sync::Arc, time::Duration};
 
+use backon::BackoffBuilder;
 use futures::future::join_all;
 use http::StatusCode;
-use kube::{Client, api::PostParams, client::Body, core::Request};
-use lockstep_apis::podgroup::Dialect;
+use kube::{
+    Client,
+    api::{ApiResource, PostParams},
+    client::Body,
+    core::Request,
+};
 use prometheus::{IntGauge, Registry};
 use serde_json::{Value, json};
 use tokio::{
@@ -16,7 +21,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{backoff::Backoff, election::ElectionConfig, error_chain, http::Readiness, metrics::register};
+use crate::{backoff, election::ElectionConfig, error_chain, http::Readiness, metrics::register};
 
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -54,9 +59,9 @@ impl Need {
         Self::on(resource).and("list").and("watch")
     }
 
-    /// Reading a dialect's PodGroups, which is [optional](Self::optional).
-    pub fn pod_groups(dialect: Dialect) -> Self {
-        Self::reading(&format!("podgroups.{}", dialect.api_resource().group)).optional()
+    /// `list` and `watch` on a resource that is known only at run time.
+    pub fn reading_api(resource: &ApiResource) -> Self {
+        Self::reading(&format!("{}.{}", resource.plural, resource.group))
     }
 
     /// Sending [events](crate::events).
@@ -200,7 +205,7 @@ fn observe(client: Client, checks: Arc<[Check]>) -> Client {
 
 impl Check {
     async fn follow(&self, client: &Client, report: impl Fn(&[String])) {
-        let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
+        let mut delays = backoff::exponential(FIRST_PAUSE, LONGEST_PAUSE).build();
         let (mut missing, mut is_needed) = (Vec::new(), !self.need.optional);
         loop {
             let is_settled = match self.missing(client, &mut is_needed).await {
@@ -222,7 +227,7 @@ impl Check {
                 }
             };
             // Admission refuses with the same status, and can do so as often as we write.
-            sleep(backoff.next_delay()).await;
+            sleep(delays.next().unwrap_or_default()).await;
             if is_settled {
                 self.refused.notified().await;
             }

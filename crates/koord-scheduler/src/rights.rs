@@ -9,8 +9,8 @@ pub(crate) fn needs(config: &SchedulerConfig, election: &ElectionConfig) -> Vec<
     let evicts = config
         .profiles
         .iter()
-        .any(|own| own.coscheduling.evict_stalled_gangs || own.preempts_for_plain_pods());
-    let follows_network = config.profiles.iter().any(|own| own.coscheduling.aware_network_topology);
+        .any(|profile| profile.coscheduling.evict_stalled_gangs || profile.preempts_for_plain_pods());
+    let follows_network = config.profiles.iter().any(|profile| profile.coscheduling.aware_network_topology);
     let mut needs = vec![
         if evicts { pods.and("delete") } else { pods },
         Need::reading("nodes"),
@@ -28,7 +28,7 @@ pub(crate) fn needs(config: &SchedulerConfig, election: &ElectionConfig) -> Vec<
         }
         needs.push(need);
     }
-    needs.extend(Dialect::ALL.iter().copied().map(Need::pod_groups));
+    needs.extend(Dialect::ALL.iter().map(|dialect| Need::reading_api(&dialect.api_resource()).optional()));
     needs.extend(Need::lease(election));
     needs
 }

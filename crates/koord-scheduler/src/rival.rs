@@ -13,8 +13,8 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use kube::Client;
 use lockstep_apis::{config::SchedulerConfig, meta::ObjectRef};
 use lockstep_daemon::{
-    election::ElectionConfig,
-    events::{Event, Severity},
+    election::{ElectionConfig, Observer},
+    events::{Event, EventType, Regarding},
     request,
     rights::Need,
     watch,
@@ -22,11 +22,11 @@ use lockstep_daemon::{
 use tokio::{
     sync::watch::{Receiver, Sender},
     task::JoinSet,
-    time::timeout,
+    time::{Instant, timeout_at},
 };
 
 const NAMESPACE: &str = "koordinator-system";
-/// Of the Lease, and of the scheduler.
+/// The name of both the Lease and the scheduler.
 const NAME: &str = "koord-scheduler";
 /// A Lease that was last renewed this long ago is dead on sight, however the clocks differ.
 const LONG_AGO: SignedDuration = SignedDuration::from_mins(10);
@@ -41,7 +41,7 @@ pub(crate) const REFUSAL: &str = "another scheduler leads for the name koord-sch
 pub(crate) struct Rival(Receiver<Option<bool>>);
 
 impl Rival {
-    /// The right to look, unless there can be no rival.
+    /// The RBAC rule for watching the Lease, unless there can be no rival.
     pub(crate) fn need(config: &SchedulerConfig, election: &ElectionConfig) -> Option<Need> {
         is_possible(config, election)
             .then(|| Need::reading("leases.coordination.k8s.io").only(NAMESPACE, NAME))
@@ -60,7 +60,7 @@ impl Rival {
         let leads = Sender::new(None);
         let rival = Self(leads.subscribe());
         tasks.spawn(watch);
-        tasks.spawn(judge(leases, leads));
+        tasks.spawn(observe(leases, leads));
         rival
     }
 
@@ -75,14 +75,10 @@ impl Rival {
             return;
         }
         tracing::error!("not scheduling: {REFUSAL}");
-        let home = ObjectRef { namespace: namespace.into(), name: namespace.into(), uid: Default::default() };
-        let event = Event::on_core_object(
-            ("Namespace", home),
-            NAME.into(),
-            Severity::Warning,
-            "AnotherLeader",
-            REFUSAL.into(),
-        );
+        let object =
+            ObjectRef { namespace: namespace.into(), name: namespace.into(), uid: Default::default() };
+        let regarding = Regarding::core("Namespace", object);
+        let event = Event::new(regarding, NAME.into(), EventType::Warning, "AnotherLeader", REFUSAL.into());
         if let Err(error) =
             request::within(request::WRITE_DEADLINE, event.during("Electing").send(client)).await
         {
@@ -102,36 +98,32 @@ impl Rival {
 
 fn is_possible(config: &SchedulerConfig, election: &ElectionConfig) -> bool {
     let shares_lease = election.namespace == NAMESPACE && election.name == NAME;
-    election.enabled && !shares_lease && config.profiles.iter().any(|own| &*own.scheduler_name == NAME)
+    election.enabled
+        && !shares_lease
+        && config.profiles.iter().any(|profile| &*profile.scheduler_name == NAME)
 }
 
 /// As in an election, a holder leads until its Lease has not changed for its duration, on our own clock.
-async fn judge(mut leases: watch::Latest<Lease>, leads: Sender<Option<bool>>) {
-    let (mut last, mut term) = (None, Duration::MAX);
-    loop {
-        match timeout(term, leases.changed()).await {
-            Ok(Ok(())) => {}
-            Ok(Err(_)) => return,
-            Err(_) => {
-                term = Duration::MAX;
-                leads.send_replace(Some(false));
-                continue;
-            }
-        }
+async fn observe(mut leases: watch::Latest<Lease>, leads: Sender<Option<bool>>) {
+    let mut observer = Observer::default();
+    let mut outcome = leases.changed().await;
+    while outcome.is_ok() {
         let spec = leases.borrow_and_update().clone().flatten().and_then(|lease| lease.spec.clone());
-        let spec = spec.unwrap_or_default();
-        // A fresh list shows a dead Lease again.
-        if last.as_ref() != Some(&spec) {
-            let held = held_for(&spec, Timestamp::now());
-            (last, term) = (Some(spec), held.unwrap_or(Duration::MAX));
-            leads.send_replace(Some(held.is_some()));
-        }
+        // A Lease that is deleted or long dead counts as released.
+        let spec = spec.filter(is_recent).unwrap_or_default();
+        let is_held = observer.observe(Some(&spec), "", Duration::ZERO, Instant::now()).is_some();
+        leads.send_replace(Some(is_held));
+        outcome = match observer.expiry() {
+            Some(expiry) if is_held => timeout_at(expiry, leases.changed()).await.unwrap_or(Ok(())),
+            _ => leases.changed().await,
+        };
     }
 }
 
-fn held_for(lease: &LeaseSpec, now: Timestamp) -> Option<Duration> {
-    let has_holder = lease.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty());
-    let duration = SignedDuration::from_secs(lease.lease_duration_seconds?.into());
-    let is_recent = now.duration_since(lease.renew_time.as_ref()?.0) < duration + LONG_AGO;
-    (has_holder && is_recent).then(|| duration.unsigned_abs())
+fn is_recent(lease: &LeaseSpec) -> bool {
+    let duration = SignedDuration::from_secs(lease.lease_duration_seconds.unwrap_or(0).into());
+    lease
+        .renew_time
+        .as_ref()
+        .is_some_and(|time| Timestamp::now().duration_since(time.0) < duration + LONG_AGO)
 }

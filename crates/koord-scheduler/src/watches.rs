@@ -5,10 +5,10 @@ use lockstep_coscheduling::{Event, Source};
 use lockstep_daemon::election::Leadership;
 use tokio::{sync::mpsc, task::JoinSet};
 
-use crate::sources::{self, translate};
+use crate::sources;
 
 /// The core hears that it leads only once the pod watch has reached the predecessor's checkpoint, or else after a fresh
-/// list. A standby's watch may lag behind the last binds, and room would look free that is not.
+/// list. A standby's watch may lag behind the last binds, and the resources that they took would look free.
 pub(crate) fn spawn(
     tasks: &mut JoinSet<()>,
     client: &Client,
@@ -18,18 +18,16 @@ pub(crate) fn spawn(
 ) {
     for source in Source::all().chain(further.iter().copied()) {
         let watch = sources::watch(source, client);
-        let leadership = leadership.clone();
-        let barrier = async move {
-            leadership.acquired().await;
-            (Event::Leading(true), leadership.inherited_note().and_then(|version| version.parse().ok()))
-        };
-        match source {
-            Source::Pods => tasks.spawn(watch.run_with_checkpoint(
-                events.clone(),
-                |change| translate(Source::Pods, change),
-                barrier,
-            )),
-            _ => tasks.spawn(watch.run(events.clone(), move |change| translate(source, change))),
-        };
+        let translate = move |update| Some(sources::translate(source, update));
+        if source == Source::Pods {
+            let leadership = leadership.clone();
+            let barrier = async move {
+                leadership.acquired().await;
+                (Event::Leading(true), leadership.inherited_note().and_then(|version| version.parse().ok()))
+            };
+            tasks.spawn(watch.run_with_checkpoint(events.clone(), translate, barrier));
+        } else {
+            tasks.spawn(watch.run(events.clone(), translate));
+        }
     }
 }

@@ -1,15 +1,17 @@
-//! One turn for one PodGroup: derive its status, write it if it differs, and announce what is new.
+//! Reconciles one PodGroup: derives its status, writes it if it differs, and records events for what is new.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
+use backon::BackoffBuilder;
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use kube::runtime::controller::{self, Action};
 use lockstep_apis::podgroup::Dialect;
+use lockstep_daemon::backoff;
 use tokio::sync::Semaphore;
 
 use crate::{
-    cache::{Cache, Turn},
+    cache::{Cache, Key, Step},
     group::Group,
     metrics::Metrics,
     status,
@@ -35,59 +37,71 @@ impl Reconciler {
     }
 
     pub(crate) async fn run(self: Arc<Self>, dialect: Dialect) {
-        let Some((store, queue)) = self.cache.subscribe(dialect) else { return };
+        let Some((store, requests)) = self.cache.subscribe(dialect) else { return };
         let config = controller::Config::default().concurrency(self.workers);
-        let reconcile = |group, this: Arc<Self>| this.reconcile(group).boxed();
+        let reconcile = |group: Arc<Group>, this: Arc<Self>| {
+            this.reconcile((group.pod_group.dialect, group.pod_group.gang())).boxed()
+        };
         let retry = |group: Arc<Group>, error: &WriteError, this: Arc<Self>| this.retry(&group, error);
+        let requests = requests.map(Ok::<_, Infallible>);
+        let mut outcomes = pin!(controller::applier(reconcile, retry, self, store, requests, config));
         // Failures are logged where they are retried, and a group that is gone needs nothing.
-        controller::applier(reconcile, retry, self, store, queue.map(Ok::<_, Infallible>), config)
-            .for_each(|_| async {})
-            .await;
+        while outcomes.next().await.is_some() {}
     }
 
-    async fn reconcile(self: Arc<Self>, group: Arc<Group>) -> Result<Action, WriteError> {
+    async fn reconcile(self: Arc<Self>, key: Key) -> Result<Action, WriteError> {
         let _permit = self.permits.acquire().await;
-        let (members, mut memory) = match self.cache.begin_turn(&group) {
-            Turn::Skip => return Ok(Action::await_change()),
-            Turn::Wait(time) => return Ok(Action::requeue(time)),
-            Turn::Go(members, memory) => (members, memory),
+        let (group, members, mut history) = match self.cache.begin_reconcile(&key) {
+            Step::Skip => return Ok(Action::await_change()),
+            Step::Wait(time) => return Ok(Action::requeue(time)),
+            Step::Reconcile(group, members, history) => (group, members, history),
         };
         let pod_group = &group.pod_group;
-        if memory.replaced_version.as_ref() == Some(&pod_group.resource_version) {
+        if history.replaced_version.as_ref() == Some(&pod_group.resource_version) {
             return Ok(Action::await_change());
         }
         self.metrics.reconciled(pod_group.dialect);
 
-        let verdict = status::derive(pod_group, &group.status, memory.stage, &members, Timestamp::now());
-        if let Some(patch) = &verdict.patch {
+        let derived = status::derive(pod_group, &group.status, history.stage, &members, Timestamp::now());
+        if let Some(patch) = &derived.patch {
             if !self.writer.patch_status(pod_group, patch).await? {
                 return Ok(Action::await_change());
             }
-            memory.replaced_version = Some(pod_group.resource_version.clone());
+            history.replaced_version = Some(pod_group.resource_version.clone());
         }
-        // A status that is current on the first turn is a predecessor's work, and so were the events.
-        let is_inherited = memory.stage.is_none() && verdict.patch.is_none();
-        let complaint = verdict.complaint.as_ref().map(|complaint| complaint.message.clone());
-        let new_complaint = verdict.complaint.filter(|_| memory.announced != complaint);
-        for announcement in [verdict.milestone, new_complaint].into_iter().flatten().filter(|_| !is_inherited)
-        {
-            self.writer.announce(pod_group, announcement).await;
+        let message = derived.warning.as_ref().map(|warning| warning.message.clone());
+        // A status that is current at the first reconcile is a predecessor's work, and so were the events.
+        if history.stage.is_some() || derived.patch.is_some() {
+            if let Some(milestone) = derived.milestone {
+                self.writer.record_event(pod_group, milestone).await;
+            }
+            if let Some(warning) = derived.warning
+                && history.reported != message
+            {
+                self.writer.record_event(pod_group, warning).await;
+            }
         }
-        (memory.stage, memory.announced, memory.failures) = (verdict.stage, complaint, 0);
-        self.cache.remember(&group, |kept| *kept = memory);
-        Ok(verdict.look_again_in.map_or_else(Action::await_change, Action::requeue))
+        history.stage = derived.stage;
+        history.reported = message;
+        self.cache.update(&group, |record| {
+            record.history = history;
+            record.retries = None;
+        });
+        Ok(derived.requeue_after.map_or_else(Action::await_change, Action::requeue))
     }
 
     fn retry(&self, group: &Group, error: &WriteError) -> Action {
-        let failures = self.cache.remember(group, |memory| {
-            memory.failures = memory.failures.saturating_add(1);
-            memory.failures
+        let retry = self.cache.update(group, |record| {
+            let first = || Box::new((0, backoff::exponential(FIRST_RETRY, MAX_RETRY).build()));
+            let (failures, delays) = &mut **record.retries.get_or_insert_with(first);
+            *failures = failures.saturating_add(1);
+            (*failures, delays.next().unwrap_or(MAX_RETRY))
         });
-        let Some(failures) = failures else { return Action::await_change() };
+        let Some((failures, delay)) = retry else { return Action::await_change() };
         if failures.is_power_of_two() {
             let (object, dialect) = (&group.pod_group.object, group.pod_group.dialect);
             tracing::warn!(failures, "cannot write the status of PodGroup {object} of {dialect}: {error}");
         }
-        Action::requeue(FIRST_RETRY.saturating_mul(2u32.saturating_pow(failures - 1)).min(MAX_RETRY))
+        Action::requeue(delay)
     }
 }

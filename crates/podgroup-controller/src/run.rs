@@ -18,11 +18,11 @@ pub(crate) const NAME: &str = "podgroup-controller";
 pub(crate) async fn run(flags: &Flags, dialects: &[Dialect]) -> Result<()> {
     let needs = |election: &_| rights::needs(dialects, election);
     let running = controller::run((NAME, DEFAULT_PORT), flags, needs, |parts, tasks| {
-        let Parts { config, registry, client, leadership, readiness, .. } = parts;
+        let Parts { config, registry, client, leadership, readiness } = parts;
         let metrics = Arc::new(Metrics::new(&registry, dialects)?);
-        let cache = Arc::new(Cache::new(dialects, metrics.clone()));
+        let cache = Arc::new(Cache::new(readiness, metrics.clone()));
         let profiles = config.profiles.iter().map(|profile| profile.scheduler_name.clone()).collect();
-        watches::spawn(tasks, &client, dialects, profiles, cache.clone(), readiness);
+        watches::spawn(tasks, &client, dialects, profiles, cache.clone());
 
         let workers =
             config.profiles.iter().map(|profile| profile.coscheduling.controller_workers).max().unwrap_or(1);

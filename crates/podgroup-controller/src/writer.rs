@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use backon::{BackoffBuilder, ExponentialBackoff};
 use kube::{
     Client, Resource,
     api::{Patch, PatchParams},
@@ -16,18 +17,19 @@ use lockstep_apis::{
     podgroup::{Dialect, PodGroup},
 };
 use lockstep_daemon::{
-    backoff::Backoff,
+    backoff,
     election::Leadership,
     error_chain,
-    events::Event,
+    events::{Event, Regarding},
     rate::RateLimit,
     request::{RequestError, WRITE_DEADLINE, within},
 };
 use serde_json::{Value, json};
 
-use crate::{group::Group, metrics::Metrics, run::NAME, status::Announcement};
+use crate::{group::Group, metrics::Metrics, run::NAME, status::StatusEvent};
 
-const OVERLOAD_PAUSES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
+const FIRST_OVERLOAD_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_OVERLOAD_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum WriteError {
@@ -43,8 +45,9 @@ pub(crate) struct Writer {
     client: Client,
     leadership: Leadership,
     rate: Option<RateLimit>,
-    /// Each group backs off by itself, but thousands of them would still make a storm.
-    overload: Mutex<Backoff>,
+    /// The next pauses of all writes, while the API server is overloaded. Each group backs off by itself too, but
+    /// thousands of them would still make a storm.
+    overload: Mutex<Option<ExponentialBackoff>>,
     /// The dialects whose CRD last turned out to have no status subresource.
     without_subresource: Mutex<BTreeSet<Dialect>>,
     metrics: Arc<Metrics>,
@@ -61,7 +64,7 @@ impl Writer {
             client,
             leadership,
             rate: RateLimit::new(connection),
-            overload: Mutex::new(OVERLOAD_PAUSES),
+            overload: Mutex::default(),
             without_subresource: Mutex::default(),
             metrics,
         }
@@ -80,19 +83,15 @@ impl Writer {
     }
 
     /// An event that fails is not repeated: the status already says the same.
-    pub(crate) async fn announce(
+    pub(crate) async fn record_event(
         &self,
         group: &PodGroup,
-        Announcement { severity, reason, message }: Announcement,
+        StatusEvent { event_type, reason, message }: StatusEvent,
     ) {
         tracing::info!(pod_group = %group.object, api_version = %group.dialect, reason, "{message}");
-        let event = Event::on_pod_group(
-            (group.dialect, group.object.clone()),
-            NAME.into(),
-            severity,
-            reason,
-            message,
-        );
+        let api_version = group.dialect.to_string().into();
+        let regarding = Regarding { api_version, kind: "PodGroup", object: group.object.clone() };
+        let event = Event::new(regarding, NAME.into(), event_type, reason, message);
         let outcome = self.send(event.send(&self.client)).await;
         self.metrics.wrote(group.dialect, "event", if outcome.is_ok() { "success" } else { "error" });
         if let Err(error) = outcome {
@@ -158,10 +157,11 @@ impl Writer {
             // A webhook that fails for some groups must not slow the others.
             Some(WriteError::Refused(_, message)) if message.contains("webhook") => None,
             Some(WriteError::Refused(401 | 408 | 429 | 500.., _) | WriteError::Failed(_)) => {
-                Some(overload.next_delay())
+                let pauses = backoff::exponential(FIRST_OVERLOAD_PAUSE, LONGEST_OVERLOAD_PAUSE);
+                overload.get_or_insert_with(|| pauses.build()).next()
             }
             _ => {
-                overload.reset();
+                *overload = None;
                 None
             }
         }

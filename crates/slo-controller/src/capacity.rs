@@ -6,13 +6,13 @@ use lockstep_apis::colocation::{
     CapacityPolicy, ColocationNode, Consumer, Load, Reclaim, Report, Strategy, Tier,
 };
 
-use crate::cluster::Resident;
+use crate::cluster::BoundPod;
 
 pub(crate) fn batch_capacity(
     strategy: &Strategy,
     node: &ColocationNode,
     report: &Report,
-    pods: &[&Resident],
+    pods: &[&BoundPod],
 ) -> Load {
     let needs = Needs::of(node, report, pods);
     let amount = |reclaim: Reclaim, pick: fn(Load) -> i64| {
@@ -41,7 +41,7 @@ struct Needs {
 }
 
 impl Needs {
-    fn of(node: &ColocationNode, report: &Report, pods: &[&Resident]) -> Self {
+    fn of(node: &ColocationNode, report: &Report, pods: &[&BoundPod]) -> Self {
         let counts = |own: &&Consumer| own.tier.is_none_or(Tier::is_above_batch);
         let applications: Load = report.applications.iter().filter(counts).map(|own| own.usage.load).sum();
         // A pod that has gone since the report may have a successor that no report shows yet.
@@ -85,7 +85,7 @@ mod tests {
         config: Value,
         annotations: Value,
         report: Report,
-        pods: Vec<Resident>,
+        pods: Vec<BoundPod>,
     }
 
     impl Case {
@@ -99,8 +99,7 @@ mod tests {
             self.report
                 .pods
                 .extend(used.map(|used| Consumer::new(key(name), Some(tier), Qos::None, load(used))));
-            self.pods.extend(request.map(|request| Resident {
-                node: "n".into(),
+            self.pods.extend(request.map(|request| BoundPod {
                 key: key(name),
                 is_above_batch: tier.is_above_batch(),
                 has_exclusive_cpus: name == "lse",

@@ -2,12 +2,12 @@
 //! batch resources.
 //!
 //! ```text
-//! watches ─► cluster, settings ─► plan: a pure function for each node ─► writer
+//! watches ─► stores ─► controller (kube-runtime) ─► plan: a pure function for each node ─► writer
 //! ```
 
 mod capacity;
 mod cluster;
-mod control;
+mod controller;
 mod metrics;
 mod plan;
 mod rights;

@@ -6,7 +6,7 @@ use lockstep_apis::colocation::{Load, Section};
 use lockstep_daemon::metrics::register;
 use prometheus::{Gauge, IntCounterVec, IntGaugeVec, Opts, Registry, Result};
 
-use crate::plan::Standing;
+use crate::plan::OfferState;
 
 pub(crate) struct Metrics {
     invalid: IntGaugeVec,
@@ -36,9 +36,13 @@ impl Metrics {
             )?,
         };
         metrics.show_invalid(&BTreeMap::new());
-        _ = Standing::ALL.map(|standing| metrics.nodes.with_label_values(&[standing.label()]));
+        for state in OfferState::ALL {
+            metrics.nodes.with_label_values(&[state.label()]);
+        }
         for kind in ["node", "nodemetric", "nodeslo", "event"] {
-            _ = ["success", "error"].map(|result| metrics.writes.with_label_values(&[kind, result]));
+            for result in ["success", "error"] {
+                metrics.writes.with_label_values(&[kind, result]);
+            }
         }
         Ok(metrics)
     }
@@ -53,11 +57,14 @@ impl Metrics {
         }
     }
 
-    /// Takes a node's old standing and offer out of the totals, and puts the new ones in.
-    pub(crate) fn move_node(&self, old: Option<(Standing, Load)>, new: Option<(Standing, Load)>) {
-        for (part, sign) in [(old, -1), (new, 1)].into_iter().filter(|_| old != new) {
-            let Some((standing, offer)) = part else { continue };
-            self.nodes.with_label_values(&[standing.label()]).add(sign);
+    /// Takes a node's old state and offer out of the totals, and puts the new ones in.
+    pub(crate) fn move_node(&self, old: Option<(OfferState, Load)>, new: Option<(OfferState, Load)>) {
+        if old == new {
+            return;
+        }
+        for (part, sign) in [(old, -1), (new, 1)] {
+            let Some((state, offer)) = part else { continue };
+            self.nodes.with_label_values(&[state.label()]).add(sign);
             self.cpu.set((self.cpu.get() * 1000.0 + sign as f64 * offer.cpu as f64).round() / 1000.0);
             self.memory.add(sign as f64 * offer.memory as f64);
         }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use futures::channel::mpsc;
 use lockstep_daemon::controller::{self, Parts};
 
-use crate::{Cli, control::Controller, metrics::Metrics, rights, watches, writer::Writer};
+use crate::{Cli, controller::Controller, metrics::Metrics, rights, watches, writer::Writer};
 
 const DEFAULT_PORT: u16 = 10253;
 pub(crate) const NAME: &str = "slo-controller";
@@ -13,13 +14,17 @@ pub(crate) const NAME: &str = "slo-controller";
 pub(crate) async fn run(Cli { flags, slo_config_name, config_namespace }: &Cli) -> Result<()> {
     let needs = |election: &_| rights::needs(config_namespace, slo_config_name, election);
     let running = controller::run((NAME, DEFAULT_PORT), flags, needs, |parts, tasks| {
-        let Parts { config, registry, client, leadership, readiness, .. } = parts;
+        let Parts { config, registry, client, leadership, readiness } = parts;
         let metrics = Arc::new(Metrics::new(&registry)?);
         tracing::info!("reading the settings from ConfigMap {config_namespace}/{slo_config_name}");
-        let updates = watches::spawn(tasks, &client, config_namespace, slo_config_name);
-        let writer = Writer::new(leadership.guard(client), &config.client_connection, metrics.clone());
+        let writer =
+            Writer::new(leadership.guard(client.clone()), &config.client_connection, metrics.clone());
+        let (sender, requests) = mpsc::unbounded();
+        let controller = watches::spawn(tasks, &client, (config_namespace, slo_config_name), |stores| {
+            Controller::new(stores, sender, writer, leadership, readiness, metrics)
+        });
         // A write that is cut off does no harm: the next leader derives the same from the same objects.
-        Ok(async move { Controller::new(metrics).run(updates, &writer, &leadership, readiness).await })
+        Ok(controller.run(requests))
     });
     running.await.map_err(anyhow::Error::from_boxed)
 }

@@ -9,7 +9,7 @@ use lockstep_apis::{
 
 const MAX_WARNINGS: usize = 8;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone)]
 pub(crate) struct ConfigMap {
     pub object: ObjectRef,
     pub data: BTreeMap<String, String>,
@@ -17,7 +17,7 @@ pub(crate) struct ConfigMap {
 
 /// Something that an administrator should hear of, as a Warning event.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Complaint {
+pub(crate) struct Warning {
     pub reason: &'static str,
     pub text: String,
 }
@@ -27,7 +27,7 @@ pub(crate) struct Settings {
     good: BTreeMap<Section, Layered>,
     /// The field at fault in each key that is invalid now.
     pub invalid: BTreeMap<Section, String>,
-    pub complaints: Vec<Complaint>,
+    pub warnings: Vec<Warning>,
 }
 
 impl Settings {
@@ -39,22 +39,25 @@ impl Settings {
 
     /// An absent key has the defaults, as all keys of an absent ConfigMap do.
     pub(crate) fn read(&mut self, config_map: Option<&ConfigMap>) {
-        (self.invalid, self.complaints) = Default::default();
+        self.invalid.clear();
+        self.warnings.clear();
         for &section in Section::ALL {
             let key = section.key();
-            match section.parse(config_map.and_then(|own| own.data.get(key)).map_or("", String::as_str)) {
+            match section
+                .parse(config_map.and_then(|config_map| config_map.data.get(key)).map_or("", String::as_str))
+            {
                 Ok((layered, warnings)) => {
                     self.good.insert(section, layered);
                     let ignored =
-                        |warning| Complaint { reason: "IgnoredConfig", text: format!("{key}: {warning}") };
-                    self.complaints.extend(warnings.into_iter().take(MAX_WARNINGS).map(ignored));
+                        |warning| Warning { reason: "IgnoredConfig", text: format!("{key}: {warning}") };
+                    self.warnings.extend(warnings.into_iter().take(MAX_WARNINGS).map(ignored));
                 }
                 Err(error) => {
                     let outcome = match self.get(section) {
                         Some(_) => "its last good version stays in force",
                         None => "what was made from it stays as it is",
                     };
-                    self.complaints.push(Complaint {
+                    self.warnings.push(Warning {
                         reason: "InvalidConfig",
                         text: format!("{key}: {error}; {outcome}"),
                     });
@@ -63,12 +66,15 @@ impl Settings {
             }
         }
         let is_unknown = |key: &&String| !Section::ALL.iter().any(|section| section.key() == *key);
-        let unknown =
-            config_map.into_iter().flat_map(|own| own.data.keys()).filter(is_unknown).take(MAX_WARNINGS);
-        let ignored = |key| Complaint {
+        let unknown = config_map
+            .into_iter()
+            .flat_map(|config_map| config_map.data.keys())
+            .filter(is_unknown)
+            .take(MAX_WARNINGS);
+        let ignored = |key| Warning {
             reason: "IgnoredConfig",
             text: format!("{key} has no effect: Lockstep does not read it"),
         };
-        self.complaints.extend(unknown.map(ignored));
+        self.warnings.extend(unknown.map(ignored));
     }
 }

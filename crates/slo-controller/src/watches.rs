@@ -1,8 +1,8 @@
-//! Follows the ConfigMap, nodes, pods, NodeMetrics and NodeSLOs.
+//! Watches the ConfigMap, nodes, pods, NodeMetrics and NodeSLOs, and tells the controller what has changed.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, pin::pin, sync::Arc};
 
-use anyhow::Result;
+use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1 as core;
 use kube::{Client, api::ApiResource};
 use lockstep_apis::{
@@ -11,103 +11,97 @@ use lockstep_apis::{
     meta::ObjectRef,
     pod::Pod,
 };
-use lockstep_daemon::watch::{Change, Identity, Watch};
+use lockstep_daemon::watch::{Event, Update, Watch};
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::{sync::mpsc, task::JoinSet};
+use tokio::task::JoinSet;
 
 use crate::{
-    cluster::{Entry, Resident, StoredSlo, Update},
+    cluster::{BoundPod, Named, StoredSlo, Stores},
+    controller::{Controller, Kind},
     settings::ConfigMap,
 };
 
-const QUEUE: usize = 256;
+/// Starts the watches for the controller that `build` makes from their stores, and returns that controller.
+pub(crate) fn spawn(
+    tasks: &mut JoinSet<()>,
+    client: &Client,
+    (namespace, config_map): (&str, &str),
+    build: impl FnOnce(Stores) -> Controller,
+) -> Arc<Controller> {
+    let config_maps = Watch::new(client, &ApiResource::erase::<core::ConfigMap>(&()), decode_config_map);
+    let nodes = Watch::new(client, &ApiResource::erase::<core::Node>(&()), |json| {
+        ColocationNode::from_json(json).map(|value| Named { name: value.name.clone(), value })
+    });
+    let metrics = Watch::new(client, &NodeMetric::api_resource(), |json| {
+        NodeMetric::from_json(json).map(|value| Named { name: value.name.clone(), value })
+    });
+    let pods = Watch::new(client, &ApiResource::erase::<core::Pod>(&()), |json| {
+        Pod::from_json(json).map(|pod| BoundPod::of(&pod))
+    });
+    let (config_maps, config_map_updates) = config_maps.only(namespace, config_map).reflect(());
+    let (nodes, node_updates) = nodes.reflect(());
+    let (metrics, metric_updates) = metrics.optional().reflect(());
+    let (slos, slo_updates) = Watch::new(client, &NodeSlo::api_resource(), decode_slo).optional().reflect(());
+    let pod_updates = pods.or_lossy(decode_unreadable_pod).stream();
 
+    let controller = Arc::new(build(Stores { config_maps, nodes, metrics, slos }));
+    tasks.spawn(trigger(controller.clone(), Kind::ConfigMap, config_map_updates));
+    tasks.spawn(trigger(controller.clone(), Kind::Node, node_updates));
+    tasks.spawn(trigger(controller.clone(), Kind::NodeMetric, metric_updates));
+    tasks.spawn(trigger(controller.clone(), Kind::NodeSlo, slo_updates));
+    let indexer = controller.clone();
+    tasks.spawn(async move {
+        let mut updates = pin!(pod_updates);
+        while let Some(Ok(event)) = updates.next().await {
+            indexer.apply_pod(event);
+        }
+    });
+    controller
+}
+
+async fn trigger<T>(controller: Arc<Controller>, kind: Kind, updates: impl Stream<Item = Update<Named<T>>>) {
+    let mut updates = pin!(updates);
+    while let Some(update) = updates.next().await {
+        match update {
+            Ok(Event::Init | Event::InitApply(_)) => {}
+            Ok(Event::InitDone) => controller.listed(kind),
+            Ok(Event::Apply(object) | Event::Delete(object)) => controller.changed(kind, object.name),
+            Err(_) => controller.unavailable(kind),
+        }
+    }
+}
+
+/// The pod counts as far as it can be read. If it runs and its spec is unreadable, its last readable version stays.
+fn decode_unreadable_pod(json: &str) -> Option<Option<(Arc<str>, BoundPod)>> {
+    let pod = Pod::from_json_lossy(json).ok()?;
+    if pod.has_partial_spec && !pod.phase.has_ended() { None } else { Some(BoundPod::of(&pod)) }
+}
+
+/// A ConfigMap or a NodeSLO.
 #[derive(Deserialize)]
-struct Parts {
-    metadata: Identity,
+struct Wire {
+    metadata: Metadata,
     #[serde(default)]
     spec: Value,
     data: Option<BTreeMap<String, String>>,
 }
 
-pub(crate) fn spawn(
-    tasks: &mut JoinSet<()>,
-    client: &Client,
-    namespace: &str,
-    config_map: &str,
-) -> mpsc::Receiver<Update> {
-    let (sender, updates) = mpsc::channel(QUEUE);
-    let all = |resource| Watch::new(client.clone(), &resource);
-    let settings =
-        Watch::one(client.clone(), &ApiResource::erase::<core::ConfigMap>(&()), namespace, config_map);
-    let by_name = |object: &Identity| object.name.clone();
-
-    tasks.spawn(settings.run(sender.clone(), translate(Update::Settings, by_name, config_map_of)));
-    let nodes = translate(Update::Node, by_name, |json| {
-        let node = ColocationNode::from_json(json)?;
-        Ok((node.name.clone(), Some(Box::new(node))))
-    });
-    tasks.spawn(all(ApiResource::erase::<core::Node>(&())).run(sender.clone(), nodes));
-    let pods = translate(
-        Update::Pod,
-        |pod| pod.uid.clone(),
-        |json| {
-            let pod = Pod::from_json(json)?;
-            Ok((pod.object.uid.clone(), Resident::of(&pod)))
-        },
-    );
-    let pods = move |change: Change| match change {
-        Change::Unreadable(pod, json) => Ok(Some(Update::Pod(unreadable_pod(pod, json)))),
-        other => pods(other),
-    };
-    tasks.spawn(all(ApiResource::erase::<core::Pod>(&())).run(sender.clone(), pods));
-    let metrics = translate(Update::Metric, by_name, |json| {
-        let metric = NodeMetric::from_json(json)?;
-        Ok((metric.name.clone(), Some(Box::new(metric))))
-    });
-    tasks.spawn(all(NodeMetric::api_resource()).optional().run(sender.clone(), metrics));
-    let slos = translate(Update::Slo, by_name, |json| {
-        let Parts { metadata, spec, .. } = serde_json::from_str(json)?;
-        Ok((metadata.name, Some(StoredSlo { uid: metadata.uid, spec })))
-    });
-    tasks.spawn(all(NodeSlo::api_resource()).optional().run(sender, slos));
-    updates
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    namespace: Arc<str>,
+    name: Arc<str>,
+    uid: Arc<str>,
 }
 
-/// The pod counts as far as it can be read, unless it runs and its spec is what cannot be.
-fn unreadable_pod(object: &Identity, json: &str) -> Entry<Resident> {
-    match Pod::from_json_lossy(json) {
-        Ok(pod) if !pod.has_partial_spec || pod.phase.has_ended() => {
-            Entry::Set(object.uid.clone(), Resident::of(&pod))
-        }
-        _ => Entry::Unreadable(object.uid.clone()),
-    }
+fn decode_config_map(json: &str) -> serde_json::Result<Named<ConfigMap>> {
+    let Wire { metadata: Metadata { namespace, name, uid }, data, .. } = serde_json::from_str(json)?;
+    let object = ObjectRef { namespace, name: name.clone(), uid };
+    Ok(Named { name, value: ConfigMap { object, data: data.unwrap_or_default() } })
 }
 
-fn config_map_of(json: &str) -> Result<(Arc<str>, Option<ConfigMap>)> {
-    let Parts { metadata: Identity { namespace, name, uid, .. }, data, .. } = serde_json::from_str(json)?;
-    Ok((
-        name.clone(),
-        Some(ConfigMap { object: ObjectRef { namespace, name, uid }, data: data.unwrap_or_default() }),
-    ))
-}
-
-/// `read` gives an object's key, and what to keep of it, if anything.
-fn translate<T>(
-    wrap: fn(Entry<T>) -> Update,
-    key: impl Fn(&Identity) -> Arc<str>,
-    read: impl Fn(&str) -> Result<(Arc<str>, Option<T>)>,
-) -> impl Fn(Change) -> Result<Option<Update>> {
-    move |change| {
-        Ok(Some(wrap(match change {
-            Change::Listing => Entry::Listing,
-            Change::Applied(json) => read(json).map(|(key, value)| Entry::Set(key, value))?,
-            Change::Unreadable(object, _) => Entry::Unreadable(key(object)),
-            Change::Deleted(object) => Entry::Set(key(object), None),
-            Change::Listed => Entry::Listed,
-            Change::Unavailable(_) => Entry::Unavailable,
-            _ => return Ok(None),
-        })))
-    }
+fn decode_slo(json: &str) -> serde_json::Result<Named<StoredSlo>> {
+    let Wire { metadata, spec, .. } = serde_json::from_str(json)?;
+    Ok(Named { name: metadata.name, value: StoredSlo { uid: metadata.uid, spec } })
 }

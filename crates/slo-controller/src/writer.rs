@@ -10,10 +10,9 @@ use lockstep_apis::{
     colocation::{BatchOffer, NodeMetric},
     config::ClientConnection,
     koordlet::NodeSlo,
-    meta::ObjectRef,
 };
 use lockstep_daemon::{
-    events::{Event, Severity},
+    events::{Event, EventType, Regarding},
     rate::RateLimit,
     request::{RequestError, WRITE_DEADLINE, within},
 };
@@ -21,9 +20,9 @@ use serde_json::{Value, json};
 
 use crate::{
     metrics::Metrics,
-    plan::{Companion, Write},
+    plan::{Crd, Write},
     run::NAME,
-    settings::Complaint,
+    settings::Warning,
 };
 
 pub(crate) struct Writer {
@@ -41,9 +40,9 @@ impl Writer {
     pub(crate) async fn write(&self, node: &str, write: &Write) -> Result<Option<Value>, String> {
         let (kind, resource) = match write {
             Write::Offer(_) => ("node", ApiResource::erase::<k8s_openapi::api::core::v1::Node>(&())),
-            Write::Create(own, _) | Write::Patch(own, _) | Write::Delete(own, _) => match own {
-                Companion::Metric => ("nodemetric", NodeMetric::api_resource()),
-                Companion::Slo => ("nodeslo", NodeSlo::api_resource()),
+            Write::Create(crd, _) | Write::Patch(crd, _) | Write::Delete(crd, _) => match crd {
+                Crd::Metric => ("nodemetric", NodeMetric::api_resource()),
+                Crd::Slo => ("nodeslo", NodeSlo::api_resource()),
             },
         };
         let (api, params) =
@@ -76,15 +75,11 @@ impl Writer {
     }
 
     /// An event that fails is not repeated: the log and the metrics say the same.
-    pub(crate) async fn complain(
-        &self,
-        about: (&'static str, ObjectRef),
-        Complaint { reason, text }: Complaint,
-    ) {
-        let (kind, name) = (about.0, about.1.name.clone());
+    pub(crate) async fn warn(&self, regarding: Regarding, Warning { reason, text }: Warning) {
+        let (kind, name) = (regarding.kind, regarding.object.name.clone());
         tracing::warn!("{kind} {name}: {text}");
-        let event = Event::on_core_object(about, NAME.into(), Severity::Warning, reason, text.into())
-            .during("Reconciling");
+        let event =
+            Event::new(regarding, NAME.into(), EventType::Warning, reason, text.into()).during("Reconciling");
         if let Err(cause) = self.send("event", event.send(&self.client)).await {
             tracing::warn!("cannot write an event on {kind} {name}: {cause}");
         }

@@ -40,7 +40,6 @@ const RETRANSMIT_FOR: Duration = Duration::from_secs(5);
 
 /// Why there is no client.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum ClientError {
     /// Nothing says which cluster to use.
     #[error(
@@ -98,7 +97,9 @@ pub fn connect(flags: &Flags, from_file: Option<&Path>, user_agent: &str) -> Res
 /// Runs any exec plugin, and reads any certificate's files.
 fn build(config: Config, token: Arc<Option<TokenFile>>) -> Result<Client, kube::Error> {
     let authorize = MapRequestLayer::new(move |mut request: http::Request<Body>| {
-        token.iter().for_each(|token| token.authorize(&mut request));
+        if let Some(token) = &*token {
+            token.authorize(&mut request);
+        }
         request
     });
     // kube's tunnels come only with its own stack, which leaves the socket options at their defaults.

@@ -5,6 +5,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use backon::Retryable;
 use http::{Request, StatusCode};
 use jiff::Timestamp;
 use kube::{Client, client::Body, config::AuthInfo};
@@ -15,8 +16,7 @@ use tokio::{
 };
 
 use crate::{
-    backoff::Backoff,
-    error_chain,
+    backoff, error_chain,
     request::{RequestError, within},
 };
 
@@ -64,21 +64,19 @@ async fn renew(clients: watch::Sender<Client>, refused: Arc<Notify>, build: Buil
             () = refused.notified() => {}
             () = clients.closed() => return,
         }
-        let (mut backoff, mut complaint) = (Backoff::new(SHORTEST_PAUSE, LONGEST_PAUSE), None);
-        let client = loop {
-            match fresh_client(build.clone()).await {
-                Ok(client) => break client,
-                Err(cause) if complaint.as_ref() == Some(&cause) => {}
-                Err(cause) => {
+        let mut logged_error = None;
+        let renewal = (|| fresh_client(build.clone()))
+            .retry(backoff::exponential(SHORTEST_PAUSE, LONGEST_PAUSE))
+            .notify(|cause, _| {
+                if logged_error.as_ref() != Some(cause) {
                     tracing::warn!(
                         "cannot renew the kubeconfig's credentials, and will keep trying: {cause}"
                     );
-                    complaint = Some(cause);
+                    logged_error = Some(cause.clone());
                 }
-            }
-            sleep(backoff.next_delay()).await;
-        };
-        if complaint.is_some() || expiry.is_none() || *client.valid_until() != expiry {
+            });
+        let Ok(client) = renewal.await else { continue };
+        if logged_error.is_some() || expiry.is_none() || *client.valid_until() != expiry {
             tracing::info!("renewed the kubeconfig's credentials");
         }
         clients.send_replace(client);

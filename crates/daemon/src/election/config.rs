@@ -8,7 +8,6 @@ use super::ElectionError;
 
 /// Which Lease to compete for, and how fast.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct ElectionConfig {
     /// If false, this process leads at once and no Lease is touched.
     pub enabled: bool,

@@ -14,6 +14,7 @@ mod tests;
 
 use std::time::Duration;
 
+use backon::BackoffBuilder;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use prometheus::{IntGauge, Opts, Registry};
@@ -23,8 +24,8 @@ use tokio_util::sync::CancellationToken;
 pub use self::config::ElectionConfig;
 pub use self::leadership::Leadership;
 use self::lock::{Failure, Lock};
-use self::record::Observer;
-use crate::backoff::Backoff;
+pub use self::record::Observer;
+use crate::backoff;
 
 /// A standby reads at least this often, so that it takes a released Lease promptly.
 const MAX_POLL_PERIOD: Duration = Duration::from_millis(500);
@@ -35,7 +36,6 @@ const RELEASE_ATTEMPTS: usize = 3;
 
 /// Why an election could not start, or ended.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum ElectionError {
     /// The settings are illegal or unsafe.
     #[error("invalid leader election settings: {0}")]
@@ -53,7 +53,7 @@ pub enum ElectionError {
     },
 }
 
-/// This process's candidacy. Dropping it ends the leadership without releasing the Lease.
+/// This process's part in an election. Dropping it ends the leadership without releasing the Lease.
 pub struct Election {
     config: ElectionConfig,
     identity: String,
@@ -140,7 +140,8 @@ impl Election {
         tracing::info!(identity = %self.identity, "competing for the Lease {}", self.config.lease());
         let mut observer = Observer::default();
         let mut last_holder = String::new();
-        let mut backoff = Backoff::new(FIRST_RETRY, self.config.retry_period);
+        let backoff = backoff::exponential(FIRST_RETRY, self.config.retry_period);
+        let mut delays = backoff.build();
         let mut read_due = Instant::now();
         loop {
             let delay = match self.try_acquire(&mut observer, read_due).await {
@@ -153,14 +154,14 @@ impl Election {
                         tracing::info!(%holder, "standing by: the Lease {} is held", self.config.lease());
                         last_holder = holder;
                     }
-                    backoff.reset();
+                    delays = backoff.build();
                     let period = self.config.retry_period.min(MAX_POLL_PERIOD);
                     read_due = Instant::now() + period;
                     period
                 }
                 Err(failure) => {
-                    self.report("acquire", failure);
-                    backoff.next_delay()
+                    self.log_failure("acquire", failure);
+                    delays.next().unwrap_or_default()
                 }
             };
             sleep(delay).await;
@@ -171,7 +172,7 @@ impl Election {
         let mut current = self.lock.read().await?;
         let spec = current.as_ref().and_then(|lease| lease.spec.as_ref());
         let now = Instant::now();
-        // What kept us from reading may have kept the leader from renewing, and its last writes from landing.
+        // An outage that delayed this read may also have delayed the leader's renewals and its last writes.
         if now > read_due + self.config.lease_duration / 2 {
             observer.restart_wait(now);
         }
@@ -180,7 +181,9 @@ impl Election {
         }
         let note = current.as_mut().and_then(record::take_note);
         let lease = self.claim(current).await?;
-        note.into_iter().for_each(|note| self.leadership.inherit(note));
+        if let Some(note) = note {
+            self.leadership.inherit(note);
+        }
         Ok(Attempt::Won(Box::new(lease), now))
     }
 
@@ -225,7 +228,7 @@ impl Election {
     /// and sets the deadline.
     async fn renew(&mut self, copy: Option<Lease>) -> Result<(Lease, Instant), String> {
         let has_lapsed = copy.is_none();
-        let mut backoff = Backoff::new(FIRST_RETRY, self.config.retry_period);
+        let mut delays = backoff::exponential(FIRST_RETRY, self.config.retry_period).build();
         // Usually nobody else has written, and our copy saves a read.
         let mut reading = if copy.is_some() { Ok(copy) } else { self.lock.read().await };
         loop {
@@ -243,9 +246,9 @@ impl Election {
             };
             match outcome {
                 Ok(lease) => return Ok((lease, sent)),
-                Err(failure) => self.report("renew", failure),
+                Err(failure) => self.log_failure("renew", failure),
             }
-            sleep(backoff.next_delay()).await;
+            sleep(delays.next().unwrap_or_default()).await;
             reading = self.lock.read().await;
         }
     }
@@ -270,7 +273,9 @@ impl Election {
             let mut ours = self.lock.read().await?.filter(|lease| holder(lease) == Some(&self.identity));
             let Some(spec) = ours.as_ref().and_then(|lease| lease.spec.as_ref()) else { return Ok(()) };
             let spec = record::released(spec, Timestamp::now());
-            if let Some((lease, note)) = ours.as_mut().zip(self.leadership.parting_note()) {
+            if let Some(lease) = &mut ours
+                && let Some(note) = self.leadership.parting_note()
+            {
                 record::put_note(lease, note);
             }
             match self.lock.write(ours, spec).await {
@@ -283,7 +288,7 @@ impl Election {
         Err(Failure::Conflict)
     }
 
-    fn report(&mut self, action: &str, failure: Failure) {
+    fn log_failure(&mut self, action: &str, failure: Failure) {
         // Losing a race is how elections work.
         if failure != Failure::Conflict && self.failure.as_ref() != Some(&failure) {
             tracing::warn!(

@@ -18,9 +18,9 @@ pub(super) fn holder(spec: &LeaseSpec) -> Option<&str> {
     spec.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
-/// A standby's memory of the Lease.
+/// Tells from successive readings of a Lease whether somebody else holds it.
 #[derive(Debug, Default)]
-pub(super) struct Observer {
+pub struct Observer {
     last: Option<LeaseSpec>,
     /// Another holder, and how long after which moment it may still be writing.
     claim: Option<(String, Instant, Duration)>,
@@ -28,8 +28,8 @@ pub(super) struct Observer {
 
 impl Observer {
     /// Takes in a reading of the Lease (`None` if it does not exist) that had arrived by `now`. Returns
-    /// the holder to wait for, or `None` if the Lease may be taken.
-    pub(super) fn observe(
+    /// the holder to wait for, or `None` if the Lease may be taken. `own_duration` applies if the Lease has none.
+    pub fn observe(
         &mut self,
         spec: Option<&LeaseSpec>,
         identity: &str,
@@ -50,9 +50,16 @@ impl Observer {
         (now.saturating_duration_since(*since) < *duration).then_some(holder)
     }
 
+    /// When the holder's claim ends, unless it renews the Lease.
+    pub fn expiry(&self) -> Option<Instant> {
+        self.claim.as_ref().map(|(_, since, duration)| *since + *duration)
+    }
+
     /// Gives the holder a whole lease duration again.
     pub(super) fn restart_wait(&mut self, now: Instant) {
-        self.claim.iter_mut().for_each(|(_, since, _)| *since = now);
+        if let Some((_, since, _)) = &mut self.claim {
+            *since = now;
+        }
     }
 }
 

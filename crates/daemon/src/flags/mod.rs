@@ -137,7 +137,6 @@ fn path(value: Option<&OsStr>) -> Option<&Path> {
 /// A flag's value that is not one of Go's spellings of a boolean.
 #[derive(Debug, thiserror::Error)]
 #[error("expected true or false")]
-#[non_exhaustive]
 pub struct NotABool;
 
 /// Parses a boolean as Go does. To accept a bare flag too, declare it like this:

@@ -9,6 +9,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::extract::Request;
 use axum::middleware::{Next, from_fn};
+use backon::BackoffBuilder;
 use futures::future::OptionFuture;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -25,7 +26,7 @@ use tower::ServiceExt;
 
 use super::connections::Connections;
 use super::limits::{self, REQUEST_TIMEOUT};
-use crate::backoff::Backoff;
+use crate::backoff;
 
 const MAX_BUFFER_BYTES: usize = 64 << 10;
 /// For a TLS handshake, and for a request's head to arrive, which also bounds how long a connection may idle.
@@ -116,12 +117,13 @@ impl Server {
         tracing::info!(address = %self.address, "serving {}", if self.tls.is_some() { "HTTPS" } else { "HTTP" });
         let routes = limits::apply(routes);
         let mut connections = Connections::default();
-        let mut backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(2));
+        let backoff = backoff::exponential(Duration::from_millis(10), Duration::from_secs(2));
+        let mut delays = backoff.build();
 
         while let Some(accepted) = stop.run_until_cancelled(self.listener.accept()).await {
             match accepted {
                 Ok((stream, client)) => {
-                    backoff.reset();
+                    delays = backoff.build();
                     let peer = Peer { address: client.ip().to_canonical(), certificate: None };
                     connections.add(
                         peer.address,
@@ -131,7 +133,7 @@ impl Server {
                 // Usually a lack of file descriptors, which passes.
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept an HTTP connection");
-                    stop.run_until_cancelled(sleep(backoff.next_delay())).await;
+                    stop.run_until_cancelled(sleep(delays.next().unwrap_or_default())).await;
                 }
             }
         }

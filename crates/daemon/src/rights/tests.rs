@@ -97,21 +97,15 @@ async fn a_flood_of_refusals_leads_to_few_questions() {
 
 #[tokio::test(start_paused = true)]
 async fn an_optional_resource_is_needed_once_it_could_be_listed() {
-    let need = Need::pod_groups(Dialect::Volcano).and("patch");
+    let need = Need::reading("widgets.example.com").optional().and("patch");
     let daemon = Daemon::start(need, Server { denied: vec!["list", "patch"], ..Server::default() });
     assert_eq!(daemon.settled().await, Ok(()));
 
     daemon.server.lock().unwrap().denied = vec!["patch"];
-    assert_eq!(
-        daemon.settled().await,
-        Err("missing rights: patch on podgroups of scheduling.volcano.sh".into())
-    );
+    assert_eq!(daemon.settled().await, Err("missing rights: patch on widgets of example.com".into()));
 
     daemon.server.lock().unwrap().denied = vec!["list"];
-    assert_eq!(
-        daemon.settled().await,
-        Err("missing rights: list on podgroups of scheduling.volcano.sh".into())
-    );
+    assert_eq!(daemon.settled().await, Err("missing rights: list on widgets of example.com".into()));
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,163 +1,161 @@
-//! Follows one kind of object for ever: list, watch, and list again when the watch cannot resume.
+//! Lists and watches one kind of object for ever, and yields kube-runtime's [`Event`]s.
 //!
-//! kube-runtime's watcher decodes a page at a time, so one unreadable object stops it. It also has no deadline on
-//! lists, and never notices that a CRD is gone. This one hands over each object's JSON by itself.
+//! kube-runtime's own watcher decodes a page at a time, so one unreadable object stops it. It also has no deadline on
+//! lists, and never notices that a CRD is gone. This one decodes each object by itself, into a type of the caller's.
 
-mod fault;
-mod latest;
+mod error;
+mod identity;
+mod index;
 mod output;
-mod pace;
 mod read;
-mod unreadable;
+mod reflect;
+mod seen;
+mod timing;
 
-use std::{fmt::Display, sync::Arc, time::Duration};
+use std::{fmt::Display, future::ready, time::Duration};
 
+use backon::BackoffBuilder;
+use futures::{FutureExt, Stream, StreamExt, stream};
+pub use kube::runtime::watcher::Event;
 use kube::{
     Client,
     api::{ApiResource, DynamicObject},
     core::{Request, Resource},
 };
 use lockstep_apis::meta::ObjectRef;
-use serde::Deserialize;
 use tokio::{
     sync::{mpsc, watch},
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-pub use self::latest::{Latest, latest};
-pub(crate) use self::unreadable::UNREADABLE_OBJECTS;
-use self::{fault::Fault, output::Output, pace::Pace};
+pub(crate) use self::seen::UNREADABLE_OBJECTS;
+use self::{error::WatchError, output::Output, timing::Timing};
+pub use self::{
+    index::Index,
+    reflect::{Latest, latest},
+};
 
 /// A watch that lasted this long was healthy, and is resumed at once.
 const HEALTHY_AFTER: Duration = Duration::from_secs(5);
 /// A busy API server ends any watch that falls a little behind, which must not make us spin.
 const SHORTEST_WATCH: Duration = Duration::from_millis(250);
 /// How long a watch may take to reach a checkpoint before a list is the surer way.
-const CHECKPOINT_PATIENCE: Duration = Duration::from_secs(1);
+const CHECKPOINT_DEADLINE: Duration = Duration::from_secs(1);
+/// How often to ask for a kind that is not served, at most.
 const ABSENT_POLL: Duration = Duration::from_secs(2);
 /// An API server that is starting forbids everything until it has read its roles.
 const FORBIDDEN_GRACE: Duration = Duration::from_secs(3);
+/// How many objects a [stream](Watch::stream) decodes ahead of its reader.
+const STREAM_BUFFER: usize = 16;
 
-/// What a [`Watch`] sees.
+/// What a [`Watch`] yields. `Init` follows an error once the kind can be read.
+pub type Update<K> = Result<Event<K>, Unavailable>;
+
+/// Why an [optional](Watch::optional) kind cannot be read.
 #[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
-pub enum Change<'a> {
-    /// A full list begins.
-    Listing,
-    /// An object exists, with this JSON.
-    Applied(&'a str),
-    /// An object exists, but this JSON of it could not be translated. Its last readable state should stay, also through
-    /// a list. If the object is new, [`Deleted`](Self::Deleted) comes first, to drop any earlier one of its name.
-    Unreadable(&'a Identity, &'a str),
-    /// An object was deleted.
-    Deleted(&'a Identity),
-    /// The list is complete. Objects that it did not include are gone.
-    Listed,
-    /// An optional kind cannot be read, for this reason. A list follows if that changes.
-    Unavailable(&'a str),
+pub struct Unavailable(pub &'static str);
+
+/// An object in an [`Event`].
+#[derive(Debug, Clone)]
+pub struct Object<T> {
+    /// Which object it is.
+    pub reference: ObjectRef,
+    /// `None` in a `Delete`. Otherwise `None` means that this version is unreadable, and that the last readable one
+    /// should stay, also through a list. If such an object is new, a `Delete` first drops any earlier one of its name.
+    pub value: Option<T>,
 }
 
-/// What identifies an object.
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Identity {
-    /// Its namespace, which is empty for an object that has none.
-    pub namespace: Arc<str>,
-    /// Its name.
-    pub name: Arc<str>,
-    /// Its UID.
-    pub uid: Arc<str>,
-    resource_version: String,
-}
+type Decoder<T> = Box<dyn Fn(&str) -> T + Send + Sync>;
 
-impl Identity {
-    /// The same, as our types refer to an object.
-    pub fn object_ref(&self) -> ObjectRef {
-        ObjectRef { namespace: self.namespace.clone(), name: self.name.clone(), uid: self.uid.clone() }
-    }
-}
-
-/// A watch on one kind, in all namespaces.
-pub struct Watch {
+/// A watch on one kind, whose objects are decoded into `T`.
+pub struct Watch<T> {
     client: Client,
     request: Request,
     resource: ApiResource,
-    /// Such as `podgroups (scheduling.x-k8s.io/v1alpha1)`.
+    /// For logs, such as `leases (coordination.k8s.io/v1)`.
     kind: String,
     optional: bool,
-    fields: Option<String>,
-    pace: Pace,
-    /// The version up to which every change has been passed on, if it is a number.
+    field_selector: Option<String>,
+    timing: Timing,
+    decode: Decoder<Result<T, String>>,
+    decode_lossy: Decoder<Option<T>>,
+    /// The `resourceVersion` up to which every event has been sent, if it is a number.
     reached: watch::Sender<Option<u64>>,
 }
 
-impl Watch {
-    /// A watch that keeps trying until it can list the kind.
-    pub fn new(client: Client, resource: &ApiResource) -> Self {
-        let request = Request::new(DynamicObject::url_path(resource, None));
+impl<T> Watch<T> {
+    /// A watch in all namespaces, which keeps trying until it can list the kind. An object whose JSON `decode` refuses
+    /// is logged and counted.
+    pub fn new<E: Display>(
+        client: &Client,
+        resource: &ApiResource,
+        decode: impl Fn(&str) -> Result<T, E> + Send + Sync + 'static,
+    ) -> Self {
         Self {
-            client,
-            request,
+            client: client.clone(),
+            request: Request::new(DynamicObject::url_path(resource, None)),
             resource: resource.clone(),
             kind: format!("{} ({})", resource.plural, resource.api_version),
             optional: false,
-            fields: None,
-            pace: Pace::CLUSTER,
+            field_selector: None,
+            timing: Timing::CLUSTER,
+            decode: Box::new(move |json| decode(json).map_err(|error| error.to_string())),
+            decode_lossy: Box::new(|_| None),
             reached: watch::Sender::new(None),
         }
     }
 
-    /// A watch on one object, which needs no right to any other. Its namespace is empty if it has none.
-    pub fn one(client: Client, resource: &ApiResource, namespace: &str, name: &str) -> Self {
-        let request =
-            Request::new(DynamicObject::url_path(resource, Some(namespace).filter(|own| !own.is_empty())));
-        Self { request, fields: Some(format!("metadata.name={name}")), ..Self::new(client, resource) }
+    /// Takes the value of an unreadable object from `decode`, if that can make one. The object still counts as unreadable.
+    pub fn or_lossy(self, decode: impl Fn(&str) -> Option<T> + Send + Sync + 'static) -> Self {
+        Self { decode_lossy: Box::new(decode), ..self }
     }
 
-    /// Makes it report [`Change::Unavailable`] while the kind is not served, or we have never been allowed to read it.
+    /// Watches one object, which needs no RBAC permission on any other. Its namespace is empty if it has none.
+    pub fn only(self, namespace: &str, name: &str) -> Self {
+        let namespace = if namespace.is_empty() { None } else { Some(namespace) };
+        let request = Request::new(DynamicObject::url_path(&self.resource, namespace));
+        Self { request, field_selector: Some(format!("metadata.name={name}")), ..self }
+    }
+
+    /// Yields [`Unavailable`] while the kind is not served, or we have never been allowed to read it.
     pub fn optional(self) -> Self {
         Self { optional: true, ..self }
     }
 
-    /// Follows only the objects that a field selector matches, such as `spec.nodeName=a`.
+    /// Watches only the objects in which `field`, such as `spec.nodeName`, has the name of a node.
     ///
     /// They are listed in one piece from the API server's cache, as kubelet lists its pods. Pages would make etcd
-    /// scan the whole kind for every node. Since every node has such a watch, it also asks less often.
-    pub fn fields(self, selector: String) -> Self {
-        Self { fields: Some(selector), pace: Pace::NODE, ..self }
+    /// scan the whole kind for every node. Since every node has such a watch, it also retries less often.
+    pub fn for_node(self, field: &str, node_name: &str) -> Self {
+        Self { field_selector: Some(format!("{field}={node_name}")), timing: Timing::NODE, ..self }
     }
 
-    /// Sends what `translate` makes of each change, until the receiver is dropped. An object that it cannot
-    /// translate is logged, counted, and offered again as [`Change::Unreadable`].
-    pub async fn run<T, E: Display>(
-        self,
-        sender: mpsc::Sender<T>,
-        translate: impl Fn(Change) -> Result<Option<T>, E>,
-    ) {
-        self.follow(&Output::new(&self, sender, translate), None).await;
+    /// The updates, which never end. The watch runs while the stream is polled.
+    pub fn stream(self) -> impl Stream<Item = Update<Object<T>>> {
+        let (sender, mut receiver) = mpsc::channel(STREAM_BUFFER);
+        let run = self.run(sender, Some).into_stream().filter_map(|()| ready(None));
+        stream::select(stream::poll_fn(move |context| receiver.poll_recv(context)), run)
     }
 
-    /// Like [`run`](Self::run), but lists afresh when `barrier` completes, and then sends its value. Whoever receives
-    /// that has seen every write made before the barrier, however far the watch was behind.
-    pub async fn run_with_barrier<T, E: Display>(
+    /// Sends what `translate` makes of each update, until the receiver is dropped.
+    pub async fn run<M>(
         self,
-        sender: mpsc::Sender<T>,
-        translate: impl Fn(Change) -> Result<Option<T>, E>,
-        barrier: impl Future<Output = T>,
+        sender: mpsc::Sender<M>,
+        translate: impl Fn(Update<Object<T>>) -> Option<M> + Sync,
     ) {
-        self.run_with_checkpoint(sender, translate, async { (barrier.await, None) }).await;
+        self.list_and_watch(&Output::new(&self, sender, &translate), None).await;
     }
 
-    /// Like [`run_with_barrier`](Self::run_with_barrier), but the barrier may name the `resourceVersion` of the last
-    /// change that matters. If the watch gets there promptly, the value is sent without a list.
-    pub async fn run_with_checkpoint<T, E: Display>(
+    /// Like [`run`](Self::run), but also sends the marker that `barrier` completes with, once the watch has sent every
+    /// write made before that moment. That takes a fresh list, unless the barrier also names the `resourceVersion` of
+    /// the last write that matters and the watch gets there promptly.
+    pub async fn run_with_checkpoint<M>(
         self,
-        sender: mpsc::Sender<T>,
-        translate: impl Fn(Change) -> Result<Option<T>, E>,
-        barrier: impl Future<Output = (T, Option<u64>)>,
+        sender: mpsc::Sender<M>,
+        translate: impl Fn(Update<Object<T>>) -> Option<M> + Sync,
+        barrier: impl Future<Output = (M, Option<u64>)>,
     ) {
-        let output = Output::new(&self, sender, translate);
+        let output = Output::new(&self, sender, &translate);
         let marker_needs_list = async {
             let (marker, checkpoint) = barrier.await;
             if !self.reaches(checkpoint).await {
@@ -168,82 +166,87 @@ impl Watch {
         };
         tokio::select! {
             biased;
-            marker = marker_needs_list => self.follow(&output, Some(marker)).await,
-            () = self.follow(&output, None) => {}
+            marker = marker_needs_list => self.list_and_watch(&output, Some(marker)).await,
+            () = self.list_and_watch(&output, None) => {}
         }
     }
 
     async fn reaches(&self, checkpoint: Option<u64>) -> bool {
         let mut reached = self.reached.subscribe();
         checkpoint.is_some()
-            && timeout(CHECKPOINT_PATIENCE, reached.wait_for(|version| *version >= checkpoint)).await.is_ok()
+            && timeout(CHECKPOINT_DEADLINE, reached.wait_for(|version| *version >= checkpoint)).await.is_ok()
     }
 
-    async fn follow<T, E: Display>(
-        &self,
-        output: &Output<'_, T, impl Fn(Change) -> Result<Option<T>, E>>,
-        mut after_list: Option<T>,
-    ) {
-        let mut backoff = self.pace.backoff();
-        let (mut version, mut complaint) = (None, None);
-        let (mut has_listed, mut forbidden_since) = (false, None);
+    async fn list_and_watch<M>(&self, output: &Output<'_, T, M>, mut after_list: Option<M>) {
+        let mut delays = self.timing.backoff().build();
+        // The version to resume from. Without one, the next request is a list.
+        let mut version = None;
+        let mut logged_error = None;
+        let mut has_listed = false;
+        let mut forbidden_since = None;
         loop {
-            let (started, before) = (Instant::now(), version.clone());
+            let started = Instant::now();
+            let resumed_from = version.clone();
             let outcome = match &mut version {
                 None => self.list(output).await.map(|listed| version = Some(listed)),
                 Some(version) => self.watch(version, output).await,
             };
-            // A list that fails slowly is no sign of health.
-            let was_healthy = before.is_some() && started.elapsed() > HEALTHY_AFTER;
+            // Only a watch can be healthy: a list may take long to fail.
+            let was_healthy = resumed_from.is_some() && started.elapsed() > HEALTHY_AFTER;
             if was_healthy {
-                backoff.reset();
+                delays = self.timing.backoff().build();
             }
-            let fault = match outcome {
-                Err(Fault::Abandoned) => return,
-                Err(fault) => fault,
+            let error = match outcome {
+                Err(WatchError::ReceiverDropped) => return,
+                Err(error) => error,
                 Ok(()) => {
                     has_listed = true;
                     if let Some(marker) = after_list.take() {
                         _ = output.sender.send(marker).await;
                     }
-                    complaint.take().inspect(|_| tracing::info!("reading {} works now", self.kind));
-                    if before.is_some() && !was_healthy {
-                        let pause = if version == before { backoff.next_delay() } else { Duration::ZERO };
-                        sleep_until(started + pause.max(SHORTEST_WATCH)).await;
+                    if logged_error.take().is_some() {
+                        tracing::info!("reading {} works now", self.kind);
+                    }
+                    if resumed_from.is_some() && !was_healthy {
+                        let delay = if version == resumed_from { delays.next() } else { None };
+                        sleep_until(started + delay.unwrap_or_default().max(SHORTEST_WATCH)).await;
                     }
                     continue;
                 }
             };
-            if fault.needs_list() {
+            if error.needs_list() {
                 version = None;
             }
-            let delay = backoff.next_delay().max(fault.least_delay());
-            let (unavailable, delay) = match fault.code().filter(|_| self.optional) {
-                Some(404) => (Some("the API server does not serve that API"), delay.max(ABSENT_POLL)),
-                Some(403)
-                    if !has_listed && forbidden_since.get_or_insert(started).elapsed() >= FORBIDDEN_GRACE =>
-                {
-                    (Some("Lockstep lacks the right to list and watch that API"), delay)
-                }
-                _ => (None, delay),
-            };
-            let text = fault.to_string();
-            if complaint.as_ref() != Some(&text) {
-                match fault.code() {
-                    Some(404) if self.optional => {
-                        tracing::info!("{} are not served; waiting for them", self.kind)
-                    }
-                    Some(410) => tracing::info!("the watch of {} expired; listing them again", self.kind),
-                    _ => tracing::warn!("cannot read {}, and will keep trying: {text}", self.kind),
-                }
-                complaint = Some(text);
+            if logged_error != Some(error.to_string()) {
+                self.log(&error);
+                logged_error = Some(error.to_string());
             }
-            if let Some(cause) = unavailable
-                && output.send(Change::Unavailable(cause)).await.is_err()
+            let mut delay = delays.next().unwrap_or_default().max(error.least_delay());
+            let mut unavailable = None;
+            if self.optional && error.code() == Some(404) {
+                delay = delay.max(ABSENT_POLL);
+                unavailable = Some(Unavailable("the API server does not serve that API"));
+            } else if self.optional
+                && error.code() == Some(403)
+                && !has_listed
+                && forbidden_since.get_or_insert(started).elapsed() >= FORBIDDEN_GRACE
+            {
+                unavailable = Some(Unavailable("Lockstep lacks the right to list and watch that API"));
+            }
+            if let Some(unavailable) = unavailable
+                && output.unavailable(unavailable).await.is_err()
             {
                 return;
             }
             sleep(delay).await;
+        }
+    }
+
+    fn log(&self, error: &WatchError) {
+        match error.code() {
+            Some(404) if self.optional => tracing::info!("{} are not served; waiting for them", self.kind),
+            Some(410) => tracing::info!("the watch of {} expired; listing them again", self.kind),
+            _ => tracing::warn!("cannot read {}, and will keep trying: {error}", self.kind),
         }
     }
 }

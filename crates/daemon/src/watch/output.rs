@@ -1,97 +1,90 @@
-//! Passes changes on to the daemon, and tells it of the objects that it cannot translate.
+//! Decodes objects into events and sends them, keeping track of the unreadable ones.
 
-use std::{
-    fmt::Display,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use lockstep_apis::{meta::Key, text::clip};
 use tokio::sync::mpsc;
 
 use super::{
-    Change, Watch,
-    fault::Fault,
-    read::identify,
-    unreadable::{Before, Objects},
+    Event, Object, Unavailable, Update, Watch,
+    error::WatchError,
+    identity::Identity,
+    seen::{Previously, Seen},
 };
 
 const MAX_CAUSE_BYTES: usize = 400;
 
-pub(super) struct Output<'a, T, F> {
-    pub sender: mpsc::Sender<T>,
-    translate: F,
-    kind: &'a str,
-    objects: Mutex<Objects>,
+type Translate<'a, T, M> = &'a (dyn Fn(Update<Object<T>>) -> Option<M> + Sync);
+
+pub(super) struct Output<'a, T, M> {
+    pub sender: mpsc::Sender<M>,
+    watch: &'a Watch<T>,
+    translate: Translate<'a, T, M>,
+    seen: Mutex<Seen>,
 }
 
-impl<'a, T, E: Display, F: Fn(Change) -> Result<Option<T>, E>> Output<'a, T, F> {
-    pub(super) fn new(watch: &'a Watch, sender: mpsc::Sender<T>, translate: F) -> Self {
-        Self { sender, translate, kind: &watch.kind, objects: Mutex::new(Objects::new(&watch.resource)) }
+impl<'a, T, M> Output<'a, T, M> {
+    pub(super) fn new(watch: &'a Watch<T>, sender: mpsc::Sender<M>, translate: Translate<'a, T, M>) -> Self {
+        Self { sender, watch, translate, seen: Mutex::new(Seen::new(&watch.resource)) }
     }
 
-    pub(super) async fn send(&self, change: Change<'_>) -> Result<(), Fault> {
-        let translated = (self.translate)(change).map_err(|error| error.to_string());
-        match (translated, change) {
-            (Ok(item), _) => {
-                self.record(change);
-                self.pass_on(item).await
-            }
-            (Err(cause), Change::Applied(json)) => self.send_unreadable(json, &cause).await,
-            (Err(cause), _) => {
-                tracing::warn!("skipping a change to {}: {cause}", self.kind);
-                Ok(())
-            }
-        }
+    pub(super) async fn init(&self) -> Result<(), WatchError> {
+        self.seen().begin_list();
+        self.send(Ok(Event::Init)).await
     }
 
-    async fn send_unreadable(&self, json: &str, cause: &str) -> Result<(), Fault> {
-        let cause = clip(cause, MAX_CAUSE_BYTES);
-        let Ok(object) = identify(json) else {
-            tracing::warn!("skipping a nameless object among {}: {cause}", self.kind);
+    pub(super) async fn init_done(&self) -> Result<(), WatchError> {
+        self.seen().finish_list();
+        self.send(Ok(Event::InitDone)).await
+    }
+
+    pub(super) async fn unavailable(&self, cause: Unavailable) -> Result<(), WatchError> {
+        self.seen().begin_list();
+        self.seen().finish_list();
+        self.send(Err(cause)).await
+    }
+
+    /// `event` is `Event::Apply` or `Event::InitApply`.
+    pub(super) async fn apply(
+        &self,
+        event: fn(Object<T>) -> Event<Object<T>>,
+        identity: Identity,
+        json: &str,
+    ) -> Result<(), WatchError> {
+        let Some(reference) = identity.into_reference() else {
+            tracing::warn!("skipping a nameless object among {}", self.watch.kind);
             return Ok(());
         };
-        let before = self.objects().unreadable(&object.uid);
-        if before != Before::Unreadable {
-            let key = Key { namespace: object.namespace.clone(), name: object.name.clone() };
-            tracing::warn!("cannot read {key} among {}: {cause}", self.kind);
-        }
-        if before == Before::Unknown {
-            let deleted = (self.translate)(Change::Deleted(&object)).ok().flatten();
-            self.pass_on(deleted).await?;
-        }
-        let unreadable = (self.translate)(Change::Unreadable(&object, json)).ok().flatten();
-        self.pass_on(unreadable).await
-    }
-
-    async fn pass_on(&self, item: Option<T>) -> Result<(), Fault> {
-        match item {
-            Some(item) => self.sender.send(item).await.map_err(|_| Fault::Abandoned),
-            None => Ok(()),
-        }
-    }
-
-    fn record(&self, change: Change) {
-        let mut objects = self.objects();
-        match change {
-            Change::Listing => objects.begin_list(),
-            Change::Applied(json) => {
-                if objects.wants_readable()
-                    && let Ok(object) = identify(json)
-                {
-                    objects.readable(&object.uid);
-                }
+        let cause = match (self.watch.decode)(json) {
+            Ok(value) => {
+                self.seen().readable(&reference.uid);
+                return self.send(Ok(event(Object { reference, value: Some(value) }))).await;
             }
-            Change::Unreadable(..) => {}
-            Change::Deleted(object) => objects.deleted(&object.uid),
-            Change::Listed => objects.finish_list(),
-            Change::Unavailable(_) => {
-                objects.begin_list();
-                objects.finish_list();
-            }
+            Err(cause) => cause,
+        };
+        let previously = self.seen().unreadable(&reference.uid);
+        if previously != Previously::Unreadable {
+            let key = Key { namespace: reference.namespace.clone(), name: reference.name.clone() };
+            tracing::warn!("cannot read {key} among {}: {}", self.watch.kind, clip(&cause, MAX_CAUSE_BYTES));
         }
+        if previously == Previously::Unknown {
+            self.send(Ok(Event::Delete(Object { reference: reference.clone(), value: None }))).await?;
+        }
+        self.send(Ok(event(Object { reference, value: (self.watch.decode_lossy)(json) }))).await
     }
 
-    fn objects(&self) -> MutexGuard<'_, Objects> {
-        self.objects.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) async fn delete(&self, identity: Identity) -> Result<(), WatchError> {
+        let Some(reference) = identity.into_reference() else { return Ok(()) };
+        self.seen().deleted(&reference.uid);
+        self.send(Ok(Event::Delete(Object { reference, value: None }))).await
+    }
+
+    async fn send(&self, update: Update<Object<T>>) -> Result<(), WatchError> {
+        let Some(message) = (self.translate)(update) else { return Ok(()) };
+        self.sender.send(message).await.map_err(|_| WatchError::ReceiverDropped)
+    }
+
+    fn seen(&self) -> MutexGuard<'_, Seen> {
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,27 +1,25 @@
-//! One list, or one watch, from its request to the changes that it yields.
+//! One list request or one watch request, and the events that it yields.
 
-use std::{fmt::Display, pin::pin, time::Duration};
+use std::{pin::pin, time::Duration};
 
+use backon::Retryable;
 use futures::AsyncBufReadExt;
 use kube::api::{ListParams, WatchParams};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use super::{Change, Identity, Watch, fault::Fault, output::Output, pace::Pace};
+use super::{Event, Watch, error::WatchError, identity::Identity, output::Output, timing::Timing};
 
 const PAGE_SIZE: u32 = 500;
 /// The API server gives a list up after a minute.
 const LIST_TIMEOUT: Duration = Duration::from_secs(70);
 /// A long list would never finish if each failed page began it anew.
-const PAGE_ATTEMPTS: usize = 6;
+const PAGE_RETRIES: usize = 5;
 
-impl Watch {
+impl<T> Watch<T> {
     /// Returns the version to watch from.
-    pub(super) async fn list<T, E: Display>(
-        &self,
-        output: &Output<'_, T, impl Fn(Change) -> Result<Option<T>, E>>,
-    ) -> Result<String, Fault> {
+    pub(super) async fn list<M>(&self, output: &Output<'_, T, M>) -> Result<String, WatchError> {
         #[derive(Deserialize)]
         struct Page<'a> {
             metadata: kube::core::ListMeta,
@@ -29,26 +27,26 @@ impl Watch {
             items: Option<Vec<&'a RawValue>>,
         }
 
-        let mut params = match &self.fields {
+        let mut params = match &self.field_selector {
             Some(selector) => ListParams::default().fields(selector).match_any(),
             None => ListParams::default().limit(PAGE_SIZE),
         };
         let mut text = self.page(&params).await?;
         loop {
-            let page: Page = serde_json::from_str(&text).map_err(Fault::broken)?;
+            let page: Page = serde_json::from_str(&text).map_err(WatchError::transport)?;
             if params.continue_token.is_none() {
-                output.send(Change::Listing).await?;
+                output.init().await?;
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            let pass_on = async {
+            let send_items = async {
                 for item in page.items.unwrap_or_default() {
-                    output.send(Change::Applied(item.get())).await?;
+                    output.apply(Event::InitApply, Identity::of(item.get()), item.get()).await?;
                 }
                 Ok(())
             };
             if params.continue_token.is_none() {
-                pass_on.await?;
-                output.send(Change::Listed).await?;
+                send_items.await?;
+                output.init_done().await?;
                 let version = page.metadata.resource_version.unwrap_or_default();
                 self.reached.send_replace(version.parse().ok());
                 return Ok(version);
@@ -56,36 +54,31 @@ impl Watch {
             // The server prepares the next page while we decode this one. Yielding lets the request out first.
             let after_the_request = async {
                 tokio::task::yield_now().await;
-                pass_on.await
+                send_items.await
             };
             text = tokio::try_join!(self.page(&params), after_the_request)?.0;
         }
     }
 
-    async fn page(&self, params: &ListParams) -> Result<String, Fault> {
-        let mut backoff = self.pace.backoff();
-        let mut attempts = if params.continue_token.is_some() { PAGE_ATTEMPTS } else { 1 };
-        loop {
-            let request = self.request.list(params).map_err(Fault::broken)?;
-            let fault = match timeout(LIST_TIMEOUT, self.client.request_text(request)).await {
-                Ok(Ok(text)) => return Ok(text),
-                Ok(Err(error)) => Fault::from(error),
-                Err(elapsed) => Fault::broken(elapsed),
-            };
-            attempts -= 1;
-            if attempts == 0 || !fault.may_pass() {
-                return Err(fault);
-            }
-            sleep(backoff.next_delay().max(fault.least_delay())).await;
-        }
+    async fn page(&self, params: &ListParams) -> Result<String, WatchError> {
+        let get = || async {
+            let request = self.request.list(params).map_err(WatchError::transport)?;
+            let reply = timeout(LIST_TIMEOUT, self.client.request_text(request)).await;
+            Ok(reply.map_err(WatchError::transport)??)
+        };
+        let retries = if params.continue_token.is_some() { PAGE_RETRIES } else { 0 };
+        get.retry(self.timing.backoff().with_max_times(retries))
+            .when(WatchError::is_transient)
+            .adjust(|error, delay| Some(delay?.max(error.least_delay())))
+            .await
     }
 
-    /// Returns when the server ends the watch, with `version` at the last change that was passed on.
-    pub(super) async fn watch<T, E: Display>(
+    /// Returns when the server ends the watch, with `version` at the last event that was sent.
+    pub(super) async fn watch<M>(
         &self,
         version: &mut String,
-        output: &Output<'_, T, impl Fn(Change) -> Result<Option<T>, E>>,
-    ) -> Result<(), Fault> {
+        output: &Output<'_, T, M>,
+    ) -> Result<(), WatchError> {
         #[derive(Deserialize)]
         struct Line<'a> {
             r#type: &'a str,
@@ -93,44 +86,40 @@ impl Watch {
             object: &'a RawValue,
         }
 
-        let Pace { lifetime, silence, .. } = self.pace;
-        let params =
-            WatchParams { field_selector: self.fields.clone(), ..WatchParams::default().timeout(lifetime) };
-        let request = self.request.watch(&params, version).map_err(Fault::broken)?;
+        let Timing { lifetime, silence, .. } = self.timing;
+        let params = WatchParams {
+            field_selector: self.field_selector.clone(),
+            ..WatchParams::default().timeout(lifetime)
+        };
+        let request = self.request.watch(&params, version).map_err(WatchError::transport)?;
         let mut stream = pin!(
             timeout(silence.min(LIST_TIMEOUT), self.client.request_stream(request))
                 .await
-                .map_err(Fault::broken)??
+                .map_err(WatchError::transport)??
         );
         let mut text = String::new();
         loop {
             text.clear();
             match timeout(silence, stream.read_line(&mut text)).await {
                 Ok(Ok(_)) if text.ends_with('\n') => {}
-                Ok(Err(error)) => return Err(Fault::broken(error)),
+                Ok(Err(error)) => return Err(WatchError::transport(error)),
                 _ => return Ok(()),
             }
-            let line: Line = serde_json::from_str(&text).map_err(Fault::broken)?;
+            let line: Line = serde_json::from_str(&text).map_err(WatchError::transport)?;
             let json = line.object.get();
             if line.r#type == "ERROR" {
-                return Err(serde_json::from_str(json).map_or_else(Fault::broken, Fault::Refused));
+                return Err(serde_json::from_str(json).map_or_else(WatchError::transport, WatchError::Api));
             }
-            let identity = identify(json).map_err(Fault::broken)?;
+            let mut identity = Identity::of(json);
+            let new_version = identity.resource_version.take().unwrap_or_default();
             match line.r#type {
-                "ADDED" | "MODIFIED" => output.send(Change::Applied(json)).await?,
-                "DELETED" => output.send(Change::Deleted(&identity)).await?,
+                "ADDED" | "MODIFIED" => output.apply(Event::Apply, identity, json).await?,
+                "DELETED" => output.delete(identity).await?,
+                // A bookmark carries only a version.
                 _ => {}
             }
-            *version = identity.resource_version;
+            *version = new_version;
             self.reached.send_replace(version.parse().ok());
         }
     }
-}
-
-pub(super) fn identify(json: &str) -> serde_json::Result<Identity> {
-    #[derive(Deserialize)]
-    struct Object {
-        metadata: Identity,
-    }
-    serde_json::from_str::<Object>(json).map(|object| object.metadata)
 }

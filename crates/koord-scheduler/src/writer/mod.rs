@@ -14,7 +14,7 @@ use lockstep_apis::config::ClientConnection;
 use lockstep_coscheduling::{Bind, BindOutcome, Event, Evict, EvictOutcome, Report, VolumeWrite};
 use lockstep_daemon::{
     election::Leadership,
-    events::{self, Severity},
+    events::{self, EventType, Regarding},
     rate::RateLimit,
 };
 pub(crate) use outbox::Outbox;
@@ -143,10 +143,10 @@ impl Writer {
         let Evict { pod, event_reason, message, scheduler_name, .. } = evict;
         let outcome = match &failure {
             None => {
-                self.outbox.record(events::Event::on_pod(
-                    pod.clone(),
+                self.outbox.record(events::Event::new(
+                    Regarding::core("Pod", pod.clone()),
                     scheduler_name,
-                    Severity::Normal,
+                    EventType::Normal,
                     event_reason,
                     message,
                 ));
@@ -195,10 +195,10 @@ impl Writer {
         match result {
             Ok(()) => {
                 tracing::debug!(%pod, "waits: {message}");
-                self.outbox.record(events::Event::on_pod(
-                    pod,
+                self.outbox.record(events::Event::new(
+                    Regarding::core("Pod", pod),
                     scheduler_name,
-                    Severity::Warning,
+                    EventType::Warning,
                     "FailedScheduling",
                     message.clone(),
                 ));

@@ -8,7 +8,7 @@ use std::{
 
 use lockstep_apis::meta::Uid;
 use lockstep_coscheduling::{Effect, Subject, WarningEvent};
-use lockstep_daemon::events::{Event, Severity};
+use lockstep_daemon::events::{Event, EventType, Regarding};
 use tokio::{sync::Notify, time::Instant};
 
 use super::{
@@ -150,29 +150,19 @@ impl Outbox {
             Effect::Scheduled(scheduled) => {
                 self.metrics.scheduled(&scheduled);
                 let note = format!("Successfully assigned {} to {}", scheduled.pod, scheduled.node).into();
-                self.enqueue_event(
-                    Event::on_pod(
-                        scheduled.pod,
-                        scheduled.scheduler_name,
-                        Severity::Normal,
-                        "Scheduled",
-                        note,
-                    ),
-                    lanes,
-                );
+                let pod = Regarding::core("Pod", scheduled.pod);
+                let event = Event::new(pod, scheduled.scheduler_name, EventType::Normal, "Scheduled", note);
+                self.enqueue_event(event, lanes);
             }
             Effect::Warning(WarningEvent { object, subject, warning, scheduler_name }) => {
                 let (reason, note) = (warning.reason, warning.message.into());
-                let event = match subject {
-                    Subject::PodGroup(dialect) => Event::on_pod_group(
-                        (dialect, object),
-                        scheduler_name,
-                        Severity::Warning,
-                        reason,
-                        note,
-                    ),
-                    Subject::Pod => Event::on_pod(object, scheduler_name, Severity::Warning, reason, note),
+                let regarding = match subject {
+                    Subject::Pod => Regarding::core("Pod", object),
+                    Subject::PodGroup(dialect) => {
+                        Regarding { api_version: dialect.to_string().into(), kind: "PodGroup", object }
+                    }
                 };
+                let event = Event::new(regarding, scheduler_name, EventType::Warning, reason, note);
                 self.enqueue_event(event, lanes);
             }
         }

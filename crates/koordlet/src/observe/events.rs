@@ -2,22 +2,20 @@
 
 use std::{sync::Arc, time::Duration};
 
+use backon::Retryable;
 use kube::Client;
 use lockstep_apis::meta::ObjectRef;
 use lockstep_daemon::{
-    backoff::Backoff,
-    error_chain,
-    events::{Event, Severity},
+    backoff,
+    events::{Event, EventType, Regarding},
+    request::{RequestError, within},
 };
-use tokio::{
-    sync::mpsc,
-    time::{sleep, timeout},
-};
+use tokio::{sync::mpsc, time::sleep};
 
 use super::{Metrics, Repeats};
 
 const QUEUE: usize = 256;
-const ATTEMPTS: usize = 4;
+const RETRIES: usize = 3;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// At most twenty a second, from each of thousands of nodes.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -69,7 +67,13 @@ impl Events {
             text.starts_with(|char: char| char.is_ascii_alphanumeric())
                 && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
         };
-        let event = Event::on_pod(pod.clone(), "koordlet".into(), Severity::Warning, reason, note.into());
+        let event = Event::new(
+            Regarding::core("Pod", pod.clone()),
+            "koordlet".into(),
+            EventType::Warning,
+            reason,
+            note.into(),
+        );
         if !(is_name(&pod.namespace) && is_name(&pod.name))
             || self.queue.try_send(event.during(action)).is_err()
         {
@@ -78,21 +82,11 @@ impl Events {
     }
 }
 
-async fn send(event: &Event, client: &Client) -> Result<(), String> {
-    let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(4));
-    let mut cause = String::new();
-    for attempt in 0..ATTEMPTS {
-        if attempt > 0 {
-            sleep(backoff.next_delay()).await;
-        }
-        cause = match timeout(REQUEST_TIMEOUT, event.send(client)).await {
-            Ok(Ok(())) => return Ok(()),
-            Ok(Err(kube::Error::Api(status))) if status.code < 500 && status.code != 429 => {
-                return Err(status.message);
-            }
-            Ok(Err(error)) => error_chain(&error),
-            Err(elapsed) => elapsed.to_string(),
-        };
-    }
-    Err(cause)
+async fn send(event: &Event, client: &Client) -> Result<(), RequestError> {
+    (|| within(REQUEST_TIMEOUT, event.send(client)))
+        .retry(
+            backoff::exponential(Duration::from_millis(500), Duration::from_secs(4)).with_max_times(RETRIES),
+        )
+        .when(|error| matches!(error, RequestError::Refused(429 | 500.., _) | RequestError::Unanswered(_)))
+        .await
 }

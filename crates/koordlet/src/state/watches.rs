@@ -10,7 +10,7 @@ use lockstep_apis::{
     meta::Unreadable,
     pod::Pod,
 };
-use lockstep_daemon::watch::{Change, Watch};
+use lockstep_daemon::watch::{self, Event, Object, Watch};
 use tokio::{sync::mpsc, task::JoinSet};
 
 use super::{MetricOrder, State, Update};
@@ -18,18 +18,18 @@ use crate::observe::Repeats;
 
 const QUEUE: usize = 16;
 
-type Translation = Result<Option<Update>, Unreadable>;
+type Watched<T> = watch::Update<Object<T>>;
 
 pub(crate) fn spawn(tasks: &mut JoinSet<()>, client: &Client, node_name: &str, state: Arc<State>) {
     let (updates, mut inbox) = mpsc::channel(QUEUE);
-    let watch =
-        |resource, field| Watch::new(client.clone(), &resource).fields(format!("{field}={node_name}"));
-    tasks.spawn(watch(ApiResource::erase::<core::Pod>(&()), "spec.nodeName").run(updates.clone(), pod));
-    tasks.spawn(watch(ApiResource::erase::<core::Node>(&()), "metadata.name").run(updates.clone(), node));
-    tasks.spawn(
-        watch(NodeMetric::api_resource(), "metadata.name").optional().run(updates.clone(), node_metric),
-    );
-    tasks.spawn(watch(NodeSlo::api_resource(), "metadata.name").optional().run(updates, node_slo));
+    let pods = Watch::new(client, &ApiResource::erase::<core::Pod>(&()), decode_pod).or_lossy(ended_pod);
+    let nodes = Watch::new(client, &ApiResource::erase::<core::Node>(&()), NodeSettings::from_json);
+    let metrics = Watch::new(client, &NodeMetric::api_resource(), NodeMetric::from_json).optional();
+    let slos = Watch::new(client, &NodeSlo::api_resource(), NodeSlo::from_json).optional();
+    tasks.spawn(pods.for_node("spec.nodeName", node_name).run(updates.clone(), pod));
+    tasks.spawn(nodes.for_node("metadata.name", node_name).run(updates.clone(), node));
+    tasks.spawn(metrics.for_node("metadata.name", node_name).run(updates.clone(), node_metric));
+    tasks.spawn(slos.for_node("metadata.name", node_name).run(updates, node_slo));
 
     let node_name = node_name.to_owned();
     tasks.spawn(async move {
@@ -61,53 +61,58 @@ fn complaints(update: &Update, has_node: bool) -> Vec<String> {
     }
 }
 
-fn pod(change: Change) -> Translation {
-    Ok(match change {
-        Change::Listing => Some(Update::PodsListing),
-        Change::Applied(json) => Some(Update::Pod(Arc::new(NodePod::from_json(json)?))),
-        Change::Unreadable(pod, json)
-            if Pod::from_json_lossy(json).is_ok_and(|own| own.phase.has_ended()) =>
-        {
-            Some(Update::PodDeleted(pod.uid.clone()))
+fn decode_pod(json: &str) -> Result<Update, Unreadable> {
+    Ok(Update::Pod(Arc::new(NodePod::from_json(json)?)))
+}
+
+/// An unreadable pod keeps its last readable version, unless it has ended.
+fn ended_pod(json: &str) -> Option<Update> {
+    let pod = Pod::from_json_lossy(json).ok()?;
+    if pod.phase.has_ended() { Some(Update::PodDeleted(pod.object.uid)) } else { None }
+}
+
+fn pod(update: Watched<Update>) -> Option<Update> {
+    Some(match update.ok()? {
+        Event::Init => Update::PodsListing,
+        Event::InitApply(pod) | Event::Apply(pod) => {
+            pod.value.unwrap_or(Update::PodUnreadable(pod.reference.uid))
         }
-        Change::Unreadable(pod, _) => Some(Update::PodUnreadable(pod.uid.clone())),
-        Change::Deleted(pod) => Some(Update::PodDeleted(pod.uid.clone())),
-        Change::Listed => Some(Update::PodsListed),
-        _ => None,
+        Event::Delete(pod) => Update::PodDeleted(pod.reference.uid),
+        Event::InitDone => Update::PodsListed,
     })
 }
 
-/// Pods outlive their Node's deletion for a while, so its settings do too.
-fn node(change: Change) -> Translation {
-    Ok(match change {
-        Change::Applied(json) => Some(Update::Node(NodeSettings::from_json(json)?)),
-        Change::Listed => Some(Update::NodeListed),
-        _ => None,
-    })
+fn node(update: Watched<NodeSettings>) -> Option<Update> {
+    match update.ok()? {
+        Event::InitApply(node) | Event::Apply(node) => node.value.map(Update::Node),
+        Event::InitDone => Some(Update::NodeListed),
+        // Pods outlive their Node's deletion for a while, so its settings do too.
+        Event::Init | Event::Delete(_) => None,
+    }
 }
 
-fn node_slo(change: Change) -> Translation {
-    Ok(match change {
-        Change::Listing => Some(Update::NodeSloListing),
-        Change::Applied(json) => Some(Update::NodeSlo(NodeSlo::from_json(json)?)),
-        Change::Unreadable(..) => Some(Update::NodeSloUnreadable),
-        Change::Deleted(_) => Some(Update::NodeSlo(NodeSlo::default())),
-        Change::Listed => Some(Update::NodeSloListed),
-        Change::Unavailable(_) => Some(Update::NodeSloUnavailable),
-        _ => None,
-    })
-}
-
-fn node_metric(change: Change) -> Translation {
-    Ok(match change {
-        Change::Listing => Some(Update::MetricListing),
-        Change::Applied(json) => {
-            let NodeMetric { name, uid, policy, .. } = NodeMetric::from_json(json)?;
-            Some(Update::Metric(Some(MetricOrder { name, uid, policy })))
+fn node_slo(update: Watched<NodeSlo>) -> Option<Update> {
+    Some(match update {
+        Ok(Event::Init) => Update::NodeSloListing,
+        Ok(Event::InitApply(slo) | Event::Apply(slo)) => {
+            slo.value.map_or(Update::NodeSloUnreadable, Update::NodeSlo)
         }
-        Change::Unreadable(..) => Some(Update::MetricUnreadable),
-        Change::Deleted(_) | Change::Unavailable(_) => Some(Update::Metric(None)),
-        Change::Listed => Some(Update::MetricListed),
-        _ => None,
+        Ok(Event::Delete(_)) => Update::NodeSlo(NodeSlo::default()),
+        Ok(Event::InitDone) => Update::NodeSloListed,
+        Err(_) => Update::NodeSloUnavailable,
+    })
+}
+
+fn node_metric(update: Watched<NodeMetric>) -> Option<Update> {
+    Some(match update {
+        Ok(Event::Init) => Update::MetricListing,
+        Ok(Event::InitApply(metric) | Event::Apply(metric)) => match metric.value {
+            Some(NodeMetric { name, uid, policy, .. }) => {
+                Update::Metric(Some(MetricOrder { name, uid, policy }))
+            }
+            None => Update::MetricUnreadable,
+        },
+        Ok(Event::Delete(_)) | Err(_) => Update::Metric(None),
+        Ok(Event::InitDone) => Update::MetricListed,
     })
 }

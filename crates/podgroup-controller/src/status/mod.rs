@@ -14,44 +14,44 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use lockstep_apis::podgroup::{Dialect, PodGroup};
-use lockstep_daemon::events::Severity;
+use lockstep_daemon::events::EventType;
 pub(crate) use member::Member;
 use progress::Progress;
 pub(crate) use progress::Stage;
 use serde_json::Value;
 
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Verdict {
+pub(crate) struct Derived {
     /// To pass to the next call as `last`.
     pub stage: Option<Stage>,
     /// A merge patch for the status, unless it is current.
     pub patch: Option<Value>,
-    /// What has just happened, to announce once the patch is stored.
-    pub milestone: Option<Announcement>,
+    /// What has just happened, for an event once the patch is stored.
+    pub milestone: Option<StatusEvent>,
     /// Why the group waits.
-    pub complaint: Option<Announcement>,
-    /// When time alone will change the verdict.
-    pub look_again_in: Option<Duration>,
+    pub warning: Option<StatusEvent>,
+    /// When time alone will change the result.
+    pub requeue_after: Option<Duration>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Announcement {
-    pub severity: Severity,
+pub(crate) struct StatusEvent {
+    pub event_type: EventType,
     pub reason: &'static str,
     pub message: Arc<str>,
 }
 
-/// `last` is the stage that the previous verdict found. Not every dialect's status can tell all stages apart.
+/// `last` is the stage that the previous call found. Not every dialect's status can tell all stages apart.
 pub(crate) fn derive(
     group: &PodGroup,
     stored: &Value,
     last: Option<Stage>,
     members: &[Member],
     now: Timestamp,
-) -> Verdict {
+) -> Derived {
     // kube-scheduler writes the condition of the native groups that it schedules.
     if group.dialect == Dialect::Native && !members.iter().any(|member| member.is_ours) {
-        return Verdict::default();
+        return Derived::default();
     }
     let history = if predates(stored, group) { &Value::Null } else { stored };
     let before = last.unwrap_or_else(|| render::stored_stage(group.dialect, history));
@@ -59,16 +59,16 @@ pub(crate) fn derive(
     let mut fields = render::status(group, &progress, history, now);
     fields.retain(|name, value| !says_the_same(&stored[name], value));
 
-    Verdict {
+    Derived {
         stage: Some(progress.stage),
         milestone: milestone(before, &progress),
-        patch: (!fields.is_empty()).then_some(fields.into()),
-        complaint: progress.complaint.map(|message| Announcement {
-            severity: Severity::Warning,
+        patch: if fields.is_empty() { None } else { Some(fields.into()) },
+        warning: progress.warning.map(|message| StatusEvent {
+            event_type: EventType::Warning,
             reason: if group.spec.is_ok() { "Unschedulable" } else { "InvalidGangSetting" },
             message,
         }),
-        look_again_in: progress.complains_in,
+        requeue_after: progress.warns_in,
     }
 }
 
@@ -78,26 +78,26 @@ fn predates(stored: &Value, group: &PodGroup) -> bool {
     start.is_some_and(|start| start < group.created)
 }
 
-fn milestone(before: Stage, progress: &Progress) -> Option<Announcement> {
+fn milestone(before: Stage, progress: &Progress) -> Option<StatusEvent> {
     let Progress { live_bound: bound, succeeded, failed, minimum, .. } = progress;
-    let (severity, reason, message) = match progress.stage {
+    let (event_type, reason, message) = match progress.stage {
         stage if stage == before => return None,
         Stage::Scheduled | Stage::Running if !before.has_started() => (
-            Severity::Normal,
+            EventType::Normal,
             "Scheduled",
             format!("the group has started: {bound} bound, of a minimum of {minimum}"),
         ),
         Stage::Finished => {
-            (Severity::Normal, "Finished", format!("the group has finished: {succeeded} succeeded"))
+            (EventType::Normal, "Finished", format!("the group has finished: {succeeded} succeeded"))
         }
         Stage::Failed => (
-            Severity::Warning,
+            EventType::Warning,
             "Failed",
             format!("the group has failed: {failed} failed, {succeeded} succeeded"),
         ),
         _ => return None,
     };
-    Some(Announcement { severity, reason, message: message.into() })
+    Some(StatusEvent { event_type, reason, message: message.into() })
 }
 
 /// Another writer may store a zero where we would leave the field out.

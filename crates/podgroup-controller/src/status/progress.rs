@@ -13,9 +13,9 @@ use lockstep_apis::{pod::Phase, podgroup::PodGroup};
 use super::Member;
 
 /// How long a group may be short of pods before we say so ourselves. Until then it is probably being created.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// How long pods may go without a verdict. Lockstep's scheduler gives one within 30 s.
-const SCHEDULER_PATIENCE: Duration = Duration::from_secs(40);
+const INCOMPLETE_GRACE: Duration = Duration::from_secs(5);
+/// How long pods may go untried by any scheduler. Lockstep's gives each a condition within 30 s.
+const UNTRIED_GRACE: Duration = Duration::from_secs(40);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stage {
@@ -53,8 +53,8 @@ pub(super) struct Progress {
     pub owners: Option<Arc<str>>,
     /// Since when enough pods have existed.
     pub complete_since: Option<Timestamp>,
-    pub complaint: Option<Arc<str>>,
-    pub complains_in: Option<Duration>,
+    pub warning: Option<Arc<str>>,
+    pub warns_in: Option<Duration>,
 }
 
 impl Progress {
@@ -87,8 +87,8 @@ impl Progress {
             }),
             owners: owners_of(true).or_else(|| owners_of(false)),
             complete_since: members.get(minimum.max(1) - 1).map(|member| member.created.max(group.created)),
-            complaint: None,
-            complains_in: None,
+            warning: None,
+            warns_in: None,
         };
         let awaits_replacement = count(|member| member.phase == Phase::Failed && member.has_controller) > 0;
         progress.stage = match progress.live {
@@ -97,9 +97,10 @@ impl Progress {
             _ => progress.stage_of_live_job(awaits_replacement),
         };
         if group.spec.is_err() && !progress.stage.has_started() {
-            (progress.stage, progress.complete_since) = (Stage::Incomplete, None);
+            progress.stage = Stage::Incomplete;
+            progress.complete_since = None;
         }
-        progress.complain(group, &members, now);
+        progress.find_warning(group, &members, now);
         progress
     }
 
@@ -140,23 +141,24 @@ impl Progress {
         }
     }
 
-    fn complain(&mut self, group: &PodGroup, members: &[&Member], now: Timestamp) {
+    fn find_warning(&mut self, group: &PodGroup, members: &[&Member], now: Timestamp) {
         if let Err(error) = &group.spec {
-            self.complaint = Some(format!("the group's pods cannot start: {error}").into());
+            self.warning = Some(format!("the group's pods cannot start: {error}").into());
         } else if !self.stage.has_started() {
-            self.complaint = commonest_reason(members);
+            self.warning = commonest_reason(members);
         }
-        if self.complaint.is_some() {
+        if self.warning.is_some() {
             return;
         }
         let exist = self.live + self.succeeded;
         let untried = members.iter().find(|member| member.is_live() && !member.is_bound && !member.gated);
-        let (patience, complaint) = match (self.stage, untried) {
-            (Stage::Incomplete, _) if exist < self.minimum => {
-                (PATIENCE, format!("the group has {exist} of the {} pods that it needs", self.minimum))
-            }
+        let (grace, warning) = match (self.stage, untried) {
+            (Stage::Incomplete, _) if exist < self.minimum => (
+                INCOMPLETE_GRACE,
+                format!("the group has {exist} of the {} pods that it needs", self.minimum),
+            ),
             (Stage::Scheduling, Some(pod)) => (
-                SCHEDULER_PATIENCE,
+                UNTRIED_GRACE,
                 format!(
                     "no scheduler has tried the group's pods; check that one serves the name {:?}",
                     pod.scheduler_name
@@ -169,9 +171,9 @@ impl Progress {
             .map(|member| member.bound_at.unwrap_or(member.created))
             .fold(group.created, Timestamp::max);
         let waited = Duration::try_from(now.duration_since(last_change)).unwrap_or_default();
-        match patience.checked_sub(waited) {
-            Some(remaining) => self.complains_in = Some(remaining),
-            None => self.complaint = Some(complaint.into()),
+        match grace.checked_sub(waited) {
+            Some(remaining) => self.warns_in = Some(remaining),
+            None => self.warning = Some(warning.into()),
         }
     }
 }

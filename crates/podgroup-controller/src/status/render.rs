@@ -38,7 +38,9 @@ pub(super) fn status(
                 ("occupiedBy", json!(progress.owners.as_deref().or(stored["occupiedBy"].as_str()))),
                 ("scheduleStartTime", start_time),
             ]);
-            fields.extend((dialect == Dialect::Koordinator).then(|| ("scheduled", count(progress.bound))));
+            if dialect == Dialect::Koordinator {
+                fields.push(("scheduled", count(progress.bound)));
+            }
         }
     }
     fields.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
@@ -79,7 +81,7 @@ fn volcano_phase(group: &PodGroup, progress: &Progress, stored: &Value) -> &'sta
         Stage::Scheduled | Stage::Running => "Running",
         Stage::Finished | Stage::Failed if progress.live == 0 => "Completed",
         _ if progress.live_bound > 0
-            && (was_running || progress.stage == Stage::Failed || progress.complaint.is_some()) =>
+            && (was_running || progress.stage == Stage::Failed || progress.warning.is_some()) =>
         {
             "Unknown"
         }
@@ -89,7 +91,7 @@ fn volcano_phase(group: &PodGroup, progress: &Progress, stored: &Value) -> &'sta
 }
 
 fn volcano_conditions(group: &PodGroup, progress: &Progress, stored: &Value, now: Timestamp) -> Value {
-    let (kind, reason, message) = match (&progress.complaint, progress.stage) {
+    let (kind, reason, message) = match (&progress.warning, progress.stage) {
         (_, stage) if stage.has_started() && progress.bound >= progress.minimum.max(1) => {
             ("Scheduled", "MinimumBound", "the group's minimum has been bound")
         }
@@ -111,7 +113,7 @@ fn volcano_conditions(group: &PodGroup, progress: &Progress, stored: &Value, now
 
 /// Once true, Kubernetes' condition never changes again.
 fn native_conditions(progress: &Progress, stored: &Value, now: Timestamp) -> Value {
-    let (status, reason, message) = match &progress.complaint {
+    let (status, reason, message) = match &progress.warning {
         _ if stored_stage(Dialect::Native, stored).has_started() => return stored["conditions"].clone(),
         _ if progress.stage.has_started() && progress.bound >= progress.minimum.max(1) => {
             ("True", "Scheduled", "the group's minimum has been bound")

@@ -6,20 +6,30 @@ mod tests;
 
 use jiff::Timestamp;
 use lockstep_apis::{
-    colocation::{ColocationNode, Load, Section, Strategy},
+    colocation::{ColocationNode, Load, NodeMetric, Section, Strategy},
     meta::Uid,
 };
-pub(crate) use offer::Standing;
+pub(crate) use offer::OfferState;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    cluster::Cluster,
-    settings::{Complaint, Settings},
+    cluster::{BoundPod, StoredSlo},
+    settings::{Settings, Warning},
 };
 
-/// The two objects that each node has beside its Node.
+/// The objects that have one node's name, and its pods.
+pub(crate) struct NodeObjects<'a> {
+    pub node: Option<&'a ColocationNode>,
+    pub metric: Option<&'a NodeMetric>,
+    pub slo: Option<&'a StoredSlo>,
+    pub pods: Vec<&'a BoundPod>,
+    pub are_metrics_served: bool,
+    pub are_slos_served: bool,
+}
+
+/// NodeMetric or NodeSLO: each node has one of each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Companion {
+pub(crate) enum Crd {
     Metric,
     Slo,
 }
@@ -27,76 +37,99 @@ pub(crate) enum Companion {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Write {
     /// With this spec.
-    Create(Companion, Value),
+    Create(Crd, Value),
     /// A merge patch of the spec.
-    Patch(Companion, Value),
-    Delete(Companion, Uid),
+    Patch(Crd, Value),
+    Delete(Crd, Uid),
     /// `None` withdraws the node's batch resources.
     Offer(Option<Load>),
 }
 
 /// What the objects do not tell about our earlier writes.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Past {
+pub(crate) struct History {
     pub offered_at: Option<Timestamp>,
-    /// For each section, a patch that the NodeSLO took without coming to match it, since its schema drops some field.
-    pub futile_patches: Vec<Value>,
+    /// For each section, the last patch if the NodeSLO's schema pruned some field of it. Repeating it changes nothing.
+    pub pruned_patches: Vec<Value>,
+}
+
+impl History {
+    /// Notes a write that succeeded, and left `stored` as the object's spec.
+    pub(crate) fn record(&mut self, write: Write, stored: &Value, now: Timestamp) {
+        match write {
+            Write::Offer(_) => self.offered_at = Some(now),
+            Write::Patch(Crd::Slo, patch) => {
+                let section = |patch: &Value| patch.as_object()?.keys().next().cloned();
+                self.pruned_patches.retain(|earlier| section(earlier) != section(&patch));
+                if was_pruned(&patch, stored) {
+                    self.pruned_patches.push(patch);
+                }
+            }
+            Write::Patch(Crd::Metric, _) | Write::Create(..) | Write::Delete(..) => {}
+        }
+    }
+}
+
+/// Whether a spec lacks some value of a patch that was just applied to it.
+fn was_pruned(patch: &Value, stored: &Value) -> bool {
+    match patch.as_object() {
+        Some(fields) => fields.iter().any(|(key, value)| was_pruned(value, &stored[key])),
+        None => stored != patch,
+    }
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
     pub writes: Vec<Write>,
     /// `None` if there is no such Node.
-    pub standing: Option<Standing>,
-    pub complaints: Vec<Complaint>,
+    pub state: Option<OfferState>,
+    pub warnings: Vec<Warning>,
     /// When to look again, even if nothing changes.
-    pub review_at: Option<Timestamp>,
+    pub requeue_at: Option<Timestamp>,
 }
 
-pub(crate) fn plan(name: &str, cluster: &Cluster, settings: &Settings, past: &Past, now: Timestamp) -> Plan {
-    let (metric, slo) = (cluster.metrics.get(name), cluster.slos.get(name));
+pub(crate) fn plan(objects: &NodeObjects, settings: &Settings, history: &History, now: Timestamp) -> Plan {
     let mut plan = Plan::default();
-    let Some(node) = cluster.nodes.get(name) else {
-        plan.writes.extend(metric.map(|metric| Write::Delete(Companion::Metric, metric.uid.clone())));
-        plan.writes.extend(slo.map(|slo| Write::Delete(Companion::Slo, slo.uid.clone())));
+    let Some(node) = objects.node else {
+        plan.writes.extend(objects.metric.map(|metric| Write::Delete(Crd::Metric, metric.uid.clone())));
+        plan.writes.extend(objects.slo.map(|slo| Write::Delete(Crd::Slo, slo.uid.clone())));
         return plan;
     };
     let (strategy, faults) =
         settings.get(Section::Colocation).map(|config| Strategy::for_node(config, node)).unzip();
-    let faults = node.faults.iter().map(ToString::to_string).chain(faults.into_iter().flatten());
-    plan.complaints.extend(faults.map(|fault| Complaint {
-        reason: "InvalidColocationSetting",
-        text: format!("{fault}; it is ignored"),
-    }));
+    for fault in node.faults.iter().map(ToString::to_string).chain(faults.unwrap_or_default()) {
+        let text = format!("{fault}; it is ignored");
+        plan.warnings.push(Warning { reason: "InvalidColocationSetting", text });
+    }
 
     // The offer comes first: it is the write that keeps pods off a node.
-    offer::plan(&mut plan, strategy.as_ref(), node, cluster, past, now);
+    offer::plan(&mut plan, strategy.as_ref(), node, objects, history, now);
+
     let policy = strategy.map(|strategy| strategy.collect);
-    plan.writes.extend(match metric {
-        Some(metric) => policy
-            .filter(|policy| *policy != metric.policy)
-            .map(|policy| Write::Patch(Companion::Metric, policy.to_spec())),
-        None => cluster
-            .metrics
-            .is_served()
-            .then(|| Write::Create(Companion::Metric, policy.unwrap_or_default().to_spec())),
-    });
-    let wanted = slo_sections(settings, node);
-    match slo {
-        // One write for each section, so that one which the API server refuses holds up no other.
-        Some(slo) => plan.writes.extend(
-            (wanted.iter())
-                .filter_map(|(field, wanted)| Some(json!({field: difference(&slo.spec[field], wanted)?})))
-                .filter(|patch| !past.futile_patches.contains(patch))
-                .map(|patch| Write::Patch(Companion::Slo, patch)),
-        ),
-        // For the same reason it starts with only the section that protects the node.
-        None => {
-            let limits =
-                wanted.into_iter().filter(|(field, _)| Some(&**field) == Section::Threshold.slo_field());
-            plan.writes
-                .extend(cluster.slos.is_served().then(|| Write::Create(Companion::Slo, limits.collect())));
+    if let Some(metric) = objects.metric {
+        if let Some(policy) = policy
+            && policy != metric.policy
+        {
+            plan.writes.push(Write::Patch(Crd::Metric, policy.to_spec()));
         }
+    } else if objects.are_metrics_served {
+        plan.writes.push(Write::Create(Crd::Metric, policy.unwrap_or_default().to_spec()));
+    }
+
+    let mut sections = slo_sections(settings, node);
+    if let Some(slo) = objects.slo {
+        // One write for each section, so that one which the API server refuses holds up no other.
+        for (field, wanted) in sections {
+            let Some(change) = difference(&slo.spec[&field], &wanted) else { continue };
+            let patch = json!({field: change});
+            if !history.pruned_patches.contains(&patch) {
+                plan.writes.push(Write::Patch(Crd::Slo, patch));
+            }
+        }
+    } else if objects.are_slos_served {
+        // For the same reason, a new NodeSLO has only the section that protects the node.
+        sections.retain(|field, _| Some(field.as_str()) == Section::Threshold.slo_field());
+        plan.writes.push(Write::Create(Crd::Slo, sections.into()));
     }
     plan
 }

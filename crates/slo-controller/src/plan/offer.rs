@@ -8,12 +8,12 @@ use lockstep_apis::{
     duration,
 };
 
-use super::{Past, Plan, Write};
-use crate::{capacity::batch_capacity, cluster::Cluster, settings::Complaint};
+use super::{History, NodeObjects, Plan, Write};
+use crate::{capacity::batch_capacity, settings::Warning};
 
 /// Whether a node offers batch resources, or why not.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum OfferState {
     Offering,
     Disabled,
     NoReport,
@@ -23,7 +23,7 @@ pub(crate) enum Standing {
     Frozen,
 }
 
-impl Standing {
+impl OfferState {
     pub(crate) const ALL: [Self; 6] = [
         Self::Offering,
         Self::Disabled,
@@ -42,72 +42,77 @@ pub(super) fn plan(
     plan: &mut Plan,
     strategy: Option<&Strategy>,
     node: &ColocationNode,
-    cluster: &Cluster,
-    past: &Past,
+    objects: &NodeObjects,
+    history: &History,
     now: Timestamp,
 ) {
-    let degrade_after = strategy.map_or(Strategy::default().degrade_after, |own| own.degrade_after);
+    let degrade_after = strategy.map_or(Strategy::default().degrade_after, |strategy| strategy.degrade_after);
     let usable = match strategy {
-        Some(strategy) if !strategy.enable => Err((Standing::Disabled, None)),
-        _ => usable_report(cluster.metrics.get(&node.name).map(|own| &**own), degrade_after, now),
+        Some(strategy) if !strategy.enable => Err((OfferState::Disabled, None)),
+        _ => usable_report(objects.metric, degrade_after, now),
     };
     let (report, stale_at) = match usable {
         Ok(usable) => usable,
-        Err((standing, cause)) => {
-            plan.standing = Some(standing);
-            plan.writes.extend((node.offer != BatchOffer::None).then_some(Write::Offer(None)));
-            // A new node has no report either, which is no news.
-            let has_lost_report = standing == Standing::NoReport && node.offer != BatchOffer::None;
-            let cause =
-                cause.or(has_lost_report.then(|| "the node has no report of its cpu and memory".into()));
-            let complaint = |cause| Complaint {
-                reason: "BatchResourcesWithdrawn",
-                text: format!("{cause}, so it offers no batch resources"),
-            };
-            return plan.complaints.extend(cause.map(complaint));
+        Err((state, mut cause)) => {
+            plan.state = Some(state);
+            if node.offer != BatchOffer::None {
+                plan.writes.push(Write::Offer(None));
+                // Only a node that had an offer has lost its report. A new node has none yet.
+                if state == OfferState::NoReport {
+                    cause = Some("the node has no report of its cpu and memory".to_owned());
+                }
+            }
+            if let Some(cause) = cause {
+                let text = format!("{cause}, so it offers no batch resources");
+                plan.warnings.push(Warning { reason: "BatchResourcesWithdrawn", text });
+            }
+            return;
         }
     };
-    plan.review_at = Some(stale_at);
+    plan.requeue_at = Some(stale_at);
     let current = node.offer.whole();
     let fits = current.is_some_and(|current| current - node.capacity == Load::default());
     let Some(strategy) = strategy else {
-        plan.standing = Some(Standing::Frozen);
-        return plan.writes.extend((node.offer != BatchOffer::None && !fits).then_some(Write::Offer(None)));
+        plan.state = Some(OfferState::Frozen);
+        if node.offer != BatchOffer::None && !fits {
+            plan.writes.push(Write::Offer(None));
+        }
+        return;
     };
 
-    plan.standing = Some(Standing::Offering);
-    let wanted = batch_capacity(strategy, node, report, &cluster.residents(&node.name));
+    plan.state = Some(OfferState::Offering);
+    let wanted = batch_capacity(strategy, node, report, &objects.pods);
     let is_near = |old: i64, new: i64| old.abs_diff(new) as f64 <= old as f64 * strategy.diff_threshold;
     let is_small =
         fits && current.is_some_and(|old| is_near(old.cpu, wanted.cpu) && is_near(old.memory, wanted.memory));
-    let put_off_until =
-        past.offered_at.map(|time| after(time, strategy.update_after)).filter(|time| is_small && now < *time);
-    match put_off_until {
-        _ if current == Some(wanted) => {}
-        Some(time) => plan.review_at = Some(time.min(stale_at)),
-        None => plan.writes.push(Write::Offer(Some(wanted))),
+    if current == Some(wanted) {
+        return;
+    }
+    match history.offered_at.map(|time| after(time, strategy.update_after)) {
+        Some(not_before) if is_small && now < not_before => plan.requeue_at = Some(not_before.min(stale_at)),
+        _ => plan.writes.push(Write::Offer(Some(wanted))),
     }
 }
 
-/// With the time from which it is stale. Otherwise the node's standing, and the cause if that is news.
+/// The report and the time from which it is stale. Otherwise the node's state, and the cause if it deserves an event.
 fn usable_report(
     metric: Option<&NodeMetric>,
     degrade_after: Duration,
     now: Timestamp,
-) -> Result<(&Report, Timestamp), (Standing, Option<String>)> {
+) -> Result<(&Report, Timestamp), (OfferState, Option<String>)> {
     if let Some(fault) = metric.and_then(|metric| metric.fault.as_ref()) {
-        return Err((Standing::InvalidReport, Some(format!("in the node's NodeMetric, {fault}"))));
+        return Err((OfferState::InvalidReport, Some(format!("in the node's NodeMetric, {fault}"))));
     }
     let Some(metric @ NodeMetric { updated: Some(updated), report: Some(report), .. }) = metric else {
-        return Err((Standing::NoReport, None));
+        return Err((OfferState::NoReport, None));
     };
     let stale_at = after(*updated, degrade_after);
     if metric.is_from_the_future(now) {
         let cause = "in the node's NodeMetric, status.updateTime is over five minutes in the future";
-        Err((Standing::InvalidReport, Some(cause.to_owned())))
+        Err((OfferState::InvalidReport, Some(cause.to_owned())))
     } else if stale_at <= now {
         Err((
-            Standing::StaleReport,
+            OfferState::StaleReport,
             Some(format!("the node has not reported for {}", duration::format(degrade_after))),
         ))
     } else {

@@ -4,10 +4,7 @@ use lockstep_apis::{
 };
 
 use super::*;
-use crate::{
-    cluster::{Entry, StoredSlo, Update},
-    settings::ConfigMap,
-};
+use crate::settings::ConfigMap;
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 const ENABLED: (&str, &str) = ("colocation-config", r#"{"enable": true}"#);
@@ -19,13 +16,15 @@ fn at(seconds: i64) -> Timestamp {
 
 /// One node of 100 cores, which with the defaults can offer 60.
 #[derive(Default)]
-struct Bench {
-    cluster: Cluster,
+struct Fixture {
+    node: Option<ColocationNode>,
+    metric: Option<NodeMetric>,
+    slo: Option<StoredSlo>,
     settings: Settings,
-    past: Past,
+    history: History,
 }
 
-impl Bench {
+impl Fixture {
     fn configure(mut self, data: &[(&str, &str)]) -> Self {
         let data = data.iter().map(|(key, text)| ((*key).to_owned(), (*text).to_owned())).collect();
         let object = ObjectRef { namespace: "".into(), name: "".into(), uid: "".into() };
@@ -41,7 +40,7 @@ impl Bench {
         }
         node["metadata"] = json!({"name": "n"});
         let node = ColocationNode::from_json(&node.to_string()).unwrap();
-        self.cluster.apply(Update::Node(Entry::Set("n".into(), Some(node.into()))));
+        self.node = Some(node);
         self
     }
 
@@ -49,17 +48,25 @@ impl Bench {
         let usage = json!({"resources": {"cpu": cpu, "memory": "0"}});
         let metric = json!({"metadata": {"uid": "m"}, "status": {"updateTime": at(time), "nodeMetric": {"nodeUsage": usage}}});
         let metric = NodeMetric::from_json(&metric.to_string()).unwrap();
-        self.cluster.apply(Update::Metric(Entry::Set("n".into(), Some(metric.into()))));
+        self.metric = Some(metric);
         self
     }
 
     fn slo(mut self, spec: Value) -> Self {
-        self.cluster.apply(Update::Slo(Entry::Set("n".into(), Some(StoredSlo { uid: "s".into(), spec }))));
+        self.slo = Some(StoredSlo { uid: "s".into(), spec });
         self
     }
 
     fn plan(&self) -> Plan {
-        plan("n", &self.cluster, &self.settings, &self.past, NOW)
+        let objects = NodeObjects {
+            node: self.node.as_ref(),
+            metric: self.metric.as_ref(),
+            slo: self.slo.as_ref(),
+            pods: Vec::new(),
+            are_metrics_served: false,
+            are_slos_served: false,
+        };
+        plan(&objects, &self.settings, &self.history, NOW)
     }
 }
 
@@ -69,7 +76,7 @@ fn offer(cpu: i64) -> Vec<Write> {
 
 #[test]
 fn a_small_change_waits_and_a_large_one_does_not() {
-    for (offered, seconds_ago, writes, review_at) in [
+    for (offered, seconds_ago, writes, requeue_at) in [
         (None, 0, offer(60_000), 900),
         (Some(60_000), 1000, Vec::new(), 900),
         (Some(55_000), 299, Vec::new(), 1),
@@ -78,50 +85,51 @@ fn a_small_change_waits_and_a_large_one_does_not() {
         (Some(67_000), 0, offer(60_000), 900),
         (Some(0), 0, offer(60_000), 900),
     ] {
-        let mut bench = Bench::default().configure(&[ENABLED]).node(offered).report(0, "0");
-        bench.past.offered_at = Some(at(-seconds_ago));
-        let plan = bench.plan();
-        assert_eq!((plan.writes, plan.review_at), (writes, Some(at(review_at))), "{offered:?}");
+        let mut fixture = Fixture::default().configure(&[ENABLED]).node(offered).report(0, "0");
+        fixture.history.offered_at = Some(at(-seconds_ago));
+        let plan = fixture.plan();
+        assert_eq!((plan.writes, plan.requeue_at), (writes, Some(at(requeue_at))), "{offered:?}");
     }
 }
 
 #[test]
 fn the_offer_is_withdrawn_without_a_report_that_can_be_trusted() {
-    let offering = |config| Bench::default().configure(config).node(Some(60_000));
-    for (bench, standing, complaint) in [
-        (offering(&[]).report(0, "0"), Standing::Disabled, ""),
-        (offering(&[ENABLED]), Standing::NoReport, "has no report"),
-        (offering(&[ENABLED]).report(-900, "0"), Standing::StaleReport, "has not reported for 15m0s"),
-        (offering(&[BROKEN]).report(-900, "0"), Standing::StaleReport, "has not reported"),
-        (offering(&[ENABLED]).report(301, "0"), Standing::InvalidReport, "status.updateTime"),
+    let offering = |config| Fixture::default().configure(config).node(Some(60_000));
+    for (fixture, state, warning) in [
+        (offering(&[]).report(0, "0"), OfferState::Disabled, ""),
+        (offering(&[ENABLED]), OfferState::NoReport, "has no report"),
+        (offering(&[ENABLED]).report(-900, "0"), OfferState::StaleReport, "has not reported for 15m0s"),
+        (offering(&[BROKEN]).report(-900, "0"), OfferState::StaleReport, "has not reported"),
+        (offering(&[ENABLED]).report(301, "0"), OfferState::InvalidReport, "status.updateTime"),
         (
             offering(&[ENABLED]).report(0, "-50"),
-            Standing::InvalidReport,
+            OfferState::InvalidReport,
             "status.nodeMetric.nodeUsage.resources.cpu",
         ),
     ] {
-        let plan = bench.plan();
-        assert_eq!((plan.standing, plan.writes), (Some(standing), vec![Write::Offer(None)]));
+        let plan = fixture.plan();
+        assert_eq!((plan.state, plan.writes), (Some(state), vec![Write::Offer(None)]));
         assert_eq!(
-            plan.complaints.iter().filter(|own| own.text.contains(complaint)).count(),
-            complaint.len().min(1)
+            plan.warnings.iter().filter(|own| own.text.contains(warning)).count(),
+            warning.len().min(1)
         );
     }
 }
 
 #[test]
 fn a_malformed_key_keeps_its_last_good_version_or_else_changes_nothing() {
-    let node = |bench: Bench| bench.node(Some(1000)).report(0, "0");
+    let node = |fixture: Fixture| fixture.node(Some(1000)).report(0, "0");
     assert_eq!(
-        node(Bench::default().configure(&[ENABLED]).configure(&[BROKEN])).plan().writes,
+        node(Fixture::default().configure(&[ENABLED]).configure(&[BROKEN])).plan().writes,
         offer(60_000)
     );
 
     let stored = json!({"resourceUsedThresholdWithBE": {"enable": true}});
-    let bench = node(Bench::default().configure(&[BROKEN, ("resource-threshold-config", "{")])).slo(stored);
-    assert_eq!((bench.plan().standing, bench.plan().writes), (Some(Standing::Frozen), Vec::new()));
-    assert_eq!(bench.settings.invalid.values().collect::<Vec<_>>(), ["enable", "top level"]);
-    assert_eq!(bench.node(Some(100_001)).plan().writes, [Write::Offer(None)]);
+    let fixture =
+        node(Fixture::default().configure(&[BROKEN, ("resource-threshold-config", "{")])).slo(stored);
+    assert_eq!((fixture.plan().state, fixture.plan().writes), (Some(OfferState::Frozen), Vec::new()));
+    assert_eq!(fixture.settings.invalid.values().collect::<Vec<_>>(), ["enable", "top level"]);
+    assert_eq!(fixture.node(Some(100_001)).plan().writes, [Write::Offer(None)]);
 }
 
 #[test]
@@ -129,21 +137,21 @@ fn a_patch_removes_what_is_no_longer_configured_and_spares_the_fields_of_others(
     let threshold = json!({"enable": true, "cpuSuppressPolicy": "cpuset", "cpuSuppressThresholdPercent": 65, "memoryEvictThresholdPercent": 70, "cpuSuppressMinPercent": 5});
     let stored =
         json!({"resourceUsedThresholdWithBE": threshold, "systemStrategy": {"a": 1}, "extensions": {"b": 2}});
-    let mut bench = Bench::default().configure(&[]).node(None).slo(stored);
+    let mut fixture = Fixture::default().configure(&[]).node(None).slo(stored);
     let patches = [
         json!({"resourceUsedThresholdWithBE": {"enable": false, "cpuSuppressMinPercent": null}}),
         json!({"systemStrategy": null}),
     ];
-    assert_eq!(bench.plan().writes, patches.clone().map(|patch| Write::Patch(Companion::Slo, patch)));
-    bench.past.futile_patches = patches.into();
-    assert_eq!(bench.plan().writes, []);
+    assert_eq!(fixture.plan().writes, patches.map(|patch| Write::Patch(Crd::Slo, patch)));
+    let stored = fixture.slo.clone().unwrap().spec;
+    for write in fixture.plan().writes {
+        fixture.history.record(write, &stored, NOW);
+    }
+    assert_eq!(fixture.plan().writes, []);
 }
 
 #[test]
 fn a_node_that_is_gone_loses_its_objects() {
-    let writes = Bench::default().configure(&[]).report(0, "0").slo(json!({})).plan().writes;
-    assert_eq!(
-        writes,
-        [Write::Delete(Companion::Metric, "m".into()), Write::Delete(Companion::Slo, "s".into())]
-    );
+    let writes = Fixture::default().configure(&[]).report(0, "0").slo(json!({})).plan().writes;
+    assert_eq!(writes, [Write::Delete(Crd::Metric, "m".into()), Write::Delete(Crd::Slo, "s".into())]);
 }

@@ -8,32 +8,30 @@ use kube::core::Status;
 const OVERLOAD_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
+pub(super) enum WatchError {
     #[error("{} (HTTP {})", .0.message, .0.code)]
-    Refused(Box<Status>),
+    Api(Box<Status>),
     #[error("{0}")]
-    Broken(String),
-    #[error("nobody is listening")]
-    Abandoned,
+    Transport(String),
+    #[error("the receiver was dropped")]
+    ReceiverDropped,
 }
 
-impl Fault {
+impl WatchError {
     pub(super) fn code(&self) -> Option<u16> {
-        if let Self::Refused(status) = self { Some(status.code) } else { None }
+        if let Self::Api(status) = self { Some(status.code) } else { None }
     }
 
     /// Whether the version asked for has expired, is newer than the server knows, or is of a kind that has gone. A
     /// gateway's 504 is none of these, and a list from every client is the last thing that its server needs.
     pub(super) fn needs_list(&self) -> bool {
         match self {
-            Self::Refused(status) if status.code == 504 => {
-                status.message.contains("Too large resource version")
-            }
+            Self::Api(status) if status.code == 504 => status.message.contains("Too large resource version"),
             other => matches!(other.code(), Some(403 | 404 | 410)),
         }
     }
 
-    pub(super) fn may_pass(&self) -> bool {
+    pub(super) fn is_transient(&self) -> bool {
         matches!(self.code(), None | Some(429 | 500..))
     }
 
@@ -41,16 +39,16 @@ impl Fault {
         if self.code() == Some(429) { OVERLOAD_PAUSE } else { Duration::ZERO }
     }
 
-    pub(super) fn broken(error: impl std::error::Error) -> Self {
-        Self::Broken(crate::error_chain(&error))
+    pub(super) fn transport(error: impl std::error::Error) -> Self {
+        Self::Transport(crate::error_chain(&error))
     }
 }
 
-impl From<kube::Error> for Fault {
+impl From<kube::Error> for WatchError {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) => Self::Refused(status),
-            other => Self::broken(other),
+            kube::Error::Api(status) => Self::Api(status),
+            other => Self::transport(other),
         }
     }
 }

@@ -1,13 +1,15 @@
-//! How patient a watch is, and how soon it asks again.
+//! A watch's timeouts, and the delays between its retries.
 
 use std::time::Duration;
 
-use crate::backoff::Backoff;
+use backon::ExponentialBuilder;
+
+use crate::backoff;
 
 const FIRST_DELAY: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy)]
-pub(super) struct Pace {
+pub(super) struct Timing {
     /// After how many seconds the API server is asked to end a watch.
     pub lifetime: u32,
     /// A watch that is silent for longer is on a dead connection.
@@ -15,7 +17,7 @@ pub(super) struct Pace {
     longest_delay: Duration,
 }
 
-impl Pace {
+impl Timing {
     /// For a few replicas that act on what they see. Short watches show a hung connection soon.
     pub(super) const CLUSTER: Self =
         Self { lifetime: 15, silence: Duration::from_secs(20), longest_delay: Duration::from_secs(5) };
@@ -24,7 +26,7 @@ impl Pace {
     pub(super) const NODE: Self =
         Self { lifetime: 290, silence: Duration::from_secs(150), longest_delay: Duration::from_secs(30) };
 
-    pub(super) fn backoff(self) -> Backoff {
-        Backoff::new(FIRST_DELAY, self.longest_delay)
+    pub(super) fn backoff(self) -> ExponentialBuilder {
+        backoff::exponential(FIRST_DELAY, self.longest_delay)
     }
 }
