@@ -11,7 +11,7 @@ use crate::{
     election::{Election, ElectionConfig, Leadership},
     flags::Flags,
     http, logging, metrics,
-    rights::{Need, Rights},
+    rbac::{Permissions, Rule},
     shutdown,
 };
 
@@ -24,9 +24,9 @@ pub struct Parts {
     pub config: SchedulerConfig,
     /// Served at `/metrics`.
     pub registry: Registry,
-    /// It notices missing rights.
+    /// A request that is forbidden makes the RBAC permissions be checked again.
     pub client: Client,
-    /// Of the Lease that has the controller's name.
+    /// Whether this replica holds the Lease that has the controller's name.
     pub leadership: Leadership,
     /// Served at `/readyz`.
     pub readiness: http::Readiness,
@@ -36,7 +36,7 @@ pub struct Parts {
 pub async fn run<Work: Future>(
     (name, default_port): (&str, u16),
     flags: &Flags,
-    needs: impl FnOnce(&ElectionConfig) -> Vec<Need>,
+    rules: impl FnOnce(&ElectionConfig) -> Vec<Rule>,
     build: impl FnOnce(Parts, &mut JoinSet<()>) -> Result<Work, ControllerError>,
 ) -> Result<(), ControllerError> {
     logging::init(flags)?;
@@ -49,11 +49,11 @@ pub async fn run<Work: Future>(
     let client =
         config::connect(flags, &config, &format!("{name}/{} (lockstep)", env!("CARGO_PKG_VERSION")))?;
     let election = config::election(flags, &mut config.leader_election);
-    let (rights, client) = Rights::new(client, needs(&election), &registry)?;
+    let (permissions, client) = Permissions::new(client, rules(&election), &registry)?;
     let election = Election::new(client.clone(), election, &registry)?;
 
     let (mut tasks, readiness) = (JoinSet::new(), http::Readiness::default());
-    tasks.spawn(rights.guard(readiness.clone()));
+    tasks.spawn(permissions.check(readiness.clone()));
     let routes = http::routes(registry.clone(), readiness.clone(), || Ok(()));
     let work =
         build(Parts { config, registry, client, leadership: election.leadership(), readiness }, &mut tasks)?;

@@ -25,7 +25,7 @@ pub(crate) struct Servers {
 struct Announcement {
     config: Option<HookServerConfig>,
     /// Logged once for as long as it lasts.
-    complaint: Option<String>,
+    warning: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -80,7 +80,7 @@ impl Servers {
 
 impl Announcement {
     fn refresh(&mut self, path: &Path) {
-        let complaint = match parse(path) {
+        let warning = match parse(path) {
             Ok((config, unknown)) => {
                 if self.config.as_ref() != Some(&config) {
                     let HookServerConfig { remote_endpoint, failure_policy, runtime_hooks } = &config;
@@ -90,15 +90,21 @@ impl Announcement {
                     );
                     self.config = Some(config);
                 }
-                (!unknown.is_empty()).then(|| format!("skipping the unknown stages {}", Value::from(unknown)))
+                if unknown.is_empty() {
+                    None
+                } else {
+                    Some(format!("skipping the unknown stages {}", Value::from(unknown)))
+                }
             }
             Err(error) if self.config.is_some() => Some(format!("keeping its last good contents: {error}")),
             Err(error) => Some(format!("its hook server is not called: {error}")),
         };
-        if let Some(text) = complaint.as_ref().filter(|_| complaint != self.complaint) {
+        if warning != self.warning
+            && let Some(text) = &warning
+        {
             tracing::warn!("{}: {text}", path.display());
         }
-        self.complaint = complaint;
+        self.warning = warning;
     }
 }
 
@@ -111,7 +117,7 @@ fn parse(path: &Path) -> Result<(HookServerConfig, Vec<Value>), FileError> {
     }
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
-    let mut json: Value = serde_json::from_slice(&bytes)?;
+    let mut json: Value = serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0)?;
     let is_unknown = |stage: &mut Value| stage.as_str().is_some_and(|name| name.parse::<Stage>().is_err());
     let stages = json.get_mut("runtime-hooks").and_then(Value::as_array_mut);
     let unknown = stages.map(|stages| stages.extract_if(.., is_unknown).collect()).unwrap_or_default();
@@ -147,6 +153,20 @@ mod tests {
         fs::remove_file(folder.join("a.json")).unwrap();
         announce(&folder, "b.json", "/moved");
         assert_eq!(endpoints(&servers), ["/moved"]);
+    }
+
+    #[test]
+    fn a_file_may_have_a_byte_order_mark() {
+        let folder = tempfile::tempdir().unwrap();
+        announce(folder.path(), "a.json", "/a");
+        let text = format!("\u{feff}{}", fs::read_to_string(folder.path().join("a.json")).unwrap());
+        fs::write(folder.path().join("a.json"), &text).unwrap();
+        fs::write(
+            folder.path().join("b.json"),
+            Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)),
+        )
+        .unwrap();
+        assert_eq!(endpoints(&Servers::new(folder.path().to_owned())), ["/a", "/a"]);
     }
 
     #[test]

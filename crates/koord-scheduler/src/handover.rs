@@ -1,4 +1,4 @@
-//! What spares a successor the list of all pods: the version of the pod watch that includes every bind.
+//! The checkpoint: a version of the pod watch that includes every bind. With it, a successor need not list all pods.
 //!
 //! The reply to a bind has no version. So a leader that steps down waits until its own watch has shown each bind that
 //! it confirmed, and leaves the version that it has reached on the Lease.
@@ -49,7 +49,11 @@ impl Handover {
                 }
             }
             Event::PodDeleted(uid) => _ = self.unseen.remove(uid),
-            Event::Listing(Source::Pods) => self.unseen.values_mut().for_each(|pod| pod.is_unlisted = true),
+            Event::Listing(Source::Pods) => {
+                for pod in self.unseen.values_mut() {
+                    pod.is_unlisted = true;
+                }
+            }
             Event::Listed(Source::Pods) => self.unseen.retain(|_, pod| !pod.is_unlisted),
             _ => {}
         }

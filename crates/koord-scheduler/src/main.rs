@@ -8,12 +8,12 @@
 
 mod access;
 mod engine;
+mod explain;
 mod handover;
-mod inquiry;
 mod metrics;
 mod page;
+mod rbac;
 mod rest;
-mod rights;
 mod rival;
 mod run;
 mod sources;

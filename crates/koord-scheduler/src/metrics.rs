@@ -256,10 +256,9 @@ impl Metrics {
         self.partly_bound.set(stats.partly_bound_groups as i64);
         self.stalled.set(stats.stalled_groups as i64);
         let held = [stats.held_cpu as f64 / 1000.0, stats.held_memory as f64, stats.held_gpus as f64];
-        ["cpu", "memory", "gpu"]
-            .into_iter()
-            .zip(held)
-            .for_each(|(name, amount)| self.held.with_label_values(&[name]).set(amount));
+        for (name, amount) in ["cpu", "memory", "gpu"].into_iter().zip(held) {
+            self.held.with_label_values(&[name]).set(amount);
+        }
         holds.sort_by_key(|hold| std::cmp::Reverse(hold.nodes.len()));
         self.hold_deadlines.reset();
         for hold in holds.iter().take(MAX_HOLD_SERIES) {

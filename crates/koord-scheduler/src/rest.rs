@@ -19,7 +19,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::{sync::Semaphore, time::timeout};
 
-use crate::{engine::Engine, inquiry, metrics::Metrics};
+use crate::{engine::Engine, explain, metrics::Metrics};
 
 const PREFIX: &str = "/apis/v1/";
 /// In upstream's notation, sorted.
@@ -47,7 +47,7 @@ struct Api {
 
 pub(crate) fn routes(
     config: &SchedulerConfig,
-    inquiries: inquiry::Api,
+    explain_api: explain::Api,
     engine: Engine,
     leadership: Leadership,
     readiness: Readiness,
@@ -66,7 +66,7 @@ pub(crate) fn routes(
         .route("/apis/v1/plugins/Coscheduling/holds", get(holds))
         .route("/configz", get(configz))
         .with_state(api.clone())
-        .merge(inquiry::routes(inquiries))
+        .merge(explain::routes(explain_api))
         .merge(http::routes(registry, readiness, move || engine.check_alive()))
         .merge(crate::page::routes())
         .fallback((StatusCode::NOT_FOUND, "404 page not found"))

@@ -15,9 +15,8 @@ use lockstep_apis::{config::SchedulerConfig, meta::ObjectRef};
 use lockstep_daemon::{
     election::{ElectionConfig, Observer},
     events::{Event, EventType, Regarding},
-    request,
-    rights::Need,
-    watch,
+    rbac::Rule,
+    request, watch,
 };
 use tokio::{
     sync::watch::{Receiver, Sender},
@@ -42,9 +41,11 @@ pub(crate) struct Rival(Receiver<Option<bool>>);
 
 impl Rival {
     /// The RBAC rule for watching the Lease, unless there can be no rival.
-    pub(crate) fn need(config: &SchedulerConfig, election: &ElectionConfig) -> Option<Need> {
-        is_possible(config, election)
-            .then(|| Need::reading("leases.coordination.k8s.io").only(NAMESPACE, NAME))
+    pub(crate) fn rbac_rule(config: &SchedulerConfig, election: &ElectionConfig) -> Option<Rule> {
+        if !is_possible(config, election) {
+            return None;
+        }
+        Some(Rule::reading("leases.coordination.k8s.io").only(NAMESPACE, NAME))
     }
 
     pub(crate) fn watch(

@@ -10,7 +10,7 @@ use lockstep_daemon::{
     election::{Election, Leadership},
     flags::Flags,
     http, logging, metrics,
-    rights::Rights,
+    rbac::Permissions,
     shutdown,
 };
 use tokio::{
@@ -23,10 +23,10 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     access::{self, AccessFlags, Https},
     engine::Engine,
+    explain,
     handover::Checkpoint,
-    inquiry,
     metrics::Metrics,
-    rest, rights,
+    rbac, rest,
     rival::{self, Rival},
     watches,
     writer::{Outbox, Writer},
@@ -39,14 +39,16 @@ const EVENT_QUEUE: usize = 256;
 /// How long to finish commits after a signal. A pod's default grace period is 30 s.
 const COMMIT_GRACE: Duration = Duration::from_secs(20);
 /// How long to then write what is left of conditions and events, and for the watch to show the last binds.
-const REPORT_GRACE: Duration = Duration::from_secs(1);
+const FLUSH_GRACE: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(10);
 
 pub(crate) async fn run(flags: Flags, access: AccessFlags) -> Result<()> {
     logging::init(&flags)?;
     let stop = shutdown::on_signal()?;
     let mut config = config::load(&flags)?;
-    config.warnings.iter().for_each(|warning| tracing::warn!("config: {warning}"));
+    for warning in &config.warnings {
+        tracing::warn!("config: {warning}");
+    }
     for plugin in unknown_plugins(&config) {
         tracing::warn!("config: Lockstep has no plugin {plugin}; it and its arguments have no effect");
     }
@@ -61,9 +63,9 @@ pub(crate) async fn run(flags: Flags, access: AccessFlags) -> Result<()> {
     let metrics = Arc::new(Metrics::new(&registry, &config)?);
     let client = config::connect(&flags, &config, USER_AGENT)?;
     let election = config::election(&flags, &mut config.leader_election);
-    let mut needs = rights::needs(&config, &election);
-    needs.extend(access.needs().into_iter().chain(Rival::need(&config, &election)));
-    let (rights, client) = Rights::new(client, needs, &registry)?;
+    let mut rules = rbac::rules(&config, &election);
+    rules.extend(access.rbac_rules().into_iter().chain(Rival::rbac_rule(&config, &election)));
+    let (permissions, client) = Permissions::new(client, rules, &registry)?;
     let mut tasks = JoinSet::new();
     let mut rival = Rival::watch(&config, &election, &client, &mut tasks);
     let election = Election::new(client.clone(), election, &registry)?;
@@ -74,15 +76,17 @@ pub(crate) async fn run(flags: Flags, access: AccessFlags) -> Result<()> {
     let (events, inbox) = mpsc::channel(EVENT_QUEUE);
     let mut scheduler = Scheduler::new(&config);
     let further: Vec<_> = Source::further().filter(|source| source.matters_to(&config)).collect();
-    further.iter().for_each(|source| scheduler.handle(Event::Listing(*source), Timestamp::now()));
+    for &source in &further {
+        scheduler.handle(Event::Listing(source), Timestamp::now());
+    }
     let engine = Engine::start(scheduler, inbox, outbox.clone(), metrics.clone(), readiness.clone())
         .context("cannot start the scheduling thread")?;
 
-    tasks.spawn(rights.guard(readiness.clone()));
-    let inquiries = inquiry::Api::new(engine.clone(), leadership.clone(), rival.clone())?;
+    tasks.spawn(permissions.check(readiness.clone()));
+    let explain_api = explain::Api::new(engine.clone(), leadership.clone(), rival.clone())?;
     let routes = rest::routes(
         &config,
-        inquiries.clone(),
+        explain_api.clone(),
         engine.clone(),
         leadership.clone(),
         readiness,
@@ -98,7 +102,7 @@ pub(crate) async fn run(flags: Flags, access: AccessFlags) -> Result<()> {
     if let Some(https) = Https::bind(&access, &client, &mut tasks).await? {
         let mut routes = https.gate.guard(routes);
         if let Some(group) = access.api_group() {
-            routes = routes.merge(inquiry::aggregated::routes(inquiries, group, &https.gate));
+            routes = routes.merge(explain::aggregated::routes(explain_api, group, &https.gate));
         }
         https.serve(routes, &mut tasks)?;
     }
@@ -134,7 +138,7 @@ pub(crate) async fn run(flags: Flags, access: AccessFlags) -> Result<()> {
         timeout(COMMIT_GRACE, finish_commits(&engine)).await.context(
             "stopping with binds unconfirmed; the Lease is left to expire, so that a successor outwaits them",
         )??;
-        _ = timeout(REPORT_GRACE, async {
+        _ = timeout(FLUSH_GRACE, async {
             tokio::join!(outbox.drained(), leave_checkpoint(&engine, &leadership))
         })
         .await;
@@ -156,7 +160,7 @@ async fn finish_commits(engine: &Engine) -> Result<()> {
     Ok(())
 }
 
-/// Without one, the successor lists all pods before it plans.
+/// Without a checkpoint, the successor lists all pods before it plans.
 async fn leave_checkpoint(engine: &Engine, leadership: &Leadership) {
     loop {
         match engine.checkpoint().await {

@@ -107,7 +107,7 @@ impl Agent {
         })
     }
 
-    /// Decides a container's values, for the runtime to set, and makes room for them in its pod's cgroup.
+    /// Decides a container's values, for the runtime to set, and raises its pod's limits to fit them.
     pub(crate) fn adjust_container(
         &self,
         stage: Stage,
@@ -116,15 +116,17 @@ impl Agent {
     ) -> Result<Adjustment, Refusal> {
         self.with_pod(pod, |node, view| {
             let adjustment = self.run(stage, Target::Container(view, container), node)?;
-            if let Some(cgroup) = pod.cgroup.as_ref().filter(|_| self.handles(stage)) {
+            if let Some(cgroup) = &pod.cgroup
+                && self.handles(stage)
+            {
                 let quota = adjustment
                     .resources
                     .cpu_quota
                     .map(Quota::limit)
                     .or(container.requested_quota.map(Limit::Finite));
                 // Only a creation states all of a container's limits; elsewhere a missing one is not "none".
-                let newcomer = Some(container).filter(|_| stage == Stage::CreateContainer);
-                self.make_room(cgroup, Pod { newcomer, ..view }, quota, node);
+                let newcomer = if stage == Stage::CreateContainer { Some(container) } else { None };
+                self.raise_pod_limits(cgroup, Pod { newcomer, ..view }, quota, node);
             }
             Ok(adjustment)
         })
@@ -180,7 +182,13 @@ impl Agent {
     }
 
     /// A pod's limits may stem from a time when we knew less, or more. v1 would then refuse the container's quota.
-    fn make_room(&self, cgroup: &CgroupPath, pod: Pod, container_quota: Option<Limit>, node: &NodeView) {
+    fn raise_pod_limits(
+        &self,
+        cgroup: &CgroupPath,
+        pod: Pod,
+        container_quota: Option<Limit>,
+        node: &NodeView,
+    ) {
         let request =
             Request { stage: Stage::Reconcile, target: Target::Pod(pod), node, settings: &self.settings };
         let mut wanted = Resources::default();

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, path::Path, sync::Arc, thread, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use axum::routing::get;
-use lockstep_daemon::{client, http, logging, metrics, rights::Rights, shutdown};
+use lockstep_daemon::{client, http, logging, metrics, rbac::Permissions, shutdown};
 use lockstep_nri::Link;
 use lockstep_runtime_hook_api::{FailurePolicy, HookServerConfig};
 use prometheus::TextEncoder;
@@ -24,8 +24,8 @@ use crate::{
     hooks::{self, Settings, Stage},
     host::Host,
     observe::{Events, Metrics},
+    rbac,
     reconciler::Reconciler,
-    rights,
     state::{State, watches},
     transport::{announce, grpc, listener::Listener, nri::NriPlugin},
 };
@@ -41,8 +41,10 @@ pub(crate) async fn run(cli: Cli) -> Result<()> {
     let stop = shutdown::on_signal()?;
     let options = &cli.options;
     let node_name = node_name()?;
-    let nri = options.enable_nri.then(|| options.nri()).transpose()?;
-    cli.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let nri = if options.enable_nri { Some(options.nri()?) } else { None };
+    for warning in &cli.warnings {
+        tracing::warn!("{warning}");
+    }
     explain_policies(options);
 
     let registry = metrics::registry("koordlet")?;
@@ -51,7 +53,7 @@ pub(crate) async fn run(cli: Cli) -> Result<()> {
         metrics.register_upstream_names(&registry)?;
     }
     let client = client::connect(&cli.shared, None, USER_AGENT)?;
-    let (rights, client) = Rights::new(client, rights::needs(), &registry)?;
+    let (permissions, client) = Permissions::new(client, rbac::rules(), &registry)?;
     let (events, send_events) = Events::new(client.clone(), metrics.clone());
     let agent = Arc::new(agent(&cli, metrics, events)?);
     let (interval, per_cpu_metric) = (options.reconcile_interval, cli.gates.is_on("PerCPUMetric"));
@@ -77,7 +79,7 @@ pub(crate) async fn run(cli: Cli) -> Result<()> {
             get(async move || TextEncoder::new().encode_to_string(&registry.gather()).unwrap_or_default()),
         )
         .route("/external-metrics", get(async || ""));
-    tasks.spawn(rights.guard(readiness.clone()));
+    tasks.spawn(permissions.check(readiness.clone()));
     tasks.spawn(server.serve(routes, CancellationToken::new()));
     tasks.spawn(report_readiness(readiness, agent.state.clone(), link_state.clone()));
     tasks.spawn(send_events);

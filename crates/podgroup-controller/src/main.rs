@@ -7,8 +7,8 @@
 mod cache;
 mod group;
 mod metrics;
+mod rbac;
 mod reconcile;
-mod rights;
 mod run;
 mod status;
 mod watches;

@@ -2,12 +2,11 @@
 
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
-use backon::BackoffBuilder;
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use kube::runtime::controller::{self, Action};
 use lockstep_apis::podgroup::Dialect;
-use lockstep_daemon::backoff;
 use tokio::sync::Semaphore;
 
 use crate::{
@@ -18,8 +17,11 @@ use crate::{
     writer::{WriteError, Writer},
 };
 
-const FIRST_RETRY: Duration = Duration::from_millis(500);
 const MAX_RETRY: Duration = Duration::from_secs(30);
+const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(500))
+    .with_max_delay(MAX_RETRY)
+    .without_max_times();
 
 pub(crate) struct Reconciler {
     cache: Arc<Cache>,
@@ -92,7 +94,7 @@ impl Reconciler {
 
     fn retry(&self, group: &Group, error: &WriteError) -> Action {
         let retry = self.cache.update(group, |record| {
-            let first = || Box::new((0, backoff::exponential(FIRST_RETRY, MAX_RETRY).build()));
+            let first = || Box::new((0, RETRIES.build()));
             let (failures, delays) = &mut **record.retries.get_or_insert_with(first);
             *failures = failures.saturating_add(1);
             (*failures, delays.next().unwrap_or(MAX_RETRY))

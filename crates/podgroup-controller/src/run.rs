@@ -10,14 +10,14 @@ use lockstep_daemon::{
     flags::Flags,
 };
 
-use crate::{cache::Cache, metrics::Metrics, reconcile::Reconciler, rights, watches, writer::Writer};
+use crate::{cache::Cache, metrics::Metrics, rbac, reconcile::Reconciler, watches, writer::Writer};
 
 const DEFAULT_PORT: u16 = 10252;
 pub(crate) const NAME: &str = "podgroup-controller";
 
 pub(crate) async fn run(flags: &Flags, dialects: &[Dialect]) -> Result<()> {
-    let needs = |election: &_| rights::needs(dialects, election);
-    let running = controller::run((NAME, DEFAULT_PORT), flags, needs, |parts, tasks| {
+    let rules = |election: &_| rbac::rules(dialects, election);
+    let running = controller::run((NAME, DEFAULT_PORT), flags, rules, |parts, tasks| {
         let Parts { config, registry, client, leadership, readiness } = parts;
         let metrics = Arc::new(Metrics::new(&registry, dialects)?);
         let cache = Arc::new(Cache::new(readiness, metrics.clone()));

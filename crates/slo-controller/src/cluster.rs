@@ -39,9 +39,11 @@ pub(crate) struct BoundPod {
     pub request: Load,
 }
 
+/// A pod with the name of its node, unless it takes nothing from any node.
+pub(crate) type PodOnNode = Option<(Arc<str>, BoundPod)>;
+
 impl BoundPod {
-    /// The pod with the name of its node, unless it takes nothing from any node.
-    pub(crate) fn of(pod: &Pod) -> Option<(Arc<str>, Self)> {
+    pub(crate) fn of(pod: &Pod) -> PodOnNode {
         if pod.phase.has_ended() {
             return None;
         }

@@ -36,7 +36,7 @@ use tokio::{
 };
 
 use crate::{
-    cluster::{self, BoundPod, Stores},
+    cluster::{self, BoundPod, PodOnNode, Stores},
     metrics::Metrics,
     plan::{History, NodeObjects, OfferState, Plan, plan},
     settings::{Settings, Warning},
@@ -168,7 +168,7 @@ impl Controller {
         }
     }
 
-    pub(crate) fn apply_pod(&self, event: Event<Object<Option<(Arc<str>, BoundPod)>>>) {
+    pub(crate) fn apply_pod(&self, event: Event<Object<PodOnNode>>) {
         let mut state = self.lock();
         let had_listed = state.pods.has_listed();
         for node in state.pods.apply(event) {

@@ -10,7 +10,7 @@ mod cluster;
 mod controller;
 mod metrics;
 mod plan;
-mod rights;
+mod rbac;
 mod run;
 mod settings;
 mod watches;

@@ -6,14 +6,14 @@ use anyhow::Result;
 use futures::channel::mpsc;
 use lockstep_daemon::controller::{self, Parts};
 
-use crate::{Cli, controller::Controller, metrics::Metrics, rights, watches, writer::Writer};
+use crate::{Cli, controller::Controller, metrics::Metrics, rbac, watches, writer::Writer};
 
 const DEFAULT_PORT: u16 = 10253;
 pub(crate) const NAME: &str = "slo-controller";
 
 pub(crate) async fn run(Cli { flags, slo_config_name, config_namespace }: &Cli) -> Result<()> {
-    let needs = |election: &_| rights::needs(config_namespace, slo_config_name, election);
-    let running = controller::run((NAME, DEFAULT_PORT), flags, needs, |parts, tasks| {
+    let rules = |election: &_| rbac::rules(config_namespace, slo_config_name, election);
+    let running = controller::run((NAME, DEFAULT_PORT), flags, rules, |parts, tasks| {
         let Parts { config, registry, client, leadership, readiness } = parts;
         let metrics = Arc::new(Metrics::new(&registry)?);
         tracing::info!("reading the settings from ConfigMap {config_namespace}/{slo_config_name}");

@@ -17,7 +17,7 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 
 use crate::{
-    cluster::{BoundPod, Named, StoredSlo, Stores},
+    cluster::{BoundPod, Named, PodOnNode, StoredSlo, Stores},
     controller::{Controller, Kind},
     settings::ConfigMap,
 };
@@ -73,7 +73,7 @@ async fn trigger<T>(controller: Arc<Controller>, kind: Kind, updates: impl Strea
 }
 
 /// The pod counts as far as it can be read. If it runs and its spec is unreadable, its last readable version stays.
-fn decode_unreadable_pod(json: &str) -> Option<Option<(Arc<str>, BoundPod)>> {
+fn decode_unreadable_pod(json: &str) -> Option<PodOnNode> {
     let pod = Pod::from_json_lossy(json).ok()?;
     if pod.has_partial_spec && !pod.phase.has_ended() { None } else { Some(BoundPod::of(&pod)) }
 }

@@ -19,7 +19,7 @@ pub struct Readiness(Arc<State>);
 #[derive(Debug, Default)]
 struct State {
     ready: AtomicBool,
-    obstacle: Mutex<Option<String>>,
+    failure: Mutex<Option<String>>,
 }
 
 impl Readiness {
@@ -28,21 +28,21 @@ impl Readiness {
         self.0.ready.store(ready, Ordering::Release);
     }
 
-    /// What was last [set](Self::set). A [missing right](crate::rights) fails the probe but does not show here, so
+    /// What was last [set](Self::set). A [missing permission](crate::rbac) fails the probe but does not show here, so
     /// that it stops no work.
     pub fn is_ready(&self) -> bool {
         self.0.ready.load(Ordering::Acquire)
     }
 
     /// Fails the probe for this reason, or no longer.
-    pub(crate) fn obstruct(&self, obstacle: Option<String>) {
-        *self.0.obstacle.lock().unwrap_or_else(PoisonError::into_inner) = obstacle;
+    pub(crate) fn set_failure(&self, failure: Option<String>) {
+        *self.0.failure.lock().unwrap_or_else(PoisonError::into_inner) = failure;
     }
 
     /// The probe's answer.
-    pub(crate) fn verdict(&self) -> Result<(), String> {
-        match &*self.0.obstacle.lock().unwrap_or_else(PoisonError::into_inner) {
-            Some(obstacle) => Err(obstacle.clone()),
+    pub(crate) fn probe(&self) -> Result<(), String> {
+        match &*self.0.failure.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(failure) => Err(failure.clone()),
             None if self.is_ready() => Ok(()),
             None => Err("not ready".to_owned()),
         }
@@ -68,7 +68,7 @@ pub fn routes(
         liveness().map(|()| "ok").map_err(|reason| (StatusCode::INTERNAL_SERVER_ERROR, reason))
     });
     let probe = readiness.clone();
-    let value = Box::new(move || f64::from(probe.verdict().is_ok()));
+    let value = Box::new(move || f64::from(probe.probe().is_ok()));
     let _ = register(&registry, PullingGauge::new("lockstep_ready", "1 while /readyz answers 200.", value));
     if let Ok(runtime) = tokio::runtime::Handle::try_current() {
         let tasks = Box::new(move || runtime.metrics().num_alive_tasks() as f64);
@@ -78,7 +78,7 @@ pub fn routes(
         );
     }
     let ready = get(move || async move {
-        readiness.verdict().map(|()| "ok").map_err(|reason| (StatusCode::SERVICE_UNAVAILABLE, reason))
+        readiness.probe().map(|()| "ok").map_err(|reason| (StatusCode::SERVICE_UNAVAILABLE, reason))
     });
     Router::new()
         .route("/healthz", live.clone())

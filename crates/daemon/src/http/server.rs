@@ -10,7 +10,6 @@ use axum::Router;
 use axum::extract::Request;
 use axum::middleware::{Next, from_fn};
 use backon::BackoffBuilder;
-use futures::future::OptionFuture;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -90,9 +89,11 @@ impl Server {
     pub fn serve_apart(self, routes: Router) -> io::Result<impl Future<Output = ()> + use<>> {
         let main = Handle::current();
         let routes = routes.layer(from_fn(move |request: Request, next: Next| {
-            let turn = matches!(request.uri().path(), "/healthz" | "/livez").then(|| main.spawn(async {}));
+            let main = main.clone();
             async move {
-                OptionFuture::from(turn).await;
+                if matches!(request.uri().path(), "/healthz" | "/livez") {
+                    _ = main.spawn(async {}).await;
+                }
                 next.run(request).await
             }
         }));
@@ -127,7 +128,7 @@ impl Server {
                     let peer = Peer { address: client.ip().to_canonical(), certificate: None };
                     connections.add(
                         peer.address,
-                        greet(stream, peer, self.tls.clone(), routes.clone(), stop.clone()),
+                        handshake_and_serve(stream, peer, self.tls.clone(), routes.clone(), stop.clone()),
                     );
                 }
                 // Usually a lack of file descriptors, which passes.
@@ -143,7 +144,13 @@ impl Server {
 }
 
 /// Errors are the client's to see: logging them would let anyone fill the log.
-async fn greet(stream: TcpStream, mut peer: Peer, tls: Option<Tls>, routes: Router, stop: CancellationToken) {
+async fn handshake_and_serve(
+    stream: TcpStream,
+    mut peer: Peer,
+    tls: Option<Tls>,
+    routes: Router,
+    stop: CancellationToken,
+) {
     // Only latency depends on this.
     let _ = stream.set_nodelay(true);
     let Some(tls) = tls else { return serve_connection(stream, peer, routes, stop).await };

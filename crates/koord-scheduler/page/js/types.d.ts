@@ -1,4 +1,4 @@
-// The routes' bodies, as far as the page reads them. crates/apis/src/inquiry defines them.
+// The routes' bodies, as far as the page reads them. crates/apis/src/explain defines them.
 
 export type JobName = { namespace: string; name: string };
 export type Job = JobName & { kind: "Gang" | "Pod" };

@@ -74,7 +74,7 @@ async fn follow_secret(client: Client, secret: &Key, api_service: &str, serving:
     let (mut secrets, watch_secret) = watch::latest::<Secret>(&client, &secret.namespace, &secret.name);
     let (mut services, watch_service) = watch::latest::<APIService>(&client, "", api_service);
     let reconcile = async {
-        let mut complaint = None;
+        let mut logged_error = None;
         loop {
             let seen = (secrets.borrow_and_update().clone(), services.borrow_and_update().clone());
             let outcome = match seen {
@@ -89,12 +89,14 @@ async fn follow_secret(client: Client, secret: &Key, api_service: &str, serving:
             };
             let pause = if outcome.is_ok() { RECHECK } else { RETRY };
             let text = outcome.err().map(|error| format!("{error:#}"));
-            if let Some(text) = text.as_ref().filter(|_| text != complaint) {
+            if text != logged_error
+                && let Some(text) = &text
+            {
                 tracing::warn!(
                     "cannot set up the certificate of the aggregated API, and will keep trying: {text}"
                 );
             }
-            complaint = text;
+            logged_error = text;
             tokio::select! {
                 Ok(()) = secrets.changed() => {}
                 Ok(()) = services.changed() => {}

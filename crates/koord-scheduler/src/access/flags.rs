@@ -7,7 +7,7 @@ use std::{
 };
 
 use lockstep_apis::meta::Key;
-use lockstep_daemon::rights::Need;
+use lockstep_daemon::rbac::Rule;
 
 use super::{certificate::Source, front_proxy};
 
@@ -77,22 +77,22 @@ impl AccessFlags {
         self.api_service.as_deref()?.strip_prefix("v1.")
     }
 
-    /// The rights that the HTTPS port needs.
-    pub(crate) fn needs(&self) -> Vec<Need> {
+    /// The RBAC permissions that the HTTPS port needs.
+    pub(crate) fn rbac_rules(&self) -> Vec<Rule> {
         let Some((_, source)) = self.https() else { return Vec::new() };
-        let mut needs = vec![
-            Need::on("tokenreviews.authentication.k8s.io").and("create"),
-            Need::on("subjectaccessreviews.authorization.k8s.io").and("create"),
+        let mut rules = vec![
+            Rule::on("tokenreviews.authentication.k8s.io").and("create"),
+            Rule::on("subjectaccessreviews.authorization.k8s.io").and("create"),
         ];
         if self.api_service.is_some() {
-            needs.push(Need::reading("configmaps").only(front_proxy::NAMESPACE, front_proxy::CONFIG_MAP));
+            rules.push(Rule::reading("configmaps").only(front_proxy::NAMESPACE, front_proxy::CONFIG_MAP));
         }
         if let Source::Secret { secret, api_service } = &source {
-            needs.push(Need::reading("secrets").and("patch").only(&secret.namespace, &secret.name));
-            needs
-                .push(Need::reading("apiservices.apiregistration.k8s.io").and("patch").only("", api_service));
+            rules.push(Rule::reading("secrets").and("patch").only(&secret.namespace, &secret.name));
+            rules
+                .push(Rule::reading("apiservices.apiregistration.k8s.io").and("patch").only("", api_service));
         }
-        needs
+        rules
     }
 }
 

@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 
 use crate::rest::Failure;
 
-/// As in kube-scheduler. A right that is granted or taken away counts after at most this long.
+/// As in kube-scheduler. A permission that is granted or taken away counts after at most this long.
 const CACHE_TIME: Duration = Duration::from_secs(10);
 const MAX_TOKEN_BYTES: usize = 16 << 10;
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -33,7 +33,7 @@ pub(crate) struct User {
 }
 
 impl User {
-    /// Who shares their turns. Whoever may edit a namespace can make any number of service accounts there.
+    /// The users who share one queue of queries. Whoever may edit a namespace can make any number of service accounts there.
     pub(crate) fn tenant(&self) -> &str {
         match self.username.rsplit_once(':') {
             Some((namespace, _)) if self.username.starts_with("system:serviceaccount:") => namespace,
@@ -54,7 +54,7 @@ impl User {
     }
 }
 
-/// Whose jobs.
+/// The jobs that a user asks to see.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Scope {
     Cluster,
@@ -66,7 +66,7 @@ pub(super) struct Reviews {
     tokens: Lane,
     access: Lane,
     users: Cache<String, Arc<User>>,
-    verdicts: Cache<(Arc<User>, Scope), bool>,
+    decisions: Cache<(Arc<User>, Scope), bool>,
 }
 
 impl Reviews {
@@ -88,7 +88,7 @@ impl Reviews {
                 RateLimit::every(millis(5), 1000),
             ),
             users: Cache::default(),
-            verdicts: Cache::default(),
+            decisions: Cache::default(),
         }
     }
 
@@ -101,11 +101,11 @@ impl Reviews {
         if let Some(user) = self.users.get(&token, Instant::now()) {
             return Ok(Some(user));
         }
-        let verdict = self.tokens.review(json!({"token": token})).await?;
-        if !verdict.authenticated {
+        let status = self.tokens.review(json!({"token": token})).await?;
+        if !status.authenticated {
             return Ok(None);
         }
-        let user = Arc::new(verdict.user);
+        let user = Arc::new(status.user);
         self.users.insert(token, user.clone(), Instant::now());
         Ok(Some(user))
     }
@@ -113,7 +113,7 @@ impl Reviews {
     /// It asks about resources, since every user may `get` each non-resource URL under `/apis/`.
     pub(super) async fn authorize(&self, user: &Arc<User>, scope: Scope) -> Result<bool, Failure> {
         let key = (user.clone(), scope);
-        if let Some(allowed) = self.verdicts.get(&key, Instant::now()) {
+        if let Some(allowed) = self.decisions.get(&key, Instant::now()) {
             return Ok(allowed);
         }
         let list_pods = |namespace: &str| json!({"verb": "list", "resource": "pods", "namespace": namespace});
@@ -124,7 +124,7 @@ impl Reviews {
                 self.may(user, list_pods("")).await? || self.may(user, view_all).await?
             }
         };
-        self.verdicts.insert(key, allowed, Instant::now());
+        self.decisions.insert(key, allowed, Instant::now());
         Ok(allowed)
     }
 
@@ -147,17 +147,17 @@ struct Lane {
 /// The status of a review of either kind.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Verdict {
+struct ReviewStatus {
     authenticated: bool,
     user: User,
     allowed: bool,
 }
 
 impl Lane {
-    async fn review(&self, spec: Value) -> Result<Verdict, Failure> {
+    async fn review(&self, spec: Value) -> Result<ReviewStatus, Failure> {
         #[derive(Deserialize)]
         struct Review {
-            status: Verdict,
+            status: ReviewStatus,
         }
         let failed = |cause: &dyn std::fmt::Display| {
             Failure::new(
@@ -171,7 +171,7 @@ impl Lane {
             .map_err(|error| failed(&error))?;
         let turn = self.in_flight.clone().acquire_owned().await;
         let (client, pace) = (self.client.clone(), self.pace.clone());
-        // A task keeps its turn when the caller hangs up. Otherwise hanging up would run the pace into debt.
+        // A task of its own outlives a caller who hangs up. Otherwise hanging up would book ever later slots of the rate limit.
         let reply = tokio::spawn(async move {
             let _turn = turn;
             pace.wait().await;

@@ -35,8 +35,8 @@ type BusySince = Arc<Mutex<Option<Instant>>>;
 #[derive(Clone)]
 pub(crate) struct Engine {
     queries: mpsc::Sender<Query>,
-    /// The daemon's own, which never wait behind those of HTTP clients.
-    orders: mpsc::Sender<Query>,
+    /// The daemon's own calls, which never wait behind the queries of HTTP clients.
+    commands: mpsc::Sender<Query>,
     busy_since: BusySince,
 }
 
@@ -49,14 +49,14 @@ impl Engine {
         readiness: Readiness,
     ) -> io::Result<Self> {
         let (sender, queries) = mpsc::channel(QUERY_QUEUE);
-        let (order_sender, orders) = mpsc::channel(1);
-        let engine = Self { queries: sender, orders: order_sender, busy_since: BusySince::default() };
+        let (command_sender, commands) = mpsc::channel(1);
+        let engine = Self { queries: sender, commands: command_sender, busy_since: BusySince::default() };
         let (clock, busy_since) = (Clock::start(), engine.busy_since.clone());
         let core = Core {
             scheduler,
             events,
             queries,
-            orders,
+            commands,
             handover: Handover::default(),
             outbox,
             metrics,
@@ -89,7 +89,7 @@ impl Engine {
 
     /// Stops the core from planning for good, and returns how many of its binds are unconfirmed.
     pub(crate) async fn step_down(&self) -> Result<usize> {
-        call(&self.orders, |core| {
+        call(&self.commands, |core| {
             core.stepped_down = true;
             core.scheduler.handle(Event::Leading(false), core.clock.now());
             core.scheduler.unconfirmed_binds()
@@ -98,7 +98,7 @@ impl Engine {
     }
 
     pub(crate) async fn checkpoint(&self) -> Result<Checkpoint> {
-        call(&self.orders, |core| core.handover.checkpoint()).await
+        call(&self.commands, |core| core.handover.checkpoint()).await
     }
 
     pub(crate) async fn stopped(&self) {

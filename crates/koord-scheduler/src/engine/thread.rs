@@ -21,7 +21,7 @@ pub(super) struct Core {
     pub scheduler: Scheduler,
     pub events: mpsc::Receiver<Event>,
     pub queries: mpsc::Receiver<Query>,
-    pub orders: mpsc::Receiver<Query>,
+    pub commands: mpsc::Receiver<Query>,
     pub handover: Handover,
     pub outbox: Arc<Outbox>,
     pub metrics: Arc<Metrics>,
@@ -37,13 +37,13 @@ impl Core {
         let mut next_query = Instant::now();
         loop {
             let deadline = self.scheduler.next_deadline().map(|deadline| self.clock.instant(deadline));
-            let (mut query, mut order) = (None, None);
+            let (mut query, mut command) = (None, None);
             if deadline.is_none_or(|deadline| deadline > Instant::now()) {
                 self.set_busy(None);
                 tokio::select! {
                     biased;
                     received = self.events.recv_many(&mut batch, MAX_INTAKE) => if received == 0 { return },
-                    Some(received) = self.orders.recv() => order = Some(received),
+                    Some(received) = self.commands.recv() => command = Some(received),
                     received = async { wait_for(Some(next_query)).await; self.queries.recv().await } => match received {
                         None => return,
                         received => query = received,
@@ -61,14 +61,15 @@ impl Core {
                 self.scheduler.handle(event, now);
             }
             self.step(now);
-            if let Some(order) = order.or_else(|| self.orders.try_recv().ok()) {
-                order(&mut self);
+            if let Some(command) = command.or_else(|| self.commands.try_recv().ok()) {
+                command(&mut self);
             }
 
             let started = Instant::now();
-            if let Some(query) =
-                query.or_else(|| (started >= next_query).then(|| self.queries.try_recv().ok()).flatten())
-            {
+            if query.is_none() && started >= next_query {
+                query = self.queries.try_recv().ok();
+            }
+            if let Some(query) = query {
                 query(&mut self);
                 next_query = Instant::now() + started.elapsed() * QUERY_PAUSE_FACTOR;
             }
@@ -88,7 +89,9 @@ impl Core {
             self.metrics.decided(&decision);
         }
         let effects = self.scheduler.take_effects();
-        effects.iter().for_each(|effect| self.handover.follow(effect));
+        for effect in &effects {
+            self.handover.follow(effect);
+        }
         self.outbox.submit(effects);
         if !self.readiness.is_ready() && self.scheduler.is_synced() {
             let stats = self.scheduler.stats();

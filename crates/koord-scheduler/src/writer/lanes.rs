@@ -16,7 +16,7 @@ const MAX_OTHERS_IN_FLIGHT: usize = 8;
 const SMALL_BACKLOG: usize = 64;
 const MAX_EVENTS: usize = 100_000;
 
-/// A write on which room waits, or one that is rare. They share the lane of binds.
+/// A write that a placement waits for, or one that is rare. They share the lane of binds.
 pub(super) enum Urgent {
     Bind(Bind),
     Volume(VolumeWrite),
@@ -42,48 +42,48 @@ impl Urgent {
 
 pub(super) enum Write<B = Urgent, R = Report, E = Event> {
     Bind(B),
-    Report(R),
-    Recount(R),
+    Condition(R),
+    CountUpdate(R),
     Event(E),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Lane {
     Binds,
-    Reports,
+    Conditions,
     Events,
-    /// New figures in conditions. With many waiting pods there is no end to them, so they go one at a time.
-    Recounts,
+    /// Conditions in which only the counts change. With many waiting pods there is no end to them, so they go one at a time.
+    CountUpdates,
 }
 
 impl<B, R, E> Write<B, R, E> {
     pub(super) fn lane(&self) -> Lane {
         match self {
             Self::Bind(_) => Lane::Binds,
-            Self::Report(_) => Lane::Reports,
-            Self::Recount(_) => Lane::Recounts,
+            Self::Condition(_) => Lane::Conditions,
+            Self::CountUpdate(_) => Lane::CountUpdates,
             Self::Event(_) => Lane::Events,
         }
     }
 }
 
 impl Lane {
-    pub(super) const ALL: [Self; 4] = [Self::Binds, Self::Reports, Self::Events, Self::Recounts];
+    pub(super) const ALL: [Self; 4] = [Self::Binds, Self::Conditions, Self::Events, Self::CountUpdates];
 
     pub(super) fn label(self) -> &'static str {
         match self {
             Self::Binds => "bind",
-            Self::Reports | Self::Recounts => "condition",
+            Self::Conditions | Self::CountUpdates => "condition",
             Self::Events => "event",
         }
     }
 }
 
-/// The core bounds the binds. Reports are bounded by the pods that wait, since each keeps only its latest.
+/// The core bounds the binds. Conditions are bounded by the pods that wait, since each keeps only its latest.
 pub(super) struct Lanes<B = Urgent, R = Report, E = Event> {
     binds: VecDeque<B>,
-    reports: Latest<R>,
-    recounts: Latest<R>,
+    conditions: Latest<R>,
+    count_updates: Latest<R>,
     events: VecDeque<E>,
     in_flight: [usize; 4],
     taken: usize,
@@ -94,8 +94,8 @@ impl<B, R, E> Lanes<B, R, E> {
     pub(super) fn new() -> Self {
         Self {
             binds: VecDeque::new(),
-            reports: Latest::new(),
-            recounts: Latest::new(),
+            conditions: Latest::new(),
+            count_updates: Latest::new(),
             events: VecDeque::new(),
             in_flight: [0; 4],
             taken: 0,
@@ -107,39 +107,47 @@ impl<B, R, E> Lanes<B, R, E> {
         self.binds.push_back(bind);
     }
 
-    pub(super) fn push_report(&mut self, pod: Uid, report: R) {
-        self.recounts.remove(&pod);
-        self.reports.push(pod, report);
+    pub(super) fn push_condition(&mut self, pod: Uid, condition: R) {
+        self.count_updates.remove(&pod);
+        self.conditions.push(pod, condition);
     }
 
-    /// One that replaces a report is as urgent as that.
-    pub(super) fn push_recount(&mut self, pod: Uid, report: R) {
-        if self.reports.contains(&pod) { &mut self.reports } else { &mut self.recounts }.push(pod, report);
+    /// If the pod has a whole new condition queued, the update takes its place in that lane.
+    pub(super) fn push_count_update(&mut self, pod: Uid, condition: R) {
+        if self.conditions.contains(&pod) {
+            self.conditions.push(pod, condition);
+        } else {
+            self.count_updates.push(pod, condition);
+        }
     }
 
-    pub(super) fn drop_report(&mut self, pod: &Uid) {
-        self.reports.remove(pod);
-        self.recounts.remove(pod);
+    pub(super) fn drop_condition(&mut self, pod: &Uid) {
+        self.conditions.remove(pod);
+        self.count_updates.remove(pod);
     }
 
     /// Returns false if the lane was full, and its oldest event had to go.
     pub(super) fn push_event(&mut self, event: E) -> bool {
         self.events.push_back(event);
-        self.events.len() <= MAX_EVENTS || self.events.pop_front().is_none()
+        let is_over_limit = self.events.len() > MAX_EVENTS;
+        if is_over_limit {
+            self.events.pop_front();
+        }
+        !is_over_limit
     }
 
     pub(super) fn queued(&self, lane: Lane) -> usize {
         match lane {
             Lane::Binds => self.binds.len(),
-            Lane::Reports => self.reports.len(),
-            Lane::Recounts => self.recounts.len(),
+            Lane::Conditions => self.conditions.len(),
+            Lane::CountUpdates => self.count_updates.len(),
             Lane::Events => self.events.len(),
         }
     }
 
-    /// Recounts are not waited for: a successor makes its own.
+    /// Count-only updates are not waited for: a successor makes its own.
     pub(super) fn is_idle(&self) -> bool {
-        [Lane::Binds, Lane::Reports, Lane::Events]
+        [Lane::Binds, Lane::Conditions, Lane::Events]
             .into_iter()
             .all(|lane| self.queued(lane) + self.in_flight[lane as usize] == 0)
     }
@@ -151,8 +159,8 @@ impl<B, R, E> Lanes<B, R, E> {
     /// The next write. The caller must [`finish`](Self::finish) it.
     pub(super) fn take(&mut self) -> Option<Write<B, R, E>> {
         let share = match self.taken % ROUND {
-            turn if turn == ROUND / 4 => Some(Lane::Recounts),
-            turn if turn == ROUND / 2 => Some(Lane::Reports),
+            turn if turn == ROUND / 4 => Some(Lane::CountUpdates),
+            turn if turn == ROUND / 2 => Some(Lane::Conditions),
             turn if turn == ROUND - 1 => Some(Lane::Events),
             _ => None,
         };
@@ -162,8 +170,8 @@ impl<B, R, E> Lanes<B, R, E> {
         match lane {
             Lane::Binds => self.binds.pop_front().map(Write::Bind),
             Lane::Events => self.events.pop_front().map(Write::Event),
-            Lane::Reports => self.reports.pop().map(Write::Report),
-            Lane::Recounts => self.recounts.pop().map(Write::Recount),
+            Lane::Conditions => self.conditions.pop().map(Write::Condition),
+            Lane::CountUpdates => self.count_updates.pop().map(Write::CountUpdate),
         }
     }
 
@@ -176,16 +184,18 @@ impl<B, R, E> Lanes<B, R, E> {
     }
 
     fn is_open(&self, lane: Lane) -> bool {
-        let [binds, reports, events, recounts] = self.in_flight;
-        let gives_way = binds > 0 && self.reports.len() + self.events.len() <= SMALL_BACKLOG;
-        let has_room = match lane {
+        let [binds, conditions, events, count_updates] = self.in_flight;
+        let gives_way = binds > 0 && self.conditions.len() + self.events.len() <= SMALL_BACKLOG;
+        let is_below_limit = match lane {
             Lane::Binds => true,
-            Lane::Reports | Lane::Events => {
-                reports + events < if gives_way { 1 } else { MAX_OTHERS_IN_FLIGHT }
+            Lane::Conditions | Lane::Events => {
+                conditions + events < if gives_way { 1 } else { MAX_OTHERS_IN_FLIGHT }
             }
-            Lane::Recounts => recounts == 0,
+            Lane::CountUpdates => count_updates == 0,
         };
-        self.queued(lane) > 0 && has_room && binds + reports + events + recounts < self.window.size()
+        self.queued(lane) > 0
+            && is_below_limit
+            && binds + conditions + events + count_updates < self.window.size()
     }
 }
 
@@ -203,7 +213,7 @@ mod tests {
         let mut lanes = TestLanes::new();
         for number in 0..1000 {
             lanes.push_event(number);
-            lanes.push_report(uid(number), number);
+            lanes.push_condition(uid(number), number);
             lanes.push_bind(number);
         }
         lanes
@@ -212,7 +222,7 @@ mod tests {
     #[test]
     fn binds_go_first_and_no_lane_starves() {
         let (mut lanes, mut counts) = (busy(), [0; 4]);
-        (1000..1010).for_each(|number| lanes.push_recount(uid(number), number));
+        (1000..1010).for_each(|number| lanes.push_count_update(uid(number), number));
         for _ in 0..2 * ROUND {
             let lane = lanes.take().unwrap().lane();
             counts[lane as usize] += 1;
@@ -243,16 +253,16 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_keeps_only_its_latest_report_and_none_once_it_is_bound() {
+    fn a_pod_keeps_only_its_latest_condition_and_none_once_it_is_bound() {
         let mut lanes = TestLanes::new();
-        lanes.push_report(uid(1), 10);
-        lanes.push_report(uid(2), 20);
-        lanes.push_report(uid(2), 21);
-        lanes.drop_report(&uid(1));
+        lanes.push_condition(uid(1), 10);
+        lanes.push_condition(uid(2), 20);
+        lanes.push_condition(uid(2), 21);
+        lanes.drop_condition(&uid(1));
         lanes.push_bind(1);
         assert!(matches!(
             [lanes.take(), lanes.take(), lanes.take()],
-            [Some(Write::Bind(1)), Some(Write::Report(21)), None]
+            [Some(Write::Bind(1)), Some(Write::Condition(21)), None]
         ));
     }
 
@@ -263,17 +273,17 @@ mod tests {
     }
 
     #[test]
-    fn recounts_go_last_and_one_at_a_time_unless_they_replace_a_report() {
+    fn count_updates_go_last_and_one_at_a_time_unless_they_replace_a_condition() {
         let mut lanes = TestLanes::new();
-        (1..=3).for_each(|number| lanes.push_recount(uid(number), number));
-        lanes.push_report(uid(3), 30);
-        lanes.push_recount(uid(3), 31);
+        (1..=3).for_each(|number| lanes.push_count_update(uid(number), number));
+        lanes.push_condition(uid(3), 30);
+        lanes.push_count_update(uid(3), 31);
         assert!(matches!(
             [lanes.take(), lanes.take(), lanes.take()],
-            [Some(Write::Report(31)), Some(Write::Recount(1)), None]
+            [Some(Write::Condition(31)), Some(Write::CountUpdate(1)), None]
         ));
-        lanes.finish(Lane::Recounts);
-        assert!(matches!([lanes.take(), lanes.take()], [Some(Write::Recount(2)), None]));
+        lanes.finish(Lane::CountUpdates);
+        assert!(matches!([lanes.take(), lanes.take()], [Some(Write::CountUpdate(2)), None]));
     }
 
     #[test]

@@ -26,10 +26,10 @@ use tokio::{
 };
 use window::Window;
 
-/// How long a worker rests after a sign of overload, which slows all writes to the smallest window a second at worst.
+/// How long a worker pauses after a sign of overload. Lasting overload thus allows 32 writes a second.
 const OVERLOAD_PAUSE: Duration = Duration::from_secs(1);
-/// Keeps recounts, each of which costs the API server three binds with its event, below 50 a second.
-const RECOUNT_PAUSE: Duration = Duration::from_millis(20);
+/// Keeps count-only updates, each of which costs the API server three binds with its event, below 50 a second.
+const COUNT_UPDATE_PAUSE: Duration = Duration::from_millis(20);
 const EVENT_TRIES: usize = 3;
 
 pub(crate) struct Writer {
@@ -68,15 +68,17 @@ impl Writer {
                 Write::Bind(Urgent::Volume(write)) => self.write_volume(write).await,
                 Write::Bind(Urgent::Evict(evict)) => self.evict(evict).await,
                 Write::Bind(Urgent::NetworkStatus(status)) => {
-                    let failure = self.send(requests::set_network_status(&self.client, &status)).await.err();
-                    failure.iter().for_each(|failure| {
-                        self.outbox.complain("write the network topology's status", failure)
-                    });
-                    (failure.as_ref().map(|_| Event::NetworkStatusFailed), failure)
+                    match self.send(requests::set_network_status(&self.client, &status)).await {
+                        Ok(()) => (None, None),
+                        Err(failure) => {
+                            self.outbox.log_failure("write the network topology's status", &failure);
+                            (Some(Event::NetworkStatusFailed), Some(failure))
+                        }
+                    }
                 }
-                Write::Bind(Urgent::Fence(report)) | Write::Report(report) | Write::Recount(report) => {
-                    self.report(report).await
-                }
+                Write::Bind(Urgent::Fence(report))
+                | Write::Condition(report)
+                | Write::CountUpdate(report) => self.set_condition(report).await,
                 Write::Event(event) => (None, self.record(event).await),
             };
             if !matches!(outcome, Some(Event::BindFinished(_, BindOutcome::Recalled))) {
@@ -88,19 +90,19 @@ impl Writer {
             if failure.is_some_and(|failure| failure.suggests_overload()) {
                 self.outbox.adapt(Window::overloaded);
                 sleep(OVERLOAD_PAUSE).await;
-            } else if lane == Lane::Recounts {
-                sleep(RECOUNT_PAUSE).await;
+            } else if lane == Lane::CountUpdates {
+                sleep(COUNT_UPDATE_PAUSE).await;
             }
             self.outbox.finish(lane);
         }
     }
 
     async fn bind(&self, bind: Bind) -> (Option<Event>, Option<Failure>) {
-        // A recall can come while the bind waits for its turn. One that came before costs no turn.
-        if !self.outbox.is_recalled(&bind.pod.uid) {
+        // A cancellation can come while the bind waits for the rate limit. A cancelled one does not use that up.
+        if !self.outbox.is_cancelled(&bind.pod.uid) {
             self.wait_for_rate().await;
         }
-        if self.outbox.was_recalled(&bind.pod.uid) {
+        if self.outbox.was_cancelled(&bind.pod.uid) {
             return (Some(Event::BindFinished(bind.pod.uid, BindOutcome::Recalled)), None);
         }
         let sent = Instant::now();
@@ -128,13 +130,12 @@ impl Writer {
     }
 
     async fn write_volume(&self, write: VolumeWrite) -> (Option<Event>, Option<Failure>) {
-        let failure = self.send(requests::write_volume(&self.client, &write)).await.err();
-        (
-            failure
-                .as_ref()
-                .map(|failure| Event::VolumeWriteFailed(write.claim().clone(), failure.to_string())),
-            failure,
-        )
+        match self.send(requests::write_volume(&self.client, &write)).await {
+            Ok(()) => (None, None),
+            Err(failure) => {
+                (Some(Event::VolumeWriteFailed(write.claim().clone(), failure.to_string())), Some(failure))
+            }
+        }
     }
 
     async fn evict(&self, evict: Evict) -> (Option<Event>, Option<Failure>) {
@@ -163,22 +164,22 @@ impl Writer {
     }
 
     async fn mark_and_delete(&self, evict: &Evict) -> Result<(), Failure> {
-        match self.send_unless_recalled(evict, requests::mark_disrupted(&self.client, evict)).await {
+        match self.send_unless_cancelled(evict, requests::mark_disrupted(&self.client, evict)).await {
             // A pod's owner can make every update of it fail validation, which must not save it.
             Err(failure @ Failure::Refused(_)) => {
-                self.outbox.complain("mark a victim as disrupted", &failure)
+                self.outbox.log_failure("mark a victim as disrupted", &failure)
             }
             other => other?,
         }
-        self.send_unless_recalled(evict, requests::delete(&self.client, evict)).await
+        self.send_unless_cancelled(evict, requests::delete(&self.client, evict)).await
     }
 
-    async fn send_unless_recalled(
+    async fn send_unless_cancelled(
         &self,
         evict: &Evict,
         request: impl Future<Output = Result<(), kube::Error>>,
     ) -> Result<(), Failure> {
-        // A recall can come while the request waits for its turn. One that came before costs no turn.
+        // A cancellation can come while the request waits for the rate limit. A cancelled one does not use that up.
         if self.outbox.is_victim(&evict.pod.uid) {
             self.wait_for_rate().await;
         }
@@ -188,7 +189,7 @@ impl Writer {
         self.send_now(request).await
     }
 
-    async fn report(&self, report: Report) -> (Option<Event>, Option<Failure>) {
+    async fn set_condition(&self, report: Report) -> (Option<Event>, Option<Failure>) {
         let result = self.send(requests::set_unschedulable(&self.client, &report)).await;
         let Report { pod, message, scheduler_name, .. } = report;
         let uid = pod.uid.clone();
@@ -205,7 +206,7 @@ impl Writer {
                 (Some(Event::ReportWritten(uid, message)), None)
             }
             Err(failure) => {
-                self.outbox.complain("write a pod's condition", &failure);
+                self.outbox.log_failure("write a pod's condition", &failure);
                 (Some(Event::ReportFailed(uid, message)), Some(failure))
             }
         }
@@ -216,7 +217,7 @@ impl Writer {
         loop {
             let failure = self.send(event.send(&self.client)).await.err()?;
             if !failure.suggests_overload() || tries == EVENT_TRIES {
-                self.outbox.complain("write an event", &failure);
+                self.outbox.log_failure("write an event", &failure);
                 return Some(failure);
             }
             tries += 1;

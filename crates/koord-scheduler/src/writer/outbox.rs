@@ -18,17 +18,17 @@ use super::{
 };
 use crate::metrics::Metrics;
 
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) struct Outbox {
     lanes: Mutex<Lanes>,
-    /// For each pod whose bind is not sent yet, whether it has been recalled.
+    /// For each pod whose bind is not sent yet, whether it has been cancelled.
     unsent: Mutex<HashMap<Uid, bool>>,
-    /// The pods whose eviction is queued or under way, and has not been recalled.
+    /// The pods whose eviction is queued or under way, and has not been cancelled.
     victims: Mutex<HashSet<Uid>>,
     work: Notify,
     idle: Notify,
-    last_complaint: Mutex<Option<Instant>>,
+    last_logged: Mutex<Option<Instant>>,
     pub(super) metrics: Arc<Metrics>,
 }
 
@@ -40,7 +40,7 @@ impl Outbox {
             victims: Mutex::default(),
             work: Notify::new(),
             idle: Notify::new(),
-            last_complaint: Mutex::default(),
+            last_logged: Mutex::default(),
             metrics,
         };
         for kind in Lane::ALL.map(Lane::label).into_iter().chain(Urgent::LABELS) {
@@ -51,11 +51,15 @@ impl Outbox {
 
     pub(crate) fn submit(&self, effects: Vec<Effect>) {
         if !effects.is_empty() {
-            self.change(|lanes| effects.into_iter().for_each(|effect| self.enqueue(effect, lanes)));
+            self.change(|lanes| {
+                for effect in effects {
+                    self.enqueue(effect, lanes);
+                }
+            });
         }
     }
 
-    /// Completes when nothing but recounts is queued or in flight.
+    /// Completes when nothing but count-only updates is queued or in flight.
     pub(crate) async fn drained(&self) {
         while !self.change(|lanes| lanes.is_idle()) {
             self.idle.notified().await;
@@ -75,12 +79,12 @@ impl Outbox {
         }
     }
 
-    /// Call just before sending a bind. From then on it cannot be recalled.
-    pub(super) fn was_recalled(&self, pod: &Uid) -> bool {
+    /// Call just before sending a bind. From then on it cannot be cancelled.
+    pub(super) fn was_cancelled(&self, pod: &Uid) -> bool {
         self.unsent().remove(pod) == Some(true)
     }
 
-    pub(super) fn is_recalled(&self, pod: &Uid) -> bool {
+    pub(super) fn is_cancelled(&self, pod: &Uid) -> bool {
         self.unsent().get(pod) == Some(&true)
     }
 
@@ -102,7 +106,7 @@ impl Outbox {
         self.victims.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The worker that calls it wakes others, if there is room for them, when it takes its next write.
+    /// The worker that calls it wakes others, if the window has grown, when it takes its next write.
     pub(super) fn adapt(&self, change: impl FnOnce(&mut Window)) {
         change(&mut self.lanes.lock().unwrap_or_else(PoisonError::into_inner).window);
     }
@@ -116,11 +120,9 @@ impl Outbox {
     }
 
     /// Logs a failed condition or event, unless it merely lost a race or one was logged a moment ago.
-    pub(super) fn complain(&self, action: &str, failure: &Failure) {
-        let mut last = self.last_complaint.lock().unwrap_or_else(PoisonError::into_inner);
-        if !matches!(failure, Failure::Outdated(_))
-            && last.is_none_or(|time| time.elapsed() > COMPLAINT_INTERVAL)
-        {
+    pub(super) fn log_failure(&self, action: &str, failure: &Failure) {
+        let mut last = self.last_logged.lock().unwrap_or_else(PoisonError::into_inner);
+        if !matches!(failure, Failure::Outdated(_)) && last.is_none_or(|time| time.elapsed() > LOG_INTERVAL) {
             *last = Some(Instant::now());
             tracing::warn!("cannot {action}: {failure}");
         }
@@ -132,7 +134,7 @@ impl Outbox {
                 self.unsent().insert(bind.pod.uid.clone(), false);
                 lanes.push_bind(Urgent::Bind(bind));
             }
-            Effect::Recall(pod) => _ = self.unsent().entry(pod).and_modify(|recalled| *recalled = true),
+            Effect::Recall(pod) => _ = self.unsent().entry(pod).and_modify(|cancelled| *cancelled = true),
             Effect::Volume(write) => lanes.push_bind(Urgent::Volume(write)),
             Effect::Evict(evict) => {
                 self.victims().insert(evict.pod.uid.clone());
@@ -141,12 +143,14 @@ impl Outbox {
             Effect::RecallEviction(pod) => self.end_eviction(&pod),
             Effect::NetworkStatus(status) => lanes.push_bind(Urgent::NetworkStatus(status)),
             Effect::Report(report) if report.is_fence => {
-                lanes.drop_report(&report.pod.uid);
+                lanes.drop_condition(&report.pod.uid);
                 lanes.push_bind(Urgent::Fence(report));
             }
-            Effect::Report(report) if report.is_recount => lanes.push_recount(report.pod.uid.clone(), report),
-            Effect::Report(report) => lanes.push_report(report.pod.uid.clone(), report),
-            Effect::Withdraw(pod) => lanes.drop_report(&pod),
+            Effect::Report(report) if report.is_recount => {
+                lanes.push_count_update(report.pod.uid.clone(), report)
+            }
+            Effect::Report(report) => lanes.push_condition(report.pod.uid.clone(), report),
+            Effect::Withdraw(pod) => lanes.drop_condition(&pod),
             Effect::Scheduled(scheduled) => {
                 self.metrics.scheduled(&scheduled);
                 let note = format!("Successfully assigned {} to {}", scheduled.pod, scheduled.node).into();
@@ -181,9 +185,9 @@ impl Outbox {
         if lanes.has_work() {
             self.work.notify_one();
         }
-        let [binds, reports, events, recounts] = Lane::ALL.map(|lane| lanes.queued(lane));
+        let [binds, conditions, events, count_updates] = Lane::ALL.map(|lane| lanes.queued(lane));
         for (lane, queued) in
-            [(Lane::Binds, binds), (Lane::Reports, reports + recounts), (Lane::Events, events)]
+            [(Lane::Binds, binds), (Lane::Conditions, conditions + count_updates), (Lane::Events, events)]
         {
             self.metrics.queued(lane.label(), queued);
         }

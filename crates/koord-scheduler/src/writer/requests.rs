@@ -189,7 +189,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_certain_refusal_frees_a_pods_room() {
+    fn only_a_certain_refusal_frees_a_pods_resources() {
         for (code, message, label) in [
             (403, "denied by policy", "refused"),
             (422, "denied by policy", "refused"),

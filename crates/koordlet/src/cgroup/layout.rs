@@ -44,7 +44,10 @@ impl Layout {
     }
 
     pub(crate) fn pod(&self, qos: KubeQos, uid: &str) -> Option<CgroupPath> {
-        child(&self.class(qos)?, &format!("pod{uid}")).filter(|_| !uid.contains('/'))
+        if uid.contains('/') {
+            return None;
+        }
+        child(&self.class(qos)?, &format!("pod{uid}"))
     }
 
     pub(crate) fn host_application(&self, application: &HostApplication) -> Option<CgroupPath> {

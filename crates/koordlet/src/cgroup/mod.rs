@@ -23,7 +23,7 @@ pub(crate) use self::{
     path::CgroupPath,
     write::Level,
 };
-use crate::observe::{Metrics, Repeats};
+use crate::observe::{Deduplicator, Metrics};
 
 /// More children than any pod or class has.
 const MAX_CHILDREN: usize = 4096;
@@ -40,14 +40,14 @@ pub(crate) struct Cgroups {
     /// Where the runtime last put a pod. That beats guessing, on a node with leftovers or a custom cgroup root.
     observed: RwLock<Option<Layout>>,
     metrics: Arc<Metrics>,
-    failures: Repeats,
+    failures: Deduplicator,
 }
 
 impl Cgroups {
     pub(crate) fn open(root: PathBuf, metrics: Arc<Metrics>) -> Result<Self, NoCgroups> {
         let version = Version::detect(&root).ok_or_else(|| NoCgroups(root.display().to_string()))?;
         tracing::info!("using cgroup {version:?} at {}", root.display());
-        Ok(Self { root, version, observed: RwLock::default(), metrics, failures: Repeats::default() })
+        Ok(Self { root, version, observed: RwLock::default(), metrics, failures: Deduplicator::default() })
     }
 
     /// Where kubelet keeps pods, unless it has made no cgroup yet.

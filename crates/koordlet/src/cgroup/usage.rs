@@ -65,10 +65,12 @@ impl Cgroups {
         if self.version == Version::V2 {
             // The kernel does not let a cgroup with processes go back to an empty list.
             let is_narrowed = self.cpus(class).is_some_and(|own| !own.is_empty());
-            return cpus
-                .or(is_narrowed.then_some(online))
-                .into_iter()
-                .for_each(|cpus| self.set_cpus(class, cpus));
+            if let Some(cpus) = cpus {
+                self.set_cpus(class, cpus);
+            } else if is_narrowed {
+                self.set_cpus(class, online);
+            }
+            return;
         }
         let Some(all) = class.parent().and_then(|parent| self.cpus(&parent)) else { return };
         let cpus = cpus.unwrap_or(unpinned).intersection(&all);
@@ -77,10 +79,9 @@ impl Cgroups {
         for pod in self.children(class).into_iter().flatten().filter(|child| child.pod_uid().is_some()) {
             self.set_cpus(&pod, &all);
             if !is_exempt(&pod) {
-                self.children(&pod)
-                    .iter()
-                    .flatten()
-                    .for_each(|container| self.set_cpus_below(container, &cpus, MAX_DEPTH));
+                for container in self.children(&pod).unwrap_or_default() {
+                    self.set_cpus_below(&container, &cpus, MAX_DEPTH);
+                }
             }
         }
     }
@@ -88,10 +89,12 @@ impl Cgroups {
     /// A parent must have its children's CPUs at every moment.
     fn set_cpus_below(&self, cgroup: &CgroupPath, cpus: &CpuSet, depth: usize) {
         let Some(current) = self.cpus(cgroup).filter(|current| current != cpus) else { return };
-        let children = self.children(cgroup).filter(|_| depth > 0).unwrap_or_default();
-        if !children.is_empty() {
+        let children = self.children(cgroup).unwrap_or_default();
+        if depth > 0 && !children.is_empty() {
             self.set_cpus(cgroup, &current.union(cpus));
-            children.iter().for_each(|child| self.set_cpus_below(child, cpus, depth - 1));
+            for child in &children {
+                self.set_cpus_below(child, cpus, depth - 1);
+            }
         }
         self.set_cpus(cgroup, cpus);
     }

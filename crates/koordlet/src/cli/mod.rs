@@ -56,7 +56,7 @@ impl Cli {
             let is_shared = !NOT_SHARED.iter().any(|prefix| name.starts_with(prefix));
             let (destination, takes_value) = if let Some(takes_value) = takes_value(&command, name) {
                 (Some(&mut own), takes_value)
-            } else if let Some(takes_value) = takes_value(&shared_command, name).filter(|_| is_shared) {
+            } else if is_shared && let Some(takes_value) = takes_value(&shared_command, name) {
                 (Some(&mut shared), takes_value)
             } else if let Some((why, takes_value)) = unimplemented::flag(name) {
                 warnings.push(format!("--{name} has no effect: {why}"));
@@ -95,11 +95,12 @@ impl Cli {
         let (options, gates) = (&self.options, &self.gates);
         let seconds =
             |seconds: i32| u64::try_from(seconds).ok().filter(|own| *own > 0).map(Duration::from_secs);
+        let suppresses = gates.is_on("BECPUSuppress") && !gates.is_on("BECPUManager");
+        let evicts = gates.is_on("BEMemoryEvict");
         Intervals {
             sample: options.sample_interval.clamp(Duration::from_millis(100), Duration::from_secs(60)),
-            suppress: seconds(options.cpu_suppress_interval_seconds)
-                .filter(|_| gates.is_on("BECPUSuppress") && !gates.is_on("BECPUManager")),
-            evict: seconds(options.memory_evict_interval_seconds).filter(|_| gates.is_on("BEMemoryEvict")),
+            suppress: if suppresses { seconds(options.cpu_suppress_interval_seconds) } else { None },
+            evict: if evicts { seconds(options.memory_evict_interval_seconds) } else { None },
             cool: seconds(options.memory_evict_cool_time_seconds).unwrap_or_default(),
             reports: options.enable_node_metric_report,
         }

@@ -17,8 +17,8 @@ const LONGEST_WINDOW: Duration = Duration::from_secs(86_400);
 const MAX_WINDOWS: usize = 8;
 /// Up to an hour, each second has its own.
 const NODE_SLOTS: usize = 4000;
-/// A tenant needs only an average.
-const TENANT_SLOTS: usize = 20;
+/// A workload needs only an average.
+const WORKLOAD_SLOTS: usize = 20;
 /// A single second says too little to stand for minutes.
 const FIRST_REPORT_AFTER: Duration = Duration::from_secs(5);
 
@@ -27,7 +27,7 @@ pub(super) struct History {
     policy: CollectPolicy,
     node: Series,
     system: Series,
-    tenants: HashMap<Uid, Series>,
+    workloads: HashMap<Uid, Series>,
 }
 
 impl History {
@@ -42,11 +42,12 @@ impl History {
         let longest = self.windows().into_iter().fold(average, Duration::max);
         self.node.record(sample.node, sample.span, now, (longest, NODE_SLOTS));
         self.system.record(sample.system, sample.span, now, (longest, NODE_SLOTS));
-        let mut before = std::mem::replace(&mut self.tenants, HashMap::with_capacity(sample.tenants.len()));
-        for (tenant, load) in &sample.tenants {
-            let mut series = before.remove(&tenant.id).unwrap_or_default();
-            series.record(*load, sample.span, now, (average, TENANT_SLOTS));
-            self.tenants.insert(tenant.id.clone(), series);
+        let mut before =
+            std::mem::replace(&mut self.workloads, HashMap::with_capacity(sample.workloads.len()));
+        for (workload, load) in &sample.workloads {
+            let mut series = before.remove(&workload.id).unwrap_or_default();
+            series.record(*load, sample.span, now, (average, WORKLOAD_SLOTS));
+            self.workloads.insert(workload.id.clone(), series);
         }
     }
 
@@ -54,18 +55,21 @@ impl History {
         self.node.coverage(SHORTEST_AVERAGE, now) >= FIRST_REPORT_AFTER
     }
 
-    /// For the tenants of the sample that was recorded last.
+    /// For the workloads of the sample that was recorded last.
     pub(super) fn report(&self, sample: &Sample, now: Instant) -> Report {
         let average = |series: &Series| series.statistic(Statistic::Average, self.average_window(), now);
-        let mut report = Report::default();
-        (report.node, report.system) = (average(&self.node).into(), average(&self.system).into());
-        (report.node_aggregates, report.system_aggregates) =
-            (self.aggregates(&self.node, now), self.aggregates(&self.system, now));
-        for (tenant, _) in &sample.tenants {
-            let load = self.tenants.get(&tenant.id).map(average).unwrap_or_default();
+        let mut report = Report {
+            node: average(&self.node).into(),
+            system: average(&self.system).into(),
+            node_aggregates: self.aggregates(&self.node, now),
+            system_aggregates: self.aggregates(&self.system, now),
+            ..Report::default()
+        };
+        for (workload, _) in &sample.workloads {
+            let load = self.workloads.get(&workload.id).map(average).unwrap_or_default();
             let list =
-                if tenant.key.namespace.is_empty() { &mut report.applications } else { &mut report.pods };
-            list.push(Consumer::new(tenant.key.clone(), tenant.tier, tenant.qos, load));
+                if workload.key.namespace.is_empty() { &mut report.applications } else { &mut report.pods };
+            list.push(Consumer::new(workload.key.clone(), workload.tier, workload.qos, load));
         }
         report.pods.sort_by(|a, b| a.key.cmp(&b.key));
         report
@@ -112,7 +116,7 @@ mod tests {
                 span,
                 node: Load { cpu: 900, memory: 1 },
                 system: Load::default(),
-                tenants: Vec::new(),
+                workloads: Vec::new(),
             };
             seconds
                 .clone()

@@ -31,7 +31,7 @@ use self::{evict::Evictor, history::History, requests::Reports, sampler::Sampler
 use crate::{
     agent::Agent,
     cgroup::{CgroupPath, Layout},
-    observe::Repeats,
+    observe::Deduplicator,
 };
 
 /// The time between two runs of each part. `None` is a part that is switched off.
@@ -39,7 +39,7 @@ pub(crate) struct Intervals {
     pub sample: Duration,
     pub suppress: Option<Duration>,
     pub evict: Option<Duration>,
-    /// After an eviction.
+    /// The pause after an eviction.
     pub cool: Duration,
     pub reports: bool,
 }
@@ -52,17 +52,20 @@ pub(crate) struct Colocation {
     reports: Reports,
     suppressor: Suppressor,
     evictor: Evictor,
-    complaints: Repeats,
+    warnings: Deduplicator,
 }
 
 /// Something that is done at a steady pace.
-struct Beat(Duration, Instant);
+struct Ticker {
+    period: Duration,
+    next: Instant,
+}
 
-impl Beat {
+impl Ticker {
     fn is_due(&mut self, now: Instant) -> bool {
-        let is_due = self.1 <= now;
+        let is_due = self.next <= now;
         if is_due {
-            self.1 = now + self.0;
+            self.next = now + self.period;
         }
         is_due
     }
@@ -82,7 +85,7 @@ impl Colocation {
             reports: Reports::spawn(tasks, client.clone(), agent.metrics.clone()),
             suppressor: Suppressor::new(intervals.suppress.is_some()),
             evictor: Evictor::new(requests::Evictions::spawn(tasks, client.clone()), intervals.cool),
-            complaints: Repeats::default(),
+            warnings: Deduplicator::default(),
             agent,
             intervals,
         }
@@ -91,57 +94,61 @@ impl Colocation {
     pub(crate) fn run(mut self) -> ! {
         let Intervals { sample, suppress, evict, .. } = self.intervals;
         // A suppressor that is switched off still undoes what its predecessor did.
-        let mut beats = [sample, suppress.unwrap_or(sample), evict.unwrap_or(sample)]
-            .map(|pace| Beat(pace, Instant::now()));
+        let mut tickers = [sample, suppress.unwrap_or(sample), evict.unwrap_or(sample)]
+            .map(|period| Ticker { period, next: Instant::now() });
         loop {
             let now = Instant::now();
-            let [samples, suppresses, evicts] = beats.each_mut().map(|beat| beat.is_due(now));
-            if let Some(layout) = self.agent.cgroups.layout().filter(|_| self.agent.state.is_synced()) {
+            let [samples, suppresses, evicts] = tickers.each_mut().map(|ticker| ticker.is_due(now));
+            if let Some(layout) = self.agent.cgroups.layout()
+                && self.agent.state.is_synced()
+            {
                 if samples {
                     self.sample(&layout, now);
                 }
                 if suppresses {
                     self.suppressor.step(&self.agent, &layout, self.sampler.latest(), now);
                 }
-                if evicts && evict.is_some() {
-                    let outcome = self.evictor.step(&self.agent, &layout, now);
-                    outcome.unwrap_or_else(|error| {
-                        self.complain(&format!("{error}; no pod is evicted meanwhile"))
-                    });
+                if evicts
+                    && evict.is_some()
+                    && let Err(error) = self.evictor.step(&self.agent, &layout, now)
+                {
+                    self.warn_once(&format!("{error}; no pod is evicted meanwhile"));
                 }
             }
-            let next = beats.iter().map(|beat| beat.1).fold(now + sample, Instant::min);
+            let next = tickers.iter().map(|ticker| ticker.next).fold(now + sample, Instant::min);
             thread::sleep(next.saturating_duration_since(Instant::now()));
         }
     }
 
     fn sample(&mut self, layout: &Layout, now: Instant) {
         let agent = self.agent.clone();
-        let (view, order) = (agent.state.view(), agent.state.metric().filter(|_| self.intervals.reports));
-        if order.is_none() {
+        let view = agent.state.view();
+        let spec = if self.intervals.reports { agent.state.metric() } else { None };
+        if spec.is_none() {
             self.history = History::default();
             let has_limits = view.slo.as_ref().is_some_and(|slo| slo.limits.is_some());
             if !(has_limits && self.intervals.suppress.is_some()) {
-                return self.sampler = Sampler::default();
+                self.sampler = Sampler::default();
+                return;
             }
         }
-        let memory = order.as_ref().map_or(MemoryPolicy::default(), |order| order.policy.memory);
+        let memory = spec.as_ref().map_or(MemoryPolicy::default(), |spec| spec.policy.memory);
         if let Err(error) = self.sampler.sample(&agent, layout, &view, memory, now) {
-            self.complain(&format!("{error}; the node's use is unknown meanwhile"));
+            self.warn_once(&format!("{error}; the node's use is unknown meanwhile"));
         }
         let Some(sample) = self.sampler.latest() else { return };
         agent.metrics.colocation.set_usage(sample.node, sample.system);
-        if let Some(order) = order {
-            self.history.record(sample, &order.policy, now);
-            if self.history.is_ready(now) && self.reports.is_due(&order, now) {
-                self.reports.send(&order, self.history.report(sample, now), now);
+        if let Some(spec) = spec {
+            self.history.record(sample, &spec.policy, now);
+            if self.history.is_ready(now) && self.reports.is_due(&spec, now) {
+                self.reports.send(&spec, self.history.report(sample, now), now);
             }
         }
     }
 
-    fn complain(&self, complaint: &str) {
-        if self.complaints.is_new(complaint) {
-            tracing::warn!("{complaint}");
+    fn warn_once(&self, warning: &str) {
+        if self.warnings.is_new(warning) {
+            tracing::warn!("{warning}");
         }
     }
 }

@@ -24,8 +24,8 @@ use tokio::{
 };
 
 use crate::{
-    observe::{Metrics, Repeats},
-    state::MetricOrder,
+    observe::{Deduplicator, Metrics},
+    state::MetricSpec,
 };
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(9);
@@ -43,7 +43,7 @@ pub(super) struct Reports {
 }
 
 struct Sent {
-    order: MetricOrder,
+    spec: MetricSpec,
     at: Instant,
     outcome: oneshot::Receiver<Outcome>,
     has_landed: bool,
@@ -54,7 +54,7 @@ impl Reports {
         let (queue, mut inbox) = mpsc::channel(1);
         let reports = Self { queue, last: None };
         tasks.spawn(async move {
-            let failures = Repeats::default();
+            let failures = Deduplicator::default();
             while let Some((name, status, done)) = inbox.recv().await {
                 let outcome = replace_status(&client, &name, status).await;
                 metrics.colocation.reported(outcome.is_ok());
@@ -69,22 +69,18 @@ impl Reports {
         reports
     }
 
-    pub(super) fn is_due(&mut self, order: &MetricOrder, now: Instant) -> bool {
+    pub(super) fn is_due(&mut self, spec: &MetricSpec, now: Instant) -> bool {
         let Some(last) = &mut self.last else { return true };
         last.has_landed |= last.outcome.try_recv() == Ok(Ok(()));
-        let stands = last.has_landed && last.order == *order;
-        now - last.at
-            >= if stands {
-                order.policy.report_interval.max(SHORTEST_REPORT_INTERVAL)
-            } else {
-                SHORTEST_PAUSE
-            }
+        let is_current = last.has_landed && last.spec == *spec;
+        let interval = spec.policy.report_interval.max(SHORTEST_REPORT_INTERVAL);
+        now - last.at >= if is_current { interval } else { SHORTEST_PAUSE }
     }
 
-    pub(super) fn send(&mut self, order: &MetricOrder, report: Report, now: Instant) {
+    pub(super) fn send(&mut self, spec: &MetricSpec, report: Report, now: Instant) {
         let (done, outcome) = oneshot::channel();
-        _ = self.queue.try_send((order.name.clone(), report.to_status(Timestamp::now()), done));
-        self.last = Some(Sent { order: order.clone(), at: now, outcome, has_landed: false });
+        _ = self.queue.try_send((spec.name.clone(), report.to_status(Timestamp::now()), done));
+        self.last = Some(Sent { spec: spec.clone(), at: now, outcome, has_landed: false });
     }
 }
 
@@ -125,7 +121,9 @@ impl Evictions {
     }
 
     pub(super) fn next_outcome(&mut self) -> Option<(ObjectRef, Outcome)> {
-        self.outcomes.try_recv().ok().inspect(|_| self.pending -= 1)
+        let outcome = self.outcomes.try_recv().ok()?;
+        self.pending -= 1;
+        Some(outcome)
     }
 
     pub(super) fn are_pending(&self) -> bool {

@@ -27,14 +27,14 @@ pub(super) struct Sample {
     /// The time since the one before.
     pub span: Duration,
     pub node: Load,
-    /// What no tenant accounts for.
+    /// What no workload accounts for.
     pub system: Load,
-    pub tenants: Vec<(Tenant, Load)>,
+    pub workloads: Vec<(Workload, Load)>,
 }
 
 /// A pod, or a host application.
 #[derive(Debug, Clone)]
-pub(super) struct Tenant {
+pub(super) struct Workload {
     /// A pod's UID. An application's name has a slash in front, which no UID has.
     pub id: Uid,
     /// An application has no namespace.
@@ -44,7 +44,7 @@ pub(super) struct Tenant {
     pub is_best_effort: bool,
 }
 
-impl Tenant {
+impl Workload {
     fn of_pod(pod: &NodePod) -> Self {
         Self {
             id: pod.object.uid.clone(),
@@ -95,16 +95,17 @@ impl Sampler {
         self.last = Some((now, cpu_time));
         let span = last.map_or(Duration::ZERO, |(then, _)| now - then);
 
-        // One that has only a sandbox would begin its average with nothing.
-        let started = agent.state.pods().into_iter().filter(|pod| !pod.container_ids.is_empty());
-        let pods = started.filter_map(|pod| {
-            let meter = meters.remove(&pod.object.uid);
-            let cgroup = meter.is_none().then(|| cgroup_of(&pod, agent, layout)).flatten();
-            (meter.is_some() || cgroup.is_some()).then(|| (Tenant::of_pod(&pod), meter, cgroup))
-        });
-        let mut due: Vec<_> = pods.collect();
+        let mut due = Vec::new();
+        // A pod that has only a sandbox would begin its average with nothing.
+        for pod in agent.state.pods().iter().filter(|pod| !pod.container_ids.is_empty()) {
+            if let Some(meter) = meters.remove(&pod.object.uid) {
+                due.push((Workload::of_pod(pod), Some(meter), None));
+            } else if let Some(cgroup) = cgroup_of(pod, agent, layout) {
+                due.push((Workload::of_pod(pod), None, Some(cgroup)));
+            }
+        }
         for application in view.slo.iter().flat_map(|slo| &slo.host_applications) {
-            let tenant = Tenant {
+            let workload = Workload {
                 id: format!("/{}", application.name).into(),
                 key: Key { name: Arc::from(application.name.as_str()), ..Key::default() },
                 tier: application.tier,
@@ -112,20 +113,23 @@ impl Sampler {
                 is_best_effort: application.qos == Qos::Be,
             };
             let cgroup = layout.host_application(application);
-            let meter = meters.remove(&tenant.id).filter(|meter| Some(&meter.cgroup) == cgroup.as_ref());
-            due.push((tenant, meter, cgroup));
+            let meter = meters.remove(&workload.id).filter(|meter| Some(&meter.cgroup) == cgroup.as_ref());
+            due.push((workload, meter, cgroup));
         }
 
-        let (turns, mut tenants) = (due.len().div_ceil(MEMORY_READS), Vec::with_capacity(due.len()));
+        let (turns, mut workloads) = (due.len().div_ceil(MEMORY_READS), Vec::with_capacity(due.len()));
         self.meters.reserve(due.len());
         self.samples += 1;
-        for (tenant, meter, cgroup) in due {
-            let id = tenant.id.clone();
+        for (workload, meter, cgroup) in due {
+            let id = workload.id.clone();
             let meter = match meter {
                 Some(mut meter) => {
                     let reads_memory = (self.samples + meter.turn).is_multiple_of(turns);
-                    let load = meter.read(agent, span, reads_memory.then_some(policy));
-                    load.map(|load| tenants.push((tenant, load))).map(|()| meter)
+                    let Some(load) = meter.read(agent, span, reads_memory.then_some(policy)) else {
+                        continue;
+                    };
+                    workloads.push((workload, load));
+                    Some(meter)
                 }
                 None => cgroup.and_then(|cgroup| self.new_meter(agent, cgroup, policy)),
             };
@@ -133,7 +137,7 @@ impl Sampler {
         }
         self.latest = last.map(|(_, before)| {
             let node = Load { cpu: millicores(cpu_time.saturating_sub(before), span), memory };
-            Sample { span, node, system: node - tenants.iter().map(|(_, load)| *load).sum(), tenants }
+            Sample { span, node, system: node - workloads.iter().map(|(_, load)| *load).sum(), workloads }
         });
         Ok(())
     }

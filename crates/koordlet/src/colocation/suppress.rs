@@ -34,7 +34,7 @@ pub(super) struct Suppressor {
     mode: Option<Mode>,
     confinement: Option<Confinement>,
     /// Whether a cut by cpuset has yet to be undone, which needs the pools.
-    owes_cpus: bool,
+    must_restore_cpus: bool,
     /// The online CPUs, and the threads of each of their cores.
     cores: (CpuSet, Vec<CpuSet>),
 }
@@ -47,22 +47,32 @@ struct Confinement {
 
 impl Suppressor {
     pub(super) fn new(is_enabled: bool) -> Self {
-        Self { is_enabled, mode: None, confinement: None, owes_cpus: false, cores: Default::default() }
+        Self {
+            is_enabled,
+            mode: None,
+            confinement: None,
+            must_restore_cpus: false,
+            cores: Default::default(),
+        }
     }
 
     pub(super) fn step(&mut self, agent: &Agent, layout: &Layout, sample: Option<&Sample>, now: Instant) {
         let view = agent.state.view();
-        let (true, Some(slo), Some(class)) =
-            (agent.state.is_synced(), &view.slo, layout.class(KubeQos::BestEffort))
-        else {
+        let (Some(slo), Some(class)) = (&view.slo, layout.class(KubeQos::BestEffort)) else { return };
+        if !agent.state.is_synced() {
             return;
+        }
+        let limits = match slo.limits {
+            Some(limits) if self.is_enabled => {
+                limits.cpu_threshold.map(|threshold| (threshold, limits.cpu_minimum))
+            }
+            _ => None,
         };
-        let limits = slo
-            .limits
-            .filter(|_| self.is_enabled)
-            .and_then(|own| Some((own.cpu_threshold?, own.cpu_minimum)));
-        let mode =
-            limits.map_or(Mode::Off, |_| if slo.suppresses_by_quota { Mode::Quota } else { Mode::CpuSet });
+        let mode = match limits {
+            None => Mode::Off,
+            Some(_) if slo.suppresses_by_quota => Mode::Quota,
+            Some(_) => Mode::CpuSet,
+        };
         let before = self.mode.replace(mode);
         if before != Some(mode) {
             // Where there is no NodeSLO, these files may be somebody else's.
@@ -72,7 +82,7 @@ impl Suppressor {
             }
             if is_over(Mode::CpuSet) {
                 self.confinement = None;
-                self.owes_cpus = true;
+                self.must_restore_cpus = true;
             }
             agent.state.update(Update::ClassHasQuota(mode == Mode::Quota));
             agent.metrics.colocation.set_allowance(None);
@@ -80,10 +90,10 @@ impl Suppressor {
                 tracing::info!("suppression of best-effort pods is now: {mode:?}");
             }
         }
-        if self.owes_cpus
+        if self.must_restore_cpus
             && let Some(pools) = &view.pools
         {
-            self.owes_cpus = false;
+            self.must_restore_cpus = false;
             confine(agent, &class, None, &view, pools);
         }
         // v1 refuses a quota below a child's, and the reconciler needs a moment to lift those.
@@ -95,7 +105,7 @@ impl Suppressor {
             return;
         };
         let (capacity, reserved) = agent.state.capacity_and_reserved();
-        let sensitive = sample.tenants.iter().filter(|(tenant, _)| !tenant.is_best_effort);
+        let sensitive = sample.workloads.iter().filter(|(workload, _)| !workload.is_best_effort);
         let demands = Demands {
             capacity: if capacity.cpu > 0 { capacity.cpu } else { 1000 * online.len() as i64 },
             sensitive: sensitive.fold(0, |sum, (_, load)| sum.saturating_add(load.cpu)),

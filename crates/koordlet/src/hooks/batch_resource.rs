@@ -135,7 +135,7 @@ fn for_container(pod: &Pod, container: &Container, stage: Stage) -> Option<Wante
     };
     let wanted = Wanted {
         request: request.unwrap_or(0),
-        quota_ceiling: container.requested_quota.filter(|_| native.is_none()),
+        quota_ceiling: if native.is_none() { container.requested_quota } else { None },
         cpu: limit(limits.millicores, container.requested_quota, native.map(|native| native.millicores)),
         memory: limit(limits.memory, container.requested_memory, native.map(|native| native.memory)),
     };

@@ -5,7 +5,7 @@ use lockstep_apis::koordlet::Qos;
 use super::{Adjustment, Container, Hook, Outcome, Pod, Request, Stage, Target, Unknown};
 use crate::{
     resources::{Quota, Resources, normalized, quota},
-    state::Claim,
+    state::Pinning,
     totals::cpu_limit,
 };
 
@@ -22,8 +22,8 @@ fn run(request: &Request) -> Outcome {
         Target::Container(pod, container) => (pod, Some(container)),
         _ => return Ok(Adjustment::default()),
     };
-    let is_pinned = match request.node.claim_of(&pod.object.uid) {
-        Some(claim) => matches!(claim, Claim::Granted(_)),
+    let is_pinned = match request.node.pinning_of(&pod.object.uid) {
+        Some(pinning) => matches!(pinning, Pinning::Granted(_)),
         None => pod.settings.pinned_cpus().is_some(),
     };
     if !(pod.settings.qos == Qos::Ls || pod.settings.qos == Qos::None && !is_pinned) {

@@ -5,7 +5,7 @@ use lockstep_apis::koordlet::{CpuSet, KubeQos, Qos};
 use super::{Adjustment, Hook, HookError, Outcome, Pod, Request, Stage, Target, Unknown};
 use crate::{
     resources::{Quota, Resources, quota},
-    state::{Claim, Pools},
+    state::{Pinning, Pools},
     totals::cpu_limit,
 };
 
@@ -26,25 +26,25 @@ fn run(request: &Request) -> Outcome {
         });
     };
     let allocation = pod.settings.cpus.as_ref()?.as_ref();
-    let claimed = pod.settings.pinned_cpus();
+    let named = pod.settings.pinned_cpus();
     // The runtime would fail on these, whatever the failure policy.
-    let offline = claimed.zip(request.node.online_cpus.as_ref()).map(|(cpus, online)| cpus.without(online));
+    let offline = named.zip(request.node.online_cpus.as_ref()).map(|(cpus, online)| cpus.without(online));
     if let Some(offline) = offline.filter(|offline| !offline.is_empty()) {
         return Err(HookError::OfflineCpus(offline));
     }
     let is_pod = matches!(request.target, Target::Pod(_));
     let Some(pools) = &request.node.pools else {
-        let waits = claimed.is_some() || !is_pod;
+        let waits = named.is_some() || !is_pod;
         return Ok(if waits { Adjustment::waiting_for(Unknown::SharedPools) } else { Adjustment::default() });
     };
-    let claim = request.node.claim_of(&pod.object.uid);
-    let mut adjustment = match (claim, claimed) {
-        (Some(Claim::Granted(cpus)), _) => return Ok(pinned(request, cpus, true)),
-        (Some(Claim::Refused(cause)), _) => Adjustment {
+    let pinning = request.node.pinning_of(&pod.object.uid);
+    let mut adjustment = match (pinning, named) {
+        (Some(Pinning::Granted(cpus)), _) => return Ok(pinned(request, cpus, true)),
+        (Some(Pinning::Refused(cause)), _) => Adjustment {
             ignored: Some(format!("annotation scheduling.koordinator.sh/resource-status {cause}")),
             ..unpinned(request, &pod)
         },
-        (Some(Claim::Removed), _) => unpinned(request, &pod),
+        (Some(Pinning::Removed), _) => unpinned(request, &pod),
         (None, Some(cpus)) if pod.spec.is_none() && cpus.without(&pools.shared).is_empty() => {
             return Ok(pinned_until_known(request, cpus));
         }
@@ -59,8 +59,8 @@ fn run(request: &Request) -> Outcome {
         return Err(HookError::UnknownNumaNode(*unknown));
     }
     let cpus = shared(&pod, numa_nodes, pools, request.settings.best_effort_pools);
-    // Every CPU is what a container has anyway, unless kubelet or an earlier claim has narrowed it.
-    if cpus == request.node.online_cpus && !pools.kubelet_is_static && claim.is_none() {
+    // Every CPU is what a container has anyway, unless kubelet or an earlier pinning has narrowed it.
+    if cpus == request.node.online_cpus && !pools.kubelet_is_static && pinning.is_none() {
         adjustment.whole_pool = cpus;
     } else {
         adjustment.resources.cpuset = cpus.filter(|cpus| !cpus.is_empty());
@@ -80,8 +80,8 @@ fn pinned(request: &Request, cpus: &CpuSet, is_paid_for: bool) -> Adjustment {
     })
 }
 
-/// For a claim on shared CPUs that cannot be judged, since the watch has not shown the pod yet. Nobody is moved off
-/// those CPUs, and only a quota that allows all of them anyway is lifted, so a forged claim gains nothing.
+/// For a pod that names shared CPUs and cannot be checked, since the watch has not shown the pod yet. Nobody is moved off
+/// those CPUs, and only a quota that allows all of them anyway is lifted, so a forged annotation gains nothing.
 fn pinned_until_known(request: &Request, cpus: &CpuSet) -> Adjustment {
     let is_paid_for = match request.target {
         Target::Container(_, container) => container.requested_quota >= Some(quota(1000 * cpus.len() as i64)),
@@ -90,7 +90,7 @@ fn pinned_until_known(request: &Request, cpus: &CpuSet) -> Adjustment {
     Adjustment { waiting_for: Some(Unknown::Pod), ..pinned(request, cpus, is_paid_for) }
 }
 
-/// Puts back the quota that the pod lost if its claim was once granted.
+/// Puts back the quota that the pod lost if it was once pinned.
 fn unpinned(request: &Request, pod: &Pod) -> Adjustment {
     let limit = match (request.stage, pod.spec, request.target) {
         (Stage::Reconcile, Some(spec), Target::Pod(_)) => cpu_limit(spec, None),

@@ -21,17 +21,19 @@ fn run(request: &Request) -> Outcome {
     let identity = match request.target {
         Target::Pod(pod) | Target::Container(pod, _) | Target::Sandbox(pod) => {
             let of_class = by_qos(slo, pod.settings.qos).unwrap_or_else(|| by_kube_qos(slo, pod.kube_qos));
-            match own.filter(|_| pod.settings.qos == Qos::Ls && slo.uses_group_identity()) {
-                Some(CpuQos { enable: false, .. }) => Some(0),
-                Some(CpuQos { group_identity, .. }) => group_identity.or(Some(of_class)),
-                None => Some(of_class),
+            let may_override = pod.settings.qos == Qos::Ls && slo.uses_group_identity();
+            match own {
+                Some(CpuQos { enable: false, .. }) if may_override => Some(0),
+                Some(CpuQos { group_identity, .. }) if may_override => group_identity.or(Some(of_class)),
+                _ => Some(of_class),
             }
         }
         // It holds the other classes too.
         Target::Class(KubeQos::Guaranteed) => Some(0),
         Target::Class(class) => Some(by_kube_qos(slo, class)),
         // Its labels are unknown, so its identity can only be taken away.
-        Target::Orphan(class) => Some(0).filter(|_| by_kube_qos(slo, class) == 0),
+        Target::Orphan(class) if by_kube_qos(slo, class) == 0 => Some(0),
+        Target::Orphan(_) => None,
         Target::HostApplication(qos) => by_qos(slo, qos).or(Some(0)),
     };
     Ok(Resources { group_identity: identity, ..Resources::default() }.into())

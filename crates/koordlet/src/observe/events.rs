@@ -12,7 +12,7 @@ use lockstep_daemon::{
 };
 use tokio::{sync::mpsc, time::sleep};
 
-use super::{Metrics, Repeats};
+use super::{Deduplicator, Metrics};
 
 const QUEUE: usize = 256;
 const RETRIES: usize = 3;
@@ -22,7 +22,7 @@ const PAUSE: Duration = Duration::from_millis(50);
 
 pub(crate) struct Events {
     queue: mpsc::Sender<Event>,
-    repeats: Repeats,
+    dedup: Deduplicator,
     metrics: Arc<Metrics>,
 }
 
@@ -30,9 +30,9 @@ impl Events {
     /// Also returns the task that sends them.
     pub(crate) fn new(client: Client, metrics: Arc<Metrics>) -> (Self, impl Future<Output = ()>) {
         let (queue, mut inbox) = mpsc::channel(QUEUE);
-        let events = Self { queue, repeats: Repeats::default(), metrics: metrics.clone() };
+        let events = Self { queue, dedup: Deduplicator::default(), metrics: metrics.clone() };
         let sender = async move {
-            let failures = Repeats::default();
+            let failures = Deduplicator::default();
             while let Some(event) = inbox.recv().await {
                 if let Err(cause) = send(&event, &client).await {
                     metrics.dropped_event();
@@ -58,7 +58,7 @@ impl Events {
         reason: &'static str,
         note: &str,
     ) {
-        if !self.repeats.is_new((pod, note)) {
+        if !self.dedup.is_new((pod, note)) {
             return;
         }
         tracing::warn!("pod {pod}: {note}");

@@ -161,8 +161,10 @@ impl Metrics {
         for (metrics, pool) in self.pools.iter().zip([shared, best_effort]) {
             metrics.cores.with_label_values::<&str>(&[]).set(pool.len() as i64);
             metrics.cpus.reset();
-            for cpu in pool.iter().filter(|_| per_cpu) {
-                metrics.cpus.with_label_values(&[cpu.to_string()]).set(1);
+            if per_cpu {
+                for cpu in pool.iter() {
+                    metrics.cpus.with_label_values(&[cpu.to_string()]).set(1);
+                }
             }
         }
     }

@@ -1,8 +1,8 @@
 //! How the agent tells people what it does: metrics, events and logs.
 
 mod colocation;
+mod dedup;
 mod events;
 mod metrics;
-mod repeats;
 
-pub(crate) use self::{events::Events, metrics::Metrics, repeats::Repeats};
+pub(crate) use self::{dedup::Deduplicator, events::Events, metrics::Metrics};

@@ -13,13 +13,16 @@ use crate::{
 impl Reconciler {
     /// Looks once, at sandboxes: agents set the pool there too, and no NRI plugin can.
     pub(super) fn adopt_pools(&mut self, layout: &Layout, view: &NodeView, pods: &[Arc<NodePod>]) {
-        let Some(pools) = view.pools.as_ref().filter(|_| !self.has_adopted_pools) else { return };
+        let Some(pools) = &view.pools else { return };
+        if self.has_adopted_pools {
+            return;
+        }
         self.has_adopted_pools = true;
         for pod in pods {
             let is_listed = |name: &str| pod.container_ids.iter().any(|(own, _)| &**own == name);
             // A container whose id is not known yet would pass for the sandbox.
             let mut lasting = pod.spec.containers.iter().filter(|container| container.role != Role::Init);
-            if pools.claims.contains_key(&pod.object.uid)
+            if pools.pinnings.contains_key(&pod.object.uid)
                 || !lasting.all(|container| is_listed(&container.name))
             {
                 continue;

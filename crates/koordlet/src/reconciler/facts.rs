@@ -8,7 +8,7 @@ impl Reconciler {
         let (host, state) = (&self.agent.settings.host, &self.agent.state);
         match host.topology() {
             Ok(topology) => state.update(Update::Topology(topology)),
-            Err(error) => self.complain(&format!("{error}; the shared CPU pools need it")),
+            Err(error) => self.warn_once(&format!("{error}; the shared CPU pools need it")),
         }
         let uid_of = |namespace: &str, name: &str| {
             let pods = state.pods();
@@ -23,7 +23,7 @@ impl Reconciler {
         match manager {
             Ok(manager) => {
                 if manager.is_none() && self.agent.sets_cpusets() {
-                    self.complain(&format!(
+                    self.warn_once(&format!(
                         "{} has neither cpu_manager_state nor pod-resources/kubelet.sock; leaving cpusets alone, \
                          as kubelet may have pinned CPUs",
                         host.kubelet.display()
@@ -31,7 +31,7 @@ impl Reconciler {
                 }
                 state.update(Update::CpuManager(manager));
             }
-            Err(error) => self.complain(&format!("{error}; the shared CPU pools need it")),
+            Err(error) => self.warn_once(&format!("{error}; the shared CPU pools need it")),
         }
         state.update(Update::HasGroupIdentity(
             host.has_group_identity_switch() || self.agent.cgroups.has_group_identity(),
@@ -45,7 +45,7 @@ impl Reconciler {
             self.shown_pools = now;
             self.agent.metrics.set_pools(&pools.shared, &pools.best_effort, self.per_cpu_metric);
             if pools.shared.is_empty() {
-                self.complain(
+                self.warn_once(
                     "every CPU is pinned or reserved, so pods that share CPUs keep those that they have",
                 );
             }

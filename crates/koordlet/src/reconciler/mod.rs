@@ -20,7 +20,7 @@ use lockstep_apis::{
 };
 use tokio::runtime::Handle;
 
-use crate::{agent::Agent, host::PodResources, observe::Repeats, state::Work};
+use crate::{agent::Agent, host::PodResources, observe::Deduplicator, state::Work};
 
 /// Lets changes gather, so that a burst of them costs one pass.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -32,7 +32,7 @@ pub(crate) struct Reconciler {
     interval: Duration,
     per_cpu_metric: bool,
     progress: Progress,
-    complaints: Repeats,
+    warnings: Deduplicator,
     pod_resources: PodResources,
     /// Whether the cgroups have been searched for an earlier agent's shared pools.
     has_adopted_pools: bool,
@@ -70,7 +70,7 @@ impl Reconciler {
             interval,
             per_cpu_metric,
             progress: Progress::default(),
-            complaints: Repeats::default(),
+            warnings: Deduplicator::default(),
             has_adopted_pools: false,
             shown_pools: None,
             scored: HashMap::new(),
@@ -106,7 +106,7 @@ impl Reconciler {
         self.show_pools(&view);
         let Some(layout) = agent.cgroups.layout() else {
             return self
-                .complain("kubelet has made no cgroup for pods yet, so there is nothing to reconcile");
+                .warn_once("kubelet has made no cgroup for pods yet, so there is nothing to reconcile");
         };
         let pods = match work.everything {
             true => agent.state.pods(),
@@ -125,9 +125,9 @@ impl Reconciler {
         }
     }
 
-    fn complain(&self, complaint: &str) {
-        if self.complaints.is_new(complaint) {
-            tracing::warn!("{complaint}");
+    fn warn_once(&self, warning: &str) {
+        if self.warnings.is_new(warning) {
+            tracing::warn!("{warning}");
         }
     }
 }

@@ -23,7 +23,7 @@ impl Reconciler {
                 && view.slo.as_ref().is_some_and(|slo| slo.uses_group_identity())
                 && let Err(error) = agent.settings.host.switch_group_identity_on()
             {
-                self.complain(&format!("cannot switch group identity on: {error}"));
+                self.warn_once(&format!("cannot switch group identity on: {error}"));
             }
             agent.cgroups.apply(&cgroup, &wanted, Some(Level::Class));
             self.reconcile_orphans(class, &cgroup, view, pods);
@@ -51,9 +51,9 @@ impl Reconciler {
             children(parent).iter().filter(|child| child.pod_uid().is_some_and(|uid| !known.contains(&*uid)))
         {
             agent.cgroups.apply(orphan, &wanted, Some(Level::Pod));
-            children(orphan)
-                .iter()
-                .for_each(|container| agent.cgroups.apply(container, &wanted, Some(Level::Container)));
+            for container in children(orphan) {
+                agent.cgroups.apply(&container, &wanted, Some(Level::Container));
+            }
         }
     }
 }

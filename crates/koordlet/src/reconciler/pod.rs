@@ -20,7 +20,8 @@ impl Reconciler {
         let afterwards =
             agent.cgroups.raise(&cgroup, agent.desired(Target::Pod(pod), view).resources, Some(Level::Pod));
         let mut scores = Vec::new();
-        for child in children.iter().filter(|_| !known.is_kata) {
+        let children = if known.is_kata { Vec::new() } else { children };
+        for child in &children {
             let Some((name, _)) = known.container_ids.iter().find(|(_, id)| is_container(child, id)) else {
                 let wanted = agent.desired(Target::Sandbox(pod), view);
                 agent.cgroups.apply(
@@ -40,7 +41,7 @@ impl Reconciler {
             if let Some(score) = wanted.oom_score_adj {
                 match agent.settings.host.set_oom_score_adj(|| agent.cgroups.processes(child), score) {
                     Ok(()) => scores.push((&**name, score)),
-                    Err(error) => self.complain(&format!(
+                    Err(error) => self.warn_once(&format!(
                         "pod {object}: cannot set oom_score_adj {score} in container {name}: {error}"
                     )),
                 }
@@ -86,6 +87,8 @@ impl Reconciler {
             .filter(|pod| self.agent.state.pod(&pod.object.uid).is_none())
             .cloned()
             .collect();
-        departed.iter().for_each(|pod| self.show_scores(pod, &[]));
+        for pod in &departed {
+            self.show_scores(pod, &[]);
+        }
     }
 }

@@ -35,7 +35,7 @@ pub(crate) enum Update {
     /// The kind cannot be read. What is known stays; otherwise the defaults apply.
     NodeSloUnavailable,
     MetricListing,
-    Metric(Option<MetricOrder>),
+    Metric(Option<MetricSpec>),
     MetricUnreadable,
     MetricListed,
     /// Whether the besteffort cgroup may have a quota.
@@ -50,7 +50,7 @@ pub(crate) enum Update {
 
 /// What the node's NodeMetric asks for.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct MetricOrder {
+pub(crate) struct MetricSpec {
     pub name: Arc<str>,
     pub uid: Uid,
     pub policy: CollectPolicy,
@@ -71,8 +71,8 @@ pub(super) struct Node {
 pub(super) struct Cache {
     pub pods: HashMap<Uid, Arc<NodePod>>,
     pub pods_listed: bool,
-    /// The pods that claim CPUs of their own, or once did.
-    pub claimants: HashSet<Uid>,
+    /// The pods that name CPUs of their own, or once did.
+    pub pinned_pods: HashSet<Uid>,
     /// During a list, the pods that it has not shown yet.
     unconfirmed: HashSet<Uid>,
     /// A mirror pod's annotation has its static pod's UID too, but anybody can write that one.
@@ -80,7 +80,7 @@ pub(super) struct Cache {
     pub node: Option<Node>,
     pub slo: Option<Arc<NodeSlo>>,
     slo_unconfirmed: bool,
-    pub metric: Option<MetricOrder>,
+    pub metric: Option<MetricSpec>,
     metric_unconfirmed: bool,
     pub class_has_quota: bool,
     pub topology: Option<Topology>,
@@ -91,7 +91,7 @@ pub(super) struct Cache {
 impl Cache {
     /// Returns the pod whose own cgroups may have to change.
     pub(super) fn update(&mut self, update: Update) -> Option<Uid> {
-        self.claimants.retain(|uid| self.pods.contains_key(uid));
+        self.pinned_pods.retain(|uid| self.pods.contains_key(uid));
         match update {
             Update::PodsListing => self.unconfirmed = self.pods.keys().cloned().collect(),
             Update::Pod(pod) => return self.put_pod(pod),
@@ -105,14 +105,21 @@ impl Cache {
             Update::Node(settings) => self.node.get_or_insert_default().take(settings),
             Update::NodeListed => _ = self.node.get_or_insert_default(),
             Update::NodeSloListing => self.slo_unconfirmed = true,
-            Update::NodeSlo(slo) => (self.slo, self.slo_unconfirmed) = (Some(Arc::new(slo)), false),
+            Update::NodeSlo(slo) => {
+                self.slo = Some(Arc::new(slo));
+                self.slo_unconfirmed = false;
+            }
             Update::NodeSloUnreadable => self.slo_unconfirmed = false,
             Update::NodeSloListed if self.slo_unconfirmed => self.slo = Some(Arc::default()),
             Update::NodeSloListed | Update::NodeSloUnavailable => _ = self.slo.get_or_insert_default(),
             Update::MetricListing => self.metric_unconfirmed = true,
-            Update::Metric(order) => (self.metric, self.metric_unconfirmed) = (order, false),
+            Update::Metric(spec) => {
+                self.metric = spec;
+                self.metric_unconfirmed = false;
+            }
             Update::MetricUnreadable => self.metric_unconfirmed = false,
-            Update::MetricListed => _ = self.metric.take_if(|_| self.metric_unconfirmed),
+            Update::MetricListed if self.metric_unconfirmed => self.metric = None,
+            Update::MetricListed => {}
             Update::ClassHasQuota(has) => self.class_has_quota = has,
             Update::StaticPod(pod) => return self.put_static_pod(pod),
             Update::Topology(topology) => self.topology = Some(topology),
@@ -135,9 +142,10 @@ impl Cache {
             return None;
         }
         if pod.settings.pinned_cpus().is_some() {
-            self.claimants.insert(uid.clone());
+            self.pinned_pods.insert(uid.clone());
         }
-        (self.pods.insert(uid.clone(), pod.clone()) != Some(pod)).then_some(uid)
+        let earlier = self.pods.insert(uid.clone(), pod.clone());
+        if earlier == Some(pod) { None } else { Some(uid) }
     }
 
     fn put_static_pod(&mut self, pod: ObjectRef) -> Option<Uid> {
@@ -182,6 +190,7 @@ impl Node {
         self.reserved_cpus = settings.reserved_cpus.unwrap_or(self.reserved_cpus.take());
         self.system_cpus = settings.system_cpus.unwrap_or(self.system_cpus.take());
         self.reservation = settings.reservation.unwrap_or(self.reservation);
-        (self.capacity, self.kubelet_reservation) = (settings.capacity, settings.kubelet_reservation);
+        self.capacity = settings.capacity;
+        self.kubelet_reservation = settings.kubelet_reservation;
     }
 }

@@ -2,7 +2,7 @@
 //! working while the API server is away. The lock is held for map operations, never for I/O.
 
 mod cache;
-mod claims;
+mod pinning;
 mod view;
 pub(crate) mod watches;
 
@@ -21,8 +21,8 @@ use lockstep_apis::{
 
 use self::cache::Cache;
 pub(crate) use self::{
-    cache::{MetricOrder, Update},
-    claims::Claim,
+    cache::{MetricSpec, Update},
+    pinning::Pinning,
     view::{NodeView, Pools},
 };
 
@@ -61,7 +61,10 @@ impl State {
     pub(crate) fn update(&self, update: Update) {
         let Inner { cache, view, work, pod_changes, narrow_pools } = &mut *self.lock();
         work.everything |= matches!(update, Update::PodsListed);
-        work.pods.extend(cache.update(update).inspect(|_| *pod_changes += 1));
+        if let Some(pod) = cache.update(update) {
+            *pod_changes += 1;
+            work.pods.insert(pod);
+        }
         work.pods.retain(|uid| cache.pods.contains_key(uid));
         let new = NodeView::of(cache);
         if new != **view {
@@ -114,11 +117,11 @@ impl State {
         self.lock().narrow_pools.contains(cpus)
     }
 
-    pub(crate) fn metric(&self) -> Option<MetricOrder> {
+    pub(crate) fn metric(&self) -> Option<MetricSpec> {
         self.lock().cache.metric.clone()
     }
 
-    /// The first is zero where the Node does not say.
+    /// The capacity is zero where the Node does not say.
     pub(crate) fn capacity_and_reserved(&self) -> (Load, Load) {
         let inner = self.lock();
         let amounts = |node: &cache::Node| {

@@ -10,7 +10,7 @@ use lockstep_apis::{
     meta::Uid,
 };
 
-use super::{Cache, Claim, claims};
+use super::{Cache, Pinning, pinning};
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct NodeView {
@@ -20,7 +20,7 @@ pub(crate) struct NodeView {
     pub online_cpus: Option<CpuSet>,
     pub pools: Option<Pools>,
     pub has_group_identity: bool,
-    /// Whether the besteffort cgroup may have a quota. That outlasts the wish for one by a moment.
+    /// Whether the besteffort cgroup may have a quota. It stays true for a moment after suppression by quota ends.
     pub class_has_quota: bool,
 }
 
@@ -35,8 +35,8 @@ pub(crate) struct Pools {
     pub system: Option<CpuSet>,
     pub numa_nodes: BTreeMap<u32, CpuSet>,
     pub kubelet_is_static: bool,
-    /// What became of each pod's claim on CPUs of its own.
-    pub claims: HashMap<Uid, Claim>,
+    /// What became of each pod's request for CPUs of its own.
+    pub pinnings: HashMap<Uid, Pinning>,
 }
 
 impl NodeView {
@@ -51,18 +51,21 @@ impl NodeView {
         }
     }
 
-    pub(crate) fn claim_of(&self, pod: &str) -> Option<&Claim> {
-        self.pools.as_ref()?.claims.get(pod)
+    pub(crate) fn pinning_of(&self, pod: &str) -> Option<&Pinning> {
+        self.pools.as_ref()?.pinnings.get(pod)
     }
 }
 
 impl Pools {
     fn of(cache: &Cache) -> Option<Self> {
         let (topology, kubelet) = (cache.topology.as_ref()?, cache.cpu_manager.as_ref()?);
-        let node = cache.node.as_ref().filter(|_| cache.pods_listed)?;
+        let node = cache.node.as_ref()?;
+        if !cache.pods_listed {
+            return None;
+        }
 
         // kubelet also pins Guaranteed pods whose CPUs are ours to choose, and that we then move.
-        let is_ours = |uid: &str| cache.pods.get(uid).is_some_and(|pod| claims::is_moved(pod));
+        let is_ours = |uid: &str| cache.pods.get(uid).is_some_and(|pod| pinning::is_moved(pod));
         let by_kubelet = kubelet.pinned.iter().filter(|(uid, _)| !is_ours(uid)).map(|(_, cpus)| cpus);
         let exclusive =
             node.system_cpus.iter().filter(|system| system.exclusive).map(|system| &system.cpuset);
@@ -70,9 +73,9 @@ impl Pools {
         let mut shared = taken.fold(topology.online.clone(), |left, cpus| left.without(cpus));
 
         let mut best_effort = shared.clone();
-        let claims = claims::judge(cache, kubelet, &topology.online, &mut shared);
-        for (uid, claim) in &claims {
-            if let Claim::Granted(cpus) = claim
+        let pinnings = pinning::grant(cache, kubelet, &topology.online, &mut shared);
+        for (uid, pinning) in &pinnings {
+            if let Pinning::Granted(cpus) = pinning
                 && cache.pods.get(uid).is_some_and(|pod| pod.settings.qos == Qos::Lse)
             {
                 best_effort = best_effort.without(cpus);
@@ -85,7 +88,7 @@ impl Pools {
             system: node.system_cpus.as_ref().map(|system| system.cpuset.intersection(&topology.online)),
             numa_nodes: topology.numa_nodes.clone(),
             kubelet_is_static: kubelet.is_static,
-            claims,
+            pinnings,
         })
     }
 

@@ -13,8 +13,8 @@ use lockstep_apis::{
 use lockstep_daemon::watch::{self, Event, Object, Watch};
 use tokio::{sync::mpsc, task::JoinSet};
 
-use super::{MetricOrder, State, Update};
-use crate::observe::Repeats;
+use super::{MetricSpec, State, Update};
+use crate::observe::Deduplicator;
 
 const QUEUE: usize = 16;
 
@@ -33,20 +33,18 @@ pub(crate) fn spawn(tasks: &mut JoinSet<()>, client: &Client, node_name: &str, s
 
     let node_name = node_name.to_owned();
     tasks.spawn(async move {
-        let (repeats, mut has_node) = (Repeats::default(), false);
+        let (dedup, mut has_node) = (Deduplicator::default(), false);
         while let Some(update) = inbox.recv().await {
             has_node |= matches!(update, Update::Node(_));
-            for complaint in
-                complaints(&update, has_node).iter().filter(|complaint| repeats.is_new(complaint))
-            {
-                tracing::warn!("node {node_name}: {complaint}");
+            for warning in warnings(&update, has_node).iter().filter(|warning| dedup.is_new(warning)) {
+                tracing::warn!("node {node_name}: {warning}");
             }
             state.update(update);
         }
     });
 }
 
-fn complaints(update: &Update, has_node: bool) -> Vec<String> {
+fn warnings(update: &Update, has_node: bool) -> Vec<String> {
     match update {
         Update::Node(node) => {
             node.faults().map(|fault| format!("{fault}; keeping its last valid value")).collect()
@@ -108,7 +106,7 @@ fn node_metric(update: Watched<NodeMetric>) -> Option<Update> {
         Ok(Event::Init) => Update::MetricListing,
         Ok(Event::InitApply(metric) | Event::Apply(metric)) => match metric.value {
             Some(NodeMetric { name, uid, policy, .. }) => {
-                Update::Metric(Some(MetricOrder { name, uid, policy }))
+                Update::Metric(Some(MetricSpec { name, uid, policy }))
             }
             None => Update::MetricUnreadable,
         },

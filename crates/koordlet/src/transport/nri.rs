@@ -82,9 +82,10 @@ impl Plugin for NriPlugin {
             let linux = Some(api::LinuxUpdate { resources: Some(resources) });
             Some(api::Update { container_id: container.id, linux, ignore_failure: true })
         };
-        let may_update = self.agent.handles(Stage::UpdateContainer);
-        let updates: Vec<_> =
-            inventory.containers.into_iter().filter(|_| may_update).filter_map(repair).collect();
+        let mut updates = Vec::new();
+        if self.agent.handles(Stage::UpdateContainer) {
+            updates.extend(inventory.containers.into_iter().filter_map(repair));
+        }
         if !updates.is_empty() {
             tracing::info!("repairing {} containers over NRI", updates.len());
         }

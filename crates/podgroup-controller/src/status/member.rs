@@ -61,7 +61,11 @@ impl Member {
             is_bound: pod.node_name.is_some(),
             bound_at,
             bound_under: pod.commit.as_ref().and_then(|commit| commit.pod_group.clone()),
-            owners: (!owners.is_empty()).then(|| clip(&owners.join(","), MAX_TEXT_BYTES).into()),
+            owners: if owners.is_empty() {
+                None
+            } else {
+                Some(clip(&owners.join(","), MAX_TEXT_BYTES).into())
+            },
             has_controller: pod.owners.iter().any(|owner| owner.controller),
             reason,
         }

@@ -150,3 +150,34 @@ fn a_batch_pod_whose_status_requests_cpu_takes_nothing_from_the_offer() {
     wait_offer(&lab, "small-0", json!(["5k", "5500M"]));
     remove_nodes(&lab, &node);
 }
+
+#[test]
+fn a_node_costs_few_writes_and_failing_ones_back_off() {
+    let lab = lab();
+    let (healthy, failing) = (nodes("healthy", 20), nodes("failing", 1));
+    lab.create(&[&healthy, &failing]);
+    lab.create(&metric("orphan"));
+    let proxy = lab.proxy();
+    let is_refused = |call: &Call| call.method == "PATCH" && call.path.ends_with("/nodeslos/failing-0");
+    proxy.inject(move |call| is_refused(call).then_some(Fault::Status(500)));
+    lab.create(&slo_object("NodeSLO", "failing-0", json!({})));
+    let controller = proxy.daemon("slo-controller").flag("leader-elect", false).start();
+    wait_field(&lab, "nodemetrics/orphan", "/metadata/name", Value::Null);
+
+    // Each new pod asks for a reconcile, and none may cut the delays of at least 0.5 s, 1 s and 2 s short.
+    let mut pods = 0;
+    let refused = wait_for("four refused writes", || {
+        pods += 1;
+        lab.create(&pod(&format!("web-{pods}")).on("failing-0"));
+        let refused = proxy.calls(is_refused);
+        require(refused.len() >= 4, refused.len()).map(|()| refused)
+    });
+    assert!((refused[3].at - refused[0].at).as_millis() >= 3500, "{refused:?}");
+    proxy.heal();
+    wait_field(&lab, "nodeslos/failing-0", "/spec/resourceUsedThresholdWithBE/enable", json!(false));
+
+    // A NodeMetric and a NodeSLO for each node, the orphan's deletion, and the patch in place of one creation.
+    controller.wait_metric("lockstep_slo_writes_total", &[("result", "success")], 43.0);
+    lab.delete(&failing);
+    remove_nodes(&lab, &healthy);
+}

@@ -1,9 +1,9 @@
 //! Lockstep's own routes: the queue, why a job waits, the map of nodes, and whether manifests would fit.
 
 pub(crate) mod aggregated;
-mod desk;
-mod turns;
-mod view;
+mod tenants;
+mod visibility;
+mod worker;
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -26,9 +26,9 @@ use lockstep_manifests::{ManifestError, Submission};
 use serde::Serialize;
 
 use self::{
-    desk::Desk,
-    turns::{Turn, Turns},
-    view::View,
+    tenants::{Permit, TenantQueues},
+    visibility::Visibility,
+    worker::QueryWorker,
 };
 use crate::{
     access::Caller,
@@ -42,15 +42,15 @@ const IS_LEADER: HeaderName = HeaderName::from_static("lockstep-leader");
 /// What the routes of every port share.
 #[derive(Clone)]
 pub(crate) struct Api {
-    desk: Desk,
-    turns: Arc<Turns>,
+    worker: QueryWorker,
+    tenants: Arc<TenantQueues>,
     leadership: Leadership,
     rival: Rival,
 }
 
 impl Api {
     pub(crate) fn new(engine: Engine, leadership: Leadership, rival: Rival) -> io::Result<Self> {
-        Ok(Self { desk: Desk::open(engine)?, turns: Arc::default(), leadership, rival })
+        Ok(Self { worker: QueryWorker::spawn(engine)?, tenants: Arc::default(), leadership, rival })
     }
 }
 
@@ -66,22 +66,22 @@ pub(crate) fn routes(api: Api) -> Router {
 }
 
 /// A request that this replica may answer, about a namespace that its sender may see.
-struct Question {
+struct Query {
     namespace: Option<String>,
     name: String,
-    view: View,
+    visibility: Visibility,
     is_leader: bool,
-    _turn: Option<Turn>,
+    _permit: Option<Permit>,
 }
 
-impl FromRequestParts<Api> for Question {
+impl FromRequestParts<Api> for Query {
     type Rejection = Failure;
 
     async fn from_request_parts(request: &mut Parts, api: &Api) -> Result<Self, Failure> {
         let path = Option::<Path<HashMap<String, String>>>::from_request_parts(request, api).await;
         let path = path.map_err(|error| Failure::new(StatusCode::BAD_REQUEST, error.body_text()))?;
-        let query = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
-        let mut values: HashMap<_, _> = query.into_owned().filter(|(_, value)| !value.is_empty()).collect();
+        let pairs = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
+        let mut values: HashMap<_, _> = pairs.into_owned().filter(|(_, value)| !value.is_empty()).collect();
         values.extend(path.into_iter().flat_map(|path| path.0));
 
         let is_leader = api.leadership.is_valid();
@@ -95,22 +95,22 @@ impl FromRequestParts<Api> for Question {
             }
             (_, Some(_), Some(_)) => return Err(Failure::not_leader(StatusCode::MISDIRECTED_REQUEST)),
         }
-        let (turn, view) = match caller {
+        let (permit, visibility) = match caller {
             Some(caller) => {
-                let turn = api.turns.take(caller.user.tenant()).await.ok_or_else(desk::busy)?;
-                (Some(turn), View::of(caller).await?)
+                let permit = api.tenants.take(caller.user.tenant()).await.ok_or_else(worker::busy)?;
+                (Some(permit), Visibility::of(caller).await?)
             }
-            None => (None, View::Everything),
+            None => (None, Visibility::Everything),
         };
         let (namespace, name) = (values.remove("namespace"), values.remove("name").unwrap_or_default());
         if let Some(namespace) = &namespace {
-            view.require(namespace).await?;
+            visibility.require(namespace).await?;
         }
-        Ok(Self { namespace, name, view, is_leader, _turn: turn })
+        Ok(Self { namespace, name, visibility, is_leader, _permit: permit })
     }
 }
 
-impl Question {
+impl Query {
     /// The namespace, and the job's name if the route has one.
     fn subject(&self) -> (String, String) {
         (self.namespace.clone().unwrap_or_else(|| "default".to_owned()), self.name.clone())
@@ -131,53 +131,56 @@ impl Question {
 
 type Reply = Result<Response, Failure>;
 
-async fn list(State(api): State<Api>, question: Question) -> Reply {
-    let listing = match (question.namespace.clone(), &question.view) {
-        (None, view @ View::Own(_)) => {
-            let visible = view.among(api.desk.ask(|snapshot, _| Ok(snapshot.namespaces())).await?).await?;
-            api.desk.ask(move |snapshot, _| Ok(snapshot.list_where(|own| visible.contains(own)))).await?
+async fn list(State(api): State<Api>, query: Query) -> Reply {
+    let listing = match (query.namespace.clone(), &query.visibility) {
+        (None, visibility @ Visibility::Namespaces(_)) => {
+            let visible =
+                visibility.filter(api.worker.ask(|snapshot, _| Ok(snapshot.namespaces())).await?).await?;
+            api.worker
+                .ask(move |snapshot, _| Ok(snapshot.list_where(|namespace| visible.contains(namespace))))
+                .await?
         }
-        (namespace, _) => api.desk.ask(move |snapshot, _| Ok(snapshot.list(namespace.as_deref()))).await?,
+        (namespace, _) => api.worker.ask(move |snapshot, _| Ok(snapshot.list(namespace.as_deref()))).await?,
     };
-    question.reply(listing).await
+    query.reply(listing).await
 }
 
-async fn describe(State(api): State<Api>, question: Question) -> Reply {
-    let (namespace, name) = question.subject();
-    let description = api.desk.ask(move |snapshot, _| Ok(snapshot.describe(&namespace, &name)?)).await?;
-    question.reply(description).await
+async fn describe(State(api): State<Api>, query: Query) -> Reply {
+    let (namespace, name) = query.subject();
+    let description = api.worker.ask(move |snapshot, _| Ok(snapshot.describe(&namespace, &name)?)).await?;
+    query.reply(description).await
 }
 
-async fn why(State(api): State<Api>, question: Question) -> Reply {
-    let (namespace, name) = question.subject();
+async fn why(State(api): State<Api>, query: Query) -> Reply {
+    let (namespace, name) = query.subject();
     let explanation =
-        api.desk.ask(move |snapshot, patience| Ok(snapshot.why(&namespace, &name, patience)?)).await?;
-    let explanation = question.view.censor(explanation).await?;
-    question.reply(explanation).await
+        api.worker.ask(move |snapshot, has_time| Ok(snapshot.why(&namespace, &name, has_time)?)).await?;
+    let explanation = query.visibility.redact(explanation).await?;
+    query.reply(explanation).await
 }
 
-async fn nodes(State(api): State<Api>, question: Question) -> Reply {
-    let map = api.desk.ask(|snapshot, _| Ok(snapshot.nodes())).await?;
-    question.reply(map).await
+async fn nodes(State(api): State<Api>, query: Query) -> Reply {
+    let map = api.worker.ask(|snapshot, _| Ok(snapshot.nodes())).await?;
+    query.reply(map).await
 }
 
-async fn fit(State(api): State<Api>, question: Question, body: Bytes) -> Reply {
-    let (namespace, _) = question.subject();
-    let read = api.desk.ask(move |snapshot, _| {
+async fn fit(State(api): State<Api>, query: Query, body: Bytes) -> Reply {
+    let (namespace, _) = query.subject();
+    let read = api.worker.ask(move |snapshot, _| {
         Ok(Submission::read(&body, &namespace, &snapshot.priority_classes(), snapshot.time())?)
     });
     let submission = read.await?;
     // A what-if pod in another namespace would show which names are taken there.
     let namespaces: BTreeSet<_> = submission.objects.iter().filter_map(Object::namespace).collect();
     for namespace in namespaces {
-        question.view.require(namespace).await?;
+        query.visibility.require(namespace).await?;
     }
     let forecast = api
-        .desk
-        .ask(move |snapshot, patience| Ok(snapshot.fit(submission.objects, submission.notes, patience)?))
+        .worker
+        .ask(move |snapshot, has_time| Ok(snapshot.fit(submission.objects, submission.notes, has_time)?))
         .await?;
-    let forecast = question.view.censor(forecast).await?;
-    question.reply(forecast).await
+    let forecast = query.visibility.redact(forecast).await?;
+    query.reply(forecast).await
 }
 
 impl From<InquiryError> for Failure {

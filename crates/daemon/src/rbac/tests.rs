@@ -20,22 +20,22 @@ struct Daemon {
 }
 
 impl Daemon {
-    fn start(need: Need, server: Server) -> Self {
+    fn start(rule: Rule, server: Server) -> Self {
         let server = Arc::new(Mutex::new(server));
         let shared = server.clone();
         let service = tower::service_fn(move |request| answer(shared.clone(), request));
-        let (rights, client) =
-            Rights::new(Client::new(service, "default"), vec![need], &Registry::new()).unwrap();
+        let (permissions, client) =
+            Permissions::new(Client::new(service, "default"), vec![rule], &Registry::new()).unwrap();
         let readiness = Readiness::default();
         readiness.set(true);
-        tokio::spawn(rights.guard(readiness.clone()));
-        assert!(readiness.verdict().is_err(), "ready before any answer");
+        tokio::spawn(permissions.check(readiness.clone()));
+        assert!(readiness.probe().is_err(), "ready before any answer");
         Self { server, client, readiness }
     }
 
     async fn settled(&self) -> Result<(), String> {
         sleep(A_WHILE).await;
-        self.readiness.verdict()
+        self.readiness.probe()
     }
 
     async fn deny(&self, verbs: &[&'static str], refused_path: &str) {
@@ -70,8 +70,8 @@ async fn answer(
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_right_is_checked_again_only_after_a_refusal_on_its_resource() {
-    let daemon = Daemon::start(Need::reading("pods").and_on("create", "binding"), Server::default());
+async fn a_permission_is_checked_again_only_after_a_refusal_on_its_resource() {
+    let daemon = Daemon::start(Rule::reading("pods").and_on("create", "binding"), Server::default());
     assert_eq!((daemon.settled().await, daemon.reviews()), (Ok(()), 3));
 
     daemon.deny(&["create"], "/apis/apps/v1/namespaces/pods/replicasets").await;
@@ -85,8 +85,8 @@ async fn a_right_is_checked_again_only_after_a_refusal_on_its_resource() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_flood_of_refusals_leads_to_few_questions() {
-    let daemon = Daemon::start(Need::events(), Server::default());
+async fn a_flood_of_refusals_leads_to_few_reviews() {
+    let daemon = Daemon::start(Rule::events(), Server::default());
     for _ in 0..1000 {
         daemon.deny(&[], "/apis/events.k8s.io/v1/namespaces/ml/events").await;
         sleep(Duration::from_millis(10)).await;
@@ -97,8 +97,8 @@ async fn a_flood_of_refusals_leads_to_few_questions() {
 
 #[tokio::test(start_paused = true)]
 async fn an_optional_resource_is_needed_once_it_could_be_listed() {
-    let need = Need::reading("widgets.example.com").optional().and("patch");
-    let daemon = Daemon::start(need, Server { denied: vec!["list", "patch"], ..Server::default() });
+    let rule = Rule::reading("widgets.example.com").optional().and("patch");
+    let daemon = Daemon::start(rule, Server { denied: vec!["list", "patch"], ..Server::default() });
     assert_eq!(daemon.settled().await, Ok(()));
 
     daemon.server.lock().unwrap().denied = vec!["patch"];
@@ -110,7 +110,7 @@ async fn an_optional_resource_is_needed_once_it_could_be_listed() {
 
 #[tokio::test(start_paused = true)]
 async fn a_failing_server_is_asked_again_but_one_without_reviews_blocks_nothing() {
-    let daemon = Daemon::start(Need::events(), Server { review_status: Some(503), ..Server::default() });
+    let daemon = Daemon::start(Rule::events(), Server { review_status: Some(503), ..Server::default() });
     assert!(daemon.settled().await.unwrap_err().contains("not confirmed"));
 
     daemon.server.lock().unwrap().review_status = Some(404);

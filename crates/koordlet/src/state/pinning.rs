@@ -1,6 +1,6 @@
 //! Decides which pods get the CPUs that their annotation `resource-status` names.
 //!
-//! Nothing shows who wrote the annotation. So a claim is granted only if a scheduler could have made it: the pod's
+//! Nothing shows who wrote the annotation. So the CPUs are granted only if a scheduler could have chosen them: the pod's
 //! request pays for the CPUs, nobody else has them, and the other pods' requests still fit in the shared pool.
 
 use std::collections::HashMap;
@@ -14,15 +14,15 @@ use super::Cache;
 use crate::{host::CpuManager, totals::granted_cpu};
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Claim {
+pub(crate) enum Pinning {
     Granted(CpuSet),
-    Refused(ClaimError),
-    /// The pod had a claim, and no longer has the annotation.
+    Refused(PinningError),
+    /// The pod had the annotation, and no longer has it.
     Removed,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(crate) enum ClaimError {
+pub(crate) enum PinningError {
     #[error("names more CPUs ({cpus}) than the pod requests ({millicores}m)")]
     AboveRequest { cpus: usize, millicores: i64 },
     #[error("names CPUs that are reserved or belong to another pod: {0}")]
@@ -37,28 +37,28 @@ pub(super) fn is_moved(pod: &NodePod) -> bool {
         || pod.settings.pinned_cpus().is_some_and(|cpus| millicores(cpus) <= granted_cpu(&pod.spec))
 }
 
-/// Judges every claim, and takes the granted CPUs out of `shared`.
-pub(super) fn judge(
+/// Decides on every pod that names CPUs, and takes the granted CPUs out of `shared`.
+pub(super) fn grant(
     cache: &Cache,
     kubelet: &CpuManager,
     online: &CpuSet,
     shared: &mut CpuSet,
-) -> HashMap<Uid, Claim> {
-    let (mut claims, mut claimants) = (HashMap::new(), Vec::new());
-    for uid in &cache.claimants {
+) -> HashMap<Uid, Pinning> {
+    let (mut pinnings, mut candidates) = (HashMap::new(), Vec::new());
+    for uid in &cache.pinned_pods {
         let Some(pod) = cache.pods.get(uid) else { continue };
         match pod.settings.pinned_cpus() {
             // A pod that names an offline CPU fails its hook, and so gets none.
             Some(cpus) if !cpus.without(online).is_empty() => {}
-            Some(cpus) => claimants.push((pod, cpus)),
-            None => _ = claims.insert(uid.clone(), Claim::Removed),
+            Some(cpus) => candidates.push((pod, cpus)),
+            None => _ = pinnings.insert(uid.clone(), Pinning::Removed),
         }
     }
-    if claimants.is_empty() {
-        return claims;
+    if candidates.is_empty() {
+        return pinnings;
     }
     // A newcomer never takes the CPUs of a pod that runs.
-    claimants.sort_by_key(|&(pod, _)| (!pod.admitted, pod.created, &pod.object.uid));
+    candidates.sort_by_key(|&(pod, _)| (!pod.admitted, pod.created, &pod.object.uid));
 
     let node = cache.node.as_ref();
     let has_system_cpus = node.and_then(|node| node.system_cpus.as_ref()).is_some_and(|own| own.exclusive);
@@ -76,23 +76,23 @@ pub(super) fn judge(
     // On a node with faster CPUs, schedulers place that many more requests.
     let speed = node.and_then(|node| node.cpu_ratio).unwrap_or(1.0).max(1.0);
     let mut demand = cache.pods.values().map(|pod| demand_of(pod)).fold(0, i64::saturating_add);
-    for (pod, cpus) in claimants {
+    for (pod, cpus) in candidates {
         let (request, taken, left) = (granted_cpu(&pod.spec), cpus.without(shared), shared.without(cpus));
         let of_others = demand - demand_of(pod);
-        let claim = if millicores(cpus) > request {
-            Claim::Refused(ClaimError::AboveRequest { cpus: cpus.len(), millicores: request })
+        let pinning = if millicores(cpus) > request {
+            Pinning::Refused(PinningError::AboveRequest { cpus: cpus.len(), millicores: request })
         } else if !taken.is_empty() {
-            Claim::Refused(ClaimError::Taken(taken))
+            Pinning::Refused(PinningError::Taken(taken))
         } else if left.is_empty() || millicores(&left) as f64 * speed < of_others as f64 {
-            Claim::Refused(ClaimError::PoolTooSmall)
+            Pinning::Refused(PinningError::PoolTooSmall)
         } else {
             *shared = left;
             demand = of_others;
-            Claim::Granted(cpus.clone())
+            Pinning::Granted(cpus.clone())
         };
-        claims.insert(pod.object.uid.clone(), claim);
+        pinnings.insert(pod.object.uid.clone(), pinning);
     }
-    claims
+    pinnings
 }
 
 fn millicores(cpus: &CpuSet) -> i64 {

@@ -1,7 +1,7 @@
-//! Finds the rights that a daemon lacks, and keeps it unready until they are granted.
+//! Finds the RBAC permissions that a daemon lacks, and keeps it unready until they are granted.
 //!
 //! The API server is asked about a resource at the start, after it has refused a request for it, and for as long as
-//! a right on it is missing. So a daemon that has its rights asks nothing more. No work waits for the answers.
+//! a permission on it is missing. So a daemon that has them all asks nothing more. No work waits for the answers.
 
 use std::{sync::Arc, time::Duration};
 
@@ -26,12 +26,12 @@ use crate::{backoff, election::ElectionConfig, error_chain, http::Readiness, met
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
-/// Granting a right takes effect within this time.
+/// Granting a permission takes effect within this time.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// What a daemon must be allowed to do with one resource.
 #[derive(Debug, Clone)]
-pub struct Need {
+pub struct Rule {
     group: String,
     resource: String,
     /// Verbs, each with its subresource or none.
@@ -41,8 +41,8 @@ pub struct Need {
     optional: bool,
 }
 
-impl Need {
-    /// Nothing yet on a resource, which is spelled as for kubectl: `pods`, `replicasets.apps`.
+impl Rule {
+    /// A rule without verbs on a resource, which is spelled as for kubectl: `pods`, `replicasets.apps`.
     pub fn on(resource: &str) -> Self {
         let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
         Self {
@@ -71,8 +71,11 @@ impl Need {
 
     /// Taking part in an election, unless it is switched off.
     pub fn lease(election: &ElectionConfig) -> Option<Self> {
-        let need = Self::on("leases.coordination.k8s.io").and("get").and("create").and("update");
-        election.enabled.then(|| need.only(&election.namespace, &election.name))
+        if !election.enabled {
+            return None;
+        }
+        let rule = Self::on("leases.coordination.k8s.io").and("get").and("create").and("update");
+        Some(rule.only(&election.namespace, &election.name))
     }
 
     /// Adds a verb.
@@ -91,12 +94,12 @@ impl Need {
         Self { object: Some((namespace.into(), name.into())), ..self }
     }
 
-    /// Needs none of this until the first verb has been granted, as an optional [watch](crate::watch) does not.
+    /// Requires the verbs only once the first has been granted, as suits an optional [watch](crate::watch).
     pub fn optional(self) -> Self {
         Self { optional: true, ..self }
     }
 
-    /// It may err towards yes, which costs a few questions.
+    /// Whether a request to this path may be for the resource. A wrong yes only costs a few reviews.
     fn covers(&self, path: &str) -> bool {
         let group = path.strip_prefix("/apis/").and_then(|rest| rest.split('/').next()).unwrap_or_default();
         group == self.group && path.split('/').any(|segment| segment == self.resource)
@@ -129,35 +132,35 @@ impl Need {
     }
 }
 
-/// A daemon's needs, yet to be checked.
-pub struct Rights {
+/// A daemon's rules, yet to be checked.
+pub struct Permissions {
     client: Client,
     checks: Arc<[Check]>,
     missing: IntGauge,
 }
 
 struct Check {
-    need: Need,
+    rule: Rule,
     refused: Notify,
 }
 
-/// The rights that are missing for each need, once it has been checked.
+/// The permissions that are missing for each rule, once it has been checked.
 type Findings = Vec<Option<Vec<String>>>;
 
-impl Rights {
+impl Permissions {
     /// Also returns the client that the daemon should use, whose refusals lead to another check.
-    pub fn new(client: Client, needs: Vec<Need>, registry: &Registry) -> prometheus::Result<(Self, Client)> {
+    pub fn new(client: Client, rules: Vec<Rule>, registry: &Registry) -> prometheus::Result<(Self, Client)> {
         let help = "Verbs on resources that this process needs and is not granted.";
         let missing = register(registry, IntGauge::new("lockstep_missing_rights", help))?;
-        let checks: Arc<[_]> = needs.into_iter().map(|need| Check { need, refused: Notify::new() }).collect();
+        let checks: Arc<[_]> = rules.into_iter().map(|rule| Check { rule, refused: Notify::new() }).collect();
         let observed = observe(client.clone(), checks.clone());
         Ok((Self { client, checks, missing }, observed))
     }
 
-    /// Holds `readiness` back at once. The future, which never ends, lets it go whenever no right is missing.
-    pub fn guard(self, readiness: Readiness) -> impl Future<Output = ()> {
+    /// Fails the readiness probe at once. The future, which never ends, lets it pass whenever no permission is missing.
+    pub fn check(self, readiness: Readiness) -> impl Future<Output = ()> {
         let findings = watch::Sender::new(vec![None; self.checks.len()]);
-        readiness.obstruct(obstacle(&findings.borrow()));
+        readiness.set_failure(probe_failure(&findings.borrow()));
         async move {
             let follow = async |(index, check): (usize, &Check)| {
                 check
@@ -165,7 +168,7 @@ impl Rights {
                         findings.send_modify(|findings| {
                             findings[index] = Some(missing.to_vec());
                             self.missing.set(findings.iter().flatten().flatten().count() as i64);
-                            readiness.obstruct(obstacle(findings));
+                            readiness.set_failure(probe_failure(findings));
                         });
                     })
                     .await;
@@ -176,12 +179,14 @@ impl Rights {
     }
 }
 
-fn obstacle(findings: &Findings) -> Option<String> {
+fn probe_failure(findings: &Findings) -> Option<String> {
     let missing: Vec<_> = findings.iter().flatten().flatten().map(String::as_str).collect();
-    if missing.is_empty() {
-        findings.contains(&None).then(|| "the API server has not confirmed our rights yet".to_owned())
-    } else {
+    if !missing.is_empty() {
         Some(format!("missing rights: {}", missing.join(", ")))
+    } else if findings.contains(&None) {
+        Some("the API server has not confirmed our RBAC permissions yet".to_owned())
+    } else {
+        None
     }
 }
 
@@ -192,10 +197,9 @@ fn observe(client: Client, checks: Arc<[Check]>) -> Client {
         async move {
             let response = client.send(request).await?;
             if response.status() == StatusCode::FORBIDDEN {
-                checks
-                    .iter()
-                    .filter(|check| check.need.covers(uri.path()))
-                    .for_each(|check| check.refused.notify_one());
+                for check in checks.iter().filter(|check| check.rule.covers(uri.path())) {
+                    check.refused.notify_one();
+                }
             }
             Ok::<_, kube::Error>(response)
         }
@@ -206,27 +210,27 @@ fn observe(client: Client, checks: Arc<[Check]>) -> Client {
 impl Check {
     async fn follow(&self, client: &Client, report: impl Fn(&[String])) {
         let mut delays = backoff::exponential(FIRST_PAUSE, LONGEST_PAUSE).build();
-        let (mut missing, mut is_needed) = (Vec::new(), !self.need.optional);
+        let (mut missing, mut is_needed) = (Vec::new(), !self.rule.optional);
         loop {
             let is_settled = match self.missing(client, &mut is_needed).await {
                 Ok(now) => {
-                    for right in now.iter().filter(|right| !missing.contains(*right)) {
-                        tracing::warn!("missing right: {right}; not ready until it is granted");
+                    for permission in now.iter().filter(|permission| !missing.contains(*permission)) {
+                        tracing::warn!("missing right: {permission}; not ready until it is granted");
                     }
-                    for right in missing.iter().filter(|right| !now.contains(right)) {
-                        tracing::info!("granted right: {right}");
+                    for permission in missing.iter().filter(|permission| !now.contains(permission)) {
+                        tracing::info!("granted right: {permission}");
                     }
                     missing = now;
                     report(&missing);
                     is_needed && missing.is_empty()
                 }
-                // The watches tell of a server that is away.
+                // The watches already log that the API server is unreachable.
                 Err(error) => {
-                    tracing::debug!("cannot check our rights on {}: {error}", self.need.resource);
+                    tracing::debug!("cannot check our RBAC permissions on {}: {error}", self.rule.resource);
                     false
                 }
             };
-            // Admission refuses with the same status, and can do so as often as we write.
+            // Admission also answers 403, maybe to every write, so the reviews are paced.
             sleep(delays.next().unwrap_or_default()).await;
             if is_settled {
                 self.refused.notified().await;
@@ -236,11 +240,11 @@ impl Check {
 
     async fn missing(&self, client: &Client, is_needed: &mut bool) -> Result<Vec<String>, String> {
         let mut missing = Vec::new();
-        for &action in &self.need.actions {
-            if !is_denied(client, &self.need.review(action)).await? {
+        for &action in &self.rule.actions {
+            if !is_denied(client, &self.rule.review(action)).await? {
                 *is_needed = true;
             } else if *is_needed {
-                missing.push(self.need.describe(action));
+                missing.push(self.rule.describe(action));
             } else {
                 break;
             }
@@ -249,7 +253,7 @@ impl Check {
     }
 }
 
-/// A server that does not take the question denies nothing. A failure that may pass is an error.
+/// A server that does not serve reviews denies nothing. A transient failure is an error.
 async fn is_denied(client: &Client, review: &Value) -> Result<bool, String> {
     let request = Request::new(REVIEWS).create(&PostParams::default(), review.to_string().into_bytes());
     let reply =

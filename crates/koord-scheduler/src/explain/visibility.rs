@@ -1,4 +1,4 @@
-//! What the sender of a question may see.
+//! What the sender of a query may see.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -12,29 +12,31 @@ use crate::{
 
 const REVIEWS_AT_ONCE: usize = 4;
 
-pub(super) enum View {
+pub(super) enum Visibility {
     Everything,
     /// The namespaces in which they may list pods.
-    Own(Caller),
+    Namespaces(Caller),
 }
 
-impl View {
+impl Visibility {
     pub(super) async fn of(caller: Caller) -> Result<Self, Failure> {
-        Ok(if caller.sees(Scope::Cluster).await? { Self::Everything } else { Self::Own(caller) })
+        Ok(if caller.sees(Scope::Cluster).await? { Self::Everything } else { Self::Namespaces(caller) })
     }
 
     /// Fails unless the namespace is visible.
     pub(super) async fn require(&self, namespace: &str) -> Result<(), Failure> {
         let scope = Scope::Namespace(namespace.into());
         match self {
-            Self::Own(caller) if !caller.sees(scope.clone()).await? => Err(caller.user.refusal(&scope)),
+            Self::Namespaces(caller) if !caller.sees(scope.clone()).await? => {
+                Err(caller.user.refusal(&scope))
+            }
             _ => Ok(()),
         }
     }
 
     /// Those of the namespaces that are visible.
-    pub(super) async fn among(&self, namespaces: BTreeSet<Arc<str>>) -> Result<BTreeSet<Arc<str>>, Failure> {
-        let Self::Own(caller) = self else { return Ok(namespaces) };
+    pub(super) async fn filter(&self, namespaces: BTreeSet<Arc<str>>) -> Result<BTreeSet<Arc<str>>, Failure> {
+        let Self::Namespaces(caller) = self else { return Ok(namespaces) };
         let review = |namespace: Arc<str>| {
             let caller = caller.clone();
             async move {
@@ -42,18 +44,18 @@ impl View {
             }
         };
         let reviews: Vec<_> = namespaces.into_iter().map(review).collect();
-        let verdicts: Vec<_> = stream::iter(reviews).buffer_unordered(REVIEWS_AT_ONCE).try_collect().await?;
-        Ok(verdicts.into_iter().flatten().collect())
+        let allowed: Vec<_> = stream::iter(reviews).buffer_unordered(REVIEWS_AT_ONCE).try_collect().await?;
+        Ok(allowed.into_iter().flatten().collect())
     }
 
     /// Takes out of an answer what is not visible.
-    pub(super) async fn censor<T: Hide>(&self, mut answer: T) -> Result<T, Failure> {
+    pub(super) async fn redact<T: Hide>(&self, mut answer: T) -> Result<T, Failure> {
         let mut named = BTreeSet::new();
         answer.hide(&mut |namespace| {
             named.insert(namespace.into());
             true
         });
-        let visible = self.among(named).await?;
+        let visible = self.filter(named).await?;
         answer.hide(&mut |namespace| visible.contains(namespace));
         Ok(answer)
     }

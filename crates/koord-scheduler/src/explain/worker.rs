@@ -1,4 +1,4 @@
-//! The thread that answers questions, one at a time and at a low priority, on a copy of the core.
+//! The thread that answers queries, one at a time and at a low priority, on a copy of the core.
 
 use std::{
     io,
@@ -13,29 +13,29 @@ use tokio::sync::oneshot;
 
 use crate::{engine::Engine, rest::Failure};
 
-/// Further questions are refused at once.
+/// Further queries are refused at once.
 const QUEUE: usize = 16;
-/// After this, a question starts no further trial.
+/// After this, a query starts no further trial.
 const TIME_LIMIT: Duration = Duration::from_secs(5);
-/// A copy serves for this long for each pod and node. What the core changes meanwhile it must copy once, and that
-/// is to stay a small part of its time.
+/// A copy of the core is reused for this long per pod and node. The core duplicates whatever it changes while a copy
+/// exists, and fewer copies keep that cost a small part of its time.
 const COPY_LIFE_PER_OBJECT: Duration = Duration::from_micros(20);
 /// A tenth of the weight of the other threads, so that it yields to them and still ends when they are busy.
 #[cfg(target_os = "linux")]
 const NICENESS: i32 = 10;
 
 type Answer = Result<(), Failure>;
-type Ask = Box<dyn FnOnce(&mut Snapshot, Patience) -> Answer + Send>;
-type Request = (Ask, oneshot::Sender<Answer>);
+type Task = Box<dyn FnOnce(&mut Snapshot, Patience) -> Answer + Send>;
+type Request = (Task, oneshot::Sender<Answer>);
 
 #[derive(Clone)]
-pub(super) struct Desk(SyncSender<Request>);
+pub(super) struct QueryWorker(SyncSender<Request>);
 
-impl Desk {
-    pub(super) fn open(engine: Engine) -> io::Result<Self> {
+impl QueryWorker {
+    pub(super) fn spawn(engine: Engine) -> io::Result<Self> {
         let (sender, requests) = mpsc::sync_channel(QUEUE);
-        let clerk = Clerk { engine, copy: None };
-        std::thread::Builder::new().name("inquiry".to_owned()).spawn(move || clerk.serve(&requests))?;
+        let thread = WorkerThread { engine, copy: None };
+        std::thread::Builder::new().name("query-worker".to_owned()).spawn(move || thread.serve(&requests))?;
         Ok(Self(sender))
     }
 
@@ -44,8 +44,8 @@ impl Desk {
         ask: impl FnOnce(&mut Snapshot, Patience) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
         let ((reply, outcome), (deliver, answer)) = (oneshot::channel(), oneshot::channel());
-        let ask: Ask =
-            Box::new(|snapshot, patience| ask(snapshot, patience).map(|answer| _ = deliver.send(answer)));
+        let ask: Task =
+            Box::new(|snapshot, has_time| ask(snapshot, has_time).map(|answer| _ = deliver.send(answer)));
         if let Err(TrySendError::Full(_)) = self.0.try_send((ask, reply)) {
             return Err(busy());
         }
@@ -62,13 +62,13 @@ pub(super) fn busy() -> Failure {
     )
 }
 
-struct Clerk {
+struct WorkerThread {
     engine: Engine,
-    /// With the end of its life.
+    /// The copy of the core, and when it expires.
     copy: Option<(Snapshot, Instant)>,
 }
 
-impl Clerk {
+impl WorkerThread {
     fn serve(mut self, requests: &Receiver<Request>) {
         // On Linux this is the thread's own priority.
         #[cfg(target_os = "linux")]
@@ -80,7 +80,7 @@ impl Clerk {
             };
             self.copy.take_if(|(_, end)| *end <= Instant::now());
             match received {
-                // A bug that a question finds costs that question and the copy, and nothing else.
+                // A bug that a query finds costs that query and the copy, and nothing else.
                 Ok(request) => _ = catch_unwind(AssertUnwindSafe(|| self.answer(request))),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -93,22 +93,21 @@ impl Clerk {
             return;
         }
         let started = Instant::now();
-        let patience = || started.elapsed() < TIME_LIMIT && !reply.is_closed();
-        let answer = self.copy.take().map_or_else(|| self.fresh_copy(&patience), Ok).and_then(
-            |(mut snapshot, end)| {
-                let answer = ask(&mut snapshot, &patience);
-                self.copy = Some((snapshot, end));
-                answer
-            },
-        );
+        let has_time = || started.elapsed() < TIME_LIMIT && !reply.is_closed();
+        let copy = self.copy.take().map_or_else(|| self.fresh_copy(&has_time), Ok);
+        let answer = copy.and_then(|(mut snapshot, expiry)| {
+            let answer = ask(&mut snapshot, &has_time);
+            self.copy = Some((snapshot, expiry));
+            answer
+        });
         _ = reply.send(answer);
     }
 
-    fn fresh_copy(&self, patience: Patience) -> Result<(Snapshot, Instant), Failure> {
+    fn fresh_copy(&self, has_time: Patience) -> Result<(Snapshot, Instant), Failure> {
         let (core, now) = self.engine.copy().map_err(Failure::internal)?;
         let end = Instant::now()
             + COPY_LIFE_PER_OBJECT.saturating_mul(core.object_count().try_into().unwrap_or(u32::MAX));
-        Ok((Snapshot::new(core, now, patience)?, end))
+        Ok((Snapshot::new(core, now, has_time)?, end))
     }
 }
 
@@ -119,27 +118,27 @@ mod tests {
     use super::*;
     use crate::engine::tests::start;
 
-    async fn synced_desk() -> (Desk, Engine, tokio::sync::mpsc::Sender<Event>) {
+    async fn synced_worker() -> (QueryWorker, Engine, tokio::sync::mpsc::Sender<Event>) {
         let (engine, events) = start();
         for event in Source::all().map(Event::Listed).chain([Event::Leading(true)]) {
             events.send(event).await.unwrap();
         }
-        (Desk::open(engine.clone()).unwrap(), engine, events)
+        (QueryWorker::spawn(engine.clone()).unwrap(), engine, events)
     }
 
     #[tokio::test]
-    async fn a_question_that_hangs_holds_up_only_other_questions() {
-        let (desk, engine, _events) = synced_desk().await;
+    async fn a_query_that_hangs_holds_up_only_other_queries() {
+        let (worker, engine, _events) = synced_worker().await;
         let ((entered, has_entered), (release, released)) = (oneshot::channel(), mpsc::channel::<()>());
-        let hangs = desk.ask(move |_, _| {
+        let hangs = worker.ask(move |_, _| {
             _ = (entered.send(()), released.recv());
             Ok(())
         });
         let meanwhile = async {
             has_entered.await.unwrap();
-            let queued = || desk.0.try_send((Box::new(|_, _| Ok(())), oneshot::channel().0)).ok();
+            let queued = || worker.0.try_send((Box::new(|_, _| Ok(())), oneshot::channel().0)).ok();
             assert_eq!(std::iter::from_fn(queued).count(), QUEUE);
-            assert_eq!(desk.ask(|_, _| Ok(())).await.unwrap_err().status, 429);
+            assert_eq!(worker.ask(|_, _| Ok(())).await.unwrap_err().status, 429);
             assert!(engine.ask(|core| core.is_synced()).await.unwrap());
             drop(release);
         };
@@ -147,9 +146,9 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_question_that_panics_costs_no_other() {
-        let (desk, _, _events) = synced_desk().await;
-        assert_eq!(desk.ask::<()>(|_, _| panic!("planted")).await.unwrap_err().status, 500);
-        assert!(desk.ask(|_, _| Ok(())).await.is_ok());
+    async fn a_query_that_panics_costs_no_other() {
+        let (worker, _, _events) = synced_worker().await;
+        assert_eq!(worker.ask::<()>(|_, _| panic!("planted")).await.unwrap_err().status, 500);
+        assert!(worker.ask(|_, _| Ok(())).await.is_ok());
     }
 }

@@ -13,9 +13,9 @@ const CAPACITY: usize = 4096;
 
 /// The hashes of what was said lately.
 #[derive(Default)]
-pub(crate) struct Repeats(Mutex<HashMap<u64, Instant>>);
+pub(crate) struct Deduplicator(Mutex<HashMap<u64, Instant>>);
 
-impl Repeats {
+impl Deduplicator {
     /// Whether to say this now. At capacity the oldest is forgotten, so that one pod's flood silences no other.
     pub(crate) fn is_new(&self, key: impl Hash) -> bool {
         self.is_new_at(key, Instant::now())
@@ -44,12 +44,12 @@ mod tests {
 
     #[test]
     fn a_repeat_waits_for_the_quiet_period_and_a_flood_hides_nothing_new() {
-        let (repeats, now) = (Repeats::default(), Instant::now());
-        assert!(repeats.is_new_at("a", now));
-        assert!(!repeats.is_new_at("a", now + QUIET_PERIOD / 2));
-        assert!(repeats.is_new_at("a", now + QUIET_PERIOD));
+        let (dedup, now) = (Deduplicator::default(), Instant::now());
+        assert!(dedup.is_new_at("a", now));
+        assert!(!dedup.is_new_at("a", now + QUIET_PERIOD / 2));
+        assert!(dedup.is_new_at("a", now + QUIET_PERIOD));
 
-        assert!((0..CAPACITY + 9).all(|key| repeats.is_new_at(key, now)));
-        assert_eq!(repeats.0.lock().unwrap().len(), CAPACITY);
+        assert!((0..CAPACITY + 9).all(|key| dedup.is_new_at(key, now)));
+        assert_eq!(dedup.0.lock().unwrap().len(), CAPACITY);
     }
 }

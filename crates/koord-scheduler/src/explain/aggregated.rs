@@ -1,4 +1,4 @@
-//! The questions as an aggregated API, which the API server proxies to for any user.
+//! The queries as an aggregated API, which the API server proxies to for any user.
 
 use axum::{
     Json, Router,

@@ -1,0 +1,34 @@
+//! The RBAC permissions that the daemon needs. The chart grants exactly this.
+
+use lockstep_apis::{config::SchedulerConfig, context::Kind, podgroup::Dialect};
+use lockstep_coscheduling::Source;
+use lockstep_daemon::{election::ElectionConfig, rbac::Rule};
+
+pub(crate) fn rules(config: &SchedulerConfig, election: &ElectionConfig) -> Vec<Rule> {
+    let pods = Rule::reading("pods").and_on("create", "binding").and_on("patch", "status");
+    let evicts = config
+        .profiles
+        .iter()
+        .any(|profile| profile.coscheduling.evict_stalled_gangs || profile.preempts_for_plain_pods());
+    let follows_network = config.profiles.iter().any(|profile| profile.coscheduling.aware_network_topology);
+    let mut rules = vec![
+        if evicts { pods.and("delete") } else { pods },
+        Rule::reading("nodes"),
+        Rule::reading("priorityclasses.scheduling.k8s.io").optional(),
+        Rule::events(),
+    ];
+    for &kind in Kind::ALL.iter().filter(|kind| Source::Objects(**kind).matters_to(config)) {
+        let mut rule = Rule::reading(&kind.resource_name());
+        if matches!(kind, Kind::PersistentVolume | Kind::PersistentVolumeClaim) {
+            rule = rule.and("patch");
+        } else if kind == Kind::ClusterNetworkTopology && follows_network {
+            rule = rule.and_on("patch", "status");
+        } else if kind.is_custom_resource() {
+            rule = rule.optional();
+        }
+        rules.push(rule);
+    }
+    rules.extend(Dialect::ALL.iter().map(|dialect| Rule::reading_api(&dialect.api_resource()).optional()));
+    rules.extend(Rule::lease(election));
+    rules
+}
