@@ -36,6 +36,14 @@ impl Sim {
                 self.check_bind(bind, &assumed);
             }
             if let Effect::Evict(evict) = effect {
+                if evict.reason == "GangStalled" {
+                    let profile = self.profile(self.told.pods[&*evict.pod.uid].scheduler);
+                    assert!(
+                        profile.coscheduling.evict_stalled_gangs,
+                        "the profile of {} does not evict",
+                        evict.pod
+                    );
+                }
                 self.told.doomed.insert(evict.pod.uid.to_string());
             }
         }
