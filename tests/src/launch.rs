@@ -84,7 +84,7 @@ impl Launch {
     }
 
     /// Like [`serving`](Self::serving), for a program that listens on loopback by itself, and takes only `--port`.
-    pub(crate) fn serving_locally(mut self) -> Self {
+    pub fn serving_locally(mut self) -> Self {
         let number = self.port.insert(Port::reserve()).number;
         self.flag("port", number)
     }
@@ -97,7 +97,7 @@ impl Launch {
     }
 
     /// Shows its log after a failure only if it has died. A healthy server's log would bury the others.
-    pub(crate) fn quiet(self) -> Self {
+    pub fn quiet(self) -> Self {
         Self { quiet: true, ..self }
     }
 

@@ -16,7 +16,6 @@
 //! ```
 
 mod aggregation;
-mod browser;
 mod chart;
 mod client;
 mod cluster;
@@ -48,7 +47,6 @@ mod usage;
 mod wait;
 
 pub use aggregation::{Authority, FRONT_PROXY, Tunnel};
-pub use browser::{Browser, Key};
 pub use chart::{CHART_NAMESPACE, REGISTRY, build_images, chart, render_chart, tool};
 pub use client::{Client, Response, block_on};
 pub use cluster::Cluster;

@@ -119,6 +119,7 @@ struct CommonStatus {
     /// How many of its pods have failed.
     failed: Option<i32>,
     /// When it first had enough pods to be scheduled.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     schedule_start_time: Option<Time>,
 }
 

@@ -150,21 +150,21 @@ fn check_filters_and_keys(browser: &Browser) {
     wait_texts(browser, NAMES, &["research/ablation", "research/pretrain"]);
     assert_eq!(browser.texts("#queue-count"), ["2 of 10"]);
 
-    browser.press(&[Key::DOWN, Key::DOWN, Key::ENTER]);
+    browser.press(&[&Key::Down, &Key::Down, &Key::Enter]);
     browser.wait_text("#marks", "research/pretrain Placed on 30 nodes");
-    browser.press(&[Key::ESCAPE]);
+    browser.press(&[&Key::Escape]);
     browser.wait_text("#job", "Choose a job");
     let height = || browser.run::<u32>("return document.querySelector('#map').clientHeight", json!([]));
     let usual = height();
-    browser.press(&[Key::TAB, Key::TAB, Key::ENTER]);
+    browser.press(&[&Key::Tab, &Key::Tab, &Key::Enter]);
     assert!(height() > usual, "the map was not enlarged");
-    browser.press(&[Key::ENTER, Key::TAB, Key::DOWN, Key::DOWN, Key::RIGHT]);
+    browser.press(&[&Key::Enter, &Key::Tab, &Key::Down, &Key::Down, &Key::Right]);
     let second = browser.attributes("#map .cells > :nth-child(2)", "data-node").swap_remove(1);
     browser.wait_text("#tooltip", &second);
 
     browser.press(&["/", "no such job"]);
     browser.wait_text("#queue-state", "No job matches");
-    browser.press(&[Key::ESCAPE]);
+    browser.press(&[&Key::Escape]);
     browser.click("#phase [value='']");
 }
 

@@ -1,12 +1,16 @@
 //! The scheduler's page, in Chromium.
 
+mod browser;
 mod busy;
 mod refresh;
 mod scale;
 mod states;
 mod text;
 
+use fantoccini::key::Key;
 use lockstep_tests::*;
+
+use self::browser::Browser;
 
 /// Each job's `namespace/name` in the queue.
 const NAMES: &str = "#jobs .rows a";

@@ -19,7 +19,7 @@ fn a_refresh_keeps_the_readers_place_and_rests_while_hidden() {
     refresh_until(&browser, "#totals", &format!("{JOBS} waiting"));
     assert!(browser.texts(NAMES).len() < JOBS / 2, "rows exist that are far out of view");
 
-    browser.press(&["/", Key::DOWN, Key::END, Key::ENTER]);
+    browser.press(&["/", &Key::Down, &Key::End, &Key::Enter]);
     browser.wait_text("#job .figures", &format!("In queue #{JOBS}"));
     let last = browser.texts("#job h2").remove(0);
     browser.value("getSelection().selectAllChildren(document.activeElement)");
