@@ -328,8 +328,9 @@ profiles:
 #[test]
 fn the_files_of_koordinators_charts_load() {
     let Some(data) = std::env::var_os("LOCKSTEP_DATA").map(PathBuf::from) else {
-        eprintln!("skipped: LOCKSTEP_DATA does not name a directory with Koordinator's files under config/");
-        return;
+        // The test harness would swallow `eprintln!`.
+        let line = b"SKIPPED Koordinator's configs: the public data is missing; run hack/fetch-data\n";
+        return std::io::Write::write_all(&mut std::io::stderr(), line).unwrap();
     };
     for version in ["v1.0.0", "v1.5.0", "v1.8.0"] {
         let path = data.join(format!("config/koord-scheduler-{version}.yaml"));

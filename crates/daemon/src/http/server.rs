@@ -216,7 +216,9 @@ mod tests {
     #[tokio::test]
     async fn a_wildcard_of_either_family_serves_both() {
         if std::net::TcpListener::bind("[::1]:0").is_err() {
-            return eprintln!("SKIPPED: this host has no IPv6 loopback");
+            // The test harness would swallow `eprintln!`.
+            let line = b"SKIPPED wildcard addresses: this host has no IPv6 loopback\n";
+            return std::io::Write::write_all(&mut std::io::stderr(), line).unwrap();
         }
         for wildcard in ["0.0.0.0:0", "[::]:0"] {
             let server = Server::bind(wildcard.parse().unwrap()).await.unwrap();
