@@ -36,7 +36,7 @@ fn refusal(members: impl Iterator<Item = Pod>) -> String {
     for effect in core.take_effects() {
         match effect {
             Effect::Bind(bind) => bound.push(bind.pod.name.to_string()),
-            Effect::Report(report) => reason = Some(report.message.to_string()),
+            Effect::Condition(condition) => reason = Some(condition.message.to_string()),
             _ => {}
         }
     }

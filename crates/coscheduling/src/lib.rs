@@ -2,7 +2,7 @@
 //!
 //! A [`Scheduler`] takes [`Event`]s and the time, and returns [`Effect`]s and its next deadline. Equal events at
 //! equal times give equal effects. The unit of scheduling is the gang group: all its required members are planned
-//! in one trial on the model, which is committed or dropped whole. A pod without a gang is a gang of one.
+//! in one trial, which is committed or dropped whole. A pod without a gang is a gang of one.
 //!
 //! ```
 //! use lockstep_apis::{config::SchedulerConfig, node::Node, pod::Pod};
@@ -15,34 +15,72 @@
 //! let mut scheduler = Scheduler::new(&SchedulerConfig::default());
 //! scheduler.handle(Event::Node(Box::new(Node::from_json(node)?)), now);
 //! scheduler.handle(Event::Pod(Box::new(Pod::from_json(pod)?)), now);
-//! Source::all().for_each(|source| scheduler.handle(Event::Listed(source), now));
+//! for source in Source::all() {
+//!     scheduler.handle(Event::Listed(source), now);
+//! }
 //! scheduler.handle(Event::Leading(true), now);
 //! scheduler.step(now);
 //! assert!(matches!(&scheduler.take_effects()[..], [Effect::Bind(bind)] if &*bind.node == "n1"));
 //! # Ok::<(), lockstep_apis::meta::Unreadable>(())
 //! ```
 
-mod arena;
-mod commit;
-mod decision;
-mod effect;
-mod event;
-mod eviction;
-mod gang;
-mod hold;
-mod model;
-mod plan;
-mod plugins;
-mod queue;
+// A module imports only those above it in this list, which `tests/layers.rs` enforces. The blank lines keep rustfmt
+// from sorting them.
+mod base;
+
+mod protocol;
+
 mod reason;
+
+mod cluster;
+
+mod allocators;
+
+mod plugins;
+
+mod plan;
+
+mod policy;
+
+mod workloads;
+
+mod gangs;
+
+mod holds;
+
+mod queue;
+
+mod evictor;
+
+mod preemption;
+
+mod binder;
+
+mod stalls;
+
+mod status;
+
+mod sources;
+
+mod views;
+
 mod scheduler;
+
+mod sandbox;
+
+mod explain;
+
 #[cfg(test)]
 mod sim;
-mod storage;
-mod time;
+#[cfg(test)]
+mod testing;
 
-pub use decision::{Decision, Outcome};
-pub use effect::{Bind, Effect, Evict, Report, Scheduled, Subject, VolumeWrite, WarningEvent};
-pub use event::{BindOutcome, Event, EvictOutcome, Source};
+pub use explain::{QueryError, Snapshot};
 pub use plugins::unknown_plugins;
-pub use scheduler::{Attempt, InquiryError, Patience, Scheduler, Snapshot, Stats, WaitReason, Waiting};
+pub use protocol::{
+    Attempt, Bind, BindOutcome, Condition, Decision, Effect, Event, Evict, EvictOutcome, Outcome, Scheduled,
+    Source, Subject, VolumeWrite, WarningEvent,
+};
+pub use sandbox::HasTime;
+pub use scheduler::Scheduler;
+pub use views::{Overview, Stats, Waiting};

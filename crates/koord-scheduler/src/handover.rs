@@ -100,7 +100,7 @@ mod tests {
             replica.after([Event::Node(Box::new(Node::from_json(&node.to_string()).unwrap())), pod(5, "")]);
             assert_eq!(replica.after(Source::all().map(Event::Listed)), Checkpoint::Unknown);
             replica.after([Event::Leading(true)]);
-            assert_eq!(replica.0.unconfirmed_binds(), 1);
+            assert_eq!(replica.0.overview().unconfirmed_binds(), 1);
             replica
         }
 

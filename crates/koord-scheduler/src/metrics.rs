@@ -7,8 +7,8 @@ use std::{
 };
 
 use jiff::Timestamp;
-use lockstep_apis::{config::SchedulerConfig, rest};
-use lockstep_coscheduling::{Attempt, Decision, Outcome, Scheduled, Stats, WaitReason};
+use lockstep_apis::{config::SchedulerConfig, explain::Cause, rest};
+use lockstep_coscheduling::{Attempt, Decision, Outcome, Scheduled, Stats};
 use lockstep_daemon::metrics::register;
 use prometheus::{
     GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
@@ -20,6 +20,17 @@ const MAX_ATTEMPTS_LABEL: u32 = 15;
 const MAX_HOLD_SERIES: usize = 50;
 const GANG_CYCLE_BUCKETS: [f64; 14] =
     [0.001, 0.01, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 15.0, 30.0, 60.0, 90.0, 120.0];
+/// The label `reason`. A job that waits for its victims counts as `no_room`.
+const WAIT_REASONS: [(Cause, &str); 8] = [
+    (Cause::Starting, "queued"),
+    (Cause::Settings, "settings"),
+    (Cause::Sibling, "sibling"),
+    (Cause::TooFewPods, "too_few_pods"),
+    (Cause::BlockedPod, "blocked_pod"),
+    (Cause::NoRoom, "no_room"),
+    (Cause::Volumes, "volumes"),
+    (Cause::Surplus, "surplus"),
+];
 
 pub(crate) struct Metrics {
     attempts: IntCounterVec,
@@ -246,8 +257,8 @@ impl Metrics {
         set(&self.cache_size, "assumed_pods", stats.assumed_pods);
         set(&self.cache_size, "shapes", stats.shapes);
         self.waiting_groups.set(stats.waiting_groups as i64);
-        for (reason, label) in WaitReason::LABELS {
-            let waiting = stats.waiting.get(reason);
+        for (reason, label) in WAIT_REASONS {
+            let waiting = stats.waiting.get(&reason);
             set(&self.waiting_by_reason, label, waiting.map_or(0, |waiting| waiting.groups));
             let seconds =
                 waiting.map_or(0.0, |waiting| Timestamp::now().duration_since(waiting.since).as_secs_f64());

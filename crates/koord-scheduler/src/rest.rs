@@ -85,8 +85,11 @@ async fn prepare(State(api): State<Arc<Api>>, request: Request, next: Next) -> R
         }
     } else if path == "/metrics" {
         let metrics = api.metrics.clone();
-        _ = timeout(STATS_TIMEOUT, api.engine.ask(move |core| metrics.show(&core.stats(), core.holds())))
-            .await;
+        _ = timeout(
+            STATS_TIMEOUT,
+            api.engine.ask(move |core| metrics.show(&core.overview().stats(), core.overview().holds())),
+        )
+        .await;
     }
     next.run(request).await
 }
@@ -94,17 +97,17 @@ async fn prepare(State(api): State<Arc<Api>>, request: Request, next: Next) -> R
 async fn gang(State(api): State<Arc<Api>>, Path((namespace, name)): Path<(String, String)>) -> Response {
     let id = GangId { namespace: namespace.into(), name: name.into() };
     let missing = format!("cannot find gang {id}");
-    answer(api.engine.ask(move |core| core.gang(&id)).await, missing)
+    answer(api.engine.ask(move |core| core.overview().gang(&id)).await, missing)
 }
 
 async fn node(State(api): State<Arc<Api>>, Path(name): Path<String>) -> Response {
     let missing = format!("cannot find node {name}");
-    answer(api.engine.ask(move |core| core.node(&name)).await, missing)
+    answer(api.engine.ask(move |core| core.overview().node(&name)).await, missing)
 }
 
 async fn holds(State(api): State<Arc<Api>>) -> Response {
     let _turn = api.lists.acquire().await;
-    answer(api.engine.ask(|core| Some(core.holds())).await, String::new())
+    answer(api.engine.ask(|core| Some(core.overview().holds())).await, String::new())
 }
 
 async fn gangs(State(api): State<Arc<Api>>) -> Response {
@@ -113,7 +116,8 @@ async fn gangs(State(api): State<Arc<Api>>) -> Response {
     let mut after = None;
     loop {
         let page = api.engine.ask(move |core| {
-            core.gangs(after.as_ref())
+            core.overview()
+                .gangs(after.as_ref())
                 .take(GANGS_PER_QUERY)
                 .map(|(id, gang)| (id.clone(), gang))
                 .collect::<Vec<_>>()

@@ -14,7 +14,7 @@ use lockstep_apis::{
     object::Object,
     pod::Pod,
 };
-use lockstep_coscheduling::{InquiryError, Snapshot};
+use lockstep_coscheduling::{QueryError, Snapshot};
 use lockstep_manifests::{Dump, Manifests, Submission};
 
 use crate::{
@@ -157,11 +157,11 @@ impl Scheduler for Simulator {
     }
 }
 
-fn translate(error: InquiryError) -> anyhow::Error {
+fn translate(error: QueryError) -> anyhow::Error {
     match error {
-        InquiryError::UnknownJob { namespace, name } => UnknownJob { namespace, name }.into(),
-        InquiryError::UnknownNode(name) => anyhow!("the dump has no node {name:?}; name one that it has"),
-        InquiryError::OutOfTime => anyhow!("the simulation ran out of time; raise --request-timeout"),
-        InquiryError::NotSynced | InquiryError::TooManyNodes(_) | InquiryError::Exists(_) => error.into(),
+        QueryError::UnknownJob { namespace, name } => UnknownJob { namespace, name }.into(),
+        QueryError::UnknownNode(name) => anyhow!("the dump has no node {name:?}; name one that it has"),
+        QueryError::OutOfTime => anyhow!("the simulation ran out of time; raise --request-timeout"),
+        QueryError::NotSynced | QueryError::TooManyNodes(_) | QueryError::Exists(_) => error.into(),
     }
 }

@@ -45,14 +45,17 @@ pub struct Explanation {
     pub is_cut_short: bool,
 }
 
-/// The kind of an [`Explanation`].
+/// The kind of reason for which a job waits, in an [`Explanation`] and in metrics.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Cause {
     /// No pod of it waits for Lockstep.
     #[default]
     NotWaiting,
-    /// It fits, and its turn, its volumes or its binds are under way.
+    /// It fits, and its turn or its binds are under way.
     Starting,
+    /// It has nodes, and waits for volumes. Only metrics tell this from `Starting`.
+    #[serde(rename(serialize = "Starting"))]
+    Volumes,
     /// Its PodGroup is missing, or a setting is illegal.
     Settings,
     /// Another gang of its group is missing.
@@ -65,6 +68,9 @@ pub enum Cause {
     Preempting,
     /// It does not fit.
     NoRoom,
+    /// It has started, and a further member does not fit. Only metrics tell this from `NoRoom`.
+    #[serde(rename(serialize = "NoRoom"))]
+    Surplus,
     /// A cause of a later Lockstep.
     #[serde(other)]
     Unknown,

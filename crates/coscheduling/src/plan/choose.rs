@@ -2,10 +2,9 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
-use super::{trial::Trial, views::View};
-use crate::{arena::Id, model::NodeId};
+use super::{trial::Trial, view::View};
 
-/// Ties go to the lowest node id.
+/// CycleState go to the lowest node id.
 #[derive(Clone, Copy)]
 pub(super) enum Choice<'a> {
     /// The profile's highest score.
@@ -29,10 +28,10 @@ impl Trial<'_> {
 
     /// Whether every node with a slot is a choice, and nothing but its local score counts.
     fn goes_by_local_scores(&mut self, class: usize) -> bool {
-        let rules = self.ties.rules(class);
-        rules.sieves.is_empty()
-            && rules.scales.is_empty()
-            && self.ties.of_class(class).shunned.is_empty()
+        let rules = self.state.rules(class);
+        rules.filters.is_empty()
+            && rules.scores.is_empty()
+            && self.state.of_class(class).avoided_nodes.is_empty()
             && self.scope(class).is_none()
             && self.view(class).raw_scores.iter().all(Vec::is_empty)
     }
@@ -42,42 +41,42 @@ impl Trial<'_> {
         while self.placed_of(class) < end
             && let Some(node) = self.view(class).ranking.best()
         {
-            self.place_on(class, NodeId::new(node));
+            self.place_on(class, node);
         }
         // It is charged for the passes that it saves, so that a budget runs out at the same point either way.
         let ran_out_midway = (start + 1..end).contains(&self.placed_of(class));
-        self.work += self.model.cluster.width() * (1 + usize::from(ran_out_midway));
+        self.work += self.cluster.nodes().width() * (1 + usize::from(ran_out_midway));
     }
 
     /// Places members until the class has `end`. One pass serves for as long as it stays true.
     pub(super) fn place_by_passes(&mut self, class: usize, end: u32, choice: Choice) {
         while self.placed_of(class) < end {
             let mut nodes = self.feasible(class);
-            let shunned = &self.ties.of_class(class).shunned;
-            if !shunned.is_empty() && nodes.iter().any(|node| !shunned.contains(node)) {
-                nodes.retain(|node| !shunned.contains(node));
+            let avoided_nodes = &self.state.of_class(class).avoided_nodes;
+            if !avoided_nodes.is_empty() && nodes.iter().any(|node| !avoided_nodes.contains(node)) {
+                nodes.retain(|node| !avoided_nodes.contains(node));
             }
-            let peaks = Peaks::of(self.view(class), &nodes);
+            let maxima = MaxScores::of(self.view(class), &nodes);
             let entries =
-                self.merits(class, &nodes, &peaks, choice).into_iter().zip(nodes.into_iter().map(Reverse));
-            if end - self.placed_of(class) > 1 && self.changes_only_its_own_merit(class, &peaks, choice) {
+                self.scores(class, &nodes, &maxima, choice).into_iter().zip(nodes.into_iter().map(Reverse));
+            if end - self.placed_of(class) > 1 && self.changes_only_its_own_score(class, &maxima, choice) {
                 let heap: BinaryHeap<_> = entries.collect();
                 if heap.is_empty() {
                     return;
                 }
-                self.place_from_heap(class, end, heap, peaks, choice);
+                self.place_from_heap(class, end, heap, maxima, choice);
             } else {
                 let Some((_, Reverse(node))) = entries.max() else { return };
-                self.place_on(class, NodeId::new(node));
+                self.place_on(class, node);
             }
         }
     }
 
-    /// Whether a placement leaves the order of the other nodes alone, for as long as the peaks stand.
-    fn changes_only_its_own_merit(&self, class: usize, peaks: &Peaks, choice: Choice) -> bool {
-        let rules = self.ties.rules(class);
-        let is_scaled = !rules.scales.is_empty() || (!rules.sieves.is_empty() && !peaks.0.is_empty());
-        rules.sieves.iter().all(|sieve| sieve.only_narrows())
+    /// Whether a placement leaves the order of the other nodes alone, for as long as the maxima stand.
+    fn changes_only_its_own_score(&self, class: usize, maxima: &MaxScores, choice: Choice) -> bool {
+        let rules = self.state.rules(class);
+        let is_scaled = !rules.scores.is_empty() || (!rules.filters.is_empty() && !maxima.0.is_empty());
+        rules.filters.iter().all(|filter| filter.only_narrows())
             && !(is_scaled && matches!(choice, Choice::Scored))
     }
 
@@ -86,7 +85,7 @@ impl Trial<'_> {
         class: usize,
         end: u32,
         mut heap: BinaryHeap<(u64, Reverse<usize>)>,
-        mut peaks: Peaks,
+        mut maxima: MaxScores,
         choice: Choice,
     ) {
         while self.placed_of(class) < end
@@ -95,65 +94,67 @@ impl Trial<'_> {
             if !self.fits(class, node) {
                 continue;
             }
-            self.place_on(class, NodeId::new(node));
+            self.place_on(class, node);
             if self.view(class).slots[node] > 0 {
-                heap.push((self.merits(class, &[node], &peaks, choice)[0], Reverse(node)));
-            } else if peaks.falls_without(node, self.view(class)) {
+                heap.push((self.scores(class, &[node], &maxima, choice)[0], Reverse(node)));
+            } else if maxima.falls_without(node, self.view(class)) {
                 return;
             }
         }
     }
 
-    fn merits(&mut self, class: usize, nodes: &[usize], peaks: &Peaks, choice: Choice) -> Vec<u64> {
-        let shape = self.demand.classes[class].shape;
-        let view = self.views.of(shape, self.model);
-        let profile = &self.model.profiles[self.model.shapes[shape].profile];
-        let merit = |&node: &usize| match choice {
-            Choice::Scored => peaks.0.iter().fold(view.ranking.get(node), |sum, peak| {
-                let (plugin, weight) = &profile.static_scores[peak.plugin];
-                sum + u64::from(plugin.normalize(view.raw_score(peak.plugin, node), peak.highest)) * weight
+    fn scores(&mut self, class: usize, nodes: &[usize], maxima: &MaxScores, choice: Choice) -> Vec<u64> {
+        let view = self.view(class);
+        let score = |&node: &usize| match choice {
+            Choice::Scored => maxima.0.iter().fold(view.ranking.get(node), |sum, maximum| {
+                let (plugin, weight) = &view.framework.static_scores()[maximum.plugin];
+                sum + u64::from(plugin.normalize(view.raw_score(maximum.plugin, node), maximum.highest))
+                    * weight
             }),
             Choice::Roomiest => view.slots[node].into(),
             Choice::Considerate(contention) => {
                 !(u64::from(contention[node]) << 32 | u64::from(view.slots[node]))
             }
         };
-        let mut merits: Vec<_> = nodes.iter().map(merit).collect();
-        for (scale, weight) in
-            self.ties.rules(class).scales.iter().filter(|_| matches!(choice, Choice::Scored))
-        {
-            let scores = scale.scores(&self.moment(class), nodes);
-            merits.iter_mut().zip(scores).for_each(|(merit, score)| *merit += u64::from(score) * weight);
+        let mut scores: Vec<_> = nodes.iter().map(score).collect();
+        if matches!(choice, Choice::Scored) {
+            for (plugin, weight) in &self.state.rules(class).scores {
+                for (sum, score) in scores.iter_mut().zip(plugin.scores(&self.filter_context(class), nodes)) {
+                    *sum += u64::from(score) * weight;
+                }
+            }
         }
-        merits
+        scores
     }
 }
 
-/// For each static score that differs between the nodes that fit: its highest raw value, which scales the others.
-struct Peaks(Vec<Peak>);
+/// For each static score that differs between the nodes that fit: its highest raw value, which scores the others.
+struct MaxScores(Vec<MaxScore>);
 
-struct Peak {
+struct MaxScore {
     plugin: usize,
     highest: u32,
     nodes: usize,
 }
 
-impl Peaks {
+impl MaxScores {
     fn of(view: &View, nodes: &[usize]) -> Self {
         let scored = (0..view.raw_scores.len()).filter(|plugin| !view.raw_scores[*plugin].is_empty());
-        let peak = |plugin| {
+        let maximum = |plugin| {
             let raws = || nodes.iter().map(move |node| view.raw_score(plugin, *node));
             let highest = raws().max().filter(|highest| *highest > 0)?;
-            Some(Peak { plugin, highest, nodes: raws().filter(|raw| *raw == highest).count() })
+            Some(MaxScore { plugin, highest, nodes: raws().filter(|raw| *raw == highest).count() })
         };
-        Self(scored.filter_map(peak).collect())
+        Self(scored.filter_map(maximum).collect())
     }
 
     /// Notes that a node is full, and says whether all scores must now be scaled anew.
     fn falls_without(&mut self, node: usize, view: &View) -> bool {
-        for peak in self.0.iter_mut().filter(|peak| view.raw_score(peak.plugin, node) == peak.highest) {
-            peak.nodes -= 1;
+        for maximum in
+            self.0.iter_mut().filter(|maximum| view.raw_score(maximum.plugin, node) == maximum.highest)
+        {
+            maximum.nodes -= 1;
         }
-        self.0.iter().any(|peak| peak.nodes == 0)
+        self.0.iter().any(|maximum| maximum.nodes == 0)
     }
 }

@@ -1,28 +1,28 @@
-//! What a trial must place, and how far it has come.
+//! What a trial must place, how far it has come, and how it ends.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use jiff::Timestamp;
-use lockstep_apis::priority_class::is_system;
+use lockstep_apis::topology::{CLUSTER_LAYER, Layer, NODE_LAYER};
 
+use super::min_resources::MinResources;
 use crate::{
-    eviction::outlasts_system_grace,
-    gang::{GangRef, Nearness, Standing},
-    hold::Reserve,
-    model::{Model, NodeId, Pod, PodId, ShapeId},
+    base::{GangRef, NodeId, PodId, ShapeId},
+    cluster::{Cluster, Pod, Scenario, Topic},
 };
 
 /// A group's waiting members. Any of them may make up the minimum.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Demand {
     pub classes: Vec<Class>,
-    pub quotas: Vec<Quota>,
-    /// The `minResources` that must fit too.
-    pub reserves: Vec<Reserve>,
+    pub minimums: Vec<Minimum>,
+    /// What must fit beside the members.
+    pub min_resources: Vec<MinResources>,
     /// The lowest among the required members.
     pub priority: i32,
-    pub nearness: Option<Nearness>,
-    pub standing: Standing,
+    pub topology: Option<TopologyConstraint>,
 }
 
 /// Members of one gang that are interchangeable.
@@ -33,21 +33,81 @@ pub(crate) struct Class {
     pub priority: i32,
     /// The same, unless its PodGroup changes it.
     pub queue_priority: i32,
-    /// The index of its gang's quota.
-    pub quota: usize,
-    pub role_quota: Option<usize>,
+    /// The index of its gang's minimum.
+    pub minimum: usize,
+    pub role_minimum: Option<usize>,
     /// In the order in which they get nodes.
     pub pods: Vec<PodId>,
 }
 
 /// A minimum to meet: a role's, or what a gang's asks beyond its roles'.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Quota {
+pub(crate) struct Minimum {
     pub gang: GangRef,
     pub role: Option<Arc<str>>,
-    pub minimum: u32,
+    pub pods: u32,
     pub bound: u32,
     pub missing: u32,
+}
+
+/// What a group's gangs ask of the network, as levels of one tree.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct TopologyConstraint {
+    pub layers: Vec<Layer>,
+    /// Whether those are the ClusterNetworkTopology's, rather than one label.
+    pub is_network: bool,
+    /// All members must be in one domain of this level.
+    pub level: usize,
+    /// For each level, what the members in each of its domains must be a multiple of.
+    pub multiples: Vec<u32>,
+    /// The node of each member that has one.
+    pub siblings: Vec<NodeId>,
+    pub peers: Option<Arc<str>>,
+}
+
+impl TopologyConstraint {
+    /// The name of a level.
+    pub(crate) fn layer(&self, level: usize) -> &str {
+        let Some(index) = level.checked_sub(1) else { return CLUSTER_LAYER };
+        self.layers.get(index).map_or(NODE_LAYER, |layer| &layer.name)
+    }
+
+    pub(super) fn has_multiples(&self) -> bool {
+        self.multiples.iter().any(|multiple| *multiple > 1)
+    }
+}
+
+/// In the order in which the pods were placed.
+pub(crate) type Plan = Vec<Placement>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Placement {
+    pub pod: PodId,
+    pub node: NodeId,
+    /// Whether a minimum would be missed without it.
+    pub is_required: bool,
+}
+
+/// Why there is no plan, as far as that decides when to try again.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct FitError {
+    pub deficit: Deficit,
+    /// A change in one of these may help too.
+    pub topics: BTreeSet<Topic>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Deficit {
+    /// At least this many more slots must appear for the group's shapes.
+    Slots(u64),
+    /// The budget ran out, or `minResources` is not covered. Any change of a node might help.
+    Unsure,
+}
+
+impl From<Deficit> for FitError {
+    fn from(deficit: Deficit) -> Self {
+        Self { deficit, topics: BTreeSet::new() }
+    }
 }
 
 impl Demand {
@@ -55,31 +115,63 @@ impl Demand {
         self.classes.iter().map(|class| class.pods.len()).sum()
     }
 
-    /// Whether it is of one of the two system classes, from which nothing that a tenant writes protects a pod.
-    pub(crate) fn is_system(&self) -> bool {
-        is_system(self.priority)
+    pub(crate) fn pods(&self) -> impl Iterator<Item = PodId> {
+        self.classes.iter().flat_map(|class| &class.pods).copied()
     }
 
-    /// Whether a pod is being deleted with a grace period that this group would shorten, and not wait for.
-    pub(crate) fn would_cut_short(&self, pod: &Pod, now: Timestamp) -> bool {
-        self.is_system() && pod.priority < self.priority && outlasts_system_grace(pod.lifecycle.deleted, now)
+    pub(crate) fn shapes(&self) -> impl Iterator<Item = ShapeId> {
+        self.classes.iter().map(|class| class.shape)
     }
 
-    pub(crate) fn can_await(&self, pod: &Pod, now: Timestamp) -> bool {
-        pod.is_exiting(now) && !self.would_cut_short(pod, now)
+    pub(crate) fn includes(&self, gang: GangRef) -> bool {
+        self.minimums.iter().any(|minimum| minimum.gang == gang)
     }
 
-    /// The nominated pods of others that the group does not outrank, with their nodes.
-    pub(super) fn nominees_to_respect(&self, model: &Model) -> impl Iterator<Item = (PodId, NodeId)> {
-        let theirs = model.nominees.iter().filter_map(|id| Some((*id, model.nominated_node(*id)?)));
-        let is_member = |id: PodId| self.quotas.iter().any(|quota| Some(quota.gang) == model.pods[id].gang);
-        let ours = model
-            .own_nominees
-            .iter()
-            .filter(move |(id, own)| own.priority >= self.priority && !is_member(**id));
-        theirs
-            .filter(|(id, _)| model.pods[*id].priority >= self.priority)
-            .chain(ours.map(|(id, own)| (*id, own.node)))
+    pub(super) fn includes_gang_of(&self, pod: &Pod) -> bool {
+        pod.gang.is_some_and(|gang| self.includes(gang))
+    }
+
+    /// The pods that other schedulers have nominated and that the group does not outrank, with their nodes.
+    fn foreign_nominees(&self, cluster: &Cluster) -> impl Iterator<Item = (PodId, NodeId)> {
+        let respected =
+            cluster.nominations().foreign().filter(|id| cluster.pod(*id).priority >= self.priority);
+        respected.filter_map(|id| Some((id, cluster.nominated_node(cluster.pod(id))?)))
+    }
+
+    /// The same, and those of our other groups.
+    pub(super) fn nominees_to_respect(&self, cluster: &Cluster) -> impl Iterator<Item = (PodId, NodeId)> {
+        let own = cluster.nominations().all_own().filter(|(id, own)| {
+            own.priority >= self.priority
+                && cluster.nodes().contains(own.node)
+                && !self.includes_gang_of(cluster.pod(*id))
+        });
+        self.foreign_nominees(cluster).chain(own.map(|(id, own)| (id, own.node)))
+    }
+
+    /// Keeps the resources of other schedulers' nominees. Our own have holds.
+    pub(super) fn beside_nominees<'a>(&self, cluster: &'a mut Scenario) -> Scenario<'a> {
+        let nominees: Vec<_> = self.foreign_nominees(cluster).collect();
+        let mut scenario = cluster.suppose();
+        for (pod, node) in nominees {
+            scenario.nominate(pod, node);
+        }
+        scenario
+    }
+
+    /// Fails if each class's slots would not suffice even if shapes did not compete for nodes.
+    pub(super) fn check_slots(&self, mut slots_of: impl FnMut(&Class) -> u64) -> Result<(), Deficit> {
+        let mut by_shape = BTreeMap::new();
+        let mut tally = Tally::new(self);
+        for class in &self.classes {
+            let (slots, pods) = (slots_of(class), class.pods.len() as u64);
+            by_shape.entry(class.shape).or_insert((slots, 0)).1 += pods;
+            tally.add(class, slots.min(pods) as u32);
+        }
+        let usable: u64 = by_shape.values().map(|(slots, pods)| *slots.min(pods)).sum();
+        match self.missing().max(1).saturating_sub(usable) {
+            0 if tally.is_met() => Ok(()),
+            deficit => Err(Deficit::Slots(deficit.max(1))),
+        }
     }
 
     pub(crate) fn has_lower_members(&self) -> bool {
@@ -95,7 +187,7 @@ impl Demand {
 
     /// What to make room for, in order of preference. A group that needs no quorum wants its minimum back, or else
     /// one more pod.
-    pub(crate) fn aims(self: &Arc<Self>) -> Vec<Arc<Self>> {
+    pub(crate) fn targets(self: &Arc<Self>) -> Vec<Arc<Self>> {
         if self.pod_count() == 1 || (self.missing() > 0 && !self.has_lower_members()) {
             return vec![self.clone()];
         }
@@ -103,20 +195,17 @@ impl Demand {
         if self.missing() > 0 {
             return vec![Arc::new(one_more)];
         }
-        let mut minimum = one_more.clone();
-        for (index, quota) in minimum.quotas.iter_mut().enumerate() {
-            let waiting = one_more
-                .classes
-                .iter()
-                .filter(|class| class.quota == index)
-                .map(|class| class.pods.len() as u32);
-            quota.missing = quota.minimum.saturating_sub(quota.bound).min(waiting.sum());
+        let mut whole = one_more.clone();
+        for (index, minimum) in whole.minimums.iter_mut().enumerate() {
+            let classes = one_more.classes.iter().filter(|class| class.minimum == index);
+            let waiting = classes.map(|class| class.pods.len() as u32).sum();
+            minimum.missing = minimum.pods.saturating_sub(minimum.bound).min(waiting);
         }
-        (minimum.missing() > 1).then_some(minimum).into_iter().chain([one_more]).map(Arc::new).collect()
+        if whole.missing() > 1 { vec![Arc::new(whole), Arc::new(one_more)] } else { vec![Arc::new(one_more)] }
     }
 
     pub(crate) fn missing(&self) -> u64 {
-        self.quotas.iter().map(|quota| u64::from(quota.missing)).sum()
+        self.minimums.iter().map(|minimum| u64::from(minimum.missing)).sum()
     }
 
     pub(super) fn has_surplus(&self) -> bool {
@@ -124,7 +213,7 @@ impl Demand {
     }
 }
 
-/// What each quota still lacks. It goes below zero with surplus, so that placements can be taken back.
+/// What each minimum still lacks. It goes below zero with surplus, so that placements can be taken back.
 #[derive(Debug, Clone)]
 pub(super) struct Tally {
     lacking: Vec<i64>,
@@ -133,7 +222,7 @@ pub(super) struct Tally {
 
 impl Tally {
     pub(super) fn new(demand: &Demand) -> Self {
-        let lacking: Vec<_> = demand.quotas.iter().map(|quota| i64::from(quota.missing)).collect();
+        let lacking: Vec<_> = demand.minimums.iter().map(|minimum| i64::from(minimum.missing)).collect();
         Self { total: lacking.iter().sum(), lacking }
     }
 
@@ -145,13 +234,13 @@ impl Tally {
         self.total
     }
 
-    pub(super) fn lacks(&self, quota: usize) -> u32 {
-        self.lacking[quota].max(0) as u32
+    pub(super) fn lacks(&self, minimum: usize) -> u32 {
+        self.lacking[minimum].max(0) as u32
     }
 
     /// How many more members of the class would count.
     pub(super) fn wants(&self, class: &Class) -> u32 {
-        self.lacks(class.quota) + class.role_quota.map_or(0, |quota| self.lacks(quota))
+        self.lacks(class.minimum) + class.role_minimum.map_or(0, |minimum| self.lacks(minimum))
     }
 
     pub(super) fn add(&mut self, class: &Class, count: u32) {
@@ -162,17 +251,17 @@ impl Tally {
         self.change(class, -1);
     }
 
-    /// Members fill their role's quota first. Only those beyond it reach the gang's.
+    /// Members fill their role's minimum first. Only those beyond it reach the gang's.
     fn change(&mut self, class: &Class, count: i64) {
-        let beyond_role = class.role_quota.map_or(count, |quota| self.fill(quota, count));
-        self.fill(class.quota, beyond_role);
+        let beyond_role = class.role_minimum.map_or(count, |minimum| self.fill(minimum, count));
+        self.fill(class.minimum, beyond_role);
     }
 
-    /// Returns the change in the quota's surplus.
-    fn fill(&mut self, quota: usize, count: i64) -> i64 {
-        let before = self.lacking[quota];
-        self.lacking[quota] -= count;
-        let filled = before.max(0) - self.lacking[quota].max(0);
+    /// Returns the change in the minimum's surplus.
+    fn fill(&mut self, minimum: usize, count: i64) -> i64 {
+        let before = self.lacking[minimum];
+        self.lacking[minimum] -= count;
+        let filled = before.max(0) - self.lacking[minimum].max(0);
         self.total -= filled;
         count - filled
     }

@@ -8,15 +8,15 @@ use lockstep_apis::{
 };
 
 use super::{
-    Demand, Ties, Views, beside_nominees,
-    explain::{Bounds, best_attempt, removals},
-    greedy, scarcity,
+    cycle_state::CycleState,
+    demand::Demand,
+    explain::{Bounds, HeldFor, best_attempt, removals},
+    greedy,
+    planner::Planner,
+    shortage,
     trial::Trial,
 };
-use crate::{
-    hold::Holds,
-    model::{Model, ShapeId},
-};
+use crate::{base::ShapeId, cluster::Scenario};
 
 /// Each costs a pass over all nodes.
 const MAX_SHAPES: usize = 16;
@@ -34,17 +34,18 @@ pub(crate) struct Diagnosis {
 
 pub(crate) fn diagnose(
     demand: &Arc<Demand>,
-    model: &mut Model,
-    views: &mut Views,
-    holds: &Holds,
+    cluster: &mut Scenario,
+    planner: &mut Planner,
+    held_for: HeldFor,
 ) -> Diagnosis {
-    beside_nominees(demand, model, |model| match Ties::of(demand, model, views) {
-        Ok(ties) => diagnose_trial(&mut Trial::new(ties, model, views), holds),
+    let cluster = &mut demand.beside_nominees(cluster);
+    match CycleState::of(demand, cluster, planner) {
+        Ok(state) => diagnose_trial(&mut Trial::new(state, cluster, planner), held_for),
         Err(_) => Diagnosis::default(),
-    })
+    }
 }
 
-fn diagnose_trial(trial: &mut Trial, holds: &Holds) -> Diagnosis {
+fn diagnose_trial(trial: &mut Trial, held_for: HeldFor) -> Diagnosis {
     let (bounds, demand) = (best_attempt(trial), trial.demand.clone());
     // A group that needs no quorum lacks room for any one member.
     let lacks = |class| if demand.missing() == 0 { 1 } else { trial.wanted_of(class) };
@@ -55,16 +56,17 @@ fn diagnose_trial(trial: &mut Trial, holds: &Holds) -> Diagnosis {
 
     let mut shapes: Vec<_> = classes.iter().map(|(class, _)| shape(trial, *class)).collect();
     for (shape, (class, _)) in shapes.iter_mut().zip(&stuck) {
-        shape.removals = listed_removals(trial, *class, holds, bounds.as_ref());
+        shape.removals = listed_removals(trial, *class, held_for, bounds.as_ref());
     }
-    let beyond_members = stuck.is_empty().then(|| trial.reserve_shortage()).flatten().map(|short| {
+    let beyond_members = if stuck.is_empty() { trial.min_resources_shortage() } else { None };
+    let beyond_members = beyond_members.map(|short| {
         let [needed, free] =
             [short.needed, short.free].map(|amount| resources::display(&short.resource, amount));
         let text = format!("its minResources ask for {needed} {}, and {free} are free", short.resource);
         Shortage { scarcity: ShortageKind::Short, resource: Some(short.resource.to_string()), text }
     });
     let required = stuck.first().map(|(class, lacks)| (*class, trial.placed_of(*class) + lacks));
-    if bounds.is_none() && trial.ties.leave_no_choice() {
+    if bounds.is_none() && trial.state.leaves_no_choice() {
         greedy::place_surplus(trial);
     }
     for (shape, (class, _)) in shapes.iter_mut().zip(&classes) {
@@ -72,7 +74,7 @@ fn diagnose_trial(trial: &mut Trial, holds: &Holds) -> Diagnosis {
     }
 
     trial.rewind(0);
-    let shortage = required.map(|(class, pods)| scarcity::judge(trial, class, pods, &shapes[0].removals));
+    let shortage = required.map(|(class, pods)| shortage::judge(trial, class, pods, &shapes[0].removals));
     Diagnosis {
         shortage: shortage.or(beyond_members),
         lacking: stuck.iter().map(|(class, lacks)| (demand.classes[*class].shape, *lacks)).collect(),
@@ -83,7 +85,8 @@ fn diagnose_trial(trial: &mut Trial, holds: &Holds) -> Diagnosis {
 
 fn shape(trial: &Trial, class: usize) -> Shape {
     let class = &trial.demand.classes[class];
-    let (pod, requests) = (&trial.model.pods[class.pods[0]], &trial.model.shapes[class.shape].needs.requests);
+    let (pod, requests) =
+        (trial.cluster.pod(class.pods[0]), &trial.cluster.shape(class.shape).needs.requests);
     let shown = |(name, amount): (&str, i64)| (name.to_owned(), resources::display(name, amount).to_string());
     Shape {
         example: pod.object.to_string(),
@@ -97,10 +100,10 @@ fn shape(trial: &Trial, class: usize) -> Shape {
 fn listed_removals(
     trial: &Trial,
     class: usize,
-    holds: &Holds,
+    held_for: HeldFor,
     bounds: Option<&Bounds>,
 ) -> Vec<FilterFailure> {
-    let mut counts: Vec<_> = removals(trial, class, holds, bounds).into_iter().collect();
+    let mut counts: Vec<_> = removals(trial, class, held_for, bounds).into_iter().collect();
     counts.sort_by_key(|(_, nodes)| Reverse(*nodes));
     let listed = counts.into_iter().take(MAX_REMOVALS);
     listed

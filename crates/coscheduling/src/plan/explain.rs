@@ -5,19 +5,22 @@ use std::{
     sync::Arc,
 };
 
-use lockstep_apis::rest::HoldPurpose;
+use lockstep_apis::{rest::HoldPurpose, text::clip};
 
 use super::{
-    Class, Demand, Gap, STRATEGIES, Ties, Views, WORK_BUDGET, beside_nominees, greedy, huddle, topology,
-    trial::Trial,
+    affinity_domains,
+    cycle_state::CycleState,
+    demand::{Class, Demand, Minimum, TopologyConstraint},
+    greedy::{self, STRATEGIES},
+    min_resources::Shortage,
+    planner::Planner,
+    topology,
+    trial::{Trial, WORK_BUDGET},
 };
 use crate::{
-    arena::Id,
-    gang::{Gangs, Nearness},
-    hold::Holds,
-    model::Model,
-    plugins::{COSCHEDULING, Rejection},
-    reason::{self, Reason},
+    base::{Id, NodeId},
+    cluster::Scenario,
+    reason::{COSCHEDULING, Rejection, Rejections},
 };
 
 const UNEVEN: Rejection = Rejection {
@@ -29,65 +32,61 @@ const UNEVEN: Rejection = Rejection {
 const NOMINATED: Rejection =
     Rejection { filter: COSCHEDULING, one: "keeps", many: "keep", object: "room for a nominated pod" };
 
+/// For what a hold keeps resources on a node, if one does.
+pub(super) type HeldFor<'a> = &'a dyn Fn(NodeId) -> Option<HoldPurpose>;
+
 pub(crate) enum Explanation {
-    /// The minimum does not fit.
-    Group(Reason),
-    /// Nothing is required, and no member fits. These are the members of each kind, with their causes.
-    Members(Vec<(Class, Arc<str>)>),
+    TooManyRules,
+    /// Only so many members fit toward a minimum, and this stops the next.
+    Minimum {
+        minimum: Minimum,
+        fit: u32,
+        rejections: Option<Rejections>,
+    },
+    MinResources(Shortage),
+    /// Nothing is required, and no member fits. These are the members of each kind, with what stops them.
+    Members(Vec<(Class, Rejections)>),
 }
 
 pub(crate) fn explain(
     demand: &Arc<Demand>,
-    gap: Gap,
-    model: &mut Model,
-    views: &mut Views,
-    gangs: &Gangs,
-    holds: &Holds,
+    cluster: &mut Scenario,
+    planner: &mut Planner,
+    held_for: HeldFor,
 ) -> Explanation {
-    beside_nominees(demand, model, |model| match Ties::of(demand, model, views) {
-        Ok(ties) => explain_trial(&mut Trial::new(ties, model, views), gap, gangs, holds),
-        Err(_) => Explanation::Group(reason::too_many_rules(demand.classes[0].gang)),
-    })
-}
-
-fn explain_trial(trial: &mut Trial, gap: Gap, gangs: &Gangs, holds: &Holds) -> Explanation {
-    let demand = trial.demand.clone();
-    let bounds = best_attempt(trial);
-    let causes = |trial: &mut Trial, class, holds| causes(trial, class, holds, bounds.as_ref());
+    let cluster = &mut demand.beside_nominees(cluster);
+    let Ok(state) = CycleState::of(demand, cluster, planner) else { return Explanation::TooManyRules };
+    let trial = &mut Trial::new(state, cluster, planner);
+    let (bounds, demand) = (best_attempt(trial), trial.demand.clone());
 
     // A role says more than its gang does, so roles come first.
-    let unmet = (0..demand.quotas.len()).filter(|quota| trial.tally.lacks(*quota) > 0);
-    if let Some(index) = unmet.min_by_key(|quota| demand.quotas[*quota].role.is_none()) {
-        let quota = &demand.quotas[index];
-        let serves = |class: &usize| {
-            demand.classes[*class].quota == index || demand.classes[*class].role_quota == Some(index)
-        };
-        let classes = || (0..demand.classes.len()).filter(serves);
+    let unmet = (0..demand.minimums.len()).filter(|index| trial.tally.lacks(*index) > 0);
+    if let Some(index) = unmet.min_by_key(|index| demand.minimums[*index].role.is_none()) {
+        let serves = |class: &Class| class.minimum == index || class.role_minimum == Some(index);
+        let classes = || (0..demand.classes.len()).filter(|class| serves(&demand.classes[*class]));
         let fit = classes().map(|class| trial.placed_of(class)).sum();
         let stuck = classes().find(|class| trial.unplaced_of(*class) > 0);
-        let causes = stuck.map(|class| causes(trial, class, holds)).unwrap_or_default();
-        let causes = format!("{causes}{}", if gap == Gap::Unsure { reason::GAVE_UP } else { "" });
-        return Explanation::Group(reason::too_little_room(&gangs[quota.gang], quota, fit, &causes));
+        let rejections = stuck.map(|class| rejections(trial, class, held_for, bounds.as_ref()));
+        return Explanation::Minimum { minimum: demand.minimums[index].clone(), fit, rejections };
     }
-    match trial.reserve_shortage() {
-        Some(short) => Explanation::Group(reason::too_little_for_min_resources(&gangs[short.gang], &short)),
-        None => {
-            let classes = demand.classes.iter().enumerate();
-            Explanation::Members(
-                classes.map(|(index, class)| (class.clone(), causes(trial, index, holds))).collect(),
-            )
-        }
+    if let Some(shortage) = trial.min_resources_shortage() {
+        return Explanation::MinResources(shortage);
     }
+    let mut members = Vec::new();
+    for (index, class) in demand.classes.iter().enumerate() {
+        members.push((class.clone(), rejections(trial, index, held_for, bounds.as_ref())));
+    }
+    Explanation::Members(members)
 }
 
 /// Leaves the trial where the most successful attempt stops, and returns its domain if the group asks for one.
 pub(super) fn best_attempt(trial: &mut Trial) -> Option<Bounds> {
     let demand = trial.demand.clone();
-    let Some(nearness) = &demand.nearness else {
+    let Some(constraint) = &demand.topology else {
         come_closest(trial);
         return None;
     };
-    Some(Bounds::new(topology::come_closest(trial, nearness), nearness))
+    Some(Bounds::new(topology::come_closest(trial, constraint), constraint))
 }
 
 /// The network domain in which the group came closest.
@@ -98,41 +97,34 @@ pub(super) struct Bounds {
 }
 
 impl Bounds {
-    fn new(domain: Option<(Arc<str>, Arc<str>, Vec<usize>)>, nearness: &Nearness) -> Self {
+    fn new(domain: Option<(Arc<str>, Arc<str>, Vec<usize>)>, constraint: &TopologyConstraint) -> Self {
         let (object, nodes) = match domain {
-            Some((layer, name, nodes)) if nearness.level > 0 => {
-                (reason::domain(&layer, &name, !nearness.siblings.is_empty()), nodes)
+            Some((layer, name, nodes)) if constraint.level > 0 => {
+                let why = if constraint.siblings.is_empty() {
+                    "the roomiest of which the gang must have one"
+                } else {
+                    "which has the gang's bound pods"
+                };
+                (format!("{} {name:?} ({why})", clip(&layer, 100)), nodes)
             }
             domain => (
                 "the topology, for lack of a label".to_owned(),
                 domain.map(|(.., nodes)| nodes).unwrap_or_default(),
             ),
         };
-        Self {
-            nodes: nodes.into_iter().collect(),
-            object,
-            has_multiples: nearness.multiples.iter().any(|multiple| *multiple > 1),
-        }
+        Self { nodes: nodes.into_iter().collect(), object, has_multiples: constraint.has_multiples() }
     }
 }
 
-fn held(purpose: HoldPurpose) -> Rejection<'static> {
-    let object = match purpose {
-        HoldPurpose::MinResources => "room for another gang's later pods",
-        HoldPurpose::Preemption => "room for a preemptor",
-        _ => reason::GATHERED,
-    };
-    Rejection { filter: COSCHEDULING, one: "keeps", many: "keep", object }
-}
-
 fn come_closest(trial: &mut Trial) {
-    let roomiest = huddle::huddles(trial).into_iter().next().map(|(huddle, _)| (Some(huddle), STRATEGIES[0]));
-    let strategies = &STRATEGIES[..if trial.ties.leave_no_choice() { 1 } else { STRATEGIES.len() }];
+    let roomiest =
+        affinity_domains::rank(trial).into_iter().next().map(|(domain, _)| (Some(domain), STRATEGIES[0]));
+    let strategies = &STRATEGIES[..if trial.state.leaves_no_choice() { 1 } else { STRATEGIES.len() }];
     let mut closest = (i64::MAX, Vec::new());
-    for (huddle, strategy) in roomiest.into_iter().chain(strategies.iter().map(|strategy| (None, *strategy)))
+    for (domain, strategy) in roomiest.into_iter().chain(strategies.iter().map(|strategy| (None, *strategy)))
     {
         trial.rewind(0);
-        trial.within(huddle, |trial| greedy::place_minimum(trial, strategy));
+        trial.within(domain, |trial| greedy::place_minimum(trial, strategy));
         if trial.tally.total() < closest.0 {
             closest = (trial.tally.total(), trial.moves());
         }
@@ -145,52 +137,58 @@ fn come_closest(trial: &mut Trial) {
     }
 }
 
-fn causes(trial: &mut Trial, class: usize, holds: &Holds, bounds: Option<&Bounds>) -> Arc<str> {
-    let is_shared = trial.ties.rules(class).sieves.is_empty() && bounds.is_none();
-    if let Some(known) = trial.view(class).causes.clone().filter(|_| is_shared) {
-        return known;
+fn rejections(trial: &mut Trial, class: usize, held_for: HeldFor, bounds: Option<&Bounds>) -> Rejections {
+    let holds_for_the_shape = trial.state.rules(class).filters.is_empty() && bounds.is_none();
+    if holds_for_the_shape && let Some(known) = &trial.view(class).rejections {
+        return known.clone();
     }
-    let causes: Arc<str> = reason::causes(removals(trial, class, holds, bounds)).into();
-    if is_shared {
-        trial.view(class).causes = Some(causes.clone());
+    let rejections = Rejections::new(removals(trial, class, held_for, bounds));
+    if holds_for_the_shape {
+        trial.view(class).rejections = Some(rejections.clone());
     }
-    causes
+    rejections
 }
 
 /// Counts, for each filter, the nodes that it rules out for one more member of a class.
 pub(super) fn removals<'a>(
     trial: &'a Trial,
     class: usize,
-    holds: &Holds,
+    held_for: HeldFor,
     bounds: Option<&'a Bounds>,
 ) -> BTreeMap<Rejection<'a>, u32> {
-    let Model { cluster, shapes, profiles, .. } = &*trial.model;
-    let shape = &shapes[trial.demand.classes[class].shape];
-    let profile = &profiles[shape.profile];
-    let nominated: BTreeSet<_> =
-        trial.model.nominees.iter().filter_map(|id| trial.model.nominated_node(*id)).collect();
+    let cluster = &*trial.cluster;
+    let shape = cluster.shape(trial.demand.classes[class].shape);
+    let framework = trial.planner.framework(shape);
+    let nominees = cluster.nominations().foreign();
+    let nominated: BTreeSet<_> = nominees.filter_map(|id| cluster.nominated_node(cluster.pod(id))).collect();
     let (mut counts, mut with_room) = (BTreeMap::new(), Vec::new());
     let mut count = |rejection, nodes| *counts.entry(rejection).or_insert(0) += nodes;
-    for (node, spec) in cluster.nodes() {
-        if let Err(rejection) = profile.admits(&shape.needs, spec) {
+    for (node, spec) in cluster.nodes().iter() {
+        if let Err(rejection) = framework.admits(&shape.needs, spec) {
             count(rejection, 1);
             continue;
         }
-        let local = profile.local_rejections(shape, cluster, node);
+        let local = framework.local_rejections(shape, cluster, node);
         if local.is_empty() {
             with_room.push(node.index());
             continue;
         }
         let kept =
-            holds.in_force_on(node).map(held).or_else(|| nominated.contains(&node).then_some(NOMINATED));
-        local.into_iter().chain(kept).for_each(|rejection| count(rejection, 1));
+            held_for(node).map(Rejection::held).or_else(|| nominated.contains(&node).then_some(NOMINATED));
+        for rejection in local.into_iter().chain(kept) {
+            count(rejection, 1);
+        }
     }
-    let sifted = trial.sift(class, with_room);
-    sifted.rejected.into_iter().for_each(|(rejection, nodes)| count(rejection, nodes));
+    let filtered = trial.filter(class, with_room);
+    for (rejection, nodes) in filtered.rejected {
+        count(rejection, nodes);
+    }
     if let Some(Bounds { nodes, object, has_multiples }) = bounds {
         let outside = Rejection { filter: COSCHEDULING, one: "is outside", many: "are outside", object };
         let cause = |node| if nodes.contains(node) { has_multiples.then_some(UNEVEN) } else { Some(outside) };
-        sifted.nodes.iter().filter_map(cause).for_each(|rejection| count(rejection, 1));
+        for rejection in filtered.nodes.iter().filter_map(cause) {
+            count(rejection, 1);
+        }
     }
     counts
 }

@@ -21,7 +21,7 @@ pub(super) enum Strategy {
 pub(super) const STRATEGIES: [Strategy; 4] =
     [Strategy::Scored, Strategy::HardestFirst, Strategy::Spread, Strategy::EasiestFirst];
 
-/// The weight in [`contend`] of a class that needs every slot that it has.
+/// The weight in [`add_contention`] of a class that needs every slot that it has.
 const FULL_CONTENTION: u64 = 1 << 16;
 
 /// Places only members that count toward a minimum.
@@ -30,12 +30,18 @@ pub(super) fn place_minimum(trial: &mut Trial, strategy: Strategy) {
     until_stuck(trial, |trial| {
         if matches!(strategy, Strategy::Scored | Strategy::Spread) {
             let choice = if strategy == Strategy::Scored { Choice::Scored } else { Choice::Roomiest };
-            return order.iter().for_each(|class| trial.place_best(*class, trial.wanted_of(*class), choice));
+            for class in &order {
+                trial.place_best(*class, trial.wanted_of(*class), choice);
+            }
+            return;
         }
-        let mut contention = vec![0u32; trial.model.cluster.width()];
-        let claims: Vec<_> = order.iter().map(|class| contend(trial, *class, &mut contention)).collect();
-        for (&class, (weight, nodes)) in order.iter().zip(claims) {
-            nodes.ones().for_each(|node| contention[node] = contention[node].saturating_sub(weight));
+        let mut contention = vec![0u32; trial.cluster.nodes().width()];
+        let shares: Vec<_> =
+            order.iter().map(|class| add_contention(trial, *class, &mut contention)).collect();
+        for (&class, (weight, nodes)) in order.iter().zip(shares) {
+            for node in nodes.ones() {
+                contention[node] = contention[node].saturating_sub(weight);
+            }
             trial.place_best(class, trial.wanted_of(class), Choice::Considerate(&contention));
         }
     });
@@ -45,7 +51,9 @@ pub(super) fn place_minimum(trial: &mut Trial, strategy: Strategy) {
 pub(super) fn place_surplus(trial: &mut Trial) {
     let order = order(trial, Strategy::Scored);
     until_stuck(trial, |trial| {
-        order.iter().for_each(|class| trial.place_best(*class, trial.unplaced_of(*class), Choice::Scored));
+        for class in order.iter() {
+            trial.place_best(*class, trial.unplaced_of(*class), Choice::Scored);
+        }
     });
 }
 
@@ -54,7 +62,7 @@ fn until_stuck(trial: &mut Trial, mut round: impl FnMut(&mut Trial)) {
     loop {
         let before = trial.len();
         round(trial);
-        if trial.len() == before || trial.demand.classes.len() == 1 || !trial.ties.depend_on_order() {
+        if trial.len() == before || trial.demand.classes.len() == 1 || !trial.state.depends_on_order() {
             return;
         }
     }
@@ -72,10 +80,12 @@ pub(super) fn order(trial: &Trial, strategy: Strategy) -> Vec<usize> {
 }
 
 /// Adds, to each node that a class could use, the share of its slots that the class needs.
-fn contend(trial: &mut Trial, class: usize, contention: &mut [u32]) -> (u32, FixedBitSet) {
+fn add_contention(trial: &mut Trial, class: usize, contention: &mut [u32]) -> (u32, FixedBitSet) {
     let share = FULL_CONTENTION * u64::from(trial.wanted_of(class)) / trial.slots_before[class].max(1);
     let weight = share.min(FULL_CONTENTION) as u32;
     let nodes: FixedBitSet = trial.candidates(class).into_iter().collect();
-    nodes.ones().for_each(|node| contention[node] = contention[node].saturating_add(weight));
+    for node in nodes.ones() {
+        contention[node] = contention[node].saturating_add(weight);
+    }
     (weight, nodes)
 }

@@ -39,7 +39,8 @@ impl Ranking {
             if std::mem::replace(&mut block[index % FAN_OUT], number) == number {
                 return;
             }
-            (index, number) = (index / FAN_OUT, highest(block));
+            index /= FAN_OUT;
+            number = highest(block);
         }
     }
 

@@ -8,7 +8,6 @@ use super::{
     greedy::{self, Strategy},
     trial::Trial,
 };
-use crate::{arena::Id, model::NodeId};
 
 const MAX_STEPS: usize = 100_000;
 
@@ -28,7 +27,7 @@ pub(super) enum Searched {
 pub(super) enum Aim {
     Minimum,
     /// It also leaves room for the rest of every `minResources`.
-    MinimumAndReserves,
+    MinimumAndMinResources,
 }
 
 pub(super) fn search(trial: &mut Trial, aim: Aim) -> Searched {
@@ -38,7 +37,7 @@ pub(super) fn search(trial: &mut Trial, aim: Aim) -> Searched {
     let order = greedy::order(trial, Strategy::HardestFirst).into_iter();
     let levels: Vec<_> = order.map(|class| (class, trial.candidates(class))).collect();
     let mut search = Search { trial, aim, steps_left: MAX_STEPS };
-    let searched = if search.trial.ties.depend_on_order() {
+    let searched = if search.trial.state.depends_on_order() {
         search.try_every_order(&levels, 0, &mut HashSet::default())
     } else {
         search.descend(&levels, 0)
@@ -79,7 +78,7 @@ impl Search<'_, '_> {
             }
             if self.trial.fits(*class, *node) {
                 let before = self.trial.len();
-                self.trial.place_on(*class, NodeId::new(*node));
+                self.trial.place_on(*class, *node);
                 match self.descend(levels, position) {
                     Searched::Impossible => self.trial.rewind(before),
                     settled => return settled,
@@ -106,7 +105,7 @@ impl Search<'_, '_> {
                 let next = state.wrapping_add(FixedState::default().hash_one((class, node)));
                 if seen.insert(next) {
                     let before = self.trial.len();
-                    self.trial.place_on(*class, NodeId::new(node));
+                    self.trial.place_on(*class, node);
                     match self.try_every_order(levels, next, seen) {
                         Searched::Impossible => self.trial.rewind(before),
                         settled => return settled,
@@ -119,9 +118,9 @@ impl Search<'_, '_> {
 
     /// Call once the minimum is met.
     fn judge(&mut self) -> Searched {
-        if self.aim == Aim::Minimum || self.trial.reserve_shortage().is_none() {
+        if self.aim == Aim::Minimum || self.trial.min_resources_shortage().is_none() {
             Searched::Found
-        } else if self.spend(self.trial.model.cluster.width()) {
+        } else if self.spend(self.trial.cluster.nodes().width()) {
             Searched::Impossible
         } else {
             Searched::GaveUp
@@ -130,9 +129,9 @@ impl Search<'_, '_> {
 
     fn enough_members_in(&self, levels: &[Level]) -> bool {
         let mut tally = self.trial.tally.clone();
-        levels.iter().for_each(|(class, _)| {
+        for (class, _) in levels.iter() {
             tally.add(&self.trial.demand.classes[*class], self.trial.unplaced_of(*class))
-        });
+        }
         tally.is_met()
     }
 

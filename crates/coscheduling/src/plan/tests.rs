@@ -4,7 +4,7 @@ use std::{ops::Range, time::Duration};
 
 use fastrand::Rng;
 
-use super::{Ties, Views, choose::Choice, trial::Trial};
+use super::{choose::Choice, cycle_state::CycleState, trial::Trial};
 use crate::{
     Event,
     sim::{NodeDef, PodDef, RACK, Sim, World, gang, node, pod, random_node, random_pod, random_relations},
@@ -17,7 +17,9 @@ fn cases(usual: u64) -> u64 {
 
 fn random_cluster(nodes: usize, rng: &mut Rng) -> Sim {
     let mut sim = Sim::new();
-    (0..nodes).for_each(|index| sim.set_node(random_node(&format!("n{index}"), rng)));
+    for index in 0..nodes {
+        sim.set_node(random_node(&format!("n{index}"), rng));
+    }
     sim
 }
 
@@ -37,15 +39,16 @@ fn the_ranking_and_the_heap_choose_what_one_pass_per_pod_would() {
             ..template.clone()
         }));
         sim.decide();
-        let (_, demand) = sim.core.queue.head().unwrap();
+        let demand = sim.core.queue.head().unwrap().demand.clone();
 
-        let Ok(ties) = Ties::of(&demand, &mut sim.core.model, &mut sim.core.views) else { panic!() };
-        let mut trial = Trial::new(ties, &mut sim.core.model, &mut sim.core.views);
+        let (cluster, planner) = (&mut sim.core.cluster.suppose(), &mut sim.core.planner);
+        let Ok(state) = CycleState::of(&demand, cluster, planner) else { panic!() };
+        let mut trial = Trial::new(state, cluster, planner);
         trial.place_best(0, 30, Choice::Scored);
         let at_once = trial.plan();
         trial.rewind(0);
         for _ in 0..30 {
-            *trial.views = Views::default();
+            trial.planner.clear_cache();
             trial.place_by_passes(0, trial.placed_of(0) + 1, Choice::Scored);
         }
         assert_eq!(at_once, trial.plan(), "seed {seed}");
@@ -143,7 +146,9 @@ fn no_victim_could_be_spared_and_preemption_happens_whenever_brute_force_can() {
     for seed in 0..cases(800) {
         let rng = &mut Rng::with_seed(seed);
         let mut sim = Sim::with_args("enablePreemption: true");
-        (0..4).for_each(|index| sim.set_node(random_node(&format!("n{index}"), rng)));
+        for index in 0..4 {
+            sim.set_node(random_node(&format!("n{index}"), rng));
+        }
         let minimum = rng.usize(1..=3);
         for index in 0..rng.usize(4..10) {
             let running = PodDef { name: format!("low-{index}"), ..random_pod(rng) }
@@ -177,8 +182,8 @@ fn no_victim_could_be_spared_and_preemption_happens_whenever_brute_force_can() {
         assert_eq!(!victims.is_empty(), needs_victims, "seed {seed}");
 
         let is_victim = |pod: &PodDef| victims.iter().any(|victim| victim.uid == pod.uid);
-        let herd: Vec<_> = sim.pods("low").into_iter().filter(|pod| !pod.annotations.is_empty()).collect();
-        let goes_whole = !herd.is_empty() && herd.iter().all(|pod| is_victim(pod));
+        let members: Vec<_> = sim.pods("low").into_iter().filter(|pod| !pod.annotations.is_empty()).collect();
+        let goes_whole = !members.is_empty() && members.iter().all(|pod| is_victim(pod));
         for victim in &victims {
             // A gang that goes whole can be spared only whole.
             let is_spared = |pod: &PodDef| {
@@ -192,7 +197,7 @@ fn no_victim_could_be_spared_and_preemption_happens_whenever_brute_force_can() {
             );
         }
         preemptions += u64::from(needs_victims);
-        gangs_hit += u64::from(herd.iter().any(|pod| is_victim(pod)));
+        gangs_hit += u64::from(members.iter().any(|pod| is_victim(pod)));
     }
     println!("{preemptions} preemptions, {gangs_hit} of them from a gang");
     assert!(preemptions > 150 && gangs_hit > 50);
@@ -204,7 +209,9 @@ fn no_smaller_domain_would_take_the_gang() {
     for seed in 0..cases(600) {
         let rng = &mut Rng::with_seed(seed);
         let mut sim = Sim::with_args("awareNetworkTopology: true");
-        (0..7).for_each(|index| sim.set_node(random_node(&format!("n{index}"), rng)));
+        for index in 0..7 {
+            sim.set_node(random_node(&format!("n{index}"), rng));
+        }
         let (size, templates) = (rng.usize(2..=6), [random_pod(rng), random_pod(rng)]);
         let kinds = rng.usize(1..=2);
         let member = |index| {

@@ -1,21 +1,29 @@
-//! Placements that change the model for as long as the trial lives.
+//! Placements that are supposed for as long as the trial lives.
 
 use std::sync::Arc;
 
-use lockstep_apis::meta::Key;
-
-use super::{Demand, Placement, Plan, Tally, Views, ties::Ties, views::View};
+use super::{
+    cycle_state::CycleState,
+    demand::{Demand, Placement, Plan, Tally},
+    min_resources::{self, Shortage},
+    planner::Planner,
+    view::View,
+};
 use crate::{
-    model::{Model, NodeId, PodId},
-    plugins::cross::{Moment, Sifted},
+    base::{Id, PodId},
+    cluster::Scenario,
+    plugins::cross::{FilterContext, Filtered},
 };
 
-/// Everything is undone on drop.
+/// Roughly how many nodes a plan may look at after its first strategy, before it starts no further one.
+pub(super) const WORK_BUDGET: usize = 2_000_000;
+
+/// A trial names nodes by their indexes, and classes by theirs in the demand.
 pub(super) struct Trial<'a> {
     pub demand: Arc<Demand>,
-    pub model: &'a mut Model,
-    pub views: &'a mut Views,
-    pub ties: Ties,
+    pub cluster: Scenario<'a>,
+    pub planner: &'a mut Planner,
+    pub state: CycleState,
     pub tally: Tally,
     /// Each class's slots in the cluster before any placement.
     pub slots_before: Vec<u64>,
@@ -24,13 +32,13 @@ pub(super) struct Trial<'a> {
     /// The nodes of the network domain that is being tried.
     pub region: Option<Arc<[usize]>>,
     /// One domain within that, to which the classes that must join each other are confined for now.
-    pub huddle: Option<Huddle>,
+    pub affinity_domain: Option<AffinityDomain>,
     placed: Vec<Placed>,
     placed_by_class: Vec<u32>,
 }
 
 #[derive(Clone)]
-pub(super) struct Huddle {
+pub(super) struct AffinityDomain {
     pub nodes: Arc<[usize]>,
     pub classes: Arc<[bool]>,
 }
@@ -38,31 +46,30 @@ pub(super) struct Huddle {
 struct Placed {
     class: usize,
     placement: Placement,
-    promised: Vec<Key>,
 }
 
 impl<'a> Trial<'a> {
     pub(super) fn new(
-        (ties, demand): (Ties, Arc<Demand>),
-        model: &'a mut Model,
-        views: &'a mut Views,
+        (state, demand): (CycleState, Arc<Demand>),
+        cluster: &'a mut Scenario,
+        planner: &'a mut Planner,
     ) -> Self {
         Self {
             slots_before: demand
                 .classes
                 .iter()
-                .map(|class| views.of(class.shape, model).total_slots)
+                .map(|class| planner.view(class.shape, cluster).total_slots)
                 .collect(),
             tally: Tally::new(&demand),
             work: 0,
             region: None,
-            huddle: None,
+            affinity_domain: None,
             placed: Vec::new(),
             placed_by_class: vec![0; demand.classes.len()],
-            ties,
+            state,
             demand,
-            model,
-            views,
+            cluster: cluster.suppose(),
+            planner,
         }
     }
 
@@ -93,19 +100,19 @@ impl<'a> Trial<'a> {
     }
 
     pub(super) fn view(&mut self, class: usize) -> &mut View {
-        self.views.of(self.demand.classes[class].shape, self.model)
+        self.planner.view(self.demand.classes[class].shape, &self.cluster)
     }
 
     /// The nodes to which a class is confined for now. `None` is all.
     pub(super) fn scope(&self, class: usize) -> Option<Arc<[usize]>> {
-        let huddle = self.huddle.as_ref().filter(|huddle| huddle.classes[class]);
-        huddle.map(|huddle| &huddle.nodes).or(self.region.as_ref()).cloned()
+        let domain = self.affinity_domain.as_ref().filter(|domain| domain.classes[class]);
+        domain.map(|domain| &domain.nodes).or(self.region.as_ref()).cloned()
     }
 
     /// The nodes in a class's scope that pass its static and local filters.
     pub(super) fn candidates(&mut self, class: usize) -> Vec<usize> {
         let scope = self.scope(class);
-        self.work += scope.as_ref().map_or(self.model.cluster.width(), |nodes| nodes.len());
+        self.work += scope.as_ref().map_or(self.cluster.nodes().width(), |nodes| nodes.len());
         let view = self.view(class);
         match scope {
             Some(nodes) => nodes.iter().copied().filter(|node| view.slots[*node] > 0).collect(),
@@ -114,38 +121,42 @@ impl<'a> Trial<'a> {
     }
 
     /// Runs the cross-node filters for the next member of a class.
-    pub(super) fn sift(&self, class: usize, nodes: Vec<usize>) -> Sifted {
-        let mut sifted = Sifted { nodes, rejected: Vec::new() };
-        self.ties.rules(class).sieves.iter().for_each(|sieve| sieve.sift(&self.moment(class), &mut sifted));
-        sifted
+    pub(super) fn filter(&self, class: usize, nodes: Vec<usize>) -> Filtered {
+        let mut filtered = Filtered { nodes, rejected: Vec::new() };
+        for filter in self.state.rules(class).filters.iter() {
+            filter.filter(&self.filter_context(class), &mut filtered);
+        }
+        filtered
     }
 
     /// The nodes that pass every filter for the next member of a class.
     pub(super) fn feasible(&mut self, class: usize) -> Vec<usize> {
         let candidates = self.candidates(class);
-        self.sift(class, candidates).nodes
+        self.filter(class, candidates).nodes
     }
 
     /// Whether one node passes every filter for the next member of a class.
     pub(super) fn fits(&mut self, class: usize, node: usize) -> bool {
         self.view(class).slots[node] > 0
-            && (self.ties.rules(class).sieves.is_empty() || !self.sift(class, vec![node]).nodes.is_empty())
+            && (self.state.rules(class).filters.is_empty()
+                || !self.filter(class, vec![node]).nodes.is_empty())
     }
 
-    pub(super) fn moment(&self, class: usize) -> Moment<'_> {
-        let (model, feeds) = (&*self.model, &self.ties.of_class(class).feeds);
-        Moment { model, ledger: &self.ties.ledger, pod: &model.pods[self.next_of(class)], feeds }
+    pub(super) fn filter_context(&self, class: usize) -> FilterContext<'_> {
+        let increments = &self.state.of_class(class).increments;
+        let pod = self.cluster.pod(self.next_of(class));
+        FilterContext { cluster: &self.cluster, ledger: &self.state.ledger, pod, increments }
     }
 
     /// Places the next member of a class on a node that fits.
-    pub(super) fn place_on(&mut self, class: usize, node: NodeId) {
-        let pod = self.next_of(class);
-        let promised = self.model.promise_volumes(pod, node);
-        self.count(class, pod, node, true);
+    pub(super) fn place_on(&mut self, class: usize, node: usize) {
+        let (pod, node) = (self.next_of(class), self.cluster.nodes().id_at(node));
+        self.cluster.place(pod, node);
+        self.state.count(class, node, 1);
         let lacking = self.tally.total();
         self.tally.add(&self.demand.classes[class], 1);
         let placement = Placement { pod, node, is_required: self.tally.total() < lacking };
-        self.placed.push(Placed { class, placement, promised });
+        self.placed.push(Placed { class, placement });
         self.placed_by_class[class] += 1;
         self.work += 1;
     }
@@ -153,24 +164,33 @@ impl<'a> Trial<'a> {
     /// Undoes all but the first `length` placements.
     pub(super) fn rewind(&mut self, length: usize) {
         while self.placed.len() > length
-            && let Some(Placed { class, placement, promised }) = self.placed.pop()
+            && let Some(Placed { class, placement }) = self.placed.pop()
         {
-            self.count(class, placement.pod, placement.node, false);
-            self.model.storage.retract(&promised);
+            self.cluster.undo();
+            self.state.count(class, placement.node, -1);
             self.tally.take_back(&self.demand.classes[class]);
             self.placed_by_class[class] -= 1;
         }
     }
 
+    /// The first resource of which too little is left for the rest of a gang's `minResources`.
+    pub(super) fn min_resources_shortage(&mut self) -> Option<Shortage> {
+        let classes = self.demand.classes.iter().zip(&self.placed_by_class);
+        let placed = classes.map(|(class, count)| (class.gang, class.shape, *count));
+        min_resources::shortage(&self.demand.min_resources, placed, &self.cluster, self.planner)
+    }
+
     /// The class and node of each placement, for [`replay`](Self::replay).
-    pub(super) fn moves(&self) -> Vec<(usize, NodeId)> {
-        self.placed.iter().map(|placed| (placed.class, placed.placement.node)).collect()
+    pub(super) fn moves(&self) -> Vec<(usize, usize)> {
+        self.placed.iter().map(|placed| (placed.class, placed.placement.node.index())).collect()
     }
 
     /// Goes back to an earlier state.
-    pub(super) fn replay(&mut self, moves: &[(usize, NodeId)]) {
+    pub(super) fn replay(&mut self, moves: &[(usize, usize)]) {
         self.rewind(0);
-        moves.iter().for_each(|(class, node)| self.place_on(*class, *node));
+        for (class, node) in moves.iter() {
+            self.place_on(*class, *node);
+        }
     }
 
     pub(super) fn plan(&self) -> Plan {
@@ -181,21 +201,5 @@ impl<'a> Trial<'a> {
     fn next_of(&self, class: usize) -> PodId {
         let pods = &self.demand.classes[class].pods;
         pods[(self.placed_by_class[class] as usize).min(pods.len() - 1)]
-    }
-
-    fn count(&mut self, class: usize, pod: PodId, node: NodeId, placed: bool) {
-        let Model { cluster, shapes, pods, storage, .. } = &mut *self.model;
-        let footprint = &shapes[self.demand.classes[class].shape].footprint;
-        cluster.set_claim(node, footprint, placed);
-        if !pods[pod].mounts.is_empty() {
-            storage.mount(&pods[pod].mounts, node, placed);
-        }
-        self.ties.count(class, node, if placed { 1 } else { -1 });
-    }
-}
-
-impl Drop for Trial<'_> {
-    fn drop(&mut self) {
-        self.rewind(0);
     }
 }

@@ -8,7 +8,10 @@ use lockstep_apis::{
 };
 
 use super::{LocalScore, MAX_SCORE, Plugin};
-use crate::model::{Cluster, Column, ColumnId, Columns, NodeId, Shape};
+use crate::{
+    base::{ColumnId, NodeId},
+    cluster::{Cluster, Column, Columns, Shape},
+};
 
 pub(super) fn build(config: &config::Profile, columns: &mut Columns) -> Plugin {
     let resources = config.balanced_allocation.resources.iter().map(|resource| Resource {
@@ -32,9 +35,12 @@ impl LocalScore for BalancedAllocation {
             return;
         }
         let counted = requests.filter(|(resource, own)| *own > 0 || resource.counts_unrequested);
-        let counted = counted.map(|(resource, own)| (&cluster.columns[resource.column], own));
+        let counted = counted.map(|(resource, own)| (&cluster.columns()[resource.column], own));
         let mut first = counted.clone();
-        let pair = first.next().zip(first.next()).filter(|_| first.next().is_none());
+        let pair = match (first.next(), first.next(), first.next()) {
+            (Some(one), Some(other), None) => Some((one, other)),
+            _ => None,
+        };
         for (&node, score) in nodes.iter().zip(scores) {
             let fraction = |(column, own)| fraction(column, own, node);
             let deviation = match pair {

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use lockstep_apis::config;
 
 use super::{BATCH, LocalScore, Plugin, share};
-use crate::model::{Cluster, Columns, NodeId, Shape};
+use crate::{
+    base::NodeId,
+    cluster::{Cluster, Columns, Shape},
+};
 
 /// Less than this in all scores 0.
 const LEAST_BYTES: i64 = 23 << 20;
@@ -21,12 +24,12 @@ struct ImageLocality;
 impl LocalScore for ImageLocality {
     fn score(&self, shape: &Shape, cluster: &Cluster, nodes: &[NodeId], scores: &mut [u32]) {
         let names = &shape.needs.images;
-        if names.is_empty() || cluster.images.is_empty() {
+        if names.is_empty() || cluster.nodes().images().is_empty() {
             return;
         }
         let mut sums = [0i64; BATCH];
-        for image in names.iter().filter_map(|name| cluster.images.find(name)) {
-            let bytes = (image.bytes as f64 * (image.copies as f64 / cluster.node_count() as f64)) as i64;
+        for image in names.iter().filter_map(|name| cluster.nodes().images().find(name)) {
+            let bytes = (image.bytes as f64 * (image.copies as f64 / cluster.nodes().len() as f64)) as i64;
             for (_, sum) in nodes.iter().zip(&mut sums).filter(|(node, _)| image.is_on(**node)) {
                 *sum = sum.saturating_add(bytes);
             }

@@ -11,13 +11,13 @@ use lockstep_apis::{
 use super::{
     MAX_SCORE, Plugin, Rejection,
     cross::{
-        CounterId, CrossFilter, CrossScore, Domains, Draft, Ledger, Moment, Scale, Sieve, Sifted, Source,
-        Subject,
+        CounterId, CrossFilter, CrossScore, Domains, Filter, FilterContext, Filtered, Ledger, LedgerBuilder,
+        PodKind, Score, Source,
     },
 };
 use crate::{
-    arena::Id,
-    model::{Columns, Query},
+    base::Id,
+    cluster::{Columns, Query},
 };
 
 pub(super) const NAME: &str = "InterPodAffinity";
@@ -40,44 +40,49 @@ fn repels(term: &AffinityTerm) -> bool {
 }
 
 /// Counts, in the domains of `term`, the pods that match all of `terms`.
-fn matches_of(terms: &[&AffinityTerm], term: &AffinityTerm, draft: &mut Draft) -> CounterId {
+fn matches_of(terms: &[&AffinityTerm], term: &AffinityTerm, ledger: &mut LedgerBuilder) -> CounterId {
     let selectors = terms.iter().map(|term| term.pods.clone()).collect();
-    let domains = draft.domains(&term.topology_key, false);
-    draft.counter(Source::Matches(Query { selectors, skips_terminating: false }), domains, None)
+    let domains = ledger.domains(&term.topology_key, false);
+    ledger.counter(Source::Matches(Query { selectors, skips_terminating: false }), domains, None)
 }
 
-/// Sums the weights of other pods' terms that select the subject, in one counter for each label that nodes have.
-fn carriers(subject: &Subject, draft: &mut Draft, weight: impl Fn(&AffinityTerm) -> i32) -> Vec<CounterId> {
-    let (model, mut by_key) = (draft.model, BTreeMap::<_, Vec<_>>::new());
-    for &id in subject.selected_by {
-        let term = &model.peers.term(id).what;
-        if weight(term) != 0 && model.cluster.has_label(&term.topology_key) {
+/// Sums the weights of other pods' terms that select the kind, in one counter for each label that nodes have.
+fn carriers(
+    kind: &PodKind,
+    ledger: &mut LedgerBuilder,
+    weight: impl Fn(&AffinityTerm) -> i32,
+) -> Vec<CounterId> {
+    let (cluster, mut by_key) = (ledger.cluster, BTreeMap::<_, Vec<_>>::new());
+    for &id in kind.selected_by {
+        let term = &cluster.peers().term(id).what;
+        if weight(term) != 0 && cluster.nodes().has_label(&term.topology_key) {
             by_key.entry(&term.topology_key).or_default().push((id, weight(term)));
         }
     }
     let counter = |(key, terms)| {
-        let domains = draft.domains(key, false);
-        draft.counter(Source::Carriers(terms), domains, None)
+        let domains = ledger.domains(key, false);
+        ledger.counter(Source::Carriers(terms), domains, None)
     };
     by_key.into_iter().map(counter).collect()
 }
 
-/// The nodes on which anti-affinity with a nominated pod bars the subject. As in kube-scheduler, another
+/// The nodes on which anti-affinity with a nominated pod bars the kind. As in kube-scheduler, another
 /// scheduler's nominee counts only on its own node. Ours count in the whole domain, or the replacement of a pod that
 /// was evicted for them could block them again.
-fn near_nominees(subject: &Subject, draft: &mut Draft) -> FixedBitSet {
-    let (model, mut barred) = (draft.model, FixedBitSet::new());
-    for (nominee, node) in draft.nominees.clone() {
-        let own = subject.shape.needs.pod_affinity.iter().map(|term| (term, nominee));
-        let theirs = model.shapes[nominee.shape].needs.pod_affinity.iter().map(|term| (term, subject.pod));
+fn near_nominees(kind: &PodKind, ledger: &mut LedgerBuilder) -> FixedBitSet {
+    let (cluster, mut barred) = (ledger.cluster, FixedBitSet::new());
+    for (nominee, node) in ledger.nominees.clone() {
+        let own = kind.shape.needs.pod_affinity.iter().map(|term| (term, nominee));
+        let theirs = cluster.shape(nominee.shape).needs.pod_affinity.iter().map(|term| (term, kind.pod));
         for (term, _) in
-            own.chain(theirs).filter(|(term, pod)| repels(term) && model.peers.selects(&term.pods, pod))
+            own.chain(theirs).filter(|(term, pod)| repels(term) && cluster.peers().selects(&term.pods, pod))
         {
-            let domains = draft.domains(&term.topology_key, false);
+            let domains = ledger.domains(&term.topology_key, false);
             let Some(domain) = domains.of(node.index()) else { continue };
             barred.grow_and_insert(node.index());
             if nominee.profile.is_some() {
-                barred.extend((0..model.cluster.width()).filter(|other| domains.of(*other) == Some(domain)));
+                barred
+                    .extend((0..cluster.nodes().width()).filter(|other| domains.of(*other) == Some(domain)));
             }
         }
     }
@@ -85,19 +90,23 @@ fn near_nominees(subject: &Subject, draft: &mut Draft) -> FixedBitSet {
 }
 
 impl CrossFilter for InterPodAffinity {
-    fn sieve(&self, subject: &Subject, draft: &mut Draft) -> Option<Box<dyn Sieve>> {
-        let required = subject.shape.needs.pod_affinity.iter().filter(|term| term.weight.is_none());
+    fn pre_filter(&self, kind: &PodKind, ledger: &mut LedgerBuilder) -> Option<Box<dyn Filter>> {
+        let required = kind.shape.needs.pod_affinity.iter().filter(|term| term.weight.is_none());
         let (anti, affine): (Vec<_>, Vec<_>) = required.partition(|term| term.is_anti);
         let rule = Required {
-            join: affine.iter().map(|term| matches_of(&affine, term, draft)).collect(),
-            avoid: anti.iter().map(|term| matches_of(&[term], term, draft)).collect(),
-            avoided_by: carriers(subject, draft, |term| repels(term).into()),
-            barred: near_nominees(subject, draft),
+            join: affine.iter().map(|term| matches_of(&affine, term, ledger)).collect(),
+            avoid: anti.iter().map(|term| matches_of(&[term], term, ledger)).collect(),
+            avoided_by: carriers(kind, ledger, |term| repels(term).into()),
+            barred: near_nominees(kind, ledger),
         };
-        rule.join.iter().for_each(|counter| _ = draft.attracts(*counter));
-        rule.avoid.iter().chain(&rule.avoided_by).for_each(|counter| _ = draft.decides(*counter));
+        for counter in rule.join.iter() {
+            ledger.attracts(*counter);
+        }
+        for counter in rule.avoid.iter().chain(&rule.avoided_by) {
+            ledger.decides(*counter);
+        }
         let is_empty = rule.join.len() + rule.avoid.len() + rule.avoided_by.len() + rule.barred.len() == 0;
-        (!is_empty).then(|| Box::new(rule) as _)
+        if is_empty { None } else { Some(Box::new(rule)) }
     }
 }
 
@@ -108,8 +117,8 @@ struct Required {
     barred: FixedBitSet,
 }
 
-impl Sieve for Required {
-    fn sift(&self, at: &Moment, nodes: &mut Sifted) {
+impl Filter for Required {
+    fn filter(&self, at: &FilterContext, nodes: &mut Filtered) {
         // The first of a set of pods that must be near each other has nobody to be near.
         let is_first = self.join.iter().all(|id| at.ledger[*id].is_empty() && at.counts_itself_in(*id));
         for counter in self.join.iter().map(|id| &at.ledger[*id]) {
@@ -135,27 +144,27 @@ impl Sieve for Required {
 }
 
 impl CrossScore for InterPodAffinity {
-    fn scale(&self, subject: &Subject, draft: &mut Draft) -> Option<Box<dyn Scale>> {
+    fn pre_score(&self, kind: &PodKind, ledger: &mut LedgerBuilder) -> Option<Box<dyn Score>> {
         let preference =
             |term: &AffinityTerm| Some(term.weight?.clamp(0, 100) * if term.is_anti { -1 } else { 1 });
-        let own = subject.shape.needs.pod_affinity.iter().filter_map(|term| Some((term, preference(term)?)));
+        let own = kind.shape.needs.pod_affinity.iter().filter_map(|term| Some((term, preference(term)?)));
         let mut counters: Vec<_> =
-            own.map(|(term, weight)| (matches_of(&[term], term, draft), weight)).collect();
+            own.map(|(term, weight)| (matches_of(&[term], term, ledger), weight)).collect();
         if !(counters.is_empty() && self.0.ignore_preferred_terms_of_existing_pods) {
             let required =
                 |term: &AffinityTerm| if term.is_anti { 0 } else { self.0.hard_pod_affinity_weight };
-            let theirs = carriers(subject, draft, |term| preference(term).unwrap_or(required(term)));
+            let theirs = carriers(kind, ledger, |term| preference(term).unwrap_or(required(term)));
             counters.extend(theirs.into_iter().map(|counter| (counter, 1)));
         }
-        (!counters.is_empty()).then(|| Box::new(Preferred(counters)) as _)
+        if counters.is_empty() { None } else { Some(Box::new(Preferred(counters))) }
     }
 }
 
 /// Counters, and what each pod in them adds to a node's score.
 struct Preferred(Vec<(CounterId, i32)>);
 
-impl Scale for Preferred {
-    fn scores(&self, at: &Moment, nodes: &[usize]) -> Vec<u32> {
+impl Score for Preferred {
+    fn scores(&self, at: &FilterContext, nodes: &[usize]) -> Vec<u32> {
         let raw = |node: &usize| -> i64 {
             self.0.iter().map(|(id, weight)| at.ledger[*id].at(*node).unwrap_or(0) * i64::from(*weight)).sum()
         };

@@ -5,6 +5,7 @@
 
 mod balanced_allocation;
 pub(crate) mod cross;
+mod framework;
 mod image_locality;
 mod inter_pod_affinity;
 mod load_aware;
@@ -16,7 +17,6 @@ mod node_resources_fit;
 mod node_unschedulable;
 mod node_volume_limits;
 mod pod_topology_spread;
-mod profile;
 mod taint_toleration;
 mod volume_binding;
 mod volume_restrictions;
@@ -25,16 +25,20 @@ mod volume_zone;
 use std::sync::Arc;
 
 use cross::{CrossFilter, CrossScore};
+pub(crate) use framework::Framework;
 use lockstep_apis::{config, pod::Needs};
-pub(crate) use profile::{Profile, ProfileId, Profiles};
 pub(crate) use taint_toleration::barring_taints;
 
-use crate::model::{Cluster, ColumnId, Columns, NodeChange, NodeId, NodeSpec, Shape};
+use crate::{
+    base::{ColumnId, NodeId},
+    cluster::{Cluster, Columns, NodeChange, NodeSpec, Shape},
+    reason::{COSCHEDULING, Rejection},
+};
 
 type Build = fn(&config::Profile, &mut Columns) -> Plugin;
 
 /// In the order in which filters run.
-const REGISTRY: [(&str, Build); 16] = [
+const REGISTRY: &[(&str, Build)] = &[
     (node_unschedulable::NAME, node_unschedulable::build),
     (taint_toleration::NAME, taint_toleration::build),
     (node_affinity::NAME, node_affinity::build),
@@ -53,7 +57,6 @@ const REGISTRY: [(&str, Build); 16] = [
     (COSCHEDULING, network_peers::build),
 ];
 
-pub(crate) const COSCHEDULING: &str = "Coscheduling";
 pub(crate) const RESOURCES_FIT: &str = node_resources_fit::NAME;
 
 /// Plugins whose work the core always does.
@@ -118,30 +121,6 @@ pub(crate) trait StaticScore: Send + Sync {
 trait LocalScore: Send + Sync {
     /// Raises each node's score from 0 to at most [`MAX_SCORE`].
     fn score(&self, shape: &Shape, cluster: &Cluster, nodes: &[NodeId], scores: &mut [u32]);
-}
-
-/// Why a node is ruled out, as the end of a sentence about one node or several: "3 nodes lack cpu".
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Rejection<'a> {
-    pub one: &'static str,
-    pub many: &'static str,
-    pub object: &'a str,
-    /// The plugin that says so.
-    pub filter: &'static str,
-}
-
-impl<'a> Rejection<'a> {
-    /// For a sentence that is the same for one node and for several.
-    const fn would(filter: &'static str, object: &'a str) -> Self {
-        Self { filter, one: "would", many: "would", object }
-    }
-
-    pub(crate) fn sentence(&self, nodes: u32) -> String {
-        match nodes {
-            1 => format!("1 node {} {}", self.one, self.object),
-            _ => format!("{nodes} nodes {} {}", self.many, self.object),
-        }
-    }
 }
 
 /// `part / whole` of [`MAX_SCORE`], rounded down. It is 0 if `whole` is.

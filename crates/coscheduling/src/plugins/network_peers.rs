@@ -6,13 +6,10 @@ use lockstep_apis::config;
 
 use super::{
     Plugin,
-    cross::{CrossScore, Draft, Moment, Scale, Subject},
+    cross::{CrossScore, FilterContext, LedgerBuilder, PodKind, Score},
     share,
 };
-use crate::{
-    arena::Id,
-    model::{Columns, NodeId, Tree},
-};
+use crate::cluster::{Columns, Tree};
 
 pub(super) fn build(config: &config::Profile, _: &mut Columns) -> Plugin {
     Plugin::Cross(None, config.coscheduling.aware_network_topology.then(|| Arc::new(NetworkPeers) as _))
@@ -21,23 +18,24 @@ pub(super) fn build(config: &config::Profile, _: &mut Columns) -> Plugin {
 struct NetworkPeers;
 
 impl CrossScore for NetworkPeers {
-    fn scale(&self, subject: &Subject, draft: &mut Draft) -> Option<Box<dyn Scale>> {
-        let on_nodes = draft.model.network_peers.get(subject.pod.peers.as_ref()?)?;
-        let tree = draft.network()?;
-        Some(Box::new(Nearness { peers: tree.sum(on_nodes.iter().map(|(node, pods)| (*node, *pods))), tree }))
+    fn pre_score(&self, kind: &PodKind, ledger: &mut LedgerBuilder) -> Option<Box<dyn Score>> {
+        let mut on_nodes = ledger.cluster.placements().network_peers(kind.pod.peers.as_ref()?).peekable();
+        on_nodes.peek()?;
+        let tree = ledger.network()?;
+        Some(Box::new(PeersByDomain { peers: tree.sum(on_nodes), tree }))
     }
 }
 
-struct Nearness {
+struct PeersByDomain {
     tree: Arc<Tree>,
     /// In each domain.
     peers: Vec<u32>,
 }
 
-impl Scale for Nearness {
+impl Score for PeersByDomain {
     /// A peer counts once for each domain below the cluster that it shares with the node.
-    fn scores(&self, _: &Moment, nodes: &[usize]) -> Vec<u32> {
-        let shared = |node: &usize| self.tree.above(NodeId::new(*node)).filter(|domain| *domain > 0);
+    fn scores(&self, _: &FilterContext, nodes: &[usize]) -> Vec<u32> {
+        let shared = |node: &usize| self.tree.above(*node).filter(|domain| *domain > 0);
         let raws: Vec<u64> =
             nodes.iter().map(|node| shared(node).map(|domain| u64::from(self.peers[domain])).sum()).collect();
         let highest = raws.iter().copied().max().unwrap_or(0);

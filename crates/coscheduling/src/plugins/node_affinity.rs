@@ -9,7 +9,7 @@ use lockstep_apis::{
 };
 
 use super::{Plugin, Rejection, StaticFilter, StaticScore, share};
-use crate::model::{Columns, NodeChange, NodeSpec};
+use crate::cluster::{Columns, NodeChange, NodeSpec};
 
 pub(super) const NAME: &str = "NodeAffinity";
 

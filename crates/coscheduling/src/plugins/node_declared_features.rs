@@ -5,7 +5,7 @@ use std::sync::Arc;
 use lockstep_apis::{config, pod::Needs};
 
 use super::{Plugin, Rejection, StaticFilter};
-use crate::model::{Columns, NodeChange, NodeSpec};
+use crate::cluster::{Columns, NodeChange, NodeSpec};
 
 pub(super) const NAME: &str = "NodeDeclaredFeatures";
 

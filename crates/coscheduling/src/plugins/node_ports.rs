@@ -5,7 +5,10 @@ use std::sync::Arc;
 use lockstep_apis::config;
 
 use super::{LocalFilter, Plugin, Rejection};
-use crate::model::{Cluster, Columns, NodeChange, NodeId, Shape};
+use crate::{
+    base::NodeId,
+    cluster::{Cluster, Columns, NodeChange, Shape},
+};
 
 pub(super) const NAME: &str = "NodePorts";
 
@@ -16,12 +19,12 @@ pub(super) fn build(_: &config::Profile, _: &mut Columns) -> Plugin {
 struct NodePorts;
 
 fn is_any_taken(shape: &Shape, cluster: &Cluster, node: NodeId) -> bool {
-    shape.footprint.ports.iter().any(|port| cluster.port_is_taken(node, port))
+    shape.footprint.ports.iter().any(|port| cluster.nodes().port_is_taken(node, port))
 }
 
 impl LocalFilter for NodePorts {
     fn wakes_on(&self) -> NodeChange {
-        NodeChange::ROOM_FREED
+        NodeChange::FREED
     }
 
     fn limit(&self, shape: &Shape, cluster: &Cluster, nodes: &[NodeId], slots: &mut [u32]) {

@@ -8,7 +8,10 @@ use lockstep_apis::{
 };
 
 use super::{BATCH, LocalFilter, LocalScore, MAX_SCORE, Plugin, Rejection, share};
-use crate::model::{Cluster, ColumnId, Columns, NodeChange, NodeId, Shape};
+use crate::{
+    base::{ColumnId, NodeId},
+    cluster::{Cluster, Columns, NodeChange, Shape},
+};
 
 pub(super) const NAME: &str = "NodeResourcesFit";
 
@@ -86,12 +89,12 @@ impl NodeResourcesFit {
 
 impl LocalFilter for NodeResourcesFit {
     fn wakes_on(&self) -> NodeChange {
-        NodeChange::ALLOCATABLE | NodeChange::ROOM_FREED
+        NodeChange::ALLOCATABLE | NodeChange::FREED
     }
 
     fn limit(&self, shape: &Shape, cluster: &Cluster, nodes: &[NodeId], slots: &mut [u32]) {
-        for (column, amount) in self.checked(shape, &cluster.columns) {
-            let column = &cluster.columns[column];
+        for (column, amount) in self.checked(shape, cluster.columns()) {
+            let column = &cluster.columns()[column];
             for (node, slots) in nodes.iter().zip(&mut *slots) {
                 let fit = column.at(*node).free().unsigned_abs() / amount.unsigned_abs();
                 *slots = fit.min((*slots).into()) as u32;
@@ -110,7 +113,7 @@ impl LocalFilter for NodeResourcesFit {
         node: NodeId,
         found: &mut Vec<Rejection<'a>>,
     ) {
-        let columns = &cluster.columns;
+        let columns = cluster.columns();
         for (column, _) in
             self.checked(shape, columns).filter(|(column, amount)| columns.free(*column, node) < *amount)
         {
@@ -133,11 +136,11 @@ impl LocalScore for NodeResourcesFit {
             if own == 0 && matches!(counting, Counting::IfRequested) {
                 continue;
             }
-            let column = &cluster.columns[*column];
+            let column = &cluster.columns()[*column];
             for (&node, (sum, weights)) in nodes.iter().zip(&mut means) {
                 let cell = column.at(node);
                 let others = match counting {
-                    Counting::WithDefault(index) => cluster.scored(node, *index),
+                    Counting::WithDefault(index) => cluster.nodes().scored(node, *index),
                     _ => cell.used,
                 };
                 let capacity = cell.allocatable.unsigned_abs();

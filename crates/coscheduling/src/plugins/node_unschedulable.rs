@@ -5,7 +5,7 @@ use std::sync::Arc;
 use lockstep_apis::{config, pod::Needs, taint::Effect};
 
 use super::{Plugin, Rejection, StaticFilter};
-use crate::model::{Columns, NodeChange, NodeSpec};
+use crate::cluster::{Columns, NodeChange, NodeSpec};
 
 pub(super) const NAME: &str = "NodeUnschedulable";
 
@@ -33,7 +33,7 @@ impl StaticFilter for NodeUnschedulable {
 }
 
 /// Keeps every pod off a node with constraints that we cannot read. No toleration or profile switches this off.
-pub(super) fn check_obstacle(node: &NodeSpec) -> Result<(), Rejection<'_>> {
+pub(super) fn check_readable(node: &NodeSpec) -> Result<(), Rejection<'_>> {
     match &node.unresolvable {
         Some(object) => Err(Rejection {
             filter: NAME,

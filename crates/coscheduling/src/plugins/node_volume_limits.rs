@@ -8,9 +8,9 @@ use lockstep_apis::{config, pod::Mount};
 
 use super::{
     Plugin, Rejection,
-    cross::{CrossFilter, Draft, Moment, Sieve, Sifted, Subject},
+    cross::{CrossFilter, Filter, FilterContext, Filtered, LedgerBuilder, PodKind},
 };
-use crate::model::{Columns, NodeId};
+use crate::{allocators::volumes::Volumes, base::NodeId, cluster::Columns};
 
 pub(super) const NAME: &str = "NodeVolumeLimits";
 
@@ -29,9 +29,11 @@ pub(super) fn build(_: &config::Profile, _: &mut Columns) -> Plugin {
 struct NodeVolumeLimits;
 
 impl CrossFilter for NodeVolumeLimits {
-    fn sieve(&self, subject: &Subject, draft: &mut Draft) -> Option<Box<dyn Sieve>> {
-        (!subject.pod.mounts.is_empty())
-            .then(|| Box::new(Beside { nominated: draft.nominated_mounts() }) as _)
+    fn pre_filter(&self, kind: &PodKind, ledger: &mut LedgerBuilder) -> Option<Box<dyn Filter>> {
+        if kind.pod.mounts.is_empty() {
+            return None;
+        }
+        Some(Box::new(Beside { nominated: ledger.nominated_mounts() }))
     }
 }
 
@@ -40,17 +42,17 @@ struct Beside {
     nominated: HashMap<NodeId, Vec<Mount>>,
 }
 
-impl Sieve for Beside {
-    fn sift(&self, at: &Moment, nodes: &mut Sifted) {
-        let storage = &at.model.storage;
-        let wanted = storage.to_attach(at.pod.mounts.iter());
-        for driver in storage.required_drivers(&wanted) {
-            nodes.keep_specs(at.model, NO_DRIVER, |_, spec| storage.is_installed(driver, spec));
+impl Filter for Beside {
+    fn filter(&self, at: &FilterContext, nodes: &mut Filtered) {
+        let Some(volumes) = at.cluster.allocator::<Volumes>() else { return };
+        let wanted = volumes.to_attach(at.pod.mounts.iter());
+        for driver in volumes.required_drivers(&wanted) {
+            nodes.keep_specs(at.cluster, NO_DRIVER, |_, spec| volumes.is_installed(driver, spec));
         }
         if !wanted.is_empty() {
-            nodes.keep_specs(at.model, AT_LIMIT, |node, spec| {
+            nodes.keep_specs(at.cluster, AT_LIMIT, |node, spec| {
                 // A nominee may bring a volume that the pod would share, or may never come.
-                let fits_beside = |expected: &[Mount]| storage.can_attach(&wanted, node, spec, expected);
+                let fits_beside = |expected: &[Mount]| volumes.can_attach(&wanted, node, spec, expected);
                 fits_beside(&[]) && self.nominated.get(&node).is_none_or(|mounts| fits_beside(mounts))
             });
         }

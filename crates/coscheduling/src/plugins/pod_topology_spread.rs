@@ -12,15 +12,16 @@ use lockstep_apis::{
 use super::{
     MAX_SCORE, Plugin, Rejection,
     cross::{
-        CounterId, CrossFilter, CrossScore, Domains, Draft, Moment, Scale, Sieve, Sifted, Source, Subject,
+        CounterId, CrossFilter, CrossScore, Domains, Filter, FilterContext, Filtered, LedgerBuilder, PodKind,
+        Score, Source,
     },
     node_affinity::meets_node_selector,
     share,
     taint_toleration::barring_taint,
 };
 use crate::{
-    arena::Id,
-    model::{Columns, HOSTNAME, Query},
+    base::Id,
+    cluster::{Columns, HOSTNAME, Query},
 };
 
 pub(super) const NAME: &str = "PodTopologySpread";
@@ -49,17 +50,19 @@ struct Constraint<'a> {
 impl PodTopologySpread {
     fn constraints<'a>(
         &'a self,
-        subject: &Subject<'a>,
+        kind: &PodKind<'a>,
         required: bool,
-        draft: &mut Draft,
+        ledger: &mut LedgerBuilder,
     ) -> Vec<Constraint<'a>> {
-        let own = &subject.shape.needs.spread;
-        let all = if own.is_empty() && subject.kin.is_some() { &self.0.default_constraints } else { own };
+        let own = &kind.shape.needs.spread;
+        let all =
+            if own.is_empty() && kind.default_selector.is_some() { &self.0.default_constraints } else { own };
         let constraint = |settings: &'a SpreadConstraint| {
-            let kin = || PodSelector::within(subject.pod.object.namespace.clone(), subject.kin.cloned());
+            let default_selector =
+                || PodSelector::within(kind.pod.object.namespace.clone(), kind.default_selector.cloned());
             let domains =
-                draft.domains(&settings.topology_key, !required && &*settings.topology_key == HOSTNAME);
-            Constraint { settings, pods: settings.pods.clone().unwrap_or_else(kin), domains }
+                ledger.domains(&settings.topology_key, !required && &*settings.topology_key == HOSTNAME);
+            Constraint { settings, pods: settings.pods.clone().unwrap_or_else(default_selector), domains }
         };
         all.iter().filter(|settings| settings.is_required == required).map(constraint).collect()
     }
@@ -68,13 +71,18 @@ impl PodTopologySpread {
 impl Constraint<'_> {
     /// The nodes whose pods count: those that the policies admit and that have the labels of `all`. `None` is
     /// every node with its own label.
-    fn counted_nodes(&self, all: &[Self], subject: &Subject, draft: &Draft) -> Option<Arc<FixedBitSet>> {
-        let needs = &*subject.shape.needs;
+    fn counted_nodes(
+        &self,
+        all: &[Self],
+        kind: &PodKind,
+        ledger: &LedgerBuilder,
+    ) -> Option<Arc<FixedBitSet>> {
+        let needs = &*kind.shape.needs;
         let selects = !needs.node_selector.is_empty() || needs.node_affinity.is_required();
         let (by_affinity, by_taints) =
             (self.settings.honors_node_affinity && selects, self.settings.honors_taints);
         (by_affinity || by_taints || all.len() > 1).then(|| {
-            let counted = draft.model.cluster.nodes().filter(|(node, spec)| {
+            let counted = ledger.cluster.nodes().iter().filter(|(node, spec)| {
                 all.iter().all(|other| other.domains.of(node.index()).is_some())
                     && (!by_affinity
                         || (meets_node_selector(needs, spec) && needs.node_affinity.admits(*spec)))
@@ -84,30 +92,30 @@ impl Constraint<'_> {
         })
     }
 
-    fn counter(&self, nodes: Option<Arc<FixedBitSet>>, draft: &mut Draft) -> CounterId {
+    fn counter(&self, nodes: Option<Arc<FixedBitSet>>, ledger: &mut LedgerBuilder) -> CounterId {
         let query = Query { selectors: vec![self.pods.clone()], skips_terminating: true };
-        draft.counter(Source::Matches(query), self.domains.clone(), nodes)
+        ledger.counter(Source::Matches(query), self.domains.clone(), nodes)
     }
 }
 
 impl CrossFilter for PodTopologySpread {
-    fn sieve(&self, subject: &Subject, draft: &mut Draft) -> Option<Box<dyn Sieve>> {
-        let all = self.constraints(subject, true, draft);
+    fn pre_filter(&self, kind: &PodKind, ledger: &mut LedgerBuilder) -> Option<Box<dyn Filter>> {
+        let all = self.constraints(kind, true, ledger);
         let limit = |constraint: &Constraint| {
-            let nodes = constraint.counted_nodes(&all, subject, draft);
+            let nodes = constraint.counted_nodes(&all, kind, ledger);
             let domains: FixedBitSet = match &nodes {
                 Some(nodes) => nodes.ones().filter_map(|node| constraint.domains.of(node)).collect(),
                 None => (0..constraint.domains.count()).collect(),
             };
             let mut nominees = HashMap::default();
-            for (nominee, node) in &draft.nominees {
-                if draft.model.peers.selects(&constraint.pods, nominee) {
+            for (nominee, node) in &ledger.nominees {
+                if ledger.cluster.peers().selects(&constraint.pods, nominee) {
                     *nominees.entry(node.index()).or_default() += 1;
                 }
             }
-            let counter = constraint.counter(nodes, draft);
+            let counter = constraint.counter(nodes, ledger);
             Limit {
-                counter: draft.decides(counter),
+                counter: ledger.decides(counter),
                 max_skew: constraint.settings.max_skew.into(),
                 has_too_few_domains: domains.count_ones(..) < constraint.settings.min_domains as usize,
                 domains,
@@ -115,7 +123,7 @@ impl CrossFilter for PodTopologySpread {
             }
         };
         let limits: Vec<_> = all.iter().map(limit).collect();
-        (!limits.is_empty()).then(|| Box::new(Required(limits)) as _)
+        if limits.is_empty() { None } else { Some(Box::new(Required(limits))) }
     }
 }
 
@@ -131,8 +139,8 @@ struct Limit {
     nominees: HashMap<usize, i64>,
 }
 
-impl Sieve for Required {
-    fn sift(&self, at: &Moment, nodes: &mut Sifted) {
+impl Filter for Required {
+    fn filter(&self, at: &FilterContext, nodes: &mut Filtered) {
         for limit in &self.0 {
             let counter = &at.ledger[limit.counter];
             let lowest_beside = |except: Option<usize>| {
@@ -164,46 +172,50 @@ impl Sieve for Required {
 }
 
 impl CrossScore for PodTopologySpread {
-    fn scale(&self, subject: &Subject, draft: &mut Draft) -> Option<Box<dyn Scale>> {
-        let all = self.constraints(subject, false, draft);
-        let needs_every_label = !(subject.shape.needs.spread.is_empty() && self.0.is_system_default);
-        let wish = |constraint: &Constraint| {
+    fn pre_score(&self, kind: &PodKind, ledger: &mut LedgerBuilder) -> Option<Box<dyn Score>> {
+        let all = self.constraints(kind, false, ledger);
+        let needs_every_label = !(kind.shape.needs.spread.is_empty() && self.0.is_system_default);
+        let preference = |constraint: &Constraint| {
             let is_per_node = &*constraint.settings.topology_key == HOSTNAME;
             let labelled = if needs_every_label { &all[..] } else { &[] };
-            let nodes = if is_per_node { None } else { constraint.counted_nodes(labelled, subject, draft) };
+            let nodes = if is_per_node { None } else { constraint.counted_nodes(labelled, kind, ledger) };
             let slack = f64::from(constraint.settings.max_skew) - 1.0;
-            Wish { counter: constraint.counter(nodes, draft), slack, is_per_node }
+            Preference { counter: constraint.counter(nodes, ledger), slack, is_per_node }
         };
-        let wishes: Vec<_> = all.iter().map(wish).collect();
-        (!wishes.is_empty()).then(|| Box::new(Preferred { wishes, needs_every_label }) as _)
+        let preferences: Vec<_> = all.iter().map(preference).collect();
+        if preferences.is_empty() {
+            None
+        } else {
+            Some(Box::new(Preferred { preferences, needs_every_label }))
+        }
     }
 }
 
 struct Preferred {
-    wishes: Vec<Wish>,
+    preferences: Vec<Preference>,
     /// Whether a node that lacks one of the labels scores 0.
     needs_every_label: bool,
 }
 
-struct Wish {
+struct Preference {
     counter: CounterId,
     slack: f64,
     is_per_node: bool,
 }
 
-impl Scale for Preferred {
-    fn scores(&self, at: &Moment, nodes: &[usize]) -> Vec<u32> {
+impl Score for Preferred {
+    fn scores(&self, at: &FilterContext, nodes: &[usize]) -> Vec<u32> {
         let is_scored = |node: &usize| {
             !self.needs_every_label
-                || self.wishes.iter().all(|wish| at.ledger[wish.counter].at(*node).is_some())
+                || self.preferences.iter().all(|preference| at.ledger[preference.counter].at(*node).is_some())
         };
         let mut crowding: Vec<_> = nodes.iter().map(|node| is_scored(node).then_some(0.0)).collect();
-        for wish in &self.wishes {
-            let counter = &at.ledger[wish.counter];
+        for preference in &self.preferences {
+            let counter = &at.ledger[preference.counter];
             let scored = nodes.iter().zip(&crowding).filter(|(_, sum)| sum.is_some());
             // The nodes without the label make one more domain.
             let domains = scored.map(|(node, _)| counter.domains.of(*node).map_or(0, |domain| domain + 1));
-            let size = if wish.is_per_node {
+            let size = if preference.is_per_node {
                 domains.count()
             } else {
                 domains.collect::<FixedBitSet>().count_ones(..)
@@ -211,7 +223,7 @@ impl Scale for Preferred {
             let weight = (size as f64 + 2.0).ln();
             for (node, sum) in nodes.iter().zip(&mut crowding) {
                 if let (Some(sum), Some(pods)) = (sum, counter.at(*node)) {
-                    *sum += pods as f64 * weight + wish.slack;
+                    *sum += pods as f64 * weight + preference.slack;
                 }
             }
         }

@@ -2,19 +2,18 @@
 
 use std::sync::Arc;
 
-use lockstep_apis::{config, pod::Mount};
+use lockstep_apis::config;
 
 use super::{
     Plugin, Rejection,
-    cross::{CrossFilter, Draft, Moment, Sieve, Sifted, Subject},
+    cross::{CrossFilter, Filter, FilterContext, Filtered, LedgerBuilder, PodKind},
 };
 use crate::{
-    arena::Id,
-    model::{Columns, NodeId},
-    storage::Misfit,
+    allocators::volumes::{VOLUME_BINDING, VolumeMisfit as Misfit, Volumes},
+    cluster::Columns,
 };
 
-pub(super) const NAME: &str = "VolumeBinding";
+pub(super) const NAME: &str = VOLUME_BINDING;
 
 const REJECTIONS: [(Misfit, Rejection); 4] = [
     (
@@ -52,16 +51,14 @@ pub(super) fn build(_: &config::Profile, _: &mut Columns) -> Plugin {
 struct VolumeBinding;
 
 impl CrossFilter for VolumeBinding {
-    fn sieve(&self, subject: &Subject, draft: &mut Draft) -> Option<Box<dyn Sieve>> {
-        let claims = || {
-            subject
-                .pod
-                .mounts
-                .iter()
-                .filter_map(Mount::claim)
-                .filter_map(|key| draft.model.storage.claim(key))
-        };
-        claims().next().map(|_| Box::new(Claims { are_bound: claims().all(|claim| claim.is_bound) }) as _)
+    fn pre_filter(&self, kind: &PodKind, ledger: &mut LedgerBuilder) -> Option<Box<dyn Filter>> {
+        if kind.pod.mounts.is_empty() {
+            return None;
+        }
+        let volumes = ledger.cluster.allocator::<Volumes>()?;
+        let mut claims = kind.pod.mounts.iter().filter_map(|mount| volumes.claim(mount.claim()?)).peekable();
+        claims.peek()?;
+        Some(Box::new(Claims { are_bound: claims.all(|claim| claim.is_bound) }))
     }
 }
 
@@ -69,15 +66,17 @@ struct Claims {
     are_bound: bool,
 }
 
-impl Sieve for Claims {
-    fn sift(&self, at: &Moment, nodes: &mut Sifted) {
-        let storage = &at.model.storage;
-        let wants = storage.wants(&at.pod.mounts);
+impl Filter for Claims {
+    fn filter(&self, at: &FilterContext, nodes: &mut Filtered) {
+        let Some(volumes) = at.cluster.allocator::<Volumes>() else { return };
+        let wants = volumes.wants(&at.pod.mounts);
         let mut counts = REJECTIONS.map(|(misfit, rejection)| (misfit, rejection, 0));
         nodes.nodes.retain(|node| {
-            let misfit =
-                at.model.cluster.spec(NodeId::new(*node)).and_then(|spec| storage.misfit(&wants, spec));
-            counts.iter_mut().filter(|(own, ..)| Some(*own) == misfit).for_each(|(.., count)| *count += 1);
+            let spec = at.cluster.nodes().spec(at.cluster.nodes().id_at(*node));
+            let misfit = spec.and_then(|spec| volumes.misfit(&wants, spec));
+            for (.., count) in counts.iter_mut().filter(|(own, ..)| Some(*own) == misfit) {
+                *count += 1;
+            }
             misfit.is_none()
         });
         let met = counts.into_iter().filter(|(.., count)| *count > 0);

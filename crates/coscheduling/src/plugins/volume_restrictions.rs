@@ -7,9 +7,9 @@ use lockstep_apis::{config, pod::Mount};
 
 use super::{
     Plugin, Rejection,
-    cross::{CrossFilter, Draft, Moment, Sieve, Sifted, Subject},
+    cross::{CrossFilter, Filter, FilterContext, Filtered, LedgerBuilder, PodKind},
 };
-use crate::model::{Columns, NodeId};
+use crate::{allocators::volumes::Volumes, base::NodeId, cluster::Columns};
 
 pub(super) const NAME: &str = "VolumeRestrictions";
 
@@ -25,9 +25,11 @@ pub(super) fn build(_: &config::Profile, _: &mut Columns) -> Plugin {
 struct VolumeRestrictions;
 
 impl CrossFilter for VolumeRestrictions {
-    fn sieve(&self, subject: &Subject, draft: &mut Draft) -> Option<Box<dyn Sieve>> {
-        (!subject.pod.mounts.is_empty())
-            .then(|| Box::new(Beside { nominated: draft.nominated_mounts() }) as _)
+    fn pre_filter(&self, kind: &PodKind, ledger: &mut LedgerBuilder) -> Option<Box<dyn Filter>> {
+        if kind.pod.mounts.is_empty() {
+            return None;
+        }
+        Some(Box::new(Beside { nominated: ledger.nominated_mounts() }))
     }
 }
 
@@ -36,21 +38,21 @@ struct Beside {
     nominated: HashMap<NodeId, Vec<Mount>>,
 }
 
-impl Sieve for Beside {
-    fn sift(&self, at: &Moment, nodes: &mut Sifted) {
-        let storage = &at.model.storage;
+impl Filter for Beside {
+    fn filter(&self, at: &FilterContext, nodes: &mut Filtered) {
+        let Some(volumes) = at.cluster.allocator::<Volumes>() else { return };
         let nominated = |node| self.nominated.get(&node).into_iter().flatten();
         for mount in at.pod.mounts.iter() {
             match mount {
-                Mount::Disk(own) => nodes.keep_specs(at.model, DISK_IN_USE, |node, _| {
-                    !(storage.mounts_on(node).chain(nominated(node)))
+                Mount::Disk(own) => nodes.keep_specs(at.cluster, DISK_IN_USE, |node, _| {
+                    !(volumes.mounts_on(node).chain(nominated(node)))
                         .any(|other| matches!(other, Mount::Disk(disk) if disk.conflicts_with(own)))
                 }),
                 Mount::Claim(key)
-                    if storage.claim(key).is_some_and(|claim| claim.request.is_for_one_pod()) =>
+                    if volumes.claim(key).is_some_and(|claim| claim.request.is_for_one_pod()) =>
                 {
-                    let is_free = !storage.is_in_use(key);
-                    nodes.keep_specs(at.model, CLAIM_IN_USE, |node, _| {
+                    let is_free = !volumes.is_in_use(key);
+                    nodes.keep_specs(at.cluster, CLAIM_IN_USE, |node, _| {
                         is_free && nominated(node).all(|other| other != mount)
                     });
                 }

@@ -6,9 +6,9 @@ use lockstep_apis::{config, pod::Mount};
 
 use super::{
     Plugin, Rejection,
-    cross::{CrossFilter, Draft, Moment, Sieve, Sifted, Subject},
+    cross::{CrossFilter, Filter, FilterContext, Filtered, LedgerBuilder, PodKind},
 };
-use crate::model::Columns;
+use crate::{allocators::volumes::Volumes, cluster::Columns};
 
 pub(super) const NAME: &str = "VolumeZone";
 
@@ -22,19 +22,22 @@ pub(super) fn build(_: &config::Profile, _: &mut Columns) -> Plugin {
 struct VolumeZone;
 
 impl CrossFilter for VolumeZone {
-    fn sieve(&self, subject: &Subject, _: &mut Draft) -> Option<Box<dyn Sieve>> {
-        (!subject.pod.mounts.is_empty()).then(|| Box::new(Self) as _)
+    fn pre_filter(&self, kind: &PodKind, _: &mut LedgerBuilder) -> Option<Box<dyn Filter>> {
+        if kind.pod.mounts.is_empty() {
+            return None;
+        }
+        Some(Box::new(Self))
     }
 }
 
-impl Sieve for VolumeZone {
-    fn sift(&self, at: &Moment, nodes: &mut Sifted) {
-        let storage = &at.model.storage;
+impl Filter for VolumeZone {
+    fn filter(&self, at: &FilterContext, nodes: &mut Filtered) {
+        let Some(volumes) = at.cluster.allocator::<Volumes>() else { return };
         // As in kube-scheduler, an ephemeral volume is held only to its node affinity.
         let claims = at.pod.mounts.iter().filter(|mount| matches!(mount, Mount::Claim(_)));
-        let volumes = claims.filter_map(|mount| storage.volume_of(storage.claim(mount.claim()?)?));
-        for volume in volumes.filter(|volume| !volume.zones.is_empty()) {
-            nodes.keep_specs(at.model, ELSEWHERE, |_, node| volume.is_in_zone_of(node));
+        let bound = claims.filter_map(|mount| volumes.volume_of(volumes.claim(mount.claim()?)?));
+        for volume in bound.filter(|volume| !volume.zones.is_empty()) {
+            nodes.keep_specs(at.cluster, ELSEWHERE, |_, node| volume.is_in_zone_of(node));
         }
     }
 }

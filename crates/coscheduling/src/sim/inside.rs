@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-pub(super) use crate::commit::CommitId;
-use crate::{Scheduler, plan::Views};
+pub(super) use crate::binder::inside::CommitId;
+use crate::{Scheduler, allocators::load::Load};
 
 /// A pod that has a node in a commit, and whose bind is not confirmed.
 pub(super) struct Assumed {
@@ -19,22 +19,21 @@ pub(super) struct Assumed {
 
 /// The pods of each commit come in the order of its plan.
 pub(super) fn assumed_pods(core: &Scheduler) -> Vec<Assumed> {
-    let mut binds: Vec<_> =
-        core.model.pods.iter().filter_map(|(id, _)| Some((id, core.commits.get(id)?))).collect();
-    binds.sort_by_key(|(_, bind)| bind.turn);
-    let assumed = binds.into_iter().map(|(id, bind)| Assumed {
-        uid: bind.bind.pod.uid.to_string(),
-        node: bind.bind.node.to_string(),
+    let mut binds: Vec<_> = core.binder.pending().collect();
+    binds.sort_by_key(|(pod, bind, _)| (bind.position, *pod));
+    let assumed = binds.into_iter().map(|(_, bind, is_cancelled)| Assumed {
+        uid: bind.request.pod.uid.to_string(),
+        node: bind.request.node.to_string(),
         commit: bind.commit,
         is_required: bind.is_required,
-        is_cancelled: core.commits.setback_of(id).is_some(),
+        is_cancelled,
     });
     assumed.collect()
 }
 
 /// The UIDs of the pods in the plans of all preemptors. Their conditions show the nominations only later.
 pub(super) fn nominated_pods(core: &Scheduler) -> Vec<String> {
-    core.model.own_nominees.keys().map(|id| core.model.pods[*id].object.uid.to_string()).collect()
+    core.cluster.nominations().all_own().map(|(id, _)| core.cluster.pod(id).object.uid.to_string()).collect()
 }
 
 pub(super) fn queued_groups(core: &Scheduler) -> usize {
@@ -43,20 +42,14 @@ pub(super) fn queued_groups(core: &Scheduler) -> usize {
 
 /// The running sums of load-aware scheduling, by node, in any form that can be compared.
 pub(super) fn load_sums(core: &Scheduler) -> BTreeMap<String, String> {
-    let cluster = &core.model.cluster;
-    let sums = |node| format!("{:?}", [0, 1, 2, 3].map(|lane| cluster.loads.sums(node, lane)));
-    cluster.nodes().map(|(node, spec)| (spec.name.to_string(), sums(node))).collect()
+    let load = core.cluster.allocator::<Load>();
+    let sums = |node| format!("{:?}", load.map(|load| [0, 1, 2, 3].map(|lane| load.sums(node, lane))));
+    core.cluster.nodes().iter().map(|(node, spec)| (spec.name.to_string(), sums(node))).collect()
 }
 
 /// The planner's cached slots and scores must equal those that it works out from nothing.
 pub(super) fn assert_planner_cache_is_current(core: &mut Scheduler) {
-    let Scheduler { model, views, .. } = core;
-    for (_, pod) in model.pods.iter() {
-        let mut empty = Views::default();
-        let (cached, fresh) = (views.of(pod.shape, model), empty.of(pod.shape, model));
-        assert_eq!(
-            (&cached.slots, &cached.ranking, cached.total_slots),
-            (&fresh.slots, &fresh.ranking, fresh.total_slots)
-        );
+    for (_, pod) in core.cluster.pods().iter() {
+        core.planner.assert_view_is_fresh(pod.shape, &core.cluster);
     }
 }

@@ -24,9 +24,9 @@ pub(super) struct Preemption {
 impl Sim {
     /// Invariants 1, 3 and 5, after every step.
     pub(super) fn check_step(&mut self, effects: &[Effect], decisions: &[Decision]) {
-        let (assumed, holds) = (inside::assumed_pods(&self.core), self.core.holds());
+        let (assumed, holds) = (inside::assumed_pods(&self.core), self.core.overview().holds());
         self.told.now = self.now;
-        self.note_recalled_evictions(effects);
+        self.note_cancelled_evictions(effects);
         self.check_releases(&assumed);
         self.check_new_commit(&assumed);
         self.forget_finished_preemptions();
@@ -50,17 +50,17 @@ impl Sim {
         self.check_nodes(&holds);
     }
 
-    /// A recalled victim stays at once, unless the outcome of a request has yet to tell.
-    fn note_recalled_evictions(&mut self, effects: &[Effect]) {
+    /// A cancelled victim stays at once, unless the outcome of a request has yet to tell.
+    fn note_cancelled_evictions(&mut self, effects: &[Effect]) {
         for (index, effect) in effects.iter().enumerate() {
-            let Effect::RecallEviction(uid) = effect else { continue };
+            let Effect::CancelEviction(uid) = effect else { continue };
             let is_request =
                 |effect: &Effect| matches!(effect, Effect::Evict(evict) if evict.pod.uid == *uid);
             let is_reply = |event: &Event| matches!(event, Event::EvictFinished(own, _) if own == uid);
             if self.writes.iter().chain(&effects[..index]).any(is_request)
                 || self.replies.iter().any(is_reply)
             {
-                self.recalled.insert(uid.to_string());
+                self.cancelled.insert(uid.to_string());
             } else {
                 self.keep_victim(uid);
             }
@@ -75,7 +75,7 @@ impl Sim {
             if evict.event_reason == "Preempted" && self.told.doomed.contains(&*evict.pod.uid) {
                 let preemptor = &self.preemptor_of[&*evict.pod.uid];
                 assert!(
-                    holds_room(&self.core.holds(), preemptor),
+                    holds_room(&self.core.overview().holds(), preemptor),
                     "{} would be evicted for nobody",
                     evict.pod
                 );
@@ -156,7 +156,7 @@ impl Sim {
         if kind == "pod" {
             names.insert(name.to_owned());
         } else {
-            for (_, gang) in self.core.gangs(None) {
+            for (_, gang) in self.core.overview().gangs(None) {
                 if gang.gang_group.iter().any(|other| other == name) {
                     gangs.push(gang.name);
                     names.extend(gang.children.into_keys());
@@ -290,7 +290,7 @@ impl Sim {
             if node.gpus > 0 || taken.gpus > 0 {
                 left.push((GPU, node.gpus - taken.gpus));
             }
-            let shown = self.core.node(&node.name).unwrap().remaining;
+            let shown = self.core.overview().node(&node.name).unwrap().remaining;
             assert_eq!(shown, left.into_iter().collect(), "what is left of {}", node.name);
             assert!(held.gpus == 0 || taken.gpus <= node.gpus, "a hold overfills {}", node.name);
         }

@@ -3,7 +3,6 @@
 //! Objects reach the core as JSON through the real parsers. Watches and writes wait in queues, so a history can
 //! delay, reorder and fail them. Every step is checked against the invariants, with arithmetic of its own.
 
-mod digests;
 mod histories;
 mod inside;
 mod invariants;
@@ -45,7 +44,9 @@ use server::{Change, Server};
 use storage::{ClaimDef, DYNAMIC, LOCAL, VolumeDef, claim};
 use wire::{Fate, sources};
 
-use crate::{Effect, Event, InquiryError, Scheduler, Snapshot, Source, WaitReason};
+use lockstep_apis::explain::Cause;
+
+use crate::{Effect, Event, QueryError, Scheduler, Snapshot, Source};
 
 /// A history that takes more steps than this at one instant never settles.
 const MAX_STEPS: usize = 100_000;
@@ -85,8 +86,8 @@ pub(crate) struct Sim {
     preempting: Vec<Preemption>,
     /// For whom each victim was last chosen.
     preemptor_of: BTreeMap<String, String>,
-    /// The pods whose eviction was recalled while the core still awaited its outcome.
-    recalled: BTreeSet<String>,
+    /// The pods whose eviction was cancelled while the core still awaited its outcome.
+    cancelled: BTreeSet<String>,
     /// Each priority class's value, and whether it is open to PodGroups.
     classes: BTreeMap<String, (i32, bool)>,
     /// The commit of each pod in `told.assumed`, until the core hears that its bind has succeeded.
@@ -144,7 +145,7 @@ impl Sim {
             fixtures: FIXTURES.with(|fixtures| fixtures.clone()),
             preempting: Vec::new(),
             preemptor_of: BTreeMap::new(),
-            recalled: BTreeSet::new(),
+            cancelled: BTreeSet::new(),
             classes: BTreeMap::new(),
             commit_of: BTreeMap::new(),
             sent: BTreeSet::new(),
@@ -234,7 +235,10 @@ impl Sim {
     }
 
     pub(crate) fn view(&self, name: &str) -> rest::Gang {
-        self.core.gang(&GangId { namespace: objects::NAMESPACE.into(), name: name.into() }).unwrap()
+        self.core
+            .overview()
+            .gang(&GangId { namespace: objects::NAMESPACE.into(), name: name.into() })
+            .unwrap()
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
@@ -246,7 +250,7 @@ impl Sim {
     }
 
     /// What would become of these pods if they were created now.
-    pub(crate) fn fit(&self, pods: &[PodDef]) -> Result<Forecast, InquiryError> {
+    pub(crate) fn fit(&self, pods: &[PodDef]) -> Result<Forecast, QueryError> {
         let mut objects = Vec::new();
         for pod in pods {
             let pod = PodDef { uid: format!("new-{}", pod.name), created: self.now, ..pod.clone() };
@@ -273,7 +277,7 @@ impl Sim {
         self.commit_of.clear();
         self.sent.clear();
         self.preempting.clear();
-        self.recalled.clear();
+        self.cancelled.clear();
         for fixture in &self.fixtures {
             self.core.handle(fixture.clone(), self.now);
         }
@@ -333,14 +337,14 @@ impl Sim {
 
     /// Whether a waiting group may hold room in rounds, so that the core never comes to rest for good.
     fn may_gather(&self) -> bool {
-        let gangs: Vec<_> = self.core.gangs(None).map(|(_, gang)| gang).collect();
+        let gangs: Vec<_> = self.core.overview().gangs(None).map(|(_, gang)| gang).collect();
         let has_rounds = gangs.iter().any(|gang| gang.mode == Mode::NonStrict)
             || self.config.profiles.iter().any(|profile| !profile.coscheduling.starvation_timeout.is_zero());
         let is_plain = |pod: &PodDef| !gangs.iter().any(|gang| gang.children.contains_key(&pod.id()));
-        let lacks_room = |reason: &WaitReason| matches!(reason, WaitReason::NoRoom | WaitReason::Surplus);
+        let lacks_room = |reason: &Cause| matches!(reason, Cause::NoRoom | Cause::Surplus);
         has_rounds
             && (self.told.pods.values().any(|pod| pod.waits() && is_plain(pod))
-                || self.core.stats().waiting.keys().any(lacks_room))
+                || self.core.overview().stats().waiting.keys().any(lacks_room))
     }
 
     /// Runs for long enough that conditions are current, though not until the next sweep.
@@ -398,7 +402,6 @@ impl Sim {
             self.trials += usize::from(self.core.step(self.now).is_some());
         }
         let (effects, decisions) = (self.core.take_effects(), self.core.take_decisions());
-        digests::record(self.now, &effects);
         if is_due || !effects.is_empty() {
             self.check_step(&effects, &decisions);
         }

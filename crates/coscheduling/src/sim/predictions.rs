@@ -138,7 +138,7 @@ fn each_remedy_starts_its_job() {
         let (job, why) = (&entry.job.name, sim.why(&entry.job.name));
         assert!(matches!(why.cause, Cause::NoRoom | Cause::Preempting), "seed {seed}: {why:#?}");
         count(&mut seen, if why.remedies.is_empty() { "no remedy" } else { "some remedy" });
-        let is_first = why.ahead.is_empty() && sim.core.holds().is_empty();
+        let is_first = why.ahead.is_empty() && sim.core.overview().holds().is_empty();
         for remedy in &why.remedies {
             assert!(
                 starts_after(seed, job, &remedy.change),
@@ -194,7 +194,7 @@ fn fit_agrees_with_what_the_scheduler_then_does() {
         let pods: Vec<_> =
             pods.into_iter().map(|pod| PodDef { priority: pod.priority + raise, ..pod }).collect();
         let forecast = sim.fit(&pods).unwrap();
-        let (fate, written) = (&forecast.jobs[0], sim.log.len());
+        let (job, written) = (&forecast.jobs[0], sim.log.len());
 
         for pod in pods {
             sim.server.create_pod(pod, sim.now);
@@ -230,14 +230,14 @@ fn fit_agrees_with_what_the_scheduler_then_does() {
             (false, false) => (Outcome::StartsAfterExits, "starts after exits"),
             (false, true) => (Outcome::Waits, "waits"),
         };
-        let name = |seat: &PodPlacement| seat.name.clone();
+        let name = |pod: &PodPlacement| pod.name.clone();
         assert_eq!(
-            fate.placed.iter().map(|seat| (&seat.name, &seat.node)).collect::<BTreeSet<_>>(),
+            job.placed.iter().map(|pod| (&pod.name, &pod.node)).collect::<BTreeSet<_>>(),
             placed,
             "seed {seed}"
         );
-        assert_eq!(fate.victims.iter().map(name).collect::<BTreeSet<_>>(), victims, "seed {seed}");
-        assert_eq!((fate.outcome, forecast.starts), (outcome, outcome != Outcome::Waits), "seed {seed}");
+        assert_eq!(job.victims.iter().map(name).collect::<BTreeSet<_>>(), victims, "seed {seed}");
+        assert_eq!((job.outcome, forecast.starts), (outcome, outcome != Outcome::Waits), "seed {seed}");
         count(&mut seen, kind);
         if !victims.is_empty() {
             count(&mut seen, "evicts");

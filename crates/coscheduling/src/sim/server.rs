@@ -18,7 +18,7 @@ use lockstep_apis::{
 };
 
 use super::{ClaimDef, MetricDef, NodeDef, PodDef, PodGroupDef, VolumeDef, World, objects::NAMESPACE};
-use crate::{Bind, Event, Report, Source};
+use crate::{Bind, Condition, Event, Source};
 
 pub(super) const CLAIMS: Source = Source::Objects(Kind::PersistentVolumeClaim);
 pub(super) const METRICS: Source = Source::Objects(Kind::NodeMetric);
@@ -193,23 +193,23 @@ impl Server {
         true
     }
 
-    pub(super) fn report(&mut self, report: &Report) -> bool {
-        let pod = self.world.pods.get(&*report.pod.uid);
-        let Some(pod) = pod.filter(|pod| pod.version.to_string() == *report.resource_version) else {
+    pub(super) fn set_condition(&mut self, condition: &Condition) -> bool {
+        let pod = self.world.pods.get(&*condition.pod.uid);
+        let Some(pod) = pod.filter(|pod| pod.version.to_string() == *condition.resource_version) else {
             return false;
         };
         assert!(pod.node.is_none(), "{} is bound, yet called unschedulable", pod.name);
         // A patch that changes nothing keeps the version.
-        if pod.message.as_deref() != Some(&report.message) {
+        if pod.message.as_deref() != Some(&condition.message) {
             let mut parsed = pod.parsed.0.get().cloned();
-            self.edit_pod(&report.pod.uid, |pod| {
-                pod.message = Some(report.message.to_string());
-                pod.nominated = report.nominated_node.as_deref().map(str::to_owned);
+            self.edit_pod(&condition.pod.uid, |pod| {
+                pod.message = Some(condition.message.to_string());
+                pod.nominated = condition.nominated_node.as_deref().map(str::to_owned);
                 // Most versions of pods come from here, and parsing each would be a third of the simulator's time.
                 if let Some(Event::Pod(own)) = parsed.as_deref_mut() {
                     own.resource_version = pod.version.to_string().into();
-                    own.scheduled = Scheduled::No(report.message.clone());
-                    own.nominated_node = report.nominated_node.clone();
+                    own.scheduled = Scheduled::No(condition.message.clone());
+                    own.nominated_node = condition.nominated_node.clone();
                 }
                 pod.parsed.0 = parsed.map(OnceCell::from).unwrap_or_default();
             });

@@ -27,20 +27,20 @@ pub(super) fn sources(config: &SchedulerConfig) -> Vec<Source> {
 impl Sim {
     pub(super) fn enqueue(&mut self, effect: Effect) {
         match effect {
-            Effect::Bind(_) | Effect::Report(_) | Effect::Volume(_) | Effect::Evict(_) => {
+            Effect::Bind(_) | Effect::Condition(_) | Effect::Volume(_) | Effect::Evict(_) => {
                 self.writes.push_back(effect)
             }
-            Effect::Withdraw(uid) => self.writes.retain(
-                |write| !matches!(write, Effect::Report(report) if report.pod.uid == uid && !report.is_fence),
+            Effect::CancelCondition(uid) => self.writes.retain(
+                |write| !matches!(write, Effect::Condition(condition) if condition.pod.uid == uid && !condition.is_fence),
             ),
-            Effect::Recall(uid) => {
+            Effect::CancelBind(uid) => {
                 let is_its = |write: &Effect| matches!(write, Effect::Bind(bind) if bind.pod.uid == uid);
                 if let Some(index) = self.writes.iter().position(is_its) {
                     self.writes.remove(index);
-                    self.replies.push_back(Event::BindFinished(uid, BindOutcome::Recalled));
+                    self.replies.push_back(Event::BindFinished(uid, BindOutcome::Cancelled));
                 }
             }
-            Effect::RecallEviction(uid) => {
+            Effect::CancelEviction(uid) => {
                 let is_its = |write: &Effect| matches!(write, Effect::Evict(evict) if evict.pod.uid == uid);
                 if let Some(index) = self.writes.iter().position(is_its) {
                     self.writes.remove(index);
@@ -74,10 +74,12 @@ impl Sim {
                     None => BindOutcome::Unsettled("connection reset".to_owned()),
                 },
             )),
-            (Effect::Report(report), Some(Ok(true))) => {
-                Some(Event::ReportWritten(report.pod.uid, report.message))
+            (Effect::Condition(condition), Some(Ok(true))) => {
+                Some(Event::ConditionWritten(condition.pod.uid, condition.message))
             }
-            (Effect::Report(report), _) => Some(Event::ReportFailed(report.pod.uid, report.message)),
+            (Effect::Condition(condition), _) => {
+                Some(Event::ConditionFailed(condition.pod.uid, condition.message))
+            }
             (Effect::Volume(_), Some(Ok(true))) => None,
             (Effect::Volume(write), _) => {
                 Some(Event::VolumeWriteFailed(write.claim().clone(), "conflict".to_owned()))
@@ -112,7 +114,7 @@ impl Sim {
             Effect::Bind(bind) if is_refused(&bind.pod.name) || is_refused(&bind.node) => Err(Denied),
             Effect::Evict(evict) if is_refused(&evict.pod.name) => Err(Denied),
             Effect::Bind(bind) => Ok(self.server.bind(bind, self.now)),
-            Effect::Report(report) => Ok(self.server.report(report)),
+            Effect::Condition(condition) => Ok(self.server.set_condition(condition)),
             Effect::Volume(write) => Ok(self.server.write_volume(write)),
             Effect::Evict(evict) => {
                 self.server.evict(&evict.pod.uid, evict.grace, self.now);
@@ -135,12 +137,12 @@ impl Sim {
             self.commit_of.remove(&**uid);
         }
         if let Event::EvictFinished(uid, outcome) = &reply {
-            let was_recalled = self.recalled.remove(&**uid);
+            let was_cancelled = self.cancelled.remove(&**uid);
             match outcome {
                 EvictOutcome::Done if self.told.doomed.contains(&**uid) => {
                     self.told.deleted.insert(uid.to_string(), self.now);
                 }
-                EvictOutcome::Unsettled if !was_recalled => {}
+                EvictOutcome::Unsettled if !was_cancelled => {}
                 EvictOutcome::Done => {}
                 _ => self.keep_victim(uid),
             }

@@ -92,7 +92,7 @@ impl Engine {
         call(&self.commands, |core| {
             core.stepped_down = true;
             core.scheduler.handle(Event::Leading(false), core.clock.now());
-            core.scheduler.unconfirmed_binds()
+            core.scheduler.overview().unconfirmed_binds()
         })
         .await
     }

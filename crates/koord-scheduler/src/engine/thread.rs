@@ -93,8 +93,8 @@ impl Core {
             self.handover.follow(effect);
         }
         self.outbox.submit(effects);
-        if !self.readiness.is_ready() && self.scheduler.is_synced() {
-            let stats = self.scheduler.stats();
+        if !self.readiness.is_ready() && self.scheduler.overview().is_synced() {
+            let stats = self.scheduler.overview().stats();
             tracing::info!(
                 nodes = stats.nodes,
                 placed_pods = stats.placed_pods,

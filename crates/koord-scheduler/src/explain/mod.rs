@@ -20,7 +20,7 @@ use axum::{
     routing::{get, post},
 };
 use lockstep_apis::{explain::PREFIX, object::Object};
-use lockstep_coscheduling::InquiryError;
+use lockstep_coscheduling::QueryError;
 use lockstep_daemon::election::Leadership;
 use lockstep_manifests::{ManifestError, Submission};
 use serde::Serialize;
@@ -183,13 +183,13 @@ async fn fit(State(api): State<Api>, query: Query, body: Bytes) -> Reply {
     query.reply(forecast).await
 }
 
-impl From<InquiryError> for Failure {
-    fn from(error: InquiryError) -> Self {
+impl From<QueryError> for Failure {
+    fn from(error: QueryError) -> Self {
         let status = match error {
-            InquiryError::NotSynced => StatusCode::SERVICE_UNAVAILABLE,
-            InquiryError::UnknownJob { .. } => StatusCode::NOT_FOUND,
-            InquiryError::OutOfTime => StatusCode::GATEWAY_TIMEOUT,
-            InquiryError::UnknownNode(_) | InquiryError::TooManyNodes(_) | InquiryError::Exists(_) => {
+            QueryError::NotSynced => StatusCode::SERVICE_UNAVAILABLE,
+            QueryError::UnknownJob { .. } => StatusCode::NOT_FOUND,
+            QueryError::OutOfTime => StatusCode::GATEWAY_TIMEOUT,
+            QueryError::UnknownNode(_) | QueryError::TooManyNodes(_) | QueryError::Exists(_) => {
                 StatusCode::BAD_REQUEST
             }
         };

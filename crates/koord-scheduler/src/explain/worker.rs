@@ -8,7 +8,7 @@ use std::{
 };
 
 use axum::http::StatusCode;
-use lockstep_coscheduling::{Patience, Snapshot};
+use lockstep_coscheduling::{HasTime, Snapshot};
 use tokio::sync::oneshot;
 
 use crate::{engine::Engine, rest::Failure};
@@ -25,7 +25,7 @@ const COPY_LIFE_PER_OBJECT: Duration = Duration::from_micros(20);
 const NICENESS: i32 = 10;
 
 type Answer = Result<(), Failure>;
-type Task = Box<dyn FnOnce(&mut Snapshot, Patience) -> Answer + Send>;
+type Task = Box<dyn FnOnce(&mut Snapshot, HasTime) -> Answer + Send>;
 type Request = (Task, oneshot::Sender<Answer>);
 
 #[derive(Clone)]
@@ -41,7 +41,7 @@ impl QueryWorker {
 
     pub(super) async fn ask<T: Send + 'static>(
         &self,
-        ask: impl FnOnce(&mut Snapshot, Patience) -> Result<T, Failure> + Send + 'static,
+        ask: impl FnOnce(&mut Snapshot, HasTime) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
         let ((reply, outcome), (deliver, answer)) = (oneshot::channel(), oneshot::channel());
         let ask: Task =
@@ -103,10 +103,11 @@ impl WorkerThread {
         _ = reply.send(answer);
     }
 
-    fn fresh_copy(&self, has_time: Patience) -> Result<(Snapshot, Instant), Failure> {
+    fn fresh_copy(&self, has_time: HasTime) -> Result<(Snapshot, Instant), Failure> {
         let (core, now) = self.engine.copy().map_err(Failure::internal)?;
         let end = Instant::now()
-            + COPY_LIFE_PER_OBJECT.saturating_mul(core.object_count().try_into().unwrap_or(u32::MAX));
+            + COPY_LIFE_PER_OBJECT
+                .saturating_mul(core.overview().object_count().try_into().unwrap_or(u32::MAX));
         Ok((Snapshot::new(core, now, has_time)?, end))
     }
 }
@@ -139,7 +140,7 @@ mod tests {
             let queued = || worker.0.try_send((Box::new(|_, _| Ok(())), oneshot::channel().0)).ok();
             assert_eq!(std::iter::from_fn(queued).count(), QUEUE);
             assert_eq!(worker.ask(|_, _| Ok(())).await.unwrap_err().status, 429);
-            assert!(engine.ask(|core| core.is_synced()).await.unwrap());
+            assert!(engine.ask(|core| core.overview().is_synced()).await.unwrap());
             drop(release);
         };
         assert!(tokio::join!(hangs, meanwhile).0.is_ok());

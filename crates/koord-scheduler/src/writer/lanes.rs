@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use lockstep_apis::{meta::Uid, topology};
-use lockstep_coscheduling::{Bind, Evict, Report, VolumeWrite};
+use lockstep_coscheduling::{Bind, Condition, Evict, VolumeWrite};
 use lockstep_daemon::events::Event;
 
 use super::{latest::Latest, window::Window};
@@ -20,7 +20,7 @@ const MAX_EVENTS: usize = 100_000;
 pub(super) enum Urgent {
     Bind(Bind),
     Volume(VolumeWrite),
-    Fence(Report),
+    Fence(Condition),
     Evict(Evict),
     NetworkStatus(topology::Status),
 }
@@ -40,7 +40,7 @@ impl Urgent {
     }
 }
 
-pub(super) enum Write<B = Urgent, R = Report, E = Event> {
+pub(super) enum Write<B = Urgent, R = Condition, E = Event> {
     Bind(B),
     Condition(R),
     CountUpdate(R),
@@ -80,7 +80,7 @@ impl Lane {
 }
 
 /// The core bounds the binds. Conditions are bounded by the pods that wait, since each keeps only its latest.
-pub(super) struct Lanes<B = Urgent, R = Report, E = Event> {
+pub(super) struct Lanes<B = Urgent, R = Condition, E = Event> {
     binds: VecDeque<B>,
     conditions: Latest<R>,
     count_updates: Latest<R>,

@@ -11,7 +11,7 @@ use std::{sync::Arc, time::Duration};
 use kube::Client;
 use lanes::{Lane, Urgent, Write};
 use lockstep_apis::config::ClientConnection;
-use lockstep_coscheduling::{Bind, BindOutcome, Event, Evict, EvictOutcome, Report, VolumeWrite};
+use lockstep_coscheduling::{Bind, BindOutcome, Condition, Event, Evict, EvictOutcome, VolumeWrite};
 use lockstep_daemon::{
     election::Leadership,
     events::{self, EventType, Regarding},
@@ -76,12 +76,12 @@ impl Writer {
                         }
                     }
                 }
-                Write::Bind(Urgent::Fence(report))
-                | Write::Condition(report)
-                | Write::CountUpdate(report) => self.set_condition(report).await,
+                Write::Bind(Urgent::Fence(condition))
+                | Write::Condition(condition)
+                | Write::CountUpdate(condition) => self.set_condition(condition).await,
                 Write::Event(event) => (None, self.record(event).await),
             };
-            if !matches!(outcome, Some(Event::BindFinished(_, BindOutcome::Recalled))) {
+            if !matches!(outcome, Some(Event::BindFinished(_, BindOutcome::Cancelled))) {
                 self.outbox.metrics.wrote(kind, failure.as_ref().map_or("success", Failure::label));
             }
             if let Some(outcome) = outcome {
@@ -103,7 +103,7 @@ impl Writer {
             self.wait_for_rate().await;
         }
         if self.outbox.was_cancelled(&bind.pod.uid) {
-            return (Some(Event::BindFinished(bind.pod.uid, BindOutcome::Recalled)), None);
+            return (Some(Event::BindFinished(bind.pod.uid, BindOutcome::Cancelled)), None);
         }
         let sent = Instant::now();
         let failure = self.send_now(requests::bind(&self.client, &bind)).await.err();
@@ -189,9 +189,9 @@ impl Writer {
         self.send_now(request).await
     }
 
-    async fn set_condition(&self, report: Report) -> (Option<Event>, Option<Failure>) {
-        let result = self.send(requests::set_unschedulable(&self.client, &report)).await;
-        let Report { pod, message, scheduler_name, .. } = report;
+    async fn set_condition(&self, condition: Condition) -> (Option<Event>, Option<Failure>) {
+        let result = self.send(requests::set_unschedulable(&self.client, &condition)).await;
+        let Condition { pod, message, scheduler_name, .. } = condition;
         let uid = pod.uid.clone();
         match result {
             Ok(()) => {
@@ -203,11 +203,11 @@ impl Writer {
                     "FailedScheduling",
                     message.clone(),
                 ));
-                (Some(Event::ReportWritten(uid, message)), None)
+                (Some(Event::ConditionWritten(uid, message)), None)
             }
             Err(failure) => {
                 self.outbox.log_failure("write a pod's condition", &failure);
-                (Some(Event::ReportFailed(uid, message)), Some(failure))
+                (Some(Event::ConditionFailed(uid, message)), Some(failure))
             }
         }
     }

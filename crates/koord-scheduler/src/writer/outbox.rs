@@ -134,23 +134,23 @@ impl Outbox {
                 self.unsent().insert(bind.pod.uid.clone(), false);
                 lanes.push_bind(Urgent::Bind(bind));
             }
-            Effect::Recall(pod) => _ = self.unsent().entry(pod).and_modify(|cancelled| *cancelled = true),
+            Effect::CancelBind(pod) => _ = self.unsent().entry(pod).and_modify(|cancelled| *cancelled = true),
             Effect::Volume(write) => lanes.push_bind(Urgent::Volume(write)),
             Effect::Evict(evict) => {
                 self.victims().insert(evict.pod.uid.clone());
                 lanes.push_bind(Urgent::Evict(evict));
             }
-            Effect::RecallEviction(pod) => self.end_eviction(&pod),
+            Effect::CancelEviction(pod) => self.end_eviction(&pod),
             Effect::NetworkStatus(status) => lanes.push_bind(Urgent::NetworkStatus(status)),
-            Effect::Report(report) if report.is_fence => {
-                lanes.drop_condition(&report.pod.uid);
-                lanes.push_bind(Urgent::Fence(report));
+            Effect::Condition(condition) if condition.is_fence => {
+                lanes.drop_condition(&condition.pod.uid);
+                lanes.push_bind(Urgent::Fence(condition));
             }
-            Effect::Report(report) if report.is_recount => {
-                lanes.push_count_update(report.pod.uid.clone(), report)
+            Effect::Condition(condition) if condition.is_count_only => {
+                lanes.push_count_update(condition.pod.uid.clone(), condition)
             }
-            Effect::Report(report) => lanes.push_condition(report.pod.uid.clone(), report),
-            Effect::Withdraw(pod) => lanes.drop_condition(&pod),
+            Effect::Condition(condition) => lanes.push_condition(condition.pod.uid.clone(), condition),
+            Effect::CancelCondition(pod) => lanes.drop_condition(&pod),
             Effect::Scheduled(scheduled) => {
                 self.metrics.scheduled(&scheduled);
                 let note = format!("Successfully assigned {} to {}", scheduled.pod, scheduled.node).into();

@@ -15,7 +15,7 @@ use lockstep_apis::{
     storage::{BOUND_BY_CONTROLLER, SELECTED_NODE},
     topology,
 };
-use lockstep_coscheduling::{Bind, Evict, Report, VolumeWrite};
+use lockstep_coscheduling::{Bind, Condition, Evict, VolumeWrite};
 use lockstep_daemon::request::{RequestError, WRITE_DEADLINE, within};
 use serde_json::{Value, json};
 
@@ -97,14 +97,14 @@ pub(super) async fn bind(client: &Client, bind: &Bind) -> Result<(), kube::Error
 }
 
 /// With the pod's version, so that it cannot overwrite the condition of a bind that came first.
-pub(super) async fn set_unschedulable(client: &Client, report: &Report) -> Result<(), kube::Error> {
-    let mut condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": report.message});
-    if report.is_transition {
-        condition["lastTransitionTime"] = json!(Time(Timestamp::now()));
+pub(super) async fn set_unschedulable(client: &Client, condition: &Condition) -> Result<(), kube::Error> {
+    let mut written = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": condition.message});
+    if condition.is_transition {
+        written["lastTransitionTime"] = json!(Time(Timestamp::now()));
     }
-    let status = json!({"conditions": [condition], "nominatedNodeName": report.nominated_node});
-    let patch = json!({"metadata": {"resourceVersion": report.resource_version}, "status": status});
-    patch_status(client, &report.pod, patch).await
+    let status = json!({"conditions": [written], "nominatedNodeName": condition.nominated_node});
+    let patch = json!({"metadata": {"resourceVersion": condition.resource_version}, "status": status});
+    patch_status(client, &condition.pod, patch).await
 }
 
 pub(super) async fn mark_disrupted(client: &Client, evict: &Evict) -> Result<(), kube::Error> {

@@ -94,7 +94,7 @@ fn measure(variant: &Variant, node_count: usize) -> Result<(), String> {
     };
     rig.binds.sort_by_key(|bind| index(&bind.pod.name));
     let placed: Vec<_> = rig.binds.iter().map(|bind| index(&bind.node)).collect();
-    if placed.len() != size || rig.core.unconfirmed_binds() > 0 {
+    if placed.len() != size || rig.core.overview().unconfirmed_binds() > 0 {
         return Err(format!("{}: {} of {size} pods were bound", variant.name, placed.len()));
     }
     let is_sound = most(placed.iter().copied()) <= 8 && (variant.audit)(&placed);

@@ -117,7 +117,7 @@ impl Rig {
                     self.bind(bind);
                     continue;
                 }
-                Effect::Report(report) => Event::ReportWritten(report.pod.uid, report.message),
+                Effect::Condition(condition) => Event::ConditionWritten(condition.pod.uid, condition.message),
                 Effect::Evict(evict) => {
                     self.evicted.push(evict.pod.name);
                     Event::EvictFinished(evict.pod.uid, EvictOutcome::Done)

@@ -37,7 +37,7 @@ pub(crate) fn run(options: &Options) -> Vec<String> {
         ("more pods than the cluster takes", whole("huge", shrunk(NODES) + 1)),
     ];
 
-    println!("{} nodes run {} pods.", shrunk(NODES), rig.core.stats().placed_pods);
+    println!("{} nodes run {} pods.", shrunk(NODES), rig.core.overview().stats().placed_pods);
     println!("{:<34}{:>7}{:>10}{:>10}  remedies", "gang", "ahead", "copy", "answer");
     let mut misses = Vec::new();
     for is_last in [false, true] {

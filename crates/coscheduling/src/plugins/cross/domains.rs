@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-
 use lockstep_apis::topology::Layer;
 
 use crate::{
-    arena::Id,
-    model::{Cluster, Tree},
+    base::Id,
+    cluster::{Nodes, Tree},
 };
 
 const NONE: u32 = u32::MAX;
@@ -33,9 +32,9 @@ impl Domains {
     /// These nodes, by domain.
     pub(crate) fn split(&self, nodes: impl Iterator<Item = usize>) -> Vec<Vec<usize>> {
         let mut domains = vec![Vec::new(); self.count];
-        nodes
-            .filter_map(|node| Some((self.of(node)?, node)))
-            .for_each(|(domain, node)| domains[domain].push(node));
+        for (domain, node) in nodes.filter_map(|node| Some((self.of(node)?, node))) {
+            domains[domain].push(node);
+        }
         domains
     }
 }
@@ -54,31 +53,31 @@ impl Layouts {
         &mut self,
         layers: &[Layer],
         lets_nodes_stand_alone: bool,
-        cluster: &Cluster,
+        nodes: &Nodes,
     ) -> Arc<Tree> {
-        self.forget_if_outdated(cluster);
+        self.forget_if_outdated(nodes);
         if self.trees.len() > MAX_TREES {
             self.trees.clear();
         }
-        let make = || Arc::new(Tree::new(layers, lets_nodes_stand_alone, cluster));
+        let make = || Arc::new(Tree::new(layers, lets_nodes_stand_alone, nodes));
         self.trees.entry((layers.to_vec(), lets_nodes_stand_alone)).or_insert_with(make).clone()
     }
 
-    fn forget_if_outdated(&mut self, cluster: &Cluster) {
-        if self.made_at != cluster.labels_changed_at() {
-            *self = Self { made_at: cluster.labels_changed_at(), ..Self::default() };
+    fn forget_if_outdated(&mut self, nodes: &Nodes) {
+        if self.made_at != nodes.journal().labels_changed_at() {
+            *self = Self { made_at: nodes.journal().labels_changed_at(), ..Self::default() };
         }
     }
 
     /// With `each_alone`, every node that has the label is a domain, whatever its value.
-    pub(crate) fn of(&mut self, key: &Arc<str>, each_alone: bool, cluster: &Cluster) -> Arc<Domains> {
-        self.forget_if_outdated(cluster);
-        if !cluster.has_label(key) {
+    pub(crate) fn of(&mut self, key: &Arc<str>, each_alone: bool, nodes: &Nodes) -> Arc<Domains> {
+        self.forget_if_outdated(nodes);
+        if !nodes.has_label(key) {
             return Arc::default();
         }
         let make = || {
-            let (mut of_node, mut numbers) = (vec![NONE; cluster.width()], HashMap::default());
-            for (node, spec) in cluster.nodes() {
+            let (mut of_node, mut numbers) = (vec![NONE; nodes.width()], HashMap::default());
+            for (node, spec) in nodes.iter() {
                 if let Some(value) = spec.labels.get(key) {
                     let next = numbers.len() as u32;
                     of_node[node.index()] =

@@ -8,11 +8,12 @@ use lockstep_apis::pod::Mount;
 
 use super::{Domains, Layouts};
 use crate::{
-    arena::{Id, id},
-    model::{Model, NodeId, Pod, Query, QueryId, TermId, Topic, Tree},
+    base::{Id, NodeId, TermId},
+    cluster::{Cluster, Pod, Query, Scenario, Topic, Tree},
 };
 
-id!(CounterId);
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct CounterId(usize);
 
 /// The pods that a counter counts.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -24,7 +25,7 @@ pub(crate) enum Source {
 
 /// What one pod adds to one counter.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Feed {
+pub(crate) struct Increment {
     pub counter: CounterId,
     weight: i32,
 }
@@ -58,7 +59,7 @@ impl Counter {
 
     fn add(&mut self, node: usize, amount: i64) {
         let counts = self.nodes.as_ref().is_none_or(|nodes| nodes.contains(node));
-        if let Some(domain) = self.domains.of(node).filter(|_| counts) {
+        if counts && let Some(domain) = self.domains.of(node) {
             self.counts.resize(self.domains.count(), 0);
             self.counts[domain] += amount;
             self.total += amount;
@@ -67,24 +68,28 @@ impl Counter {
 }
 
 /// A ledger whose counters are being opened, and are not filled yet.
-pub(crate) struct Draft<'a> {
-    pub model: &'a Model,
+pub(crate) struct LedgerBuilder<'a> {
+    pub cluster: &'a Cluster,
     /// The nominated pods that the group must leave room for, with their nodes.
     pub nominees: Vec<(&'a Pod, NodeId)>,
     layouts: &'a mut Layouts,
     opened: Opened,
 }
 
-/// The counters of a [`Draft`], free of its borrows.
+/// The counters of a [`LedgerBuilder`], free of its borrows.
 #[derive(Default)]
 pub(crate) struct Opened {
     counters: Vec<(Source, Counter)>,
     known: HashMap<(Source, *const Domains, Option<Arc<FixedBitSet>>), CounterId>,
 }
 
-impl<'a> Draft<'a> {
-    pub(crate) fn new(model: &'a Model, nominees: Vec<(&'a Pod, NodeId)>, layouts: &'a mut Layouts) -> Self {
-        Self { model, nominees, layouts, opened: Opened::default() }
+impl<'a> LedgerBuilder<'a> {
+    pub(crate) fn new(
+        cluster: &'a Cluster,
+        nominees: Vec<(&'a Pod, NodeId)>,
+        layouts: &'a mut Layouts,
+    ) -> Self {
+        Self { cluster, nominees, layouts, opened: Opened::default() }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -101,12 +106,12 @@ impl<'a> Draft<'a> {
     }
 
     pub(crate) fn domains(&mut self, key: &Arc<str>, each_alone: bool) -> Arc<Domains> {
-        self.layouts.of(key, each_alone, &self.model.cluster)
+        self.layouts.of(key, each_alone, self.cluster.nodes())
     }
 
     pub(crate) fn network(&mut self) -> Option<Arc<Tree>> {
-        let layers = self.model.network.as_ref()?.layers.as_ref().ok()?;
-        Some(self.layouts.tree(layers, true, &self.model.cluster))
+        let layers = self.cluster.objects().network_layers()?;
+        Some(self.layouts.tree(layers, true, self.cluster.nodes()))
     }
 
     /// A counter for a score, of the pods on these nodes or on all.
@@ -121,19 +126,19 @@ impl<'a> Draft<'a> {
             let counter =
                 Counter { domains, nodes, counts: Vec::new(), total: 0, decides: false, attracts: false };
             counters.push((source, counter));
-            CounterId::new(counters.len() - 1)
+            CounterId(counters.len() - 1)
         })
     }
 
     /// Says that a filter reads a counter, so that a change in it can wake the group.
     pub(crate) fn decides(&mut self, id: CounterId) -> CounterId {
-        self.opened.counters[id.index()].1.decides = true;
+        self.opened.counters[id.0].1.decides = true;
         id
     }
 
     /// Says that members must join the pods that a counter counts, so that the planner tries domain after domain.
     pub(crate) fn attracts(&mut self, id: CounterId) -> CounterId {
-        self.opened.counters[id.index()].1.attracts = true;
+        self.opened.counters[id.0].1.attracts = true;
         self.decides(id)
     }
 
@@ -146,36 +151,40 @@ impl<'a> Draft<'a> {
 pub(crate) struct Ledger {
     counters: Vec<Counter>,
     /// The counters to which a pod adds if it matches a query or has a term.
-    feeds: HashMap<Topic, Vec<Feed>>,
+    increments: HashMap<Topic, Vec<Increment>>,
 }
 
 impl Ledger {
-    /// Counts the pods that are seated.
-    pub(crate) fn fill(opened: Opened, model: &mut Model) -> Self {
+    /// Counts the pods that are placed.
+    pub(crate) fn fill(opened: Opened, cluster: &mut Scenario) -> Self {
         let queries = opened.counters.iter().filter_map(|(source, _)| match source {
             Source::Matches(query) => Some(query),
             Source::Carriers(_) => None,
         });
-        let mut queries = model.peers.track(queries, &model.pods).into_iter();
+        let mut queries = cluster.track(queries).into_iter();
         let mut ledger = Self::default();
         for (index, (source, mut counter)) in opened.counters.into_iter().enumerate() {
             let mut count = |topic, on_node: &HashMap<NodeId, u32>, weight: i32| {
-                on_node
-                    .iter()
-                    .for_each(|(node, pods)| counter.add(node.index(), i64::from(*pods) * i64::from(weight)));
-                ledger.feeds.entry(topic).or_default().push(Feed { counter: CounterId::new(index), weight });
+                for (node, pods) in on_node.iter() {
+                    counter.add(node.index(), i64::from(*pods) * i64::from(weight));
+                }
+                ledger
+                    .increments
+                    .entry(topic)
+                    .or_default()
+                    .push(Increment { counter: CounterId(index), weight });
             };
-            let peers = &model.peers;
+            let peers = cluster.peers();
             match source {
                 Source::Matches(_) => {
-                    queries
-                        .next()
-                        .inspect(|id: &QueryId| count(Topic::Matches(*id), &peers.query(*id).on_node, 1));
+                    if let Some(id) = queries.next() {
+                        count(Topic::Matches(id), &peers.query(id).on_node, 1);
+                    }
                 }
                 Source::Carriers(terms) => {
-                    terms
-                        .into_iter()
-                        .for_each(|(id, weight)| count(Topic::Carriers(id), &peers.term(id).on_node, weight));
+                    for (id, weight) in terms {
+                        count(Topic::Carriers(id), &peers.term(id).on_node, weight);
+                    }
                 }
             }
             ledger.counters.push(counter);
@@ -184,34 +193,43 @@ impl Ledger {
     }
 
     /// What a pod adds when it is placed.
-    pub(crate) fn feeds_of(&self, pod: &Pod, model: &Model) -> Vec<Feed> {
+    pub(crate) fn increments_of(&self, pod: &Pod, cluster: &Cluster) -> Vec<Increment> {
         if self.counters.is_empty() {
             return Vec::new();
         }
-        let matches = model.peers.queries_matching(pod).into_iter().map(Topic::Matches);
-        let topics = matches.chain(model.shapes[pod.shape].terms.iter().copied().map(Topic::Carriers));
-        let mut feeds: Vec<Feed> =
-            topics.filter_map(|topic| self.feeds.get(&topic)).flatten().copied().collect();
-        feeds.sort_unstable_by_key(|feed| (feed.counter, feed.weight));
-        feeds
+        let matches = cluster.peers().queries_matching(pod).into_iter().map(Topic::Matches);
+        let topics = matches.chain(cluster.shape(pod.shape).terms.iter().copied().map(Topic::Carriers));
+        let mut increments: Vec<Increment> =
+            topics.filter_map(|topic| self.increments.get(&topic)).flatten().copied().collect();
+        increments.sort_unstable_by_key(|increment| (increment.counter, increment.weight));
+        increments
     }
 
     /// Adds a placement with a `sign` of 1, and undoes it with -1.
-    pub(crate) fn add(&mut self, feeds: &[Feed], node: NodeId, sign: i64) {
-        for feed in feeds {
-            self.counters[feed.counter.index()].add(node.index(), sign * i64::from(feed.weight));
+    pub(crate) fn add(&mut self, increments: &[Increment], node: NodeId, sign: i64) {
+        for increment in increments {
+            self.counters[increment.counter.0].add(node.index(), sign * i64::from(increment.weight));
         }
     }
 
     /// What the filters' counters depend on.
     pub(crate) fn topics(&self) -> BTreeSet<Topic> {
-        let decides = |feeds: &[Feed]| feeds.iter().any(|feed| self[feed.counter].decides);
-        self.feeds.iter().filter(|(_, feeds)| decides(feeds)).map(|(topic, _)| *topic).collect()
+        let decides =
+            |increments: &[Increment]| increments.iter().any(|increment| self[increment.counter].decides);
+        self.increments
+            .iter()
+            .filter(|(_, increments)| decides(increments))
+            .map(|(topic, _)| *topic)
+            .collect()
     }
 
-    /// The domains of each filter's counter to which one of these feeds adds, and whether that attracts.
-    pub(crate) fn fed_by<'a>(&'a self, feeds: &'a [Feed]) -> impl Iterator<Item = (&'a Arc<Domains>, bool)> {
-        let counters = feeds.iter().map(|feed| &self[feed.counter]).filter(|counter| counter.decides);
+    /// The domains of each filter's counter to which one of these increments adds, and whether that attracts.
+    pub(crate) fn incremented_by<'a>(
+        &'a self,
+        increments: &'a [Increment],
+    ) -> impl Iterator<Item = (&'a Arc<Domains>, bool)> {
+        let counters =
+            increments.iter().map(|increment| &self[increment.counter]).filter(|counter| counter.decides);
         counters.map(|counter| (&counter.domains, counter.attracts))
     }
 }
@@ -220,6 +238,6 @@ impl Index<CounterId> for Ledger {
     type Output = Counter;
 
     fn index(&self, id: CounterId) -> &Counter {
-        &self.counters[id.index()]
+        &self.counters[id.0]
     }
 }

@@ -9,53 +9,53 @@ mod ledger;
 use std::sync::Arc;
 
 pub(crate) use domains::{Domains, Layouts};
-pub(crate) use ledger::{CounterId, Draft, Feed, Ledger, Source};
+pub(crate) use ledger::{CounterId, Increment, Ledger, LedgerBuilder, Source};
 use lockstep_apis::labels::LabelSelector;
 
-use super::Rejection;
 use crate::{
-    arena::Id,
-    model::{Model, NodeId, NodeSpec, Pod, Shape, TermId},
+    base::{NodeId, TermId},
+    cluster::{Cluster, NodeSpec, Pod, Shape},
+    reason::Rejection,
 };
 
 /// A kind of member.
-pub(crate) struct Subject<'a> {
+pub(crate) struct PodKind<'a> {
     /// Any one of them.
     pub pod: &'a Pod,
     pub shape: &'a Shape,
     /// The selectors of their Services and controller, together.
-    pub kin: Option<&'a LabelSelector>,
+    pub default_selector: Option<&'a LabelSelector>,
     /// The affinity terms, of any pod, that select them.
     pub selected_by: &'a [TermId],
 }
 
 /// The point in a trial at which a member is about to be placed.
-pub(crate) struct Moment<'a> {
-    pub model: &'a Model,
+pub(crate) struct FilterContext<'a> {
+    pub cluster: &'a Cluster,
     pub ledger: &'a Ledger,
     pub pod: &'a Pod,
     /// What its placement will add to the ledger.
-    pub feeds: &'a [Feed],
+    pub increments: &'a [Increment],
 }
 
-impl Moment<'_> {
+impl FilterContext<'_> {
     pub(super) fn counts_itself_in(&self, counter: CounterId) -> bool {
-        self.feeds.iter().any(|feed| feed.counter == counter)
+        self.increments.iter().any(|increment| increment.counter == counter)
     }
 }
 
 pub(super) trait CrossFilter: Send + Sync {
     /// `None` if it has no objection to any node.
-    fn sieve(&self, subject: &Subject, draft: &mut Draft) -> Option<Box<dyn Sieve>>;
+    fn pre_filter(&self, kind: &PodKind, ledger: &mut LedgerBuilder) -> Option<Box<dyn Filter>>;
 }
 
 pub(super) trait CrossScore: Send + Sync {
     /// `None` if all nodes score alike.
-    fn scale(&self, subject: &Subject, draft: &mut Draft) -> Option<Box<dyn Scale>>;
+    fn pre_score(&self, kind: &PodKind, ledger: &mut LedgerBuilder) -> Option<Box<dyn Score>>;
 }
 
-pub(crate) trait Sieve {
-    fn sift(&self, at: &Moment, nodes: &mut Sifted);
+pub(crate) trait Filter {
+    fn filter(&self, at: &FilterContext, nodes: &mut Filtered);
 
     /// Whether a placement can only rule nodes out, and never in.
     fn only_narrows(&self) -> bool {
@@ -68,25 +68,25 @@ pub(crate) trait Sieve {
     }
 }
 
-pub(crate) trait Scale {
+pub(crate) trait Score {
     /// A score from 0 to [`MAX_SCORE`](super::MAX_SCORE) for each of the nodes that fit.
-    fn scores(&self, at: &Moment, nodes: &[usize]) -> Vec<u32>;
+    fn scores(&self, at: &FilterContext, nodes: &[usize]) -> Vec<u32>;
 }
 
 #[derive(Default)]
 pub(crate) struct Rules {
-    pub sieves: Vec<Box<dyn Sieve>>,
-    pub scales: Vec<(Box<dyn Scale>, u64)>,
+    pub filters: Vec<Box<dyn Filter>>,
+    pub scores: Vec<(Box<dyn Score>, u64)>,
 }
 
 /// The nodes that are still in question, and how many were ruled out for each reason.
 #[derive(Default)]
-pub(crate) struct Sifted {
+pub(crate) struct Filtered {
     pub nodes: Vec<usize>,
     pub rejected: Vec<(Rejection<'static>, u32)>,
 }
 
-impl Sifted {
+impl Filtered {
     pub(crate) fn keep(&mut self, otherwise: Rejection<'static>, mut passes: impl FnMut(usize) -> bool) {
         let before = self.nodes.len();
         self.nodes.retain(|node| passes(*node));
@@ -98,13 +98,13 @@ impl Sifted {
     /// The same, for a filter that looks at the node itself.
     pub(super) fn keep_specs(
         &mut self,
-        model: &Model,
+        cluster: &Cluster,
         otherwise: Rejection<'static>,
         mut passes: impl FnMut(NodeId, &NodeSpec) -> bool,
     ) {
         self.keep(otherwise, |index| {
-            let node = NodeId::new(index);
-            model.cluster.spec(node).is_some_and(|spec| passes(node, spec))
+            let node = cluster.nodes().id_at(index);
+            cluster.nodes().spec(node).is_some_and(|spec| passes(node, spec))
         });
     }
 }

@@ -11,7 +11,11 @@ use lockstep_apis::{
 };
 
 use super::{LocalFilter, LocalScore, MAX_SCORE, Plugin, Rejection, share};
-use crate::model::{Cluster, Columns, Gauge, Loads, NodeChange, NodeId, NodeSpec, Shape, Tracked};
+use crate::{
+    allocators::load::{Gauge, Load, Tracked},
+    base::NodeId,
+    cluster::{Cluster, Columns, NodeChange, NodeSpec, Shape},
+};
 
 pub(super) const NAME: &str = "LoadAwareScheduling";
 
@@ -33,8 +37,8 @@ enum Basis {
 }
 
 /// One node's load, as one kind of pod sees it.
-struct Outlook<'a> {
-    loads: &'a Loads,
+struct NodeLoad<'a> {
+    all: &'a Load,
     gauge: &'a Gauge,
     node: NodeId,
     spec: &'a NodeSpec,
@@ -43,13 +47,13 @@ struct Outlook<'a> {
     is_prod: bool,
 }
 
-impl<'a> Outlook<'a> {
+impl<'a> NodeLoad<'a> {
     /// `None` for a node without a NodeMetric.
-    fn of(shape: &Shape, cluster: &'a Cluster, node: NodeId) -> Option<Self> {
-        let (gauge, reading) = cluster.loads.read(shape.profile, node)?;
+    fn of(all: &'a Load, shape: &Shape, cluster: &'a Cluster, node: NodeId) -> Option<Self> {
+        let (gauge, reading) = all.read(shape.profile, node)?;
         Some(Self {
-            loads: &cluster.loads,
-            spec: cluster.spec(node)?,
+            all,
+            spec: cluster.nodes().spec(node)?,
             report: reading.metric.report.as_ref(),
             has_expired: reading.has_expired(gauge),
             is_prod: shape.needs.usage_estimate.as_ref()?.tier == Tier::Prod,
@@ -65,7 +69,7 @@ impl<'a> Outlook<'a> {
 
     /// What the node is expected to use with the pods that it has.
     fn expected(&self, report: &Report, resource: &Tracked, basis: Basis) -> i128 {
-        let sums = self.loads.sums(self.node, resource.lane(matches!(basis, Basis::ProdPods)));
+        let sums = self.all.sums(self.node, resource.lane(matches!(basis, Basis::ProdPods)));
         let usage = match basis {
             Basis::Average => Some(&report.node),
             Basis::ProdPods => self.gauge.args.prod_includes_system.then_some(&report.system),
@@ -79,9 +83,9 @@ impl<'a> Outlook<'a> {
 
     /// The one set that applies. A node's own sets replace the profile's.
     fn thresholds(&self) -> Option<(&'a Percentages, Basis)> {
-        fn pick<'a, T>(outlook: &Outlook<'a>, set: fn(&Thresholds) -> &Option<T>) -> Option<&'a T> {
-            let own = outlook.spec.load.as_ref().and_then(|own| set(&own.thresholds).as_ref());
-            own.or(set(&outlook.gauge.args.thresholds).as_ref())
+        fn pick<'a, T>(load: &NodeLoad<'a>, set: fn(&Thresholds) -> &Option<T>) -> Option<&'a T> {
+            let own = load.spec.load.as_ref().and_then(|own| set(&own.thresholds).as_ref());
+            own.or(set(&load.gauge.args.thresholds).as_ref())
         }
         let prod = pick(self, |all| &all.prod).filter(|set| self.is_prod && set.has_any());
         let aggregated = pick(self, |all| &all.aggregated).filter(|(set, _)| set.has_any());
@@ -91,22 +95,38 @@ impl<'a> Outlook<'a> {
     }
 }
 
+/// `None` while no node's load counts.
+fn reports(cluster: &Cluster) -> Option<&Load> {
+    cluster.allocator::<Load>().filter(|load| load.has_reports() && !cluster.is_supposed_idle())
+}
+
 /// Calls `limit` with the slots that each threshold leaves, and with what to say if those are none.
-fn limits<'a>(shape: &Shape, cluster: &'a Cluster, node: NodeId, mut limit: impl FnMut(u32, Rejection<'a>)) {
+fn limits<'a>(
+    all: &'a Load,
+    shape: &Shape,
+    cluster: &'a Cluster,
+    node: NodeId,
+    mut limit: impl FnMut(u32, Rejection<'a>),
+) {
     let is_daemon = shape.needs.usage_estimate.as_ref().is_some_and(|own| own.is_daemon);
-    let Some(outlook) = Outlook::of(shape, cluster, node).filter(|_| !is_daemon) else { return };
-    let args = &outlook.gauge.args;
-    if outlook.has_expired && args.filter_expired {
+    if is_daemon {
+        return;
+    }
+    let Some(load) = NodeLoad::of(all, shape, cluster, node) else { return };
+    let args = &load.gauge.args;
+    if load.has_expired && args.filter_expired {
         return limit(if args.schedule_when_expired { u32::MAX } else { 0 }, EXPIRED);
     }
-    let Some((report, (thresholds, basis))) = outlook.report.zip(outlook.thresholds()) else { return };
-    for resource in &outlook.gauge.resources {
-        let allocatable = outlook.allocatable(resource);
-        let Some(threshold) = thresholds.get(&resource.name).filter(|_| allocatable > 0) else { continue };
+    let Some((report, (thresholds, basis))) = load.report.zip(load.thresholds()) else { return };
+    for resource in &load.gauge.resources {
+        let allocatable = load.allocatable(resource);
+        let Some(threshold) = thresholds.get(&resource.name) else { continue };
+        if allocatable <= 0 {
+            continue;
+        }
         // The most whose share, rounded to a whole percent, is within the threshold.
         let ceiling = ((2 * i128::from(threshold) + 1) * allocatable - 1) / 200;
-        let (room, own) =
-            (ceiling - outlook.expected(report, resource, basis), shape.footprint.load[resource.lane(false)]);
+        let (room, own) = (ceiling - load.expected(report, resource, basis), all.estimate(shape, resource));
         let slots = if room < 0 { 0 } else { room.checked_div(own.into()).unwrap_or(i128::MAX) };
         let excess = &resource.excess[usize::from(matches!(basis, Basis::Aggregate(_)))];
         limit(slots.try_into().unwrap_or(u32::MAX), Rejection::would(NAME, excess));
@@ -115,7 +135,7 @@ fn limits<'a>(shape: &Shape, cluster: &'a Cluster, node: NodeId, mut limit: impl
 
 impl LocalFilter for LoadAware {
     fn wakes_on(&self) -> NodeChange {
-        NodeChange::LOAD | NodeChange::ALLOCATABLE | NodeChange::ROOM_FREED
+        NodeChange::LOAD_SETTINGS | NodeChange::ALLOCATOR | NodeChange::ALLOCATABLE | NodeChange::FREED
     }
 
     fn is_advice(&self) -> bool {
@@ -123,9 +143,9 @@ impl LocalFilter for LoadAware {
     }
 
     fn limit(&self, shape: &Shape, cluster: &Cluster, nodes: &[NodeId], slots: &mut [u32]) {
-        if cluster.loads.has_reports() {
+        if let Some(all) = reports(cluster) {
             for (node, fewest) in nodes.iter().zip(slots) {
-                limits(shape, cluster, *node, |slots, _| *fewest = slots.min(*fewest));
+                limits(all, shape, cluster, *node, |slots, _| *fewest = slots.min(*fewest));
             }
         }
     }
@@ -137,36 +157,43 @@ impl LocalFilter for LoadAware {
         node: NodeId,
         found: &mut Vec<Rejection<'a>>,
     ) {
-        limits(shape, cluster, node, |slots, rejection| found.extend((slots == 0).then_some(rejection)));
+        let Some(all) = reports(cluster) else { return };
+        limits(all, shape, cluster, node, |slots, rejection| {
+            if slots == 0 {
+                found.push(rejection);
+            }
+        });
     }
 }
 
 impl LocalScore for LoadAware {
     fn score(&self, shape: &Shape, cluster: &Cluster, nodes: &[NodeId], scores: &mut [u32]) {
-        if cluster.loads.has_reports() {
-            nodes.iter().zip(scores).for_each(|(node, own)| *own = score(shape, cluster, *node));
+        if let Some(all) = reports(cluster) {
+            for (node, own) in nodes.iter().zip(scores) {
+                *own = score(all, shape, cluster, *node);
+            }
         }
     }
 }
 
-fn score(shape: &Shape, cluster: &Cluster, node: NodeId) -> u32 {
-    let outlook = Outlook::of(shape, cluster, node).filter(|outlook| !outlook.has_expired);
-    let Some((outlook, report)) = outlook.as_ref().and_then(|own| Some((own, own.report?))) else {
+fn score(all: &Load, shape: &Shape, cluster: &Cluster, node: NodeId) -> u32 {
+    let load = NodeLoad::of(all, shape, cluster, node).filter(|load| !load.has_expired);
+    let Some((load, report)) = load.as_ref().and_then(|own| Some((own, own.report?))) else {
         return 0;
     };
-    let args = &outlook.gauge.args;
+    let args = &load.gauge.args;
     let basis = match args.score_aggregation {
-        _ if args.score_by_prod && outlook.is_prod => Basis::ProdPods,
+        _ if args.score_by_prod && load.is_prod => Basis::ProdPods,
         aggregation => aggregation.map_or(Basis::Average, Basis::Aggregate),
     };
     let (mut sum, mut weights, mut lowest) = (0, args.dominant_weight, MAX_SCORE);
-    for resource in &outlook.gauge.resources {
+    for resource in &load.gauge.resources {
         let (allocatable, weight) =
-            (outlook.allocatable(resource), args.weights.get(&resource.name).unwrap_or(0));
-        let used = outlook.expected(report, resource, basis)
-            + i128::from(shape.footprint.load[resource.lane(false)]);
+            (load.allocatable(resource), args.weights.get(&resource.name).unwrap_or(0));
+        let used = load.expected(report, resource, basis) + i128::from(all.estimate(shape, resource));
         let score = share((allocatable - used).clamp(0, allocatable) as u64, allocatable as u64);
-        (sum, weights) = (sum + weight * score, weights + weight);
+        sum += weight * score;
+        weights += weight;
         if allocatable > 0 {
             lowest = lowest.min(score);
         }

@@ -10,7 +10,7 @@ use lockstep_apis::{
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{Event, Scheduler, arena::Id};
+use crate::{allocators, cluster::Cluster};
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 const PREFIX: &str = "scheduling.koordinator.sh";
@@ -41,25 +41,24 @@ fn in_tier(pod: Value, tier: &str) -> Value {
     with(pod, &["metadata", "labels", "koordinator.sh/priority-class"], format!("koord-{tier}").into())
 }
 
-struct Bench(Scheduler);
+struct Bench(Cluster);
 
 impl Bench {
     fn new(args: Value, annotations: Value) -> Self {
         let profile = json!({"plugins": {"multiPoint": {"enabled": [{"name": NAME}]}}, "pluginConfig": [{"name": NAME, "args": args}]});
         let config = json!({"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration", "profiles": [profile]});
-        let mut core = Scheduler::new(&SchedulerConfig::parse(config.to_string().as_bytes()).unwrap());
+        let config = SchedulerConfig::parse(config.to_string().as_bytes()).unwrap();
+        let mut cluster = Cluster::new(&config, allocators::all(&config));
         let node = json!({"metadata": {"name": "n", "annotations": annotations}, "status": {"allocatable": {"cpu": "100", "memory": "1000Mi"}}});
-        core.handle(Event::Node(Node::from_json(&node.to_string()).unwrap().into()), NOW);
-        Self(core)
+        cluster.apply_node(Node::from_json(&node.to_string()).unwrap());
+        Self(cluster)
     }
 
     fn report(mut self, age: i64, node: Value, pods: Value) -> Self {
         let metric = json!({"metadata": {"name": "n"}, "status": {"updateTime": ago(age), "nodeMetric": node, "podsMetric": pods}});
-        self.0.handle(
-            Event::Object(Object::from_json(Kind::NodeMetric, &metric.to_string()).unwrap().into()),
-            NOW,
-        );
-        self.0.refresh(NOW);
+        let metric = Object::from_json(Kind::NodeMetric, &metric.to_string()).unwrap();
+        self.0.set_object(metric.kind, &metric.key, Some(&metric.content));
+        self.0.tick(NOW);
         self
     }
 
@@ -69,17 +68,16 @@ impl Bench {
 
     fn add(&mut self, mut pod: Value, uid: &str) -> Shape {
         (pod["metadata"]["uid"], pod["spec"]["schedulerName"]) = (uid.into(), "koord-scheduler".into());
-        self.0.handle(Event::Pod(Pod::from_json(&pod.to_string()).unwrap().into()), NOW);
-        let model = &self.0.model;
-        model.shapes[model.pods[model.pods.find(uid).unwrap()].shape].clone()
+        self.0.apply_pod(Pod::from_json(&pod.to_string()).unwrap(), true, NOW);
+        self.0.shape_of(self.0.pods().find(uid).unwrap()).clone()
     }
 
     /// The slots for a pod, and the node's score for it.
     fn judge(mut self, pod: Value) -> (u32, u32) {
-        let (shape, node) = (self.add(pod, "incoming"), NodeId::new(0));
+        let (shape, node) = (self.add(pod, "incoming"), self.0.nodes().id_at(0));
         let (mut slots, mut score) = ([u32::MAX], [0]);
-        LoadAware.limit(&shape, &self.0.model.cluster, &[node], &mut slots);
-        LoadAware.score(&shape, &self.0.model.cluster, &[node], &mut score);
+        LoadAware.limit(&shape, &self.0, &[node], &mut slots);
+        LoadAware.score(&shape, &self.0, &[node], &mut score);
         (slots[0], score[0])
     }
 }
@@ -112,8 +110,12 @@ fn a_pod_is_estimated_from_the_larger_of_its_request_and_limit() {
         (custom.clone(), own_factor(worker()), 15_000, 70),
         (custom, own_factor(pod(json!({"limits": {"cpu": "2"}}))), 2000, 200),
     ] {
-        let load = bench(args).add(pod.clone(), "1").footprint.load;
-        assert_eq!((load[0], load[2]), (cpu, mebibytes << 20), "{pod}");
+        let mut bench = bench(args).using(0, 0);
+        let (shape, load) = (bench.add(pod.clone(), "1"), bench.0.allocator::<Load>().unwrap());
+        let (gauge, _) = load.read(shape.profile, bench.0.nodes().id_at(0)).unwrap();
+        let estimates: Vec<_> =
+            gauge.resources.iter().map(|resource| load.estimate(&shape, resource)).collect();
+        assert_eq!(estimates, [cpu, mebibytes << 20], "{pod}");
     }
 }
 

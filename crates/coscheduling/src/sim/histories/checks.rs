@@ -119,7 +119,7 @@ impl History {
             }
         }
         self.sim.assert_quiet();
-        assert_eq!(self.sim.core.stats().missed_wakeups, 0);
+        assert_eq!(self.sim.core.overview().stats().missed_wakeups, 0);
 
         self.sim.server.world.now = self.sim.now;
         let world = self.sim.world();
@@ -170,7 +170,7 @@ impl History {
         if is_nominated || !world.can_place(needs) {
             return false;
         }
-        let mut holds = self.sim.core.holds();
+        let mut holds = self.sim.core.overview().holds();
         holds.retain(|hold| !is_own(&hold.owner));
         World { holds, ..world.clone() }.can_place(needs)
     }

@@ -172,7 +172,7 @@ impl History {
     fn hand_over(&mut self) {
         self.sim.core.handle(Event::Leading(false), self.sim.now);
         self.sim.run_for(Duration::from_secs(20));
-        assert_eq!(self.sim.core.unconfirmed_binds(), 0);
+        assert_eq!(self.sim.core.overview().unconfirmed_binds(), 0);
         self.check_commits();
         self.crash();
         self.take_over();
@@ -240,13 +240,13 @@ fn random_histories_keep_every_invariant() {
     for kind in [
         "gang binds",
         "binds by load",
-        "recalls",
+        "cancels",
         "fences",
         "volume writes",
         "evictions",
         "victims",
         "system victims",
-        "recalled evictions",
+        "cancelled evictions",
         "stalls",
     ] {
         let count = seen.get(kind).copied().unwrap_or(0);
@@ -258,10 +258,10 @@ fn kind(effect: &Effect) -> Option<&'static str> {
     match effect {
         Effect::Bind(bind) if &*bind.scheduler_name == BY_LOAD => Some("binds by load"),
         Effect::Bind(bind) if bind.annotations.is_some() => Some("gang binds"),
-        Effect::Recall(_) => Some("recalls"),
-        Effect::Report(report) if report.is_fence => Some("fences"),
+        Effect::CancelBind(_) => Some("cancels"),
+        Effect::Condition(condition) if condition.is_fence => Some("fences"),
         Effect::Volume(_) => Some("volume writes"),
-        Effect::RecallEviction(_) => Some("recalled evictions"),
+        Effect::CancelEviction(_) => Some("cancelled evictions"),
         Effect::Evict(evict) if evict.grace.is_some() => Some("system victims"),
         Effect::Evict(evict) => Some(if evict.event_reason == "Preempted" { "victims" } else { "evictions" }),
         Effect::Warning(event) if event.warning.reason == "GangStalled" => Some("stalls"),

@@ -40,7 +40,7 @@ impl History {
             rebuilt.handle(Event::Listed(source), now);
         }
         let in_doubt: Vec<_> = self.jobs.iter().filter(|job| job.start_is_in_doubt(world)).collect();
-        let stats = sim.core.stats();
+        let stats = sim.core.overview().stats();
         assert_eq!((stats.nodes, stats.assumed_pods), (world.nodes.len(), 0));
 
         // Which of several rounds has the room depends on their past, and a member's quorum on its job's start. A
@@ -57,7 +57,10 @@ impl History {
             while rebuilt.step(now).is_some() {}
             assert_eq!(rebuilt.take_effects(), []);
             // The gangs' phases say which groups are partly bound.
-            assert_eq!(Stats { partly_bound_groups: stats.partly_bound_groups, ..rebuilt.stats() }, stats);
+            assert_eq!(
+                Stats { partly_bound_groups: stats.partly_bound_groups, ..rebuilt.overview().stats() },
+                stats
+            );
         }
 
         let comparable = |mut gang: rest::Gang| {
@@ -71,12 +74,13 @@ impl History {
             }
             gang
         };
-        assert_eq!(rebuilt.gangs(None).count(), sim.core.gangs(None).count());
-        for ((_, twin), (_, own)) in rebuilt.gangs(None).zip(sim.core.gangs(None)) {
+        assert_eq!(rebuilt.overview().gangs(None).count(), sim.core.overview().gangs(None).count());
+        for ((_, twin), (_, own)) in rebuilt.overview().gangs(None).zip(sim.core.overview().gangs(None)) {
             assert_eq!(comparable(twin), comparable(own), "the rebuilt gang differs from the live one");
         }
         for name in world.nodes.keys() {
-            let (twin, own) = (rebuilt.node(name).unwrap(), sim.core.node(name).unwrap());
+            let (twin, own) =
+                (rebuilt.overview().node(name).unwrap(), sim.core.overview().node(name).unwrap());
             assert_eq!(twin, rest::NodeInfo { generation: twin.generation, ..own });
         }
         inside::assert_planner_cache_is_current(&mut sim.core);

@@ -165,7 +165,11 @@ fn nothing_remains_of_a_deleted_pod() {
     sim.delete("g");
     sim.assert_quiet();
     assert_eq!(
-        (sim.core.gangs(None).count(), inside::queued_groups(&sim.core), sim.core.stats().shapes),
+        (
+            sim.core.overview().gangs(None).count(),
+            inside::queued_groups(&sim.core),
+            sim.core.overview().stats().shapes
+        ),
         (0, 0, 0)
     );
 }

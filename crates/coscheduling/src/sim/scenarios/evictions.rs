@@ -19,7 +19,7 @@ fn preempting_in_vain() -> Sim {
 #[test]
 fn a_victims_clock_starts_when_its_deletion_lands() {
     let mut sim = preempting_in_vain();
-    assert!(!sim.log.iter().any(|effect| matches!(effect, Effect::RecallEviction(_))), "the plan has lapsed");
+    assert!(!sim.log.iter().any(|effect| matches!(effect, Effect::CancelEviction(_))), "the plan has lapsed");
     sim.run_for(Duration::from_secs(85));
     assert_eq!(sim.terminating(), "low-2");
     // By now it has outstayed its grace period by a minute.
@@ -46,7 +46,7 @@ fn evictions_that_are_no_longer_needed_are_dropped() {
 }
 
 #[test]
-fn an_eviction_that_is_still_in_line_is_recalled() {
+fn an_eviction_that_is_still_in_line_is_cancelled() {
     let mut sim = Sim::new().nodes(1, 1);
     sim.create([pod("low", 1).on("n0"), pod("urgent", 1).priority(10)]);
     sim.decide();

@@ -1,7 +1,7 @@
 use lockstep_apis::explain::{Cause, Explanation, MemberState, Outcome, ShortageKind};
 
 use super::*;
-use crate::{InquiryError, Snapshot};
+use crate::{QueryError, Snapshot};
 
 fn remedies(why: &Explanation) -> Vec<&str> {
     why.remedies.iter().map(|remedy| &*remedy.text).collect()
@@ -130,7 +130,7 @@ fn a_job_is_found_by_any_of_its_pods() {
     sim.settle();
     assert_eq!(sim.why("g").entry.phase, Phase::NoPods);
     assert_eq!(sim.snapshot().list(Some("other")).items, []);
-    assert!(matches!(sim.snapshot().describe("other", "g"), Err(InquiryError::UnknownJob { .. })));
+    assert!(matches!(sim.snapshot().describe("other", "g"), Err(QueryError::UnknownJob { .. })));
 }
 
 #[test]
@@ -147,13 +147,25 @@ fn fit_says_what_is_wrong_with_the_pods_themselves() {
     let mut sim = Sim::new().nodes(1, 8);
     sim.create(gang("g", 1, 1).map(|pod| PodDef { owner: Some("job#1"), ..pod }));
     sim.settle();
-    assert_eq!(sim.fit(&[pod("g-0", 1)]), Err(InquiryError::Exists("pod ml/g-0".to_owned())));
+    assert_eq!(sim.fit(&[pod("g-0", 1)]), Err(QueryError::Exists("pod ml/g-0".to_owned())));
     let again = PodDef { owner: Some("job#2"), ..pod("g-1", 1).in_gang("g", 1) };
     assert!(sim.fit(&[again]).unwrap_err().to_string().contains("ml/job exists already"));
     let joining = sim.fit(&[pod("g-1", 7).in_gang("g", 1), pod("g-2", 7).in_gang("g", 1)]).unwrap();
     assert_eq!((joining.starts, joining.jobs[0].placed.len(), joining.notes.len()), (false, 1, 1));
     let stray = sim.fit(&[PodDef { scheduler: "other", ..pod("stray", 1) }]).unwrap();
     assert!(stray.jobs[0].reason.as_ref().unwrap().ends_with("set spec.schedulerName to koord-scheduler"));
+}
+
+#[test]
+fn fit_shows_the_victims_of_a_gang_that_is_not_the_first_of_its_group() {
+    let mut sim = Sim::with_args("enablePreemption: true").nodes(2, 8);
+    let group = |pod: PodDef| pod.grouped(&["ml/a", "ml/b"]).priority(1);
+    sim.create([pod("low", 8).on("n0")]);
+    sim.create(gang("a", 1, 8).map(group));
+    sim.settle();
+    let forecast = sim.fit(&Vec::from_iter(gang("b", 1, 8).map(group))).unwrap();
+    let victims: Vec<_> = forecast.jobs[0].victims.iter().map(|victim| &*victim.name).collect();
+    assert_eq!((forecast.jobs[0].outcome, victims), (Outcome::StartsAfterExits, vec!["low"]));
 }
 
 #[test]
@@ -186,7 +198,7 @@ fn a_loaded_cluster_can_gain_and_lose_nodes() {
     let objects = pods.chain(nodes.map(|node| Object::Node(Box::new(node))));
     let mut snapshot = Snapshot::load(&Default::default(), objects, jiff::Timestamp::UNIX_EPOCH);
     snapshot.remove_node("n1").unwrap();
-    assert_eq!(snapshot.add_nodes("n1", 1), Err(InquiryError::UnknownNode("n1".to_owned())));
+    assert_eq!(snapshot.add_nodes("n1", 1), Err(QueryError::UnknownNode("n1".to_owned())));
     assert_eq!(snapshot.run(&|| true).jobs[0].outcome, Outcome::Waits);
     assert!(snapshot.list(None).items[0].reason.as_ref().unwrap().contains("needs 3 pods, 1 fit"));
     // Each new node runs the agent too, and so takes one member.

@@ -82,7 +82,7 @@ fn it_holds_the_nodes_nearest_to_free_and_only_what_it_needs_of_them() {
     sim.create([pod("gpu-0", 2), pod("gpu-1", 1), PodDef { cpus: 64, ..pod("cpu", 0) }]);
     sim.settle();
     assert_eq!(
-        (nodes_of(&sim, "gpu"), sim.node_of("cpu"), sim.core.stats().held_gpus),
+        (nodes_of(&sim, "gpu"), sim.node_of("cpu"), sim.core.overview().stats().held_gpus),
         ("n1".to_owned(), "n0", 13)
     );
     sim.create([pod("urgent", 4).priority(1)]);

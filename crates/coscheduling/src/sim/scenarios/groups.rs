@@ -139,7 +139,6 @@ fn member_of_second(gang: &str, name: &str) -> PodDef {
 }
 
 #[test]
-#[ignore = "a gang without pods takes the first profile, and its group goes by that"]
 fn a_gang_without_pods_does_not_make_its_group_preempt_under_the_first_profile() {
     let settings = pod("", 0).grouped(&["ml/leader", "ml/worker"]);
     let mut sim =
@@ -150,7 +149,6 @@ fn a_gang_without_pods_does_not_make_its_group_preempt_under_the_first_profile()
 }
 
 #[test]
-#[ignore = "a gang without pods takes the first profile, and its group goes by that"]
 fn a_gang_without_pods_does_not_block_its_group_for_the_first_profiles_lack_of_topology() {
     let settings = pod("", 0).grouped(&["ml/leader", "ml/worker"]).gathered(POOL, "MustGather", 1);
     let mut sim = group_that_lost_its_leader(["", "awareNetworkTopology: true"], &settings);

@@ -9,8 +9,8 @@ fn refusal(members: impl Iterator<Item = PodDef>) -> String {
     sim.now += minutes(1);
     sim.decide();
     assert!(matches!(&sim.writes[0], Effect::Bind(bind) if &*bind.pod.name == "plain"));
-    let Effect::Report(report) = &sim.writes[1] else { panic!("{:?}", sim.writes[1]) };
-    report.message.to_string()
+    let Effect::Condition(condition) = &sim.writes[1] else { panic!("{:?}", sim.writes[1]) };
+    condition.message.to_string()
 }
 
 #[test]

@@ -78,7 +78,7 @@ fn a_report_expires_with_no_event_and_the_arguments_say_what_follows() {
             assert_eq!(sim.reason("p"), "no node fits: 1 node has an expired NodeMetric");
         }
         sim.assert_quiet();
-        assert_eq!(sim.core.stats().missed_wakeups, 0);
+        assert_eq!(sim.core.overview().stats().missed_wakeups, 0);
     }
 }
 
@@ -113,7 +113,7 @@ fn a_busy_report_does_not_call_off_a_start() {
     sim.report_load("n0", 64, &[]);
     sim.set_node(node("n0", 7));
     sim.settle();
-    assert!(sim.bound("g") == 2 && !sim.log.iter().any(|effect| matches!(effect, Effect::Recall(_))));
+    assert!(sim.bound("g") == 2 && !sim.log.iter().any(|effect| matches!(effect, Effect::CancelBind(_))));
 }
 
 #[test]
@@ -159,7 +159,7 @@ fn the_running_sums_equal_a_rebuild_after_random_changes() {
             sim.reap();
         }
         sim.settle();
-        assert_eq!(sim.core.stats().missed_wakeups, 0, "seed {seed}");
+        assert_eq!(sim.core.overview().stats().missed_wakeups, 0, "seed {seed}");
         let running = inside::load_sums(&sim.core);
         sim.restart();
         assert_eq!(running, inside::load_sums(&sim.core), "seed {seed}");

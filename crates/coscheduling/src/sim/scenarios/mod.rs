@@ -1,6 +1,7 @@
 //! Scenarios that read like the requirement. The simulator checks the invariants along the way.
 
 mod admission;
+mod bind_failures;
 mod commits;
 mod evictions;
 mod explanations;
@@ -16,7 +17,6 @@ mod priorities;
 mod protection;
 mod relations;
 mod reporting;
-mod setbacks;
 mod topology;
 mod volumes;
 
@@ -63,7 +63,7 @@ fn nodes_of(sim: &Sim, prefix: &str) -> String {
 
 /// The owner and purpose of each hold.
 fn holds(sim: &Sim) -> Vec<(String, HoldPurpose)> {
-    sim.core.holds().into_iter().map(|hold| (hold.owner, hold.purpose)).collect()
+    sim.core.overview().holds().into_iter().map(|hold| (hold.owner, hold.purpose)).collect()
 }
 
 /// One running pod of one GPU on each of the first nodes, each a second younger than the last.

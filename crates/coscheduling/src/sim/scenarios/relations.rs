@@ -49,7 +49,7 @@ fn spreading_fills_no_zone_ahead_of_the_other() {
     assert_eq!(nodes_of(&sim, "p"), "a0 a0 b0");
     sim.delete_node("b0");
     sim.settle();
-    assert_eq!((sim.bound("p"), sim.core.stats().missed_wakeups), (5, 0));
+    assert_eq!((sim.bound("p"), sim.core.overview().stats().missed_wakeups), (5, 0));
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn a_waiting_pod_wakes_when_another_arrives_leaves_or_changes_its_labels() {
     assert_eq!((sim.bound("follower"), sim.bound("shy")), (1, 0));
     sim.delete("guard");
     sim.settle();
-    assert_eq!((sim.bound("shy"), sim.core.stats().missed_wakeups), (1, 0));
+    assert_eq!((sim.bound("shy"), sim.core.overview().stats().missed_wakeups), (1, 0));
 }
 
 #[test]
@@ -97,5 +97,5 @@ fn another_schedulers_nominee_keeps_its_room_from_all_but_higher_priority() {
     assert!(sim.reason("equal").contains("1 node keeps room for a nominated pod"));
     sim.edit("nominee", |pod| pod.nominated = None);
     sim.settle();
-    assert_eq!((sim.bound("equal"), sim.core.stats().missed_wakeups), (1, 0));
+    assert_eq!((sim.bound("equal"), sim.core.overview().stats().missed_wakeups), (1, 0));
 }

@@ -1,8 +1,8 @@
 use super::*;
 use crate::Subject;
 
-fn reports(sim: &Sim) -> usize {
-    sim.log.iter().filter(|effect| matches!(effect, Effect::Report(_))).count()
+fn conditions(sim: &Sim) -> usize {
+    sim.log.iter().filter(|effect| matches!(effect, Effect::Condition(_))).count()
 }
 
 fn warnings(sim: &Sim) -> Vec<(Subject, &str)> {
@@ -19,7 +19,7 @@ fn a_job_that_is_still_being_created_costs_no_conditions() {
         sim.server.create_pod(pod, sim.now);
         sim.run_for(Duration::from_millis(100));
     }
-    assert_eq!((sim.bound("g"), reports(&sim)), (20, 0));
+    assert_eq!((sim.bound("g"), conditions(&sim)), (20, 0));
 }
 
 #[test]
@@ -32,10 +32,11 @@ fn changing_counts_are_written_at_a_slowing_pace_and_end_up_current() {
     }
     sim.run_for(minutes(2));
     assert!(sim.reason("g").ends_with("120 nodes do not match the pod's nodeSelector"));
-    assert!(reports(&sim) <= 3 * 22, "{} reports", reports(&sim));
-    let is_news = |effect: &&Effect| matches!(effect, Effect::Report(report) if !report.is_recount);
-    // For each pod: that one node does not match, and then that several do not.
-    assert_eq!(sim.log.iter().filter(is_news).count(), 3 * 2);
+    assert!(conditions(&sim) <= 3 * 22, "{} conditions", conditions(&sim));
+    let is_news =
+        |effect: &&Effect| matches!(effect, Effect::Condition(condition) if !condition.is_count_only);
+    // Each pod is told once that nodes do not match. How many is no news.
+    assert_eq!(sim.log.iter().filter(is_news).count(), 3);
 }
 
 #[test]
@@ -43,7 +44,7 @@ fn a_restart_rewrites_nothing() {
     let mut sim = Sim::new().nodes(1, 1);
     sim.create(gang("g", 2, 1).map(|pod| pod.set("mode", "Lenient")).chain([pod("plain", 2)]));
     sim.settle();
-    assert_eq!((reports(&sim), warnings(&sim)), (3, vec![(Subject::Pod, "InvalidGangSetting"); 2]));
+    assert_eq!((conditions(&sim), warnings(&sim)), (3, vec![(Subject::Pod, "InvalidGangSetting"); 2]));
     sim.restart();
     sim.assert_quiet();
 }
@@ -120,6 +121,6 @@ fn reviews_give_way_to_trials_but_are_not_starved_by_them() {
     sim.core.handle(crate::Event::Leading(true), later);
     let trials = std::iter::from_fn(|| sim.core.step(later)).take(600).count();
     let reviewed =
-        sim.core.take_effects().iter().filter(|effect| matches!(effect, Effect::Report(_))).count();
+        sim.core.take_effects().iter().filter(|effect| matches!(effect, Effect::Condition(_))).count();
     assert_eq!((trials, reviewed), (600, 2));
 }

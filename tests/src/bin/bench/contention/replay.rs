@@ -67,6 +67,6 @@ pub(super) fn replay(jobs: &[Job], nodes: &[Value], policy: &Policy) -> Vec<Opti
         let next = [timer, arrivals.peek().map(|(_, job)| job.arrival), ends.first().map(|(end, _)| *end)];
         now = next.into_iter().flatten().min().unwrap_or(HORIZON);
     }
-    assert_eq!(rig.core.stats().missed_wakeups, 0, "missed wake-ups");
+    assert_eq!(rig.core.overview().stats().missed_wakeups, 0, "missed wake-ups");
     starts
 }

@@ -1,0 +1,55 @@
+//! What a bind leaves on a pod, so that a successor can tell whether its start was whole.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use lockstep_apis::{gang::CommitMark, pod::EXTENDED_RESOURCE_SPEC};
+
+use crate::{
+    base::{GangRef, GroupId, digest},
+    cluster::{Cluster, Place, Pod},
+    gangs::Gangs,
+    plan::Plan,
+};
+
+type Annotations = Arc<BTreeMap<String, String>>;
+
+/// The mark of one commit for each gang that has a name, and the annotations that store it.
+pub(super) struct Marks(BTreeMap<GangRef, (Arc<CommitMark>, Annotations)>);
+
+impl Marks {
+    pub(super) fn of(group: GroupId, plan: &Plan, gangs: &Gangs, cluster: &Cluster) -> Self {
+        let named = || gangs.in_group(group).filter(|(_, gang)| gang.id.is_some());
+        let mut marks = BTreeMap::new();
+        if named().next().is_none() {
+            return Self(marks);
+        }
+        let planned = || plan.iter().map(|placement| cluster.pod(placement.pod));
+        let newest = planned().map(|pod| pod.created).max().unwrap_or_default();
+        // Naming a commit after its pods takes no clock or random number.
+        let id = digest(planned().map(|pod| &*pod.object.uid));
+        let (group_id, group_digest) = (gangs.group_names(group).join(","), gangs.group_digest(group));
+        let members = named().flat_map(|(_, gang)| gang.pods(cluster));
+        let waiting =
+            members.filter(|pod| pod.place == Place::Unplaced && pod.profile.is_some() && pod.is_live());
+        let left_out = (waiting.filter(|pod| pod.created <= newest).count() - plan.len()) as u32;
+        for (gang_ref, gang) in named() {
+            let pod_group = gang.pod_group().map(|pod_group| pod_group.object.uid.clone());
+            let mut mark = CommitMark::new(id.clone(), plan.len() as u32, newest, pod_group);
+            mark.gangs = group_digest.clone();
+            mark.left_out = if left_out > 0 { Some(left_out) } else { None };
+            let annotations = Arc::new(mark.annotations(&group_id));
+            marks.insert(gang_ref, (Arc::new(mark), annotations));
+        }
+        Self(marks)
+    }
+
+    /// A pod's mark, and all annotations of its Binding.
+    pub(super) fn for_pod(&self, pod: &Pod) -> (Option<Arc<CommitMark>>, Option<Annotations>) {
+        let (mark, mut annotations) = pod.gang.and_then(|gang| self.0.get(&gang)).cloned().unzip();
+        if let Some(batch) = pod.wait.as_ref().and_then(|wait| wait.batch_annotation.as_deref()) {
+            Arc::make_mut(annotations.get_or_insert_default())
+                .insert(EXTENDED_RESOURCE_SPEC.into(), batch.into());
+        }
+        (mark, annotations)
+    }
+}

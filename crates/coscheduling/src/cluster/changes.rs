@@ -1,0 +1,109 @@
+//! What has changed in the cluster since the other owners last observed it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use super::pod::Pod;
+use crate::base::{GroupId, NodeId, PodId, QueryId, ShapeId, Shared, TermId};
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Changes {
+    /// In order. The cluster has each pod as it is now, and a later entry may have removed it.
+    pub pods: Vec<(PodId, PodChange)>,
+    pub nodes: BTreeMap<NodeId, NodeChange>,
+    pub topics: BTreeSet<Topic>,
+    /// The groups whose nominations have changed.
+    pub renominated: Vec<GroupId>,
+    /// The shapes whose last pod has gone.
+    pub removed_shapes: Vec<ShapeId>,
+    /// Whether it has changed which pods could be victims, or what each is worth.
+    pub victims: bool,
+    /// Whether the ClusterNetworkTopology has other layers.
+    pub network_layers: bool,
+}
+
+impl Changes {
+    pub(super) fn is_empty(&self) -> bool {
+        // A nomination changes a topic too, and so do the network's layers.
+        self.pods.is_empty()
+            && self.nodes.is_empty()
+            && self.topics.is_empty()
+            && self.removed_shapes.is_empty()
+            && !self.victims
+    }
+
+    pub(super) fn node(&mut self, node: NodeId, change: NodeChange) {
+        *self.nodes.entry(node).or_default() |= change;
+    }
+
+    /// The nodes to which one of these things has happened.
+    pub(crate) fn nodes_with(&self, any: NodeChange) -> impl Iterator<Item = NodeId> {
+        self.nodes.iter().filter(move |(_, change)| change.intersects(any)).map(|(node, _)| *node)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum PodChange {
+    Added,
+    /// The watch has shown a new version. This is the record from before.
+    Updated(Shared<Pod>),
+    /// With its last record.
+    Removed(Shared<Pod>),
+    /// A commit has given it a node.
+    Assumed,
+    /// Its bind has gone through.
+    Confirmed {
+        waiting_since: Timestamp,
+    },
+    /// Its bind is given up, and it waits again.
+    Forgotten,
+    EvictionAssumed,
+    /// It stays after all.
+    EvictionForgotten,
+    /// Something else about it has changed that its gang depends on.
+    Touched,
+}
+
+/// Something beside the resources on nodes that filters depend on, and for which a group can wait.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Topic {
+    /// The pods that match a query.
+    Matches(QueryId),
+    /// The pods that have an affinity term.
+    Carriers(TermId),
+    /// What allocators hand out, such as volumes, and the pods that use it.
+    Allocations,
+    /// Nodes' labels and taints, namespaces, the selectors of Services and controllers, and nominations.
+    Layout,
+}
+
+bitflags::bitflags! {
+    /// What can happen to a node. Filters name the changes that can alter their answer.
+    #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+    pub(crate) struct NodeChange: u16 {
+        const ADDED = 1;
+        const LABELS = 1 << 1;
+        const TAINTS = 1 << 2;
+        /// Its cordon, or whether it can be read.
+        const CORDON = 1 << 3;
+        const ALLOCATABLE = 1 << 4;
+        const FEATURES = 1 << 5;
+        /// Its own thresholds for load.
+        const LOAD_SETTINGS = 1 << 6;
+        /// Any of the above: a change of the Node object.
+        const SPEC = (1 << 7) - 1;
+
+        const REMOVED = 1 << 7;
+        /// A pod or a nomination has left it.
+        const FREED = 1 << 8;
+        /// A pod that we did not plan has come.
+        const OCCUPIED = 1 << 9;
+        const HOLD_RELEASED = 1 << 10;
+        /// What an allocator knows of it.
+        const ALLOCATOR = 1 << 11;
+
+        /// Whatever can make it take a pod that it did not, holds aside.
+        const GAIN = Self::SPEC.bits() | Self::FREED.bits() | Self::ALLOCATOR.bits();
+    }
+}

@@ -1,0 +1,145 @@
+//! Resources as columns of integers, one row per node.
+
+use std::{ops::Index, sync::Arc};
+
+use foldhash::HashMap;
+use lockstep_apis::resources::PODS;
+
+use crate::base::{Arena, ColumnId, Id, NodeId, row};
+
+/// A column lives while something refers to it and has rows only once a node does, so names that users invent
+/// cost nothing for long.
+#[derive(Debug, Clone)]
+pub(crate) struct Columns {
+    columns: Arena<ColumnId, Column>,
+    by_name: HashMap<Arc<str>, ColumnId>,
+    pods: ColumnId,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Column {
+    name: Arc<str>,
+    users: usize,
+    cells: Vec<Cell>,
+    /// Wide enough for any number of pods that each request the largest quantity. The cells have them capped.
+    sums: Vec<Sums>,
+}
+
+/// One resource on one node.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Cell {
+    pub allocatable: i64,
+    requested: i64,
+    /// What is requested by all but nominated pods, which scores leave out.
+    pub used: i64,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Sums {
+    requested: i128,
+    nominated: i128,
+}
+
+impl Cell {
+    /// What is left, which is 0 if the node is overfull.
+    pub(crate) fn free(self) -> i64 {
+        (self.allocatable - self.requested).max(0)
+    }
+}
+
+impl Column {
+    pub(crate) fn at(&self, node: impl Id) -> Cell {
+        self.cells.get(node.index()).copied().unwrap_or_default()
+    }
+}
+
+impl Index<ColumnId> for Columns {
+    type Output = Column;
+
+    fn index(&self, id: ColumnId) -> &Column {
+        &self.columns[id]
+    }
+}
+
+impl Default for Columns {
+    fn default() -> Self {
+        let mut columns = Arena::default();
+        let pods =
+            columns.insert(Column { name: PODS.into(), users: 1, cells: Vec::new(), sums: Vec::new() });
+        Self { columns, by_name: HashMap::from_iter([(PODS.into(), pods)]), pods }
+    }
+}
+
+impl Columns {
+    /// The column of pod slots.
+    pub(crate) fn pods(&self) -> ColumnId {
+        self.pods
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<ColumnId> {
+        self.by_name.get(name).copied()
+    }
+
+    pub(crate) fn acquire(&mut self, name: &str) -> ColumnId {
+        let id = self.find(name).unwrap_or_else(|| {
+            let name: Arc<str> = name.into();
+            let column = Column { name: name.clone(), users: 0, cells: Vec::new(), sums: Vec::new() };
+            let id = self.columns.insert(column);
+            self.by_name.insert(name, id);
+            id
+        });
+        self.retain(id);
+        id
+    }
+
+    pub(crate) fn retain(&mut self, id: ColumnId) {
+        self.columns[id].users += 1;
+    }
+
+    pub(crate) fn release(&mut self, id: ColumnId) {
+        self.columns[id].users -= 1;
+        if self.columns[id].users == 0 {
+            self.by_name.remove(&self.columns.remove(id).name);
+        }
+    }
+
+    pub(crate) fn name(&self, id: ColumnId) -> &str {
+        &self.columns[id].name
+    }
+
+    pub(crate) fn ids(&self) -> impl Iterator<Item = ColumnId> {
+        self.columns.iter().map(|(id, _)| id)
+    }
+
+    pub(crate) fn allocatable(&self, id: ColumnId, node: impl Id) -> i64 {
+        self[id].at(node).allocatable
+    }
+
+    pub(crate) fn requested(&self, id: ColumnId, node: impl Id) -> i64 {
+        self[id].at(node).requested
+    }
+
+    pub(crate) fn free(&self, id: ColumnId, node: impl Id) -> i64 {
+        self[id].at(node).free()
+    }
+
+    /// At most how many pods with these requests a node takes when it is empty.
+    pub(crate) fn capacity(&self, amounts: &[(ColumnId, i64)], node: impl Id) -> u64 {
+        let slots = amounts.iter().map(|(column, amount)| self.allocatable(*column, node) / amount);
+        slots.min().unwrap_or(i64::MAX).clamp(0, u32::MAX.into()) as u64
+    }
+
+    pub(super) fn set_allocatable(&mut self, id: ColumnId, node: NodeId, amount: i64) {
+        row(&mut self.columns[id].cells, node).allocatable = amount;
+    }
+
+    /// Adds to what is requested on a node, and to the part of that which nominated pods request.
+    pub(super) fn add(&mut self, id: ColumnId, node: NodeId, requested: i128, nominated: i128) {
+        let column = &mut self.columns[id];
+        let (sums, cell) = (row(&mut column.sums, node), row(&mut column.cells, node));
+        sums.requested += requested;
+        sums.nominated += nominated;
+        cell.requested = i64::try_from(sums.requested).unwrap_or(i64::MAX);
+        cell.used = i64::try_from(sums.requested - sums.nominated).unwrap_or(i64::MAX);
+    }
+}

@@ -1,0 +1,117 @@
+//! The watched objects beside pods, nodes, PodGroups and PriorityClasses. Each is stored by the one that reads it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use lockstep_apis::{
+    context::{Content, Kind},
+    meta::Key,
+    topology::{self, Layer, Network},
+};
+
+use super::{Cluster, Topic, budgets::Budgets, labels::Labels, selectors::DefaultSelectors};
+
+/// What an `Option<&Content>` holds, if it is of this variant.
+macro_rules! content {
+    ($content:expr, $variant:ident) => {
+        match $content {
+            Some(lockstep_apis::context::Content::$variant(inner)) => Some(inner),
+            _ => None,
+        }
+    };
+}
+pub(crate) use content;
+
+/// The objects that no allocator reads.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Objects {
+    selectors: DefaultSelectors,
+    budgets: Budgets,
+    network: Option<Arc<Network>>,
+    /// Why a kind cannot be read.
+    unavailable: BTreeMap<Kind, String>,
+}
+
+impl Objects {
+    pub(crate) fn selectors(&self) -> &DefaultSelectors {
+        &self.selectors
+    }
+
+    pub(crate) fn budgets(&self) -> &Budgets {
+        &self.budgets
+    }
+
+    pub(super) fn budgets_mut(&mut self) -> &mut Budgets {
+        &mut self.budgets
+    }
+
+    pub(crate) fn network(&self) -> Option<&Network> {
+        self.network.as_deref()
+    }
+
+    /// The layers of the ClusterNetworkTopology, if it exists and is legal.
+    pub(crate) fn network_layers(&self) -> Option<&[Layer]> {
+        self.network()?.layers.as_deref().ok()
+    }
+
+    /// Why the first of the wanted kinds that cannot be read cannot.
+    pub(crate) fn unavailable(&self, is_wanted: impl Fn(Kind) -> bool) -> Option<&String> {
+        self.unavailable.iter().find(|(kind, _)| is_wanted(**kind)).map(|(_, error)| error)
+    }
+}
+
+impl Cluster {
+    /// Takes in an object, or with `None` its deletion. A new kind needs an arm here, which says who reads it.
+    pub(crate) fn set_object(&mut self, kind: Kind, key: &Key, new: Option<&Content>) {
+        let changes_layout = match kind {
+            Kind::Namespace => {
+                let pool = self.pods.label_pool();
+                let labels = content!(new, Namespace).map(|labels| Labels::new(labels.clone(), None, pool));
+                self.peers.set_namespace(&key.name, labels.as_ref())
+            }
+            Kind::Service | Kind::ReplicationController | Kind::ReplicaSet | Kind::StatefulSet => {
+                self.objects.selectors.set(kind, key, content!(new, Selector))
+            }
+            Kind::PodDisruptionBudget => return self.objects.budgets.set(key, content!(new, Budget)),
+            Kind::ClusterNetworkTopology => {
+                &*key.name == topology::NAME && self.set_network(content!(new, Network))
+            }
+            Kind::PersistentVolumeClaim
+            | Kind::PersistentVolume
+            | Kind::StorageClass
+            | Kind::CsiNode
+            | Kind::CsiDriver
+            | Kind::CsiStorageCapacity
+            | Kind::VolumeAttachment
+            | Kind::NodeMetric => return self.offer_to_allocators(kind, key, new),
+        };
+        if changes_layout {
+            self.changes.topics.insert(Topic::Layout);
+        }
+    }
+
+    /// Notes why a kind cannot be read, or that it can.
+    pub(crate) fn set_unavailable(&mut self, kind: Kind, error: Option<String>) {
+        match error {
+            Some(error) => self.objects.unavailable.insert(kind, error),
+            None => self.objects.unavailable.remove(&kind),
+        };
+        self.dependents_are_stale = true;
+    }
+
+    /// Returns whether it has changed.
+    fn set_network(&mut self, new: Option<&Arc<Network>>) -> bool {
+        let old = std::mem::replace(&mut self.objects.network, new.cloned());
+        self.changes.network_layers |= old.as_ref().map(|old| &old.layers) != new.map(|new| &new.layers);
+        old.as_ref() != new
+    }
+
+    fn offer_to_allocators(&mut self, kind: Kind, key: &Key, new: Option<&Content>) {
+        // Each reads the rest of the cluster while it changes itself.
+        let mut allocators = std::mem::take(&mut self.allocators);
+        for allocator in &mut allocators {
+            let affected = allocator.observe(kind, key, new, self);
+            self.note_affected(affected);
+        }
+        self.allocators = allocators;
+    }
+}

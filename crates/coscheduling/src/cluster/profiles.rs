@@ -1,0 +1,55 @@
+//! The settings behind each scheduler name. Its plugins are a `Framework`.
+
+use std::{ops::Index, sync::Arc};
+
+use lockstep_apis::config::{CoschedulingArgs, SchedulerConfig};
+
+use crate::base::{Id, ProfileId};
+
+#[derive(Debug)]
+pub(crate) struct Profile {
+    pub name: Arc<str>,
+    pub coscheduling: CoschedulingArgs,
+    pub preempts_for_plain_pods: bool,
+    goes_by_load: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Profiles(Arc<[Profile]>);
+
+impl Profiles {
+    pub(super) fn new(config: &SchedulerConfig) -> Self {
+        let profiles = config.profiles.iter().map(|profile| Profile {
+            name: profile.scheduler_name.as_str().into(),
+            coscheduling: profile.coscheduling.clone(),
+            preempts_for_plain_pods: profile.preempts_for_plain_pods(),
+            goes_by_load: profile.load_aware().is_some(),
+        });
+        Self(profiles.collect())
+    }
+
+    pub(crate) fn find(&self, scheduler_name: &str) -> Option<ProfileId> {
+        let index = self.0.iter().position(|profile| &*profile.name == scheduler_name)?;
+        Some(ProfileId(index as u32))
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|profile| &*profile.name)
+    }
+
+    pub(crate) fn any_follows_the_network(&self) -> bool {
+        self.0.iter().any(|profile| profile.coscheduling.aware_network_topology)
+    }
+
+    pub(super) fn any_goes_by_load(&self) -> bool {
+        self.0.iter().any(|profile| profile.goes_by_load)
+    }
+}
+
+impl Index<ProfileId> for Profiles {
+    type Output = Profile;
+
+    fn index(&self, id: ProfileId) -> &Profile {
+        &self.0[id.index()]
+    }
+}

@@ -1,0 +1,215 @@
+//! The cluster as it would be, for as long as the guard lives.
+
+use std::{collections::BTreeSet, ops::Deref};
+
+use fixedbitset::FixedBitSet;
+
+use super::{Cluster, Footprint, Presence, Query, Topic};
+use crate::base::{Id, NodeId, PodId, QueryId, ShapeId, row};
+
+/// Reads like a [`Cluster`]. It records no changes, and undoes everything on drop. Scenarios nest.
+pub(crate) struct Scenario<'a> {
+    cluster: &'a mut Cluster,
+    /// Undone from the last to the first.
+    log: Vec<Supposed<'a>>,
+    removals: Removals,
+}
+
+enum Supposed<'a> {
+    Held { node: NodeId, footprint: &'a Footprint, added: bool },
+    Nominated(PodId, NodeId),
+    Tried(PodId, NodeId),
+    Idle,
+}
+
+/// The placed pods that are taken off their nodes. A search toggles each many times, so they are not in the log.
+#[derive(Default)]
+struct Removals {
+    /// By the pod's index, for those that have been looked at.
+    known: Vec<Option<Removable>>,
+    removed: FixedBitSet,
+    moves_only_requests: bool,
+    topics: BTreeSet<Topic>,
+}
+
+#[derive(Clone, Copy)]
+struct Removable {
+    pod: PodId,
+    node: NodeId,
+    shape: ShapeId,
+    uses_allocators: bool,
+}
+
+impl<'a> Scenario<'a> {
+    pub(super) fn new(cluster: &'a mut Cluster) -> Self {
+        Self { cluster, log: Vec::new(), removals: Removals::default() }
+    }
+
+    pub(crate) fn suppose(&mut self) -> Scenario<'_> {
+        Scenario::new(self.cluster)
+    }
+
+    /// Takes resources on a node as a hold would.
+    pub(crate) fn add_hold(&mut self, node: NodeId, footprint: &'a Footprint) {
+        self.apply(Supposed::Held { node, footprint, added: true });
+    }
+
+    /// Frees what a hold has on a node.
+    pub(crate) fn remove_hold(&mut self, node: NodeId, footprint: &'a Footprint) {
+        self.apply(Supposed::Held { node, footprint, added: false });
+    }
+
+    /// Keeps a waiting pod's resources on a node. Filters count them, and scores do not.
+    pub(crate) fn nominate(&mut self, pod: PodId, node: NodeId) {
+        self.apply(Supposed::Nominated(pod, node));
+    }
+
+    /// Puts a waiting pod on a node that fits, with what the allocators have for it there.
+    pub(crate) fn place(&mut self, pod: PodId, node: NodeId) {
+        self.apply(Supposed::Tried(pod, node));
+    }
+
+    /// Disregards the use that nodes report, which stays when pods are removed but not in an empty cluster.
+    pub(crate) fn disregard_reported_use(&mut self) {
+        self.apply(Supposed::Idle);
+    }
+
+    /// Undoes the last of the above.
+    pub(crate) fn undo(&mut self) {
+        if let Some(supposed) = self.log.pop() {
+            self.set(&supposed, false);
+        }
+    }
+
+    /// Makes removing a pod free only its requests and what allocators count, which is far cheaper. Affinity and
+    /// spreading then still see the pod. Call it before the first removal.
+    pub(crate) fn remove_only_requests(&mut self) {
+        self.removals.moves_only_requests = true;
+    }
+
+    /// Reads what removing these pods needs. That is fastest in the order of their ids.
+    pub(crate) fn prepare_to_remove(&mut self, pods: &[PodId]) {
+        for &id in pods {
+            let known = row(&mut self.removals.known, id);
+            // A pod on a node that does not exist stays, since it is in nobody's way.
+            if known.is_none()
+                && let Some(node) = self.cluster.placements.node_of(id)
+                && self.cluster.nodes.spec(node).is_some()
+            {
+                let pod = &self.cluster.pods[id];
+                *known =
+                    Some(Removable { pod: id, node, shape: pod.shape, uses_allocators: pod.uses_allocators });
+            }
+        }
+        self.removals.removed.grow(self.removals.known.len());
+    }
+
+    /// Takes placed pods off their nodes.
+    pub(crate) fn remove_pods(&mut self, pods: &[PodId]) {
+        self.prepare_to_remove(pods);
+        for id in pods {
+            self.set_removed(*id, true);
+        }
+    }
+
+    /// Puts back those of these pods that were removed.
+    pub(crate) fn restore_pods(&mut self, pods: &[PodId]) {
+        for id in pods {
+            self.set_removed(*id, false);
+        }
+    }
+
+    pub(crate) fn is_removed(&self, pod: PodId) -> bool {
+        self.removals.removed.contains(pod.index())
+    }
+
+    /// In the order of their ids.
+    pub(crate) fn removed_pods(&self) -> Vec<PodId> {
+        self.removals.removed.ones().filter_map(|index| Some(self.removals.known[index]?.pod)).collect()
+    }
+
+    /// What removing and restoring pods has changed since the last call, beside the resources on nodes.
+    pub(crate) fn take_topics(&mut self) -> BTreeSet<Topic> {
+        std::mem::take(&mut self.removals.topics)
+    }
+
+    /// Starts to count the pods that match these queries. The counts are a cache, and outlive the scenario.
+    pub(crate) fn track<'q>(&mut self, queries: impl Iterator<Item = &'q Query>) -> Vec<QueryId> {
+        let Cluster { peers, pods, placements, .. } = self.cluster;
+        peers.track(queries, pods.iter().filter_map(|(id, pod)| Some((pod, placements.node_of(id)?))))
+    }
+
+    fn apply(&mut self, supposed: Supposed<'a>) {
+        self.set(&supposed, true);
+        self.log.push(supposed);
+    }
+
+    fn set(&mut self, supposed: &Supposed, is_so: bool) {
+        let cluster = &mut *self.cluster;
+        match *supposed {
+            Supposed::Held { node, footprint, added } => cluster.nodes.count(node, footprint, added == is_so),
+            Supposed::Nominated(pod, node) => {
+                cluster.nodes.count_nominated(
+                    node,
+                    &cluster.shapes[cluster.pods[pod].shape].footprint,
+                    is_so,
+                );
+                cluster.count_in_allocators(pod, node, Presence::Nominated, is_so);
+            }
+            Supposed::Tried(id, node) => {
+                let pod = &cluster.pods[id];
+                cluster.nodes.count(node, &cluster.shapes[pod.shape].footprint, is_so);
+                if pod.uses_allocators {
+                    if is_so {
+                        cluster.reserve(id, node);
+                    } else {
+                        cluster.unreserve(id);
+                    }
+                    cluster.count_in_allocators(id, node, Presence::Tried, is_so);
+                }
+            }
+            Supposed::Idle => {
+                cluster.is_supposed_idle = is_so;
+                cluster.nodes.touch_all();
+            }
+        }
+    }
+
+    fn set_removed(&mut self, id: PodId, removed: bool) {
+        let Some(&Some(Removable { node, shape, uses_allocators, .. })) = self.removals.known.get(id.index())
+        else {
+            return;
+        };
+        if self.is_removed(id) == removed {
+            return;
+        }
+        self.removals.removed.set(id.index(), removed);
+        let cluster = &mut *self.cluster;
+        if !self.removals.moves_only_requests {
+            return cluster.count_pod(id, node, !removed, &mut self.removals.topics);
+        }
+        cluster.nodes.count(node, &cluster.shapes[shape].footprint, !removed);
+        if uses_allocators {
+            cluster.count_in_allocators(id, node, Presence::Placed, !removed);
+        }
+    }
+}
+
+impl Deref for Scenario<'_> {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        self.cluster
+    }
+}
+
+impl Drop for Scenario<'_> {
+    fn drop(&mut self) {
+        while !self.log.is_empty() {
+            self.undo();
+        }
+        if !self.removals.known.is_empty() {
+            self.restore_pods(&self.removed_pods());
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! Keeps pods and nodes in step with the watches.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use lockstep_apis::{
+    context::Kind,
+    gang::{Declaration, GangSpec},
+    node::Node,
+    pod::{self as api, Needs, Phase},
+};
+
+use super::{Cluster, Dependencies, NodeChange, Place, Pod, PodChange, Start, Topic};
+use crate::base::{NodeId, PodId, ProfileId, ShapeId, Shared, set_member};
+
+impl Cluster {
+    pub(crate) fn apply_node(&mut self, node: Node) -> NodeId {
+        let id = self.node_id(&node.name);
+        let change = self.nodes.apply(id, node, self.pods.label_pool());
+        if !change.is_empty() {
+            self.changes.node(id, change);
+        }
+        if change.intersects(NodeChange::ADDED | NodeChange::LABELS | NodeChange::TAINTS) {
+            self.changes.topics.insert(Topic::Layout);
+        }
+        id
+    }
+
+    pub(crate) fn remove_node(&mut self, name: &str) {
+        if let Some(node) = self.nodes.find_existing(name) {
+            self.nodes.remove(node);
+            self.free_node_if_unused(node);
+            self.changes.node(node, NodeChange::REMOVED);
+            self.changes.topics.insert(Topic::Layout);
+        }
+    }
+
+    /// `is_watched` is false during the first list.
+    pub(crate) fn apply_pod(&mut self, update: api::Pod, is_watched: bool, now: Timestamp) {
+        let id = match self.pods.find(&update.object.uid) {
+            Some(id) => self.update_pod(id, update, now),
+            None => self.add_pod(update, is_watched, now),
+        };
+        let pod = &self.pods[id];
+        let is_nominee = pod.foreign_nomination().is_some();
+        self.nominations.set_foreign(id, is_nominee);
+        if pod.needs_gang() || is_nominee || pod.place.node().is_some() {
+            self.resolve_dependencies(id);
+        } else {
+            self.remove_pod(id);
+        }
+    }
+
+    pub(crate) fn remove_pod(&mut self, id: PodId) {
+        self.give_back_reserved(id);
+        self.dependents.remove(&id);
+        self.note_end_of_nomination(id);
+        self.nominations.remove(id);
+        if let Some(node) = self.pods[id].place.node() {
+            let mut topics = std::mem::take(&mut self.changes.topics);
+            self.count_pod(id, node, false, &mut topics);
+            self.changes.topics = topics;
+            self.release_node(node);
+            self.changes.node(node, NodeChange::FREED);
+        }
+        let pod = self.pods.remove(id);
+        self.release_shape(pod.shape);
+        self.changes.pods.push((id, PodChange::Removed(pod)));
+    }
+
+    /// For a sandbox: changes what a waiting pod asks for.
+    pub(crate) fn edit_needs(&mut self, id: PodId, needs: Needs) {
+        let shape = self.acquire_shape(self.shape_of(id).profile, needs);
+        let old = std::mem::replace(&mut self.pods[id].shape, shape);
+        self.release_shape(old);
+        self.touch_pod(id);
+    }
+
+    /// For a sandbox: changes the gang settings that a pod carries, if it does.
+    pub(crate) fn edit_gang_spec(&mut self, id: PodId, edit: impl FnOnce(&mut GangSpec)) {
+        if let Some(member) = &mut self.pods[id].member
+            && let Declaration::Inline(spec) = &mut Arc::make_mut(&mut member.membership).declaration
+        {
+            edit(spec);
+        }
+        self.touch_pod(id);
+    }
+
+    /// For a sandbox: makes a pod one that no search expects to end.
+    pub(crate) fn pin(&mut self, id: PodId) {
+        self.pods[id].lifecycle.belongs_to_node = true;
+    }
+
+    fn add_pod(&mut self, update: api::Pod, is_watched: bool, now: Timestamp) -> PodId {
+        let mut pod = self.record(update, None, now);
+        // A pod that appears on a node while we watch was created there, and says nothing about its siblings.
+        if let Some(member) = &mut pod.member
+            && (is_watched && pod.place != Place::Unplaced && member.commit.is_none())
+        {
+            member.start = Start::Incomplete;
+        }
+        let node = pod.place.node();
+        let id = self.pods.insert(pod);
+        if let Some(node) = node {
+            self.change_pod(id, |_| ());
+            self.changes.node(node, NodeChange::OCCUPIED);
+        }
+        self.changes.pods.push((id, PodChange::Added));
+        id
+    }
+
+    fn update_pod(&mut self, id: PodId, update: api::Pod, now: Timestamp) -> PodId {
+        match self.pods[id].place {
+            // A running pod's record says more about its requests than an update that lacks part of its spec.
+            Place::Bound(_) if update.has_partial_spec && !update.phase.has_ended() => return id,
+            Place::Binding(node) if update.node_name.as_ref() == Some(self.nodes.name(node)) => {
+                self.confirm(id)
+            }
+            _ => {}
+        }
+        let new = self.record(update, Some(id), now);
+        let old = &self.pods[id];
+        let (old_shape, new_shape) = (&self.shapes[old.shape], &self.shapes[new.shape]);
+        let (old_node, new_node) = (old.place.node(), new.place.node());
+        let has_moved =
+            old_node != new_node || (new_node.is_some() && old_shape.footprint != new_shape.footprint);
+        let looks_different = old.looks_different_from(&new);
+        let weighs_differently =
+            self.allocators().any(|allocator| allocator.must_recount((old, old_shape), (&new, new_shape)));
+        let must_recount =
+            has_moved || looks_different || weighs_differently || old_shape.terms != new_shape.terms;
+        let loses_assumed_node = matches!(old.place, Place::Binding(_)) && new.place != old.place;
+
+        if old.foreign_nomination() != new.foreign_nomination() || old.shape != new.shape || looks_different {
+            self.note_end_of_nomination(id);
+        }
+        if loses_assumed_node {
+            self.give_back_reserved(id);
+        }
+        let replace = |pod: &mut Pod| std::mem::replace(pod, new);
+        let old = if must_recount { self.change_pod(id, replace) } else { replace(&mut self.pods[id]) };
+        self.release_shape(old.shape);
+
+        self.changes.victims |= looks_different;
+        self.changes.pods.push((id, PodChange::Updated(Shared::new(old))));
+        match old_node {
+            Some(node) if has_moved => self.changes.node(node, NodeChange::FREED),
+            Some(node) if weighs_differently => self.changes.node(node, NodeChange::ALLOCATOR),
+            _ => {}
+        }
+        if has_moved && let Some(node) = new_node {
+            self.changes.node(node, NodeChange::OCCUPIED);
+        }
+        id
+    }
+
+    /// The record for a pod as the watch shows it, with what only we know carried over.
+    fn record(&mut self, mut update: api::Pod, known: Option<PodId>, now: Timestamp) -> Pod {
+        let place = match (update.phase, &update.node_name) {
+            (Phase::Succeeded, _) => Place::Succeeded,
+            (Phase::Failed, _) => Place::Failed,
+            (_, Some(node)) => Place::Bound(self.node_id(node)),
+            // The API server binds no pod that is being deleted, so even a bind in flight is void.
+            (_, None) if update.terminating => Place::Unplaced,
+            // The watch can lag behind the reply to a bind, and a pod never loses its node.
+            (_, None) => match known.map(|id| self.pods[id].place) {
+                Some(place @ (Place::Binding(_) | Place::Bound(_))) => place,
+                _ => Place::Unplaced,
+            },
+        };
+        let profile = self.profiles.find(&update.scheduler_name);
+        let mut needs = std::mem::take(&mut update.needs);
+        // Estimates of use would otherwise split shapes for nothing.
+        if self.profiles.any_goes_by_load() {
+            needs.usage_estimate = Some(Box::new(std::mem::take(&mut update.usage_estimate)));
+        }
+        let shape = self.acquire_shape(profile.unwrap_or_default(), needs);
+        let mut pod = self.pods.record(update, known, (profile, shape, place), now);
+        pod.uses_allocators =
+            self.allocators().any(|allocator| allocator.is_used_by(&pod, &self.shapes[shape]));
+        pod
+    }
+
+    /// Works out what a waiting pod lacks of the objects that it refers to.
+    pub(super) fn resolve_dependencies(&mut self, id: PodId) {
+        let pod = &self.pods[id];
+        let (mut depends, mut unresolved) = (false, None);
+        if pod.place == Place::Unplaced && pod.profile.is_some() {
+            let of_allocators = self.allocators().map(|allocator| allocator.dependencies(pod, self));
+            for dependencies in [self.namespace_dependency(pod)].into_iter().chain(of_allocators) {
+                depends |= dependencies != Dependencies::None;
+                if let Dependencies::Unresolved(text) = dependencies {
+                    unresolved.get_or_insert(text);
+                }
+            }
+        }
+        set_member(&mut self.dependents, id, depends);
+        if pod.wait.as_ref().is_some_and(|wait| wait.unresolved != unresolved) {
+            self.pods[id].wait.get_or_insert_default().unresolved = unresolved;
+            self.touch_pod(id);
+        }
+    }
+
+    fn namespace_dependency(&self, pod: &Pod) -> Dependencies {
+        let mut required =
+            self.shapes[pod.shape].needs.pod_affinity.iter().filter(|term| term.weight.is_none());
+        if !required.any(|term| term.pods.namespace_selector.as_ref().is_some_and(|own| !own.is_empty())) {
+            return Dependencies::None;
+        }
+        match self.objects.unavailable(|kind| kind == Kind::Namespace) {
+            Some(error) => {
+                Dependencies::Unresolved(format!("the pod's namespaceSelector cannot be evaluated: {error}"))
+            }
+            None => Dependencies::Resolved,
+        }
+    }
+
+    fn note_end_of_nomination(&mut self, id: PodId) {
+        if let Some(node) = self.nominated_node(&self.pods[id]) {
+            self.changes.node(node, NodeChange::FREED);
+            self.changes.topics.insert(Topic::Layout);
+        }
+    }
+
+    /// The id for a node's name, whether or not the node exists.
+    fn node_id(&mut self, name: &Arc<str>) -> NodeId {
+        if let Some(node) = self.nodes.find(name) {
+            return node;
+        }
+        let node = self.nodes.insert(name);
+        for allocator in &mut self.allocators {
+            allocator.node_added(node, name);
+        }
+        node
+    }
+
+    pub(super) fn release_node(&mut self, node: NodeId) {
+        self.nodes.release(node);
+        self.free_node_if_unused(node);
+    }
+
+    fn free_node_if_unused(&mut self, node: NodeId) {
+        if self.nodes.free_if_unused(node) {
+            for allocator in &mut self.allocators {
+                allocator.node_removed(node);
+            }
+        }
+    }
+
+    fn acquire_shape(&mut self, profile: ProfileId, needs: Needs) -> ShapeId {
+        let (id, is_new) = self.shapes.acquire(profile, needs, self.nodes.columns_mut(), &mut self.peers);
+        if is_new {
+            for allocator in &mut self.allocators {
+                allocator.shape_added(&self.shapes[id]);
+            }
+        }
+        id
+    }
+
+    fn release_shape(&mut self, shape: ShapeId) {
+        if self.shapes.release(shape, self.nodes.columns_mut(), &mut self.peers) {
+            self.changes.removed_shapes.push(shape);
+        }
+    }
+}

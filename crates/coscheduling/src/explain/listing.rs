@@ -1,0 +1,165 @@
+//! The jobs and their members.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use lockstep_apis::{
+    explain::{Description, Entry, Kind, Listing, Member, MemberState},
+    resources::{self, is_gpu},
+    rest::Phase,
+};
+
+use super::{QueryError, Snapshot, find_job};
+use crate::{
+    base::{NaturalOrder, PodId},
+    gangs::Gang,
+    reason::{JobName, counted},
+    views::{JobRef, Overview},
+};
+
+const MAX_ENTRIES: usize = 10_000;
+
+impl Snapshot {
+    /// All gangs and the other pods that wait, in one namespace or in all.
+    pub fn list(&self, namespace: Option<&str>) -> Listing {
+        self.list_where(|own| namespace.is_none_or(|namespace| namespace == own))
+    }
+
+    /// The namespaces in which there is something to list.
+    pub fn namespaces(&self) -> BTreeSet<Arc<str>> {
+        listed_jobs(self.actual()).map(|(namespace, ..)| namespace.clone()).collect()
+    }
+
+    /// [`list`](Self::list) for the namespaces that `is_wanted` accepts.
+    pub fn list_where(&self, is_wanted: impl Fn(&str) -> bool) -> Listing {
+        let view = self.actual();
+        let places: BTreeMap<_, _> = view.queue.in_order().into_iter().zip(0..).collect();
+        let mut jobs = Vec::new();
+        for (namespace, name, job) in listed_jobs(view).filter(|(namespace, ..)| is_wanted(namespace)) {
+            let group = view.group_of(job).filter(|group| view.queue.get(*group).is_some());
+            let place = group.and_then(|group| places.get(&group).copied());
+            jobs.push((group.is_none(), place.is_none(), place, namespace, name, job));
+        }
+        jobs.sort_unstable();
+        let items = jobs.iter().take(MAX_ENTRIES).map(|(_, _, place, .., job)| entry(view, *job, *place));
+        Listing { time: self.time(), items: items.collect(), omitted: jobs.len().saturating_sub(MAX_ENTRIES) }
+    }
+
+    /// One job with its members. `name` is a gang's, or else a pod's.
+    pub fn describe(&self, namespace: &str, name: &str) -> Result<Description, QueryError> {
+        let view = if self.has_moved(namespace, name)? { self.actual() } else { self.sandbox.overview() };
+        let job = find_job(view, namespace, name)?;
+        let place = view.queue.in_order().into_iter().position(|group| Some(group) == view.group_of(job));
+        let (entry, mut pods) = (entry(view, job, place), job.pods(view.gangs));
+        pods.sort_by_key(|pod| NaturalOrder(&view.cluster.pod(*pod).object.name));
+        Ok(Description {
+            time: self.time(),
+            settings: if let JobRef::Gang(gang) = job {
+                settings_of(view, &view.gangs[gang])
+            } else {
+                Vec::new()
+            },
+            members: pods.into_iter().map(|pod| member(view, pod, entry.reason.as_deref())).collect(),
+            hold: view.gang_of(job).and_then(|gang| view.hold_of(gang)),
+            entry,
+        })
+    }
+}
+
+/// Each with its namespace and name.
+fn listed_jobs(view: Overview<'_>) -> impl Iterator<Item = (&Arc<str>, &Arc<str>, JobRef)> {
+    let gangs = view.gangs.named_after(None).map(|(id, gang)| (&id.namespace, &id.name, JobRef::Gang(gang)));
+    let alone = view.cluster.pods().iter().filter(|(_, pod)| pod.is_alone_and_unbound() && pod.is_live());
+    gangs.chain(alone.map(|(id, pod)| (&pod.object.namespace, &pod.object.name, JobRef::Pod(id))))
+}
+
+/// `place` counts from 0.
+pub(super) fn entry(view: Overview, job: JobRef, place: Option<usize>) -> Entry {
+    let (ids, gang) = (job.pods(view.gangs), view.gang_of(job).map(|gang| &view.gangs[gang]));
+    let all = || ids.iter().map(|id| view.cluster.pod(*id));
+    let pods = || all().filter(|pod| !pod.place.has_ended());
+    let unbound = || pods().filter(|pod| pod.wait.is_some() && !pod.is_leaving());
+    let (name, spec) = (view.name_of(job), gang.and_then(Gang::spec));
+
+    let in_queue =
+        view.group_of(job).and_then(|group| view.queue.ready(group)).map(|ready| ready.rank.priority());
+    let of_pods = || all().map(|pod| view.policy.priority(spec, pod)).min();
+    let priority = in_queue.or_else(of_pods).or_else(|| view.policy.asked_priority(spec?));
+    let gated = ids.iter().filter(|id| view.member_state(**id) == MemberState::Gated).count();
+    let gates = || if gated > 0 { Some(held_by_gates(&name, gated)) } else { None };
+    let requests = pods().flat_map(|pod| view.cluster.shape(pod.shape).needs.requests.iter());
+    let pod_groups = gang.into_iter().flat_map(|gang| gang.pod_groups.values());
+    Entry {
+        job: name.to_job(),
+        phase: match gang {
+            _ if pods().next().is_none() => Phase::NoPods,
+            Some(gang) => view.phase(gang),
+            None if unbound().next().is_some() => Phase::Waiting,
+            None => Phase::Started,
+        },
+        position: place.map(|place| place + 1),
+        priority: priority.unwrap_or(0),
+        minimum: if name.kind == Kind::Pod { 1 } else { spec.map_or(0, |spec| spec.min_members) },
+        pods: pods().count(),
+        bound: pods().filter(|pod| pod.place.node().is_some()).count(),
+        gpus: requests
+            .filter(|(name, _)| is_gpu(name))
+            .map(|(_, amount)| amount)
+            .fold(0, i64::saturating_add),
+        created: all()
+            .map(|pod| pod.created)
+            .chain(pod_groups.map(|own| own.created))
+            .min()
+            .unwrap_or_default(),
+        waiting_since: unbound().map(|pod| pod.created).min(),
+        reason: view.first_message(ids.iter().copied()).or_else(gates),
+    }
+}
+
+/// The scheduler may not write to a gated pod, so no pod shows this.
+pub(super) fn held_by_gates(job: &JobName, gated: usize) -> String {
+    let part = if job.kind == Kind::Pod { String::new() } else { format!("{} of ", counted(gated, "pod")) };
+    format!("scheduling gates hold {part}{job}; whoever set them removes them")
+}
+
+fn member(view: Overview, id: PodId, common_reason: Option<&str>) -> Member {
+    let pod = view.cluster.pod(id);
+    let node = pod.place.node().map(|node| view.cluster.nodes().name(node));
+    Member {
+        name: pod.object.name.to_string(),
+        role: pod.role().map(ToString::to_string),
+        state: view.member_state(id),
+        node: node.or_else(|| view.cluster.own_nomination(id)).map(ToString::to_string),
+        reason: view.message_on(id).map(ToString::to_string).filter(|own| Some(&**own) != common_reason),
+    }
+}
+
+fn settings_of(view: Overview, gang: &Gang) -> Vec<(String, String)> {
+    let Some(settings) = gang.settings() else { return Vec::new() };
+    let (spec, joined) = (&settings.spec, |parts: Vec<String>| parts.join(", "));
+    let source =
+        settings.pod_group.map_or("its pods".to_owned(), |dialect| format!("a PodGroup of {dialect}"));
+    let roles = spec.role_minimums.iter().map(|(role, count)| format!("{role}={count}"));
+    let amounts = spec
+        .min_resources
+        .iter()
+        .map(|(name, amount)| format!("{name}={}", resources::display(name, amount)));
+    let group = gang.group.map(|group| view.gangs.group_names(group)).filter(|names| names.len() > 1);
+    let all = [
+        ("Defined by", source),
+        ("Scheduler", view.cluster.profiles()[settings.profile].name.to_string()),
+        ("Mode", format!("{:?}", spec.mode)),
+        ("Match policy", settings.policy.to_string()),
+        ("Waiting time", format!("{}s", settings.waiting_time.as_secs())),
+        ("Role minimums", joined(roles.collect())),
+        ("Min resources", joined(amounts.collect())),
+        ("Topology", joined(spec.gather.iter().map(ToString::to_string).collect())),
+        ("Group", joined(group.unwrap_or_default())),
+    ];
+    all.into_iter()
+        .filter(|(_, text)| !text.is_empty())
+        .map(|(title, text)| (title.to_owned(), text))
+        .collect()
+}

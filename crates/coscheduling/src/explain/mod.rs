@@ -1,0 +1,148 @@
+//! Answers to users' questions: why a job waits, what would start it, and whether another fits.
+//!
+//! They are drawn only from a [`Sandbox`] and from read-only views.
+
+mod ending;
+mod forecast;
+mod listing;
+mod map;
+mod remedies;
+mod why;
+
+use jiff::Timestamp;
+use lockstep_apis::{
+    config::SchedulerConfig, object::Object, pod::Scheduled, priority_class::PriorityClass, text::clip,
+};
+
+use crate::{
+    base::NodeId,
+    protocol::Event,
+    sandbox::{HasTime, OutOfTime, Sandbox},
+    scheduler::Scheduler,
+    views::{JobRef, Overview},
+};
+
+/// The most nodes that a question adds.
+const MAX_NEW_NODES: usize = 50_000;
+
+/// Why a question has no answer.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum QueryError {
+    /// The scheduler is listing pods or nodes.
+    #[error("the scheduler is reading the cluster's pods and nodes; try again in a moment")]
+    NotSynced,
+    /// There is no such job.
+    #[error("cannot find a gang or pod {name:?} in namespace {namespace:?}")]
+    UnknownJob {
+        /// Where it was looked for.
+        namespace: String,
+        /// What was looked for.
+        name: String,
+    },
+    /// There is no node of this name.
+    #[error("cannot find node {0:?}")]
+    UnknownNode(String),
+    /// So many nodes are too many.
+    #[error("cannot add {0} nodes; the limit is {MAX_NEW_NODES}")]
+    TooManyNodes(usize),
+    /// This pod or Job exists.
+    #[error("{0} exists already; ask why it waits, or give the new one another name")]
+    Exists(String),
+    /// The caller's time ran out.
+    #[error("the answer took too long; try again, or with fewer pods")]
+    OutOfTime,
+}
+
+impl From<OutOfTime> for QueryError {
+    fn from(_: OutOfTime) -> Self {
+        Self::OutOfTime
+    }
+}
+
+/// A scheduler at one instant, to ask questions of.
+pub struct Snapshot {
+    sandbox: Sandbox,
+    /// A standby's state before it played the leader, in which no pod is bound or evicted that really is not.
+    untried: Option<Box<Sandbox>>,
+}
+
+impl Snapshot {
+    /// Takes a [clone](Clone) of a scheduler, which is cheap since the two share what neither changes. That of a
+    /// standby answers as it would after taking over, and `has_time` bounds the trials that this takes.
+    pub fn new(scheduler: Scheduler, now: Timestamp, has_time: HasTime) -> Result<Self, QueryError> {
+        let (mut sandbox, was_leading) = Sandbox::new(scheduler, now).ok_or(QueryError::NotSynced)?;
+        if was_leading {
+            return Ok(Self { sandbox, untried: None });
+        }
+        let untried = Some(Box::new(sandbox.clone()));
+        sandbox.run(&Default::default(), has_time)?;
+        Ok(Self { sandbox, untried })
+    }
+
+    /// A scheduler that knows these objects and has tried nothing. See [`run`](Self::run).
+    pub fn load(config: &SchedulerConfig, objects: impl IntoIterator<Item = Object>, now: Timestamp) -> Self {
+        let events = objects.into_iter().map(|mut object| {
+            // What a pod was told may not hold with this config or these nodes.
+            if let Object::Pod(pod) = &mut object
+                && pod.node_name.is_none()
+            {
+                pod.scheduled = Scheduled::Untried;
+            }
+            Event::from(object)
+        });
+        Self { sandbox: Sandbox::of_events(config, events, now), untried: None }
+    }
+
+    /// Adds nodes like one that exists, with its labels and taints, and what its DaemonSets take.
+    pub fn add_nodes(&mut self, like: &str, count: usize) -> Result<(), QueryError> {
+        if count > MAX_NEW_NODES {
+            return Err(QueryError::TooManyNodes(count));
+        }
+        self.sandbox.add_nodes_like(self.existing_node(like)?, count);
+        Ok(())
+    }
+
+    /// Removes a node with its pods.
+    pub fn remove_node(&mut self, name: &str) -> Result<(), QueryError> {
+        let pods: Vec<_> =
+            self.sandbox.overview().cluster.placements().pods_on(self.existing_node(name)?).collect();
+        self.sandbox.remove_pods(pods);
+        self.sandbox.submit(Event::NodeDeleted(name.into()));
+        Ok(())
+    }
+
+    /// The cluster's PriorityClasses.
+    pub fn priority_classes(&self) -> Vec<PriorityClass> {
+        self.sandbox.overview().policy.classes().cloned().collect()
+    }
+
+    /// The instant that it shows.
+    pub fn time(&self) -> Timestamp {
+        self.sandbox.now()
+    }
+
+    /// The state in which pods are where the API server has them.
+    fn actual(&self) -> Overview<'_> {
+        self.untried.as_deref().unwrap_or(&self.sandbox).overview()
+    }
+
+    /// Whether playing the leader has bound or evicted one of this job's pods.
+    fn has_moved(&self, namespace: &str, name: &str) -> Result<bool, QueryError> {
+        let Some(untried) = &self.untried else { return Ok(false) };
+        let (before, after) = (untried.overview(), self.sandbox.overview());
+        Ok(find_job(before, namespace, name)?.pods(before.gangs).into_iter().any(|id| {
+            let (before, after) = (before.cluster.pod(id), after.cluster.pod(id));
+            before.place.node() != after.place.node() || before.is_leaving() != after.is_leaving()
+        }))
+    }
+
+    fn existing_node(&self, name: &str) -> Result<NodeId, QueryError> {
+        let node = self.sandbox.overview().cluster.nodes().find_existing(name);
+        node.ok_or_else(|| QueryError::UnknownNode(clip(name, 253)))
+    }
+}
+
+fn find_job(view: Overview, namespace: &str, name: &str) -> Result<JobRef, QueryError> {
+    let unknown = || QueryError::UnknownJob { namespace: clip(namespace, 253), name: clip(name, 253) };
+    view.find_job(namespace, name).ok_or_else(unknown)
+}

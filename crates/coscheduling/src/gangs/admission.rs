@@ -1,0 +1,312 @@
+//! Whether a group can be tried, and what a trial must then place.
+
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
+
+use lockstep_apis::gang::{GangId, GangSpec, MatchPolicy};
+
+use super::{
+    Gangs,
+    gang::Gang,
+    limits,
+    members::{Members, count_roles},
+    preemption_policy::PreemptionPolicy,
+    settings::{Definition, Settings},
+    topology,
+};
+use crate::{
+    base::{GangRef, GroupId, NaturalOrder, PodId},
+    cluster::{Cluster, Profile},
+    plan::{Class, Demand, MinResources, Minimum},
+    policy::{Policy, Rank},
+    reason::{Need, Reason, SiblingState, Supply},
+};
+
+#[derive(Debug, Clone)]
+pub(crate) enum Admission {
+    /// No member waits for us.
+    Idle,
+    /// Nothing can be tried: binds are under way, or each waiting member has a reason of its own.
+    Parked,
+    Blocked(GroupReason),
+    Ready(Arc<ReadyGroup>),
+}
+
+/// Why a whole group waits, and the gang that is at fault.
+#[derive(Debug, Clone)]
+pub(crate) struct GroupReason {
+    pub gang: GangRef,
+    pub reason: Arc<Reason>,
+}
+
+impl GroupReason {
+    pub(crate) fn new(gang: GangRef, reason: Reason) -> Self {
+        Self { gang, reason: Arc::new(reason) }
+    }
+}
+
+/// A group that has all that it needs to be tried.
+#[derive(Debug)]
+pub(crate) struct ReadyGroup {
+    pub id: GroupId,
+    pub rank: Rank,
+    pub demand: Arc<Demand>,
+    pub preemption: PreemptionPolicy,
+    /// The longest that any of its waiting pods can run, if each has `activeDeadlineSeconds`.
+    pub run_time: Option<Duration>,
+}
+
+pub(super) fn admit(
+    id: GroupId,
+    group: &[Members],
+    gangs: &Gangs,
+    cluster: &Cluster,
+    policy: &Policy,
+) -> Admission {
+    if group.iter().all(|members| members.ready.is_empty()) {
+        let is_busy = group.iter().any(|members| members.has_binding || !members.blocked.is_empty());
+        return if is_busy { Admission::Parked } else { Admission::Idle };
+    }
+    // Until a start is confirmed, later members cannot know whether they still need a quorum.
+    if group.iter().any(|members| members.has_binding && !gangs[members.gang].needs_no_quorum()) {
+        return Admission::Parked;
+    }
+    let profile = profile_of(group, gangs, cluster);
+    let DemandBuilder { demand, is_interrupted, .. } =
+        match DemandBuilder::of(group, profile, gangs, cluster, policy) {
+            Ok(builder) => builder,
+            Err(reason) => return Admission::Blocked(reason),
+        };
+    let settings = group.iter().filter_map(|members| gangs[members.gang].settings());
+    let Some((created, uid)) = settings.map(|settings| settings.origin.clone()).min() else {
+        return Admission::Parked;
+    };
+
+    let ready = || group.iter().flat_map(|members| &members.ready).map(|id| cluster.pod(*id));
+    // One trial places all waiting members, so none may owe its place in the queue to a sibling.
+    let lowest = demand.classes.iter().map(|class| class.queue_priority).min().unwrap_or(0);
+    let rank = Rank::new(lowest, created, uid)
+        .interrupted(is_interrupted && ready().all(|pod| gangs.takeover.has_had_its_turn(pod)))
+        .nominated(ready().any(|pod| pod.nominated_node_name().is_some()));
+    Admission::Ready(Arc::new(ReadyGroup {
+        id,
+        rank,
+        preemption: PreemptionPolicy::of(group, profile, demand.priority, gangs, cluster, policy),
+        run_time: ready()
+            .try_fold(Duration::ZERO, |longest, pod| Some(longest.max(pod.lifecycle.active_deadline?))),
+        demand: Arc::new(demand),
+    }))
+}
+
+/// A group goes by the profile of its oldest gang that has pods to place. A gang without pods has only a stand-in.
+fn profile_of<'a>(group: &[Members], gangs: &Gangs, cluster: &'a Cluster) -> &'a Profile {
+    let waiting = group.iter().filter(|members| !members.ready.is_empty());
+    let oldest = waiting.filter_map(|members| gangs[members.gang].settings()).min_by_key(|own| &own.origin);
+    &cluster.profiles()[oldest.map(|settings| settings.profile).unwrap_or_default()]
+}
+
+#[derive(Default)]
+struct DemandBuilder {
+    demand: Demand,
+    lowest_required: Option<i32>,
+    highest: Option<i32>,
+    is_interrupted: bool,
+}
+
+impl DemandBuilder {
+    fn of(
+        group: &[Members],
+        profile: &Profile,
+        gangs: &Gangs,
+        cluster: &Cluster,
+        policy: &Policy,
+    ) -> Result<Self, GroupReason> {
+        limits::check(group, cluster).map_err(|reason| GroupReason::new(group[0].gang, reason))?;
+        let mut builder = Self::default();
+        builder.demand.topology = topology::constraint(group, profile, gangs, cluster)
+            .map_err(|(gang, reason)| GroupReason::new(gang, reason))?;
+        for members in group {
+            let gang = &gangs[members.gang];
+            // A sibling that has ended, or lost its PodGroup, does not hold up a group that has started.
+            if !(gang.satisfied && gang.settings().is_none() && members.ready.is_empty()) {
+                builder
+                    .add(members, gangs, cluster, policy)
+                    .map_err(|reason| GroupReason::new(members.gang, reason))?;
+            }
+        }
+        builder.demand.priority = builder.lowest_required.or(builder.highest).unwrap_or(0);
+        Ok(builder)
+    }
+
+    fn add(
+        &mut self,
+        members: &Members,
+        gangs: &Gangs,
+        cluster: &Cluster,
+        policy: &Policy,
+    ) -> Result<(), Reason> {
+        let (id, gang) = (members.gang, &gangs[members.gang]);
+        let spec = &settings_of(gang, gangs)?.spec;
+        if !gang.needs_no_quorum()
+            && let Some(sibling) = gangs.missing_sibling(id)
+        {
+            return Err(missing_sibling(gang, sibling, gangs));
+        }
+
+        let minimums = minimums(members, spec, !gang.needs_no_quorum(), cluster);
+        check_supply(&minimums, gang, members, cluster)?;
+        let first = self.demand.minimums.len();
+        let mut unmet: Vec<_> = minimums.iter().map(|minimum| minimum.missing).collect();
+        let mut classes = BTreeMap::new();
+        for member in in_order_of_preference(&members.ready, self.demand.topology.is_some(), cluster) {
+            let pod = cluster.pod(member);
+            let find_role = |role| minimums.binary_search_by(|own| own.role.as_ref().cmp(&Some(role))).ok();
+            let of_role = pod.role().and_then(find_role);
+            let priority = policy.priority(Some(spec), pod);
+            self.highest = self.highest.max(Some(priority));
+            if let Some(index) = of_role.into_iter().chain([0]).find(|index| unmet[*index] > 0) {
+                unmet[index] -= 1;
+                self.lowest_required =
+                    Some(self.lowest_required.map_or(priority, |lowest| lowest.min(priority)));
+            }
+            let class = *classes.entry((pod.shape, of_role, pod.priority)).or_insert_with(|| {
+                self.demand.classes.push(Class {
+                    gang: id,
+                    shape: pod.shape,
+                    priority: pod.priority,
+                    queue_priority: priority,
+                    minimum: first,
+                    role_minimum: of_role.map(|index| first + index),
+                    pods: Vec::new(),
+                });
+                self.demand.classes.len() - 1
+            });
+            self.demand.classes[class].pods.push(member);
+        }
+
+        self.is_interrupted |= members.has_interrupted && minimums.iter().any(|minimum| minimum.missing > 0);
+        self.demand.minimums.extend(minimums);
+        if !gang.satisfied && !members.arrived.iter().any(|id| cluster.pod(*id).profile.is_some()) {
+            let rest = MinResources::of(id, &spec.min_resources, &members.arrived, &members.ready, cluster);
+            self.demand.min_resources.extend(rest);
+        }
+        Ok(())
+    }
+}
+
+fn settings_of<'a>(gang: &'a Gang, gangs: &Gangs) -> Result<&'a Settings, Reason> {
+    let unused = || gang.pod_groups.keys().next().copied();
+    match &gang.definition {
+        Definition::Known(settings) => Ok(settings),
+        Definition::AwaitsPodGroup(dialect) => {
+            let unavailable = gangs.unavailable.get(dialect).cloned();
+            Err(Reason::NoPodGroup { gang: gang.name(), dialect: *dialect, unavailable, unused: unused() })
+        }
+        Definition::Illegal(fault) => {
+            Err(Reason::IllegalSettings { gang: gang.name(), fault: fault.clone() })
+        }
+        Definition::NoMinimum => Err(Reason::NoMinimum { gang: gang.name(), unused: unused() }),
+    }
+}
+
+fn missing_sibling(gang: &Gang, sibling: &GangId, gangs: &Gangs) -> Reason {
+    let state = match gangs.find(sibling) {
+        _ if gang.id.as_ref().is_some_and(|own| own.namespace != sibling.namespace) => {
+            SiblingState::InAnotherNamespace
+        }
+        None => SiblingState::Absent,
+        Some(other) if gangs[other].settings().is_none() => SiblingState::Undefined,
+        Some(_) => SiblingState::DoesNotListIt,
+    };
+    Reason::MissingSibling { gang: gang.name(), sibling: sibling.clone(), state }
+}
+
+/// The gang's minimum, which any member can fill, and then each role's in the order of their names.
+fn minimums(members: &Members, spec: &GangSpec, needs_quorum: bool, cluster: &Cluster) -> Vec<Minimum> {
+    let minimum = |role, pods: u32, bound| {
+        let missing = if needs_quorum { pods.saturating_sub(bound) } else { 0 };
+        Minimum { gang: members.gang, role, pods, bound, missing }
+    };
+    let by_role = count_roles(&members.counted, cluster);
+    let mut minimums = vec![minimum(None, spec.min_members, members.counted.len() as u32)];
+    for (role, pods) in &spec.role_minimums {
+        let of_role = minimum(Some(role.clone()), *pods, by_role.get(role).copied().unwrap_or(0));
+        minimums[0].missing = minimums[0].missing.saturating_sub(of_role.missing);
+        minimums.push(of_role);
+    }
+    minimums
+}
+
+/// Checks that enough members exist to fill the minimums.
+fn check_supply(
+    minimums: &[Minimum],
+    gang: &Gang,
+    members: &Members,
+    cluster: &Cluster,
+) -> Result<(), Reason> {
+    let by_role = count_roles(&members.ready, cluster);
+    let ready = |minimum: &Minimum| match &minimum.role {
+        Some(role) => by_role.get(role).copied().unwrap_or(0),
+        None => members.ready.len() as u32,
+    };
+    let short = match minimums[1..].iter().find(|minimum| ready(minimum) < minimum.missing) {
+        Some(role) => role,
+        None if ready(&minimums[0]) < minimums.iter().map(|minimum| minimum.missing).sum() => &minimums[0],
+        None => return Ok(()),
+    };
+    let example = members.blocked.iter().map(|id| cluster.pod(*id)).min_by_key(|pod| &pod.object.name);
+    let only_waiting = gang.settings().is_some_and(|own| own.policy == MatchPolicy::OnlyWaiting);
+    let supply = Supply {
+        usable: short.bound + ready(short),
+        gated: members.gated,
+        of_other_schedulers: members.of_other_schedulers,
+        disregards_bound: only_waiting && members.arrived.len() > members.counted.len(),
+        blocked: example
+            .and_then(|pod| Some((members.blocked.len(), pod.object.clone(), gang.own_reason(pod)?))),
+    };
+    Err(Reason::TooFewPods(
+        Need { gang: gang.name(), role: short.role.clone(), pods: short.pods },
+        Box::new(supply),
+    ))
+}
+
+/// Highest priority first, then the oldest, then by name: `w-2` comes before `w-10`. Along the network, a pod's
+/// index replaces its age.
+fn in_order_of_preference(members: &[PodId], is_ranked: bool, cluster: &Cluster) -> Vec<PodId> {
+    let key = |id: &PodId| {
+        let pod = cluster.pod(*id);
+        let index = if is_ranked { pod.wait.as_ref().and_then(|wait| wait.topology_index) } else { None };
+        let age = if is_ranked { None } else { Some(pod.created) };
+        (
+            (
+                Reverse(pod.priority),
+                (index.is_none(), index, age),
+                NaturalOrder(&pod.object.name),
+                &pod.object.uid,
+            ),
+            *id,
+        )
+    };
+    let mut keys: Vec<_> = members.iter().map(key).collect();
+    keys.sort_unstable();
+    keys.into_iter().map(|(_, id)| id).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{Bench, NOW, member};
+
+    #[test]
+    fn a_gang_is_blocked_until_its_minimum_exists_and_parked_while_it_is_bound() {
+        let mut bench = Bench::new(1);
+        let first = bench.apply(member("g-0", 1, 2));
+        let Admission::Blocked(blocked) = bench.admission(first) else { panic!() };
+        assert!(
+            matches!(&*blocked.reason, Reason::TooFewPods(need, supply) if (need.pods, supply.usable) == (2, 1))
+        );
+        bench.apply(member("g-1", 1, 2));
+        assert_eq!(bench.ready(first).demand.missing(), 2);
+        bench.cluster.assume(first, bench.node(0), None, NOW);
+        assert!(matches!(bench.admission(first), Admission::Parked));
+    }
+}

@@ -1,0 +1,146 @@
+//! One gang: its members, its PodGroups, and what follows from them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use lockstep_apis::{
+    gang::{CommitMark, Declaration, GangId, GangSpec, MatchPolicy},
+    meta::Uid,
+    podgroup::{Dialect, PodGroup},
+};
+
+use super::settings::{Definition, Settings};
+use crate::{
+    base::{GroupId, PodId},
+    cluster::{Cluster, Pod},
+    reason::Reason,
+    workloads::ReplacedControllers,
+};
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Gang {
+    /// `None` for a plain pod's gang of one.
+    pub id: Option<GangId>,
+    pub members: BTreeSet<PodId>,
+    pub pod_groups: BTreeMap<Dialect, PodGroup>,
+    /// Counts the times that a PodGroup of it has come, or changed its warnings.
+    pub warnings_version: u32,
+    /// Whether it, or a gang that lists it, has started whole and still has a member from that start.
+    pub satisfied: bool,
+    pub group: Option<GroupId>,
+    /// When the first pod of its present run was bound, even if that pod is gone.
+    pub first_bound: Option<Timestamp>,
+    pub(super) definition: Definition,
+    pub(super) links: Links,
+    pub(super) replaced_controllers: ReplacedControllers,
+    /// The last PodGroup that defined it, to notice when that is replaced.
+    pub(super) defined_by: Option<Uid>,
+}
+
+/// All that decides which gangs one gang is linked to.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct Links {
+    /// Sorted, without the gang itself.
+    pub listed: Vec<GangId>,
+    /// A gang whose pods have all ended cannot make others wait unless they list it too.
+    is_over: bool,
+}
+
+impl Links {
+    pub(super) fn of(gang: &Gang, cluster: &Cluster) -> Self {
+        let groups = gang.settings().into_iter().flat_map(|settings| &settings.spec.groups);
+        let listed: Vec<_> = groups.filter(|id| Some(*id) != gang.id.as_ref()).cloned().collect();
+        let is_over =
+            !listed.is_empty() && !gang.members.is_empty() && gang.pods(cluster).all(|pod| !pod.is_live());
+        Self { listed, is_over }
+    }
+}
+
+impl Gang {
+    /// The other gangs that it lists.
+    pub(super) fn listed(&self) -> &[GangId] {
+        &self.links.listed
+    }
+
+    pub(super) fn is_linked_to(&self, other: &Self) -> bool {
+        let (Some(own_id), Some(other_id)) = (&self.id, &other.id) else { return false };
+        match (self.listed().binary_search(other_id).is_ok(), other.listed().binary_search(own_id).is_ok()) {
+            (true, true) => true,
+            _ if own_id.namespace != other_id.namespace => false,
+            (lists, is_listed) => (lists && !self.links.is_over) || (is_listed && !other.links.is_over),
+        }
+    }
+
+    pub(crate) fn settings(&self) -> Option<&Settings> {
+        match &self.definition {
+            Definition::Known(settings) => Some(settings),
+            Definition::AwaitsPodGroup(_) | Definition::Illegal(_) | Definition::NoMinimum => None,
+        }
+    }
+
+    pub(crate) fn spec(&self) -> Option<&GangSpec> {
+        Some(&self.settings()?.spec)
+    }
+
+    /// The PodGroup that its settings come from.
+    pub(crate) fn pod_group(&self) -> Option<&PodGroup> {
+        self.pod_groups.get(&self.settings()?.pod_group?)
+    }
+
+    /// Its id, for messages.
+    pub(crate) fn name(&self) -> String {
+        self.id.as_ref().map(GangId::to_string).unwrap_or_default()
+    }
+
+    pub(crate) fn pods<'a>(&'a self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Pod> + Clone {
+        self.members.iter().map(|id| cluster.pod(*id))
+    }
+
+    /// The members whose bind is not confirmed.
+    pub(crate) fn binding(&self, cluster: &Cluster) -> impl Iterator<Item = PodId> {
+        self.members.iter().copied().filter(|id| cluster.pod(*id).is_binding())
+    }
+
+    /// Whether further members may start one by one.
+    pub(crate) fn needs_no_quorum(&self) -> bool {
+        self.satisfied
+            && self.settings().is_some_and(|settings| settings.policy == MatchPolicy::OnceSatisfied)
+    }
+
+    /// Why a waiting member cannot be tried, whatever its siblings do.
+    pub(crate) fn own_reason(&self, pod: &Pod) -> Option<Reason> {
+        let wait = pod.wait.as_ref()?;
+        if let Some(text) = &wait.unresolvable {
+            return Some(Reason::Unresolvable(text.clone()));
+        }
+        if let Some(owner) = pod.controller()
+            && self.replaced_controllers.own(pod)
+        {
+            return Some(Reason::ControllerReplaced { kind: owner.kind.clone(), name: owner.name.clone() });
+        }
+        if let Some(member) = &pod.member
+            && let Declaration::Illegal(error) = &member.membership.declaration
+            && self.pod_group().is_none()
+        {
+            return Some(Reason::Unresolvable(error.to_string()));
+        }
+        if let Some(text) = &wait.unresolved {
+            return Some(Reason::Unresolvable(text.clone()));
+        }
+        let backoff = pod.backoff().filter(|backoff| backoff.is_active)?;
+        Some(Reason::BindFailed(backoff.failure.clone()))
+    }
+
+    /// A member's commit, unless that was made under an earlier PodGroup of the same name.
+    pub(super) fn commit_of<'a>(&self, pod: &'a Pod) -> Option<&'a CommitMark> {
+        let commit = pod.member.as_ref()?.commit.as_deref()?;
+        match (&commit.pod_group, self.pod_group()) {
+            (Some(then), Some(now)) if *then != now.object.uid => None,
+            _ => Some(commit),
+        }
+    }
+
+    pub(super) fn predates_pod_group(&self, pod: &Pod) -> bool {
+        pod.member.as_ref().is_some_and(|member| member.commit.is_some()) && self.commit_of(pod).is_none()
+    }
+}

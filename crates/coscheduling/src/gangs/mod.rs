@@ -1,0 +1,305 @@
+//! Which pods form which gangs, which gangs form which groups, and what each group asks for.
+//!
+//! Changes only mark a gang. [`Gangs::refresh`] then derives its settings and its group from the objects as they
+//! are now, so the order in which they arrived does not matter.
+
+mod admission;
+mod definition;
+mod gang;
+mod groups;
+mod limits;
+mod members;
+mod preemption_policy;
+mod rounds;
+mod settings;
+mod start;
+mod takeover;
+mod topology;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::{Bound, Index},
+    sync::Arc,
+};
+
+pub(crate) use admission::{Admission, GroupReason, ReadyGroup};
+use foldhash::HashMap;
+pub(crate) use gang::Gang;
+use gang::Links;
+use jiff::Timestamp;
+use lockstep_apis::{
+    gang::{GangId, GangPriority, GangSpec},
+    podgroup::{Dialect, PodGroup},
+};
+pub(crate) use members::Members;
+pub(crate) use rounds::Rounds;
+use settings::Definition;
+use takeover::Takeover;
+
+use crate::{
+    base::{Arena, GangRef, GroupId, PodId, Shared},
+    cluster::{Changes, Cluster, Place, Pod, PodChange},
+    policy::Policy,
+    reason::JobName,
+    workloads::ReplacedControllers,
+};
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Gangs {
+    gangs: Arena<GangRef, Shared<Gang>>,
+    by_id: Shared<BTreeMap<GangId, GangRef>>,
+    /// Who lists a gang, whether or not that gang exists.
+    listed_by: Shared<HashMap<GangId, BTreeSet<GangRef>>>,
+    groups: Shared<HashMap<GroupId, Vec<GangRef>>>,
+    groups_formed: u64,
+    changed: BTreeSet<GangRef>,
+    /// Why a dialect's PodGroups cannot be read.
+    unavailable: BTreeMap<Dialect, String>,
+    takeover: Takeover,
+}
+
+/// What [`Gangs::refresh`] found.
+#[derive(Default)]
+pub(crate) struct Refreshed {
+    pub removed_gangs: Vec<GangRef>,
+    pub removed_groups: Vec<GroupId>,
+    pub changed_groups: BTreeSet<GroupId>,
+}
+
+impl Gangs {
+    pub(crate) fn find(&self, id: &GangId) -> Option<GangRef> {
+        self.by_id.get(id).copied()
+    }
+
+    /// The gangs that have a name, in its order, from the start or from after a given one.
+    pub(crate) fn named_after(
+        &self,
+        after: Option<&GangId>,
+    ) -> impl Iterator<Item = (&GangId, GangRef)> + use<'_> {
+        let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+        self.by_id.range(range).map(|(id, gang)| (id, *gang))
+    }
+
+    pub(crate) fn of_pod(&self, pod: &Pod) -> Option<&Gang> {
+        Some(&self[pod.gang?])
+    }
+
+    pub(crate) fn group_of(&self, pod: &Pod) -> Option<GroupId> {
+        self.of_pod(pod)?.group
+    }
+
+    /// A group's gangs, in the order of their names.
+    pub(crate) fn in_group(&self, group: GroupId) -> impl Iterator<Item = (GangRef, &Gang)> + Clone {
+        self.groups.get(&group).into_iter().flatten().map(|id| (*id, &self[*id]))
+    }
+
+    /// A group goes by its first gang.
+    pub(crate) fn job_name(&self, group: GroupId, cluster: &Cluster) -> JobName {
+        match self.in_group(group).next().map(|(_, gang)| (&gang.id, gang.members.first())) {
+            Some((Some(id), _)) => JobName::of_gang(id),
+            Some((None, Some(pod))) => JobName::of_pod(&cluster.pod(*pod).object),
+            _ => JobName::default(),
+        }
+    }
+
+    pub(crate) fn observe(&mut self, changes: &Changes, cluster: &mut Cluster) {
+        for (id, change) in &changes.pods {
+            if let PodChange::Removed(old) = change
+                && let Some(gang) = old.gang
+            {
+                self.leave(gang, *id);
+            }
+            let Some(pod) = cluster.pods().get(*id) else { continue };
+            let concerns_its_gang = match change {
+                PodChange::Updated(old) => differs_to_its_gang(old, pod),
+                PodChange::Assumed | PodChange::Forgotten | PodChange::Touched => true,
+                // The binder touches a gang once its binds have settled, so that a large start costs one refresh.
+                PodChange::Confirmed { .. }
+                | PodChange::Added
+                | PodChange::Removed(_)
+                | PodChange::EvictionAssumed
+                | PodChange::EvictionForgotten => false,
+            };
+            if concerns_its_gang {
+                self.changed.extend(pod.gang);
+            }
+            self.sort_into_gang(*id, cluster);
+        }
+        if changes.network_layers {
+            self.touch_where(|gang| gang.spec().is_some_and(|spec| !spec.gather.is_empty()));
+        }
+    }
+
+    pub(crate) fn apply_pod_group(&mut self, new: PodGroup) {
+        let id = self.named_or_new(&new.gang());
+        let old = self[id].pod_groups.get(&new.dialect).filter(|old| old.object == new.object);
+        let has_new_warnings = old.is_none_or(|old| old.warnings != new.warnings);
+        // A status update changes nothing here.
+        if has_new_warnings || old.is_some_and(|old| old.spec != new.spec) {
+            let gang = &mut self.gangs[id];
+            gang.warnings_version = gang.warnings_version.wrapping_add(has_new_warnings.into());
+            gang.pod_groups.insert(new.dialect, new);
+            self.touch(id);
+        }
+    }
+
+    pub(crate) fn remove_pod_group(&mut self, dialect: Dialect, id: &GangId) {
+        if let Some(gang) = self.find(id)
+            && self.gangs[gang].pod_groups.remove(&dialect).is_some()
+        {
+            self.touch(gang);
+        }
+    }
+
+    /// Notes why a dialect's PodGroups cannot be read, or that they can.
+    pub(crate) fn set_unavailable(&mut self, dialect: Dialect, error: Option<String>) {
+        if self.unavailable.get(&dialect) != error.as_ref() {
+            self.unavailable.remove(&dialect);
+            self.unavailable.extend(error.map(|error| (dialect, error)));
+            self.touch_where(|gang| gang.definition == Definition::AwaitsPodGroup(dialect));
+        }
+    }
+
+    pub(crate) fn priority_class_changed(&mut self, name: &Arc<str>) {
+        let named = Some(GangPriority::Class(name.clone()));
+        self.touch_where(|gang| gang.spec().is_some_and(|spec| spec.priority == named));
+    }
+
+    /// For a sandbox: changes a gang's settings wherever they come from.
+    pub(crate) fn edit_spec(&mut self, id: GangRef, cluster: &mut Cluster, edit: impl Fn(&mut GangSpec)) {
+        for spec in self.gangs[id].pod_groups.values_mut().flat_map(|pod_group| &mut pod_group.spec) {
+            edit(spec);
+        }
+        for pod in &self[id].members {
+            cluster.edit_gang_spec(*pod, &edit);
+        }
+        self.touch(id);
+    }
+
+    /// Has a gang looked at in the next refresh.
+    pub(crate) fn touch(&mut self, gang: GangRef) {
+        self.changed.insert(gang);
+    }
+
+    pub(crate) fn has_changes(&self) -> bool {
+        !self.changed.is_empty()
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
+        self.takeover.ends()
+    }
+
+    /// Call while leading. Once the takeover is long ago, the `interrupted` starts that this scheduler found and could
+    /// not finish go back to their own places in the queue.
+    pub(crate) fn tick(&mut self, interrupted: impl Iterator<Item = GroupId>, now: Timestamp) {
+        if self.takeover == Takeover::NotYet {
+            self.takeover = Takeover::At(now);
+        } else if self.takeover.ends().is_some_and(|end| now >= end) {
+            self.takeover = Takeover::LongAgo;
+            self.changed.extend(interrupted.filter_map(|group| self.groups.get(&group)?.first()));
+        }
+    }
+
+    /// Brings the settings and groups of all changed gangs up to date, and drops gangs of which nothing is left.
+    pub(crate) fn refresh(&mut self, cluster: &mut Cluster) -> Refreshed {
+        let mut refreshed = Refreshed::default();
+        let mut unlinked = BTreeSet::new();
+        let changed = std::mem::take(&mut self.changed);
+        for &id in &changed {
+            let gang = &mut *self.gangs[id];
+            gang.replaced_controllers = ReplacedControllers::among(gang.pods(cluster));
+            gang.definition = Definition::of(gang, cluster);
+            start::forget_if_pod_group_replaced(gang, cluster);
+            let links = Links::of(gang, cluster);
+            let is_empty = gang.members.is_empty() && gang.pod_groups.is_empty();
+            if is_empty || gang.group.is_none() || links != gang.links {
+                self.relink(id, links, &mut unlinked, &mut refreshed);
+            }
+            if is_empty {
+                if let Some(name) = &self.gangs.remove(id).id {
+                    self.by_id.remove(name);
+                }
+                refreshed.removed_gangs.push(id);
+            }
+        }
+        self.regroup(unlinked, &mut refreshed);
+        refreshed.changed_groups.extend(changed.iter().filter_map(|id| self.gangs.get(*id)?.group));
+        refreshed.changed_groups.retain(|group| self.groups.contains_key(group));
+        refreshed
+    }
+
+    /// Judges a changed group's starts, sorts each gang's members, and says whether the group can be tried.
+    pub(crate) fn update(
+        &mut self,
+        group: GroupId,
+        cluster: &mut Cluster,
+        policy: &Policy,
+    ) -> (Vec<Members>, Admission) {
+        let members = start::judge(group, self, cluster);
+        // A running gang's settings and members decide which of its pods can be victims.
+        if members.iter().any(|own| self[own.gang].first_bound.is_some()) {
+            cluster.touch_victims();
+        }
+        let admission = admission::admit(group, &members, self, cluster, policy);
+        (members, admission)
+    }
+
+    /// Puts a pod in the gang that it names, or else in a gang of one for as long as it is unbound.
+    fn sort_into_gang(&mut self, id: PodId, cluster: &mut Cluster) {
+        let pod = cluster.pod(id);
+        let named = pod.member.as_ref().map(|member| &member.membership.gang);
+        match pod.gang {
+            Some(gang) if pod.needs_gang() && self[gang].id.as_ref() == named => return,
+            Some(gang) => self.leave(gang, id),
+            None if !pod.needs_gang() => return,
+            None => {}
+        }
+        let gang = match named {
+            Some(name) => Some(self.named_or_new(name)),
+            None if pod.needs_gang() => Some(self.gangs.insert(Shared::default())),
+            None => None,
+        };
+        if let Some(gang) = gang {
+            self.gangs[gang].members.insert(id);
+            self.touch(gang);
+        }
+        cluster.set_gang(id, gang);
+    }
+
+    fn leave(&mut self, gang: GangRef, pod: PodId) {
+        self.gangs[gang].members.remove(&pod);
+        self.touch(gang);
+    }
+
+    fn touch_where(&mut self, is_affected: impl Fn(&Gang) -> bool) {
+        self.changed.extend(self.by_id.values().filter(|gang| is_affected(&self.gangs[**gang])));
+    }
+
+    fn named_or_new(&mut self, id: &GangId) -> GangRef {
+        self.find(id).unwrap_or_else(|| {
+            let gang = self.gangs.insert(Shared::new(Gang { id: Some(id.clone()), ..Gang::default() }));
+            self.by_id.insert(id.clone(), gang);
+            gang
+        })
+    }
+}
+
+impl Index<GangRef> for Gangs {
+    type Output = Gang;
+
+    fn index(&self, id: GangRef) -> &Gang {
+        &self.gangs[id]
+    }
+}
+
+/// Most updates of a pod, such as those of its status, are nothing to its gang.
+fn differs_to_its_gang(old: &Pod, new: &Pod) -> bool {
+    let facts = |pod: &Pod| (pod.place, pod.shape, pod.profile, pod.priority, pod.is_leaving(), pod.gated);
+    let waits_differently = match (&old.wait, &new.wait) {
+        (Some(old), Some(new)) => old.unresolvable != new.unresolvable || old.warnings != new.warnings,
+        _ => false,
+    };
+    let plans_differently = new.place == Place::Unplaced
+        && (old.labels != new.labels || old.lifecycle.active_deadline != new.lifecycle.active_deadline);
+    facts(old) != facts(new) || old.member != new.member || waits_differently || plans_differently
+}

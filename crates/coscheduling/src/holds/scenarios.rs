@@ -1,0 +1,82 @@
+//! The cluster as a group sees it, without the holds that it may use.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{Holds, hold::Hold};
+use crate::{
+    base::NodeId,
+    cluster::{Cluster, Scenario},
+    gangs::ReadyGroup,
+    plan::{self, Demand, FitError, Plan, Planner},
+    policy::Rank,
+};
+
+impl Holds {
+    /// The cluster without the chosen holds.
+    pub(crate) fn without<'a>(
+        &'a self,
+        is_chosen: impl Fn(&Hold) -> bool,
+        cluster: &'a mut Cluster,
+    ) -> Scenario<'a> {
+        let mut scenario = cluster.suppose();
+        for (node, held) in self.iter().filter(|hold| is_chosen(hold)).flat_map(Hold::held) {
+            scenario.remove_hold(node, held);
+        }
+        scenario
+    }
+
+    /// The cluster without any hold on these nodes.
+    pub(crate) fn without_any_on<'a>(
+        &'a self,
+        nodes: impl Iterator<Item = NodeId>,
+        cluster: &'a mut Cluster,
+    ) -> Scenario<'a> {
+        let mut scenario = cluster.suppose();
+        for node in nodes {
+            for held in self.on(node).flat_map(|hold| hold.held_on(node)) {
+                scenario.remove_hold(node, held);
+            }
+        }
+        scenario
+    }
+
+    /// The cluster as it will be for a group of this rank once pods have gone: without its own holds and those that
+    /// yield to it, and with all that the plans of the others will take.
+    pub(crate) fn ahead<'a>(
+        &'a self,
+        group: &ReadyGroup,
+        rank: &Rank,
+        cluster: &'a mut Cluster,
+    ) -> Scenario<'a> {
+        let is_usable = |hold: &Hold| hold.belongs_to(group) || hold.yields_to(rank);
+        let mut scenario = self.without(is_usable, cluster);
+        for hold in self.iter().filter(|hold| !is_usable(hold)) {
+            for (node, held) in hold.planned.held() {
+                scenario.remove_hold(*node, held);
+            }
+            for (node, whole) in hold.planned.target() {
+                scenario.add_hold(*node, whole);
+            }
+        }
+        scenario
+    }
+
+    /// Plans on free resources and the group's own holds. Only if that fails does it take the holds that are open to it.
+    pub(crate) fn plan(
+        &self,
+        group: &ReadyGroup,
+        demand: &Arc<Demand>,
+        cluster: &mut Cluster,
+        planner: &mut Planner,
+        now: Timestamp,
+    ) -> Result<Plan, FitError> {
+        let planned = plan::plan(demand, &mut self.without(|hold| hold.belongs_to(group), cluster), planner);
+        if planned.is_ok() || !self.iter().any(|hold| hold.is_open_to(group, now)) {
+            return planned;
+        }
+        let is_usable = |hold: &Hold| hold.belongs_to(group) || hold.is_open_to(group, now);
+        plan::plan(demand, &mut self.without(is_usable, cluster), planner)
+    }
+}

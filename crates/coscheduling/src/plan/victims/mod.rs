@@ -1,0 +1,17 @@
+//! Planning on resources that are not free yet: which pods would have to go for a group to fit.
+//!
+//! Pods are removed until the group fits, and then *reprieved*, the costliest first, wherever it still does. Every
+//! verdict is the planner's, so all filters and the topology hold, and no pod that stays removed could be reprieved.
+
+mod candidates;
+mod drain;
+mod dry_run;
+mod feasibility;
+mod search;
+mod selection;
+
+pub(crate) use candidates::{Candidates, Unit, Verdict, VictimGang};
+pub(crate) use drain::drain;
+pub(crate) use dry_run::FuturePlan;
+pub(crate) use feasibility::{must_end, never_fits};
+pub(crate) use search::{Preemption, VictimRules, find_victims, still_stands};

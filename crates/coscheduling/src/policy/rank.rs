@@ -1,0 +1,56 @@
+//! Who is next.
+
+use std::cmp::Reverse;
+
+use jiff::Timestamp;
+use lockstep_apis::{meta::Uid, priority_class::is_system};
+
+/// A group's place in the queue, the least first. The order is total, and no retry changes it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Rank {
+    /// The two system priority classes go before everything else.
+    system: Reverse<bool>,
+    /// A start that is partly bound is finished before any other priority.
+    interrupted: Reverse<bool>,
+    priority: Reverse<i32>,
+    /// After a restart, a preemptor gets its resources back before its equals can take them.
+    nominated: Reverse<bool>,
+    created: Timestamp,
+    uid: Uid,
+}
+
+impl Rank {
+    pub(crate) fn new(priority: i32, created: Timestamp, uid: Uid) -> Self {
+        let (system, priority) = (Reverse(is_system(priority)), Reverse(priority));
+        Self { system, interrupted: Reverse(false), priority, nominated: Reverse(false), created, uid }
+    }
+
+    pub(crate) fn interrupted(self, is_interrupted: bool) -> Self {
+        Self { interrupted: Reverse(is_interrupted), ..self }
+    }
+
+    pub(crate) fn nominated(self, is_nominated: bool) -> Self {
+        Self { nominated: Reverse(is_nominated), ..self }
+    }
+
+    pub(crate) fn at_priority(self, priority: i32) -> Self {
+        Self { system: Reverse(is_system(priority)), priority: Reverse(priority), ..self }
+    }
+
+    pub(crate) fn priority(&self) -> i32 {
+        self.priority.0
+    }
+
+    pub(crate) fn is_interrupted(&self) -> bool {
+        self.interrupted.0
+    }
+
+    pub(crate) fn has_higher_priority_than(&self, other: &Self) -> bool {
+        self.priority < other.priority
+    }
+
+    /// Whether it is ahead by more than its age or a nomination.
+    pub(crate) fn is_more_urgent_than(&self, other: &Self) -> bool {
+        (self.system, self.interrupted, self.priority) < (other.system, other.interrupted, other.priority)
+    }
+}

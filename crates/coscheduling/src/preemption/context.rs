@@ -1,0 +1,40 @@
+//! The owners that preemption acts through.
+
+use jiff::Timestamp;
+
+use crate::{
+    base::{GroupId, PodId},
+    cluster::{self, Cluster},
+    evictor::{Evictor, Purpose},
+    gangs::Gangs,
+    holds::Holds,
+    plan::Planner,
+    policy::Policy,
+    protocol::Effects,
+    queue::Queue,
+};
+
+pub(crate) struct Context<'a> {
+    pub cluster: &'a mut Cluster,
+    pub planner: &'a mut Planner,
+    pub policy: &'a Policy,
+    pub gangs: &'a Gangs,
+    pub holds: &'a mut Holds,
+    pub queue: &'a mut Queue,
+    pub evictor: &'a mut Evictor,
+    pub effects: &'a mut Effects,
+    pub now: Timestamp,
+}
+
+impl Context<'_> {
+    pub(super) fn evictor(&mut self) -> (&mut Evictor, cluster::Context<'_>) {
+        (self.evictor, cluster::Context { cluster: self.cluster, effects: self.effects, now: self.now })
+    }
+
+    /// Cancels a preemptor's evictions, but for those that it still needs. Returns whether there were any.
+    pub(super) fn cancel_evictions(&mut self, group: GroupId, is_needed: impl Fn(PodId) -> bool) -> bool {
+        let (evictor, mut cx) = self.evictor();
+        let is_its = |purpose| matches!(purpose, Purpose::Preemption { by, .. } if by == group);
+        evictor.cancel(|pod, purpose| is_its(purpose) && !is_needed(pod), &mut cx)
+    }
+}

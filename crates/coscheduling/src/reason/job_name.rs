@@ -1,0 +1,38 @@
+//! What a message calls a group.
+
+use std::{fmt, sync::Arc};
+
+use lockstep_apis::{
+    explain::{Job, Kind},
+    gang::GangId,
+    meta::ObjectRef,
+};
+
+/// Shows as `gang ml/train` or `pod ml/web`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct JobName {
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+    pub kind: Kind,
+}
+
+impl JobName {
+    pub(crate) fn of_gang(id: &GangId) -> Self {
+        Self { namespace: id.namespace.clone(), name: id.name.clone(), kind: Kind::Gang }
+    }
+
+    pub(crate) fn of_pod(pod: &ObjectRef) -> Self {
+        Self { namespace: pod.namespace.clone(), name: pod.name.clone(), kind: Kind::Pod }
+    }
+
+    pub(crate) fn to_job(&self) -> Job {
+        Job { namespace: self.namespace.to_string(), name: self.name.to_string(), kind: self.kind }
+    }
+}
+
+impl fmt::Display for JobName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.kind == Kind::Gang { "gang" } else { "pod" };
+        write!(f, "{kind} {}/{}", self.namespace, self.name)
+    }
+}

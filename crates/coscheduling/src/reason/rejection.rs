@@ -1,0 +1,99 @@
+//! Why nodes are ruled out.
+
+use std::{cmp::Reverse, collections::BTreeMap, fmt, sync::Arc};
+
+use lockstep_apis::rest::HoldPurpose;
+
+/// The plugin in whose name holds and topology rule nodes out.
+pub(crate) const COSCHEDULING: &str = "Coscheduling";
+
+/// How many rejections a message lists.
+const MAX_LISTED: usize = 6;
+
+/// Why a node is ruled out, as the end of a sentence about one node or several: "3 nodes lack cpu".
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Rejection<'a> {
+    pub one: &'static str,
+    pub many: &'static str,
+    pub object: &'a str,
+    /// The plugin that says so.
+    pub filter: &'static str,
+}
+
+impl<'a> Rejection<'a> {
+    /// For a sentence that is the same for one node and for several.
+    pub(crate) const fn would(filter: &'static str, object: &'a str) -> Self {
+        Self { filter, one: "would", many: "would", object }
+    }
+
+    pub(crate) fn held(purpose: HoldPurpose) -> Self {
+        let object = match purpose {
+            HoldPurpose::MinResources => "room for another gang's later pods",
+            HoldPurpose::Preemption => "room for a preemptor",
+            _ => "room for a gang that is ahead in the queue",
+        };
+        Self { filter: COSCHEDULING, one: "keeps", many: "keep", object }
+    }
+
+    pub(crate) fn sentence(&self, nodes: u32) -> String {
+        match nodes {
+            1 => format!("1 node {} {}", self.one, self.object),
+            _ => format!("{nodes} nodes {} {}", self.many, self.object),
+        }
+    }
+}
+
+/// How many nodes each rejection rules out. Shows as "12 nodes lack nvidia.com/gpu, 1 node is cordoned".
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Rejections(Arc<[Counted]>);
+
+/// A [`Rejection`] that outlives its node or column.
+#[derive(Debug, Clone, PartialEq)]
+struct Counted {
+    one: &'static str,
+    many: &'static str,
+    object: Arc<str>,
+    filter: &'static str,
+    nodes: u32,
+}
+
+impl Counted {
+    fn rejection(&self) -> Rejection<'_> {
+        Rejection { one: self.one, many: self.many, object: &self.object, filter: self.filter }
+    }
+}
+
+impl Rejections {
+    pub(crate) fn new(counts: BTreeMap<Rejection, u32>) -> Self {
+        let counted = |(Rejection { one, many, object, filter }, nodes)| Counted {
+            one,
+            many,
+            object: Arc::from(object),
+            filter,
+            nodes,
+        };
+        Self(counts.into_iter().map(counted).collect())
+    }
+
+    pub(super) fn blame_draining(&self) -> bool {
+        self.0.iter().any(|counted| counted.rejection() == Rejection::held(HoldPurpose::Starvation))
+    }
+
+    pub(super) fn without_counts(&self) -> Self {
+        Self(self.0.iter().map(|counted| Counted { nodes: 0, ..counted.clone() }).collect())
+    }
+}
+
+impl fmt::Display for Rejections {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0.is_empty() {
+            return f.write_str("the cluster has no nodes");
+        }
+        let mut commonest_first: Vec<_> = self.0.iter().collect();
+        commonest_first.sort_by_key(|counted| Reverse(counted.nodes));
+        let listed = commonest_first.iter().take(MAX_LISTED);
+        let sentences: Vec<_> = listed.map(|counted| counted.rejection().sentence(counted.nodes)).collect();
+        let more = if self.0.len() > MAX_LISTED { ", and more" } else { "" };
+        write!(f, "{}{more}", sentences.join(", "))
+    }
+}

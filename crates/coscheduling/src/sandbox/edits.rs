@@ -1,0 +1,100 @@
+//! The changes that a question makes to its copy.
+
+use lockstep_apis::{
+    gang::{GangSpec, GatherLayer},
+    node::Node,
+    pod::Needs,
+};
+
+use super::Sandbox;
+use crate::{
+    base::{GroupId, NodeId, PodId},
+    cluster::HOSTNAME,
+    plan::Demand,
+    protocol::Event,
+};
+
+impl Sandbox {
+    /// Creates, changes or deletes an object.
+    pub(crate) fn submit(&mut self, event: Event) {
+        self.scheduler.handle(event, self.now);
+    }
+
+    pub(crate) fn remove_pods(&mut self, pods: impl IntoIterator<Item = PodId>) {
+        for pod in pods {
+            self.scheduler.cluster.remove_pod(pod);
+            self.scheduler.observe(self.now);
+        }
+    }
+
+    /// Makes these pods ones that no search expects to end.
+    pub(crate) fn pin_pods(&mut self, pods: impl IntoIterator<Item = PodId>) {
+        for pod in pods {
+            self.scheduler.cluster.pin(pod);
+        }
+    }
+
+    /// Adds nodes like one that exists, with its labels and taints, and what its DaemonSets take. They are named
+    /// `LIKE-new-1` and so on, and so is every label that names the node.
+    pub(crate) fn add_nodes_like(&mut self, like: NodeId, count: usize) {
+        let cluster = &mut self.scheduler.cluster;
+        let Some(spec) = cluster.nodes().spec(like).cloned() else { return };
+        let daemons =
+            cluster.placements().pods_on(like).filter(|pod| cluster.pod(*pod).lifecycle.belongs_to_node);
+        let footprints: Vec<_> = daemons.map(|pod| cluster.shape_of(pod).footprint.clone()).collect();
+        let names = (1..).map(|number| format!("{}-new-{number}", spec.name));
+        let names: Vec<_> = names.filter(|name| cluster.nodes().find(name).is_none()).take(count).collect();
+        for name in names {
+            let label = |(key, value): (&str, &str)| {
+                let names_the_node = key == HOSTNAME || value == &*spec.name;
+                (key.to_owned(), if names_the_node { name.clone() } else { value.to_owned() })
+            };
+            let node = cluster.apply_node(Node {
+                labels: spec.labels.iter().map(label).collect(),
+                taints: spec.taints.clone(),
+                allocatable: spec.allocatable.clone(),
+                unschedulable: spec.unschedulable,
+                unresolvable: spec.unresolvable.clone(),
+                features: spec.features.clone(),
+                ..Node::named(name.as_str().into())
+            });
+            for footprint in &footprints {
+                cluster.hold(node, None, footprint);
+            }
+        }
+        self.scheduler.observe(self.now);
+    }
+
+    /// Changes what all of a group's waiting members ask for.
+    pub(crate) fn edit_needs(&mut self, demand: &Demand, edit: impl Fn(&mut Needs)) {
+        for class in &demand.classes {
+            let mut needs = Needs::clone(&self.scheduler.cluster.shape(class.shape).needs);
+            edit(&mut needs);
+            for pod in &class.pods {
+                self.scheduler.cluster.edit_needs(*pod, needs.clone());
+            }
+        }
+        self.scheduler.observe(self.now);
+    }
+
+    /// Requires one domain of this layer, or none, in place of what the group required.
+    pub(crate) fn widen_topology(&mut self, group: GroupId, layer: Option<&str>) {
+        let widen = |spec: &mut GangSpec| {
+            spec.gather.retain(|rule| !matches!(rule.layer, GatherLayer::Label(_)));
+            let required = spec.gather.iter().find(|rule| rule.is_required).cloned();
+            for rule in &mut spec.gather {
+                rule.is_required = false;
+            }
+            if let (Some(mut rule), Some(layer)) = (required, layer) {
+                rule.layer = GatherLayer::Named(layer.into());
+                rule.multiple = 1;
+                spec.gather.push(rule);
+            }
+        };
+        let scheduler = &mut self.scheduler;
+        for gang in scheduler.gangs.in_group(group).map(|(id, _)| id).collect::<Vec<_>>() {
+            scheduler.gangs.edit_spec(gang, &mut scheduler.cluster, widen);
+        }
+        scheduler.observe(self.now);
+    }
+}

@@ -1,0 +1,402 @@
+//! Wires the owners together: events in, changes round to every owner, and one trial in each step.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use lockstep_apis::{config::SchedulerConfig, priority_class::PriorityClass};
+
+use crate::{
+    allocators,
+    base::{GroupId, earliest},
+    binder::Binder,
+    cluster::{Cluster, Context},
+    evictor::Evictor,
+    gangs::{Admission, Gangs, Members, ReadyGroup},
+    holds::{Holds, Owner},
+    plan::Planner,
+    policy::Policy,
+    preemption::{self, Preemption},
+    protocol::{Attempt, Decision, Effect, Effects, Event, Source},
+    queue::Queue,
+    sources::Sources,
+    stalls::Stalls,
+    status::{Examiner, Status},
+    views::Overview,
+};
+
+/// The scheduling core.
+///
+/// Pass it each [`Event`] with [`handle`](Self::handle), call [`step`](Self::step) whenever
+/// [`next_deadline`](Self::next_deadline) has come, and carry out [`take_effects`](Self::take_effects).
+/// The time must never go back, and should be close to the API server's.
+#[derive(Clone)]
+pub struct Scheduler {
+    pub(crate) cluster: Cluster,
+    pub(crate) planner: Planner,
+    pub(crate) policy: Policy,
+    pub(crate) gangs: Gangs,
+    pub(crate) holds: Holds,
+    pub(crate) queue: Queue,
+    pub(crate) evictor: Evictor,
+    pub(crate) preemption: Preemption,
+    pub(crate) binder: Binder,
+    pub(crate) stalls: Stalls,
+    pub(crate) status: Status,
+    pub(crate) sources: Sources,
+    pub(crate) effects: Effects,
+    pub(crate) is_leading: bool,
+}
+
+/// Lends the owners that [`Preemption`] acts through.
+macro_rules! preemption_context {
+    ($this:ident, $now:ident) => {
+        &mut preemption::Context {
+            cluster: &mut $this.cluster,
+            planner: &mut $this.planner,
+            policy: &$this.policy,
+            gangs: &$this.gangs,
+            holds: &mut $this.holds,
+            queue: &mut $this.queue,
+            evictor: &mut $this.evictor,
+            effects: &mut $this.effects,
+            now: $now,
+        }
+    };
+}
+
+impl Scheduler {
+    /// A scheduler that knows no objects and does not lead.
+    pub fn new(config: &SchedulerConfig) -> Self {
+        let mut cluster = Cluster::new(config, allocators::all(config));
+        let planner = Planner::new(config, &mut cluster);
+        let (policy, gangs, holds, queue, evictor, preemption, binder, stalls, status, sources, effects) =
+            Default::default();
+        Self {
+            cluster,
+            planner,
+            policy,
+            gangs,
+            holds,
+            queue,
+            evictor,
+            preemption,
+            binder,
+            stalls,
+            status,
+            sources,
+            effects,
+            is_leading: false,
+        }
+    }
+
+    /// What it holds, for REST and metrics.
+    pub fn overview(&self) -> Overview<'_> {
+        let Self { cluster, planner, policy, gangs, holds, queue, binder, stalls, status, sources, .. } =
+            self;
+        Overview { cluster, planner, policy, gangs, holds, queue, binder, stalls, status, sources }
+    }
+
+    /// The writes that have been decided since the last call, in order.
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        self.effects.take_writes()
+    }
+
+    /// What has been decided since the last call, for logs and metrics.
+    pub fn take_decisions(&mut self) -> Vec<Decision> {
+        self.effects.take_decisions()
+    }
+
+    /// Takes in one event. What follows from it for gangs and the queue is left to the next step.
+    pub fn handle(&mut self, event: Event, now: Timestamp) {
+        self.status.request_sweep(now);
+        self.preemption.note_event();
+        let cx = &mut Context { cluster: &mut self.cluster, effects: &mut self.effects, now };
+        match event {
+            Event::Pod(pod) => {
+                self.sources.saw(Source::Pods, &pod.object.uid);
+                self.cluster.apply_pod(*pod, self.sources.is_synced(), now);
+            }
+            Event::PodDeleted(uid) => {
+                if let Some(pod) = self.cluster.pods().find(&uid) {
+                    self.cluster.remove_pod(pod);
+                }
+            }
+            Event::Node(node) => {
+                self.sources.saw(Source::Nodes, &node.name);
+                self.cluster.apply_node(*node);
+            }
+            Event::NodeDeleted(name) => self.cluster.remove_node(&name),
+            Event::PodGroup(pod_group) => {
+                self.sources.saw(Source::PodGroups(pod_group.dialect), &pod_group.object.uid);
+                self.gangs.apply_pod_group(*pod_group);
+            }
+            Event::PodGroupDeleted(dialect, id) => self.gangs.remove_pod_group(dialect, &id),
+            Event::PriorityClass(class) => {
+                self.sources.saw(Source::PriorityClasses, &class.name);
+                self.set_priority_class(&class.name.clone(), Some(class));
+            }
+            Event::PriorityClassDeleted(name) => self.set_priority_class(&name, None),
+            Event::Object(object) => {
+                self.sources.set_object(object.kind, &object.key, true);
+                self.cluster.set_object(object.kind, &object.key, Some(&object.content));
+            }
+            Event::ObjectDeleted(kind, key) => {
+                self.sources.set_object(kind, &key, false);
+                self.cluster.set_object(kind, &key, None);
+            }
+            Event::Unreadable(source, object) => self.sources.saw_unreadable(source, object),
+            Event::Listing(source) => self.sources.begin_list(source),
+            Event::Listed(source) => self.end_list(source, None, now),
+            Event::Unavailable(source, error) => {
+                self.sources.begin_list(source);
+                self.end_list(source, Some(error), now);
+            }
+            Event::Leading(is_leading) => self.set_leading(is_leading, now),
+            Event::BindFinished(uid, outcome) => self.binder.finished(&uid, outcome, cx),
+            Event::EvictFinished(uid, outcome) => self.evictor.finished(&uid, outcome, cx),
+            Event::ConditionWritten(uid, message) => {
+                self.status.finished(&uid, message, true, &self.gangs, cx)
+            }
+            Event::ConditionFailed(uid, message) => {
+                self.status.finished(&uid, message, false, &self.gangs, cx)
+            }
+            Event::VolumeWriteFailed(claim, error) => self.cluster.preparation_failed(&claim, &error),
+            Event::NetworkStatusFailed => self.status.network_status_failed(now),
+        }
+        self.observe(now);
+    }
+
+    /// When [`step`](Self::step) next has work, which may be in the past. `None` means only after another event.
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        if !self.sources.are_current() {
+            return self.binder.next_deadline();
+        }
+        if self.has_changes() || self.next_trial().is_some() {
+            return Some(Timestamp::MIN);
+        }
+        let of_any =
+            earliest([self.cluster.next_deadline(), self.holds.next_deadline(), self.binder.next_deadline()]);
+        if !self.is_leading {
+            return of_any;
+        }
+        let preemption = self.preemption.next_deadline(&self.cluster);
+        let (gangs, evictor) = (self.gangs.next_deadline(), self.evictor.next_deadline());
+        earliest([
+            of_any,
+            gangs,
+            evictor,
+            preemption,
+            self.stalls.next_deadline(),
+            self.status.next_deadline(),
+        ])
+    }
+
+    /// Does a bounded piece of work: at most one trial, which it returns, and one sync of a group's conditions.
+    pub fn step(&mut self, now: Timestamp) -> Option<Attempt> {
+        if !self.catch_up(now) {
+            return None;
+        }
+        if let Some(group) = self.status.pop_due(self.next_trial().is_some(), now) {
+            let (mut examiner, status, effects) = self.examiner(now);
+            status.sync(group, &mut examiner, effects);
+        }
+        let group = self.next_trial()?.clone();
+        Some(self.try_group(&group, now))
+    }
+
+    /// Does all that comes before a trial. Returns whether one may follow.
+    pub(crate) fn catch_up(&mut self, now: Timestamp) -> bool {
+        while self
+            .binder
+            .tick(&self.planner, &mut Context { cluster: &mut self.cluster, effects: &mut self.effects, now })
+        {
+            self.observe(now);
+        }
+        if !self.sources.are_current() {
+            return false;
+        }
+        if self.is_leading {
+            self.gangs.tick(self.queue.interrupted(), now);
+        }
+        self.refresh(now);
+        if !self.is_leading {
+            return false;
+        }
+        self.evictor
+            .tick(&self.gangs, &mut Context { cluster: &mut self.cluster, effects: &mut self.effects, now });
+        self.observe(now);
+        if self.has_changes() {
+            self.refresh(now);
+        }
+        let cx = &mut Context { cluster: &mut self.cluster, effects: &mut self.effects, now };
+        if let Some(group) = self.stalls.tick(&self.gangs, &mut self.binder, &mut self.evictor, cx) {
+            if self.stalls.is_stalled(group) {
+                self.preemption.stop(group, preemption_context!(self, now));
+            }
+            self.observe(now);
+            return false;
+        }
+        self.status.tick(&mut self.planner, cx);
+        self.preemption.tick(&self.cluster, &self.policy, &mut self.queue, now);
+        self.cluster.drop_spare_queries(|topic| self.queue.is_watched(topic));
+        true
+    }
+
+    /// Plans a group, and hands it to the binder or else to preemption.
+    pub(crate) fn try_group(&mut self, group: &ReadyGroup, now: Timestamp) -> Attempt {
+        let (id, demand, first) = (group.id, &group.demand, &group.demand.classes[0]);
+        let scheduler_name = self.cluster.profile_of(first.pods[0]).name.clone();
+        let is_gang = self.gangs[first.gang].id.is_some();
+        let mut attempt =
+            Attempt { scheduler_name, is_gang, pods: demand.pod_count(), placed: 0, victims: None };
+        self.status.count_trial(attempt.pods);
+        let leaves_some_out = demand.has_lower_members() && self.holds.is_preempting(id);
+        let tried = if leaves_some_out { &Arc::new(demand.without_lower_members()) } else { demand };
+        match self.queue.attempt(group, tried, (&self.holds, &mut self.planner), &mut self.cluster, now) {
+            Ok(plan) => {
+                attempt.placed = plan.len();
+                self.preemption.release(id, preemption_context!(self, now));
+                let cx = &mut Context { cluster: &mut self.cluster, effects: &mut self.effects, now };
+                self.binder.commit(id, self.queue.get(id), &plan, &self.gangs, cx);
+            }
+            Err(error) => {
+                // A mere retry at making room is no reason to think that the message is out of date.
+                if !self.preemption.is_retry(id) {
+                    self.status.request_sync(id, now);
+                }
+                // A stalled group has had its time, and takes no more than is free.
+                if !self.stalls.is_stalled(id) {
+                    let is_preparing = |pod| self.binder.is_preparing(pod);
+                    let made =
+                        self.preemption.make_room(group, &is_preparing, preemption_context!(self, now));
+                    attempt.victims = made.victims;
+                    let cx = &mut Context { cluster: &mut self.cluster, effects: &mut self.effects, now };
+                    for (pod, disruption) in made.unbound_victims {
+                        self.binder.abort_for_preemptor(pod, disruption, cx);
+                    }
+                }
+                if leaves_some_out && !self.holds.is_preempting(id) {
+                    self.queue.wake(id);
+                } else {
+                    self.queue.sleep(id, error, &self.holds);
+                }
+            }
+        }
+        self.observe(now);
+        attempt
+    }
+
+    /// Shows every owner what has changed, until their answers change nothing more. It follows everything that acts.
+    pub(crate) fn observe(&mut self, now: Timestamp) {
+        let cx = &mut Context { cluster: &mut self.cluster, effects: &mut self.effects, now };
+        while let Some(changes) = cx.cluster.take_changes() {
+            self.planner.observe(&changes);
+            self.gangs.observe(&changes, cx.cluster);
+            self.holds.observe(&changes, cx.cluster);
+            self.queue.observe(&changes);
+            self.status.observe(&changes, &self.gangs, &self.policy, cx);
+            self.binder.observe(&changes, cx);
+            self.evictor.observe(&changes, cx);
+            self.preemption.observe(&changes);
+        }
+        self.status.observe_binds(self.binder.take_news(), &self.gangs, &self.policy, cx);
+    }
+
+    pub(crate) fn examiner(&mut self, now: Timestamp) -> (Examiner<'_>, &mut Status, &mut Effects) {
+        let Self { cluster, planner, policy, gangs, holds, queue, status, effects, .. } = self;
+        (Examiner { cluster, planner, policy, gangs, holds, queue, now }, status, effects)
+    }
+
+    /// Derives gangs, holds and the queue from the cluster. Nothing is planned on a state that is half refreshed.
+    fn refresh(&mut self, now: Timestamp) {
+        while let Some(hold) = self.holds.pop_lapsed(now) {
+            // Messages name such a hold, and what it frees may be too little to wake the groups that show them.
+            if !hold.is_draining() {
+                self.status.request_sweep(now);
+            }
+            match hold.owner {
+                Owner::Gang(gang) => self.gangs.touch(gang),
+                Owner::Group(group) => self.preemption.hold_lapsed(group, preemption_context!(self, now)),
+            }
+        }
+        self.cluster.tick(now);
+        self.observe(now);
+
+        let refreshed = self.gangs.refresh(&mut self.cluster);
+        for gang in refreshed.removed_gangs {
+            self.holds.remove(Owner::Gang(gang), &mut self.cluster);
+        }
+        for group in refreshed.removed_groups {
+            self.observe_group(group, &[], Admission::Idle, now);
+        }
+        for group in refreshed.changed_groups {
+            let (members, admission) = self.gangs.update(group, &mut self.cluster, &self.policy);
+            self.observe_group(group, &members, admission, now);
+        }
+        self.observe(now);
+
+        for group in self.holds.take_displaced() {
+            self.queue.wake(group);
+        }
+        self.holds.top_up(&mut self.cluster, &mut self.planner);
+        for group in self.queue.wake_sleepers(&mut self.cluster, &self.holds, &self.planner) {
+            self.status.request_sync(group, now);
+        }
+    }
+
+    fn observe_group(&mut self, group: GroupId, members: &[Members], admission: Admission, now: Timestamp) {
+        self.holds.observe_group(group, members, (&self.gangs, &self.policy), &mut self.cluster, now);
+        self.stalls.observe_group(group, members, &self.gangs, &self.cluster, now);
+        self.queue.admit(group, admission, now);
+        self.status.observe_group(group, &self.queue, now);
+        if self.queue.ready(group).is_none() {
+            self.preemption.stop(group, preemption_context!(self, now));
+        }
+    }
+
+    fn has_changes(&self) -> bool {
+        let Self { cluster, gangs, holds, queue, binder, .. } = self;
+        cluster.has_changes()
+            || gangs.has_changes()
+            || holds.has_changes()
+            || queue.has_changes()
+            || binder.has_changes()
+    }
+
+    fn next_trial(&self) -> Option<&Arc<ReadyGroup>> {
+        if self.is_leading && self.binder.has_capacity() { self.queue.head() } else { None }
+    }
+
+    fn set_priority_class(&mut self, name: &Arc<str>, class: Option<PriorityClass>) {
+        if self.policy.set_class(name, class) {
+            self.gangs.priority_class_changed(name);
+        }
+    }
+
+    fn end_list(&mut self, source: Source, error: Option<String>, now: Timestamp) {
+        match source {
+            Source::PodGroups(dialect) => self.gangs.set_unavailable(dialect, error),
+            Source::Objects(kind) => self.cluster.set_unavailable(kind, error),
+            Source::Nodes | Source::Pods | Source::PriorityClasses => {}
+        }
+        for deletion in self.sources.end_list(source, &self.cluster, &self.gangs, &self.policy) {
+            self.handle(deletion, now);
+        }
+    }
+
+    fn set_leading(&mut self, is_leading: bool, now: Timestamp) {
+        let cx = &mut Context { cluster: &mut self.cluster, effects: &mut self.effects, now };
+        match (std::mem::replace(&mut self.is_leading, is_leading), is_leading) {
+            (false, true) => self.stalls.take_over(now),
+            (true, false) => {
+                self.evictor.cancel(|_, _| true, cx);
+                self.binder.step_down(cx);
+                for group in self.queue.groups().collect::<Vec<_>>() {
+                    self.preemption.stop(group, preemption_context!(self, now));
+                    self.queue.wake(group);
+                }
+            }
+            (false, false) | (true, true) => {}
+        }
+    }
+}

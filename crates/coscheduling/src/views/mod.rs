@@ -1,0 +1,45 @@
+//! Reading the scheduler without changing it: the REST API's objects, counts for metrics, and jobs by name.
+
+mod jobs;
+mod rest;
+mod stats;
+
+pub(crate) use jobs::JobRef;
+pub use stats::{Stats, Waiting};
+
+use crate::{
+    binder::Binder, cluster::Cluster, gangs::Gangs, holds::Holds, plan::Planner, policy::Policy,
+    queue::Queue, sources::Sources, stalls::Stalls, status::Status,
+};
+
+/// A scheduler's state, to read.
+#[derive(Clone, Copy)]
+pub struct Overview<'a> {
+    pub(crate) cluster: &'a Cluster,
+    pub(crate) planner: &'a Planner,
+    pub(crate) policy: &'a Policy,
+    pub(crate) gangs: &'a Gangs,
+    pub(crate) holds: &'a Holds,
+    pub(crate) queue: &'a Queue,
+    pub(crate) binder: &'a Binder,
+    pub(crate) stalls: &'a Stalls,
+    pub(crate) status: &'a Status,
+    pub(crate) sources: &'a Sources,
+}
+
+impl Overview<'_> {
+    /// Whether every [`Source`](crate::Source) has been listed once.
+    pub fn is_synced(self) -> bool {
+        self.sources.is_synced()
+    }
+
+    /// How many binds are decided and not yet confirmed.
+    pub fn unconfirmed_binds(self) -> usize {
+        self.binder.len()
+    }
+
+    /// How many pods and nodes it knows. Unlike [`stats`](Self::stats), this costs nothing.
+    pub fn object_count(self) -> usize {
+        self.cluster.pods().len() + self.cluster.nodes().len()
+    }
+}
