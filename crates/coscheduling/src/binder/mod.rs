@@ -14,7 +14,8 @@ mod tests;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use commits::{CommitId, Commits, State};
+pub(crate) use commits::CommitId;
+use commits::{Commits, State};
 use jiff::Timestamp;
 use marks::Marks;
 
@@ -248,14 +249,9 @@ impl Binder {
 }
 
 #[cfg(test)]
-pub(crate) mod inside {
-    pub(crate) use super::commits::CommitId;
-    use super::{Binder, PodId, commits::PendingBind};
-
-    impl Binder {
-        /// For the simulator: each bind that is not confirmed, and whether it is being given up.
-        pub(crate) fn pending(&self) -> impl Iterator<Item = (PodId, &PendingBind, bool)> {
-            self.commits.binds().map(|(pod, bind)| (pod, bind, self.commits.abort_of(pod).is_some()))
-        }
+impl Binder {
+    /// For the simulator: each bind that is not confirmed, and whether it is being given up.
+    pub(crate) fn pending(&self) -> impl Iterator<Item = (PodId, &commits::PendingBind, bool)> {
+        self.commits.binds().map(|(pod, bind)| (pod, bind, self.commits.abort_of(pod).is_some()))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-pub(super) use crate::binder::inside::CommitId;
+pub(super) use crate::binder::CommitId;
 use crate::{Scheduler, allocators::load::Load};
 
 /// A pod that has a node in a commit, and whose bind is not confirmed.
