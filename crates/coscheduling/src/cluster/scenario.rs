@@ -19,6 +19,7 @@ enum Supposed<'a> {
     Held { node: NodeId, footprint: &'a Footprint, added: bool },
     Nominated(PodId, NodeId),
     Tried(PodId, NodeId),
+    RequestsFreed(PodId, NodeId),
     Idle,
 }
 
@@ -67,6 +68,12 @@ impl<'a> Scenario<'a> {
     /// Puts a waiting pod on a node that fits, with what the allocators have for it there.
     pub(crate) fn place(&mut self, pod: PodId, node: NodeId) {
         self.apply(Supposed::Tried(pod, node));
+    }
+
+    /// Frees one placed pod's requests, and what allocators count for it. Unlike [`remove_pods`](Self::remove_pods),
+    /// it costs the same in a cluster of any size.
+    pub(crate) fn free_requests(&mut self, pod: PodId, node: NodeId) {
+        self.apply(Supposed::RequestsFreed(pod, node));
     }
 
     /// Disregards the use that nodes report, which stays when pods are removed but not in an empty cluster.
@@ -166,6 +173,13 @@ impl<'a> Scenario<'a> {
                         cluster.unreserve(id);
                     }
                     cluster.count_in_allocators(id, node, Presence::Tried, is_so);
+                }
+            }
+            Supposed::RequestsFreed(id, node) => {
+                let pod = &cluster.pods[id];
+                cluster.nodes.count(node, &cluster.shapes[pod.shape].footprint, !is_so);
+                if pod.uses_allocators {
+                    cluster.count_in_allocators(id, node, Presence::Placed, !is_so);
                 }
             }
             Supposed::Idle => {

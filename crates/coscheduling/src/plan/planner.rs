@@ -82,8 +82,7 @@ impl Planner {
     /// Why a pod that is being bound could no longer run on its node.
     pub(crate) fn recheck(&self, pod: PodId, node: NodeId, cluster: &mut Cluster) -> Result<(), Misfit> {
         let mut cluster = cluster.suppose();
-        cluster.remove_only_requests();
-        cluster.remove_pods(&[pod]);
+        cluster.free_requests(pod, node);
         let (shape, spec) = (cluster.shape_of(pod), cluster.nodes().spec(node).ok_or(Misfit::Gone)?);
         if let Err(rejection) = self.framework(shape).admits(&shape.needs, spec) {
             return Err(Misfit::Rejected { verb: rejection.one, object: rejection.object.to_owned() });
