@@ -103,12 +103,11 @@ impl Evictor {
                 cx.cluster.confirm_eviction(id, after(cx.now, grace));
             }
             (EvictOutcome::Unsettled, State::Sent { failures } | State::BackingOff { failures }) => {
-                let failures = failures.saturating_add(1);
-                eviction.state = State::BackingOff { failures };
-                self.repeats.set(id, after(cx.now, backoff(FIRST_REPEAT, MAX_DELAY, failures)));
+                self.back_off(id, failures.saturating_add(1), cx.now);
             }
             (EvictOutcome::Unsettled, State::Cancelled) => self.keep(id, cx.cluster),
-            (EvictOutcome::Unsettled, State::Deleted) => {}
+            // The outcome before was that of an earlier eviction of this pod, with a longer grace period.
+            (EvictOutcome::Unsettled, State::Deleted) => self.back_off(id, 1, cx.now),
             (EvictOutcome::Refused(error), _) => {
                 self.keep(id, cx.cluster);
                 self.last_refusal_ends = Some(after(cx.now, REFUSAL_BACKOFF));
@@ -176,6 +175,13 @@ impl Evictor {
                 eviction.state = State::Sent { failures };
                 cx.effects.push(Effect::Evict(eviction.request.clone()));
             }
+        }
+    }
+
+    fn back_off(&mut self, id: PodId, failures: u32, now: Timestamp) {
+        if let Some(eviction) = self.evictions.get_mut(&id) {
+            eviction.state = State::BackingOff { failures };
+            self.repeats.set(id, after(now, backoff(FIRST_REPEAT, MAX_DELAY, failures)));
         }
     }
 
