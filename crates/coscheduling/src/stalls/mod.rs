@@ -139,3 +139,34 @@ fn warn(group: GroupId, disruption: &Disruption, scheduler_name: &Arc<str>, gang
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        policy::Policy,
+        testing::{Bench, NOW, member, on},
+    };
+
+    #[test]
+    fn a_partly_bound_group_is_stalled_at_its_deadline_and_forgotten_when_it_goes() {
+        let (mut bench, mut stalls) = (Bench::new(1), Stalls::default());
+        let mut bound = on("n0", member("a", 8, 2));
+        let mark = serde_json::json!({"id": "c", "size": 2, "newestMember": NOW});
+        bound["metadata"]["annotations"]["scheduling.lockstep/commit"] = mark.to_string().into();
+        bench.apply(bound);
+        let waiting = bench.apply(member("b", 8, 2));
+        let group = bench.ready(waiting).id;
+        let (members, _) = bench.gangs.update(group, &mut bench.cluster, &Policy::default());
+        let gangs = bench.gangs.clone();
+        stalls.observe_group(group, &members, &gangs, &bench.cluster, NOW);
+        let deadline = stalls.next_deadline().expect("a partly bound group");
+        for (now, is_stalled) in [(NOW, false), (deadline, true)] {
+            let cx = &mut Context { now, ..bench.context() };
+            stalls.tick(&gangs, &mut Binder::default(), &mut Evictor::default(), cx);
+            assert_eq!(stalls.is_stalled(group), is_stalled);
+        }
+        stalls.observe_group(group, &[], &gangs, &bench.cluster, deadline);
+        assert_eq!((stalls.is_partly_bound(group), stalls.next_deadline()), (false, None));
+    }
+}

@@ -73,3 +73,27 @@ impl<'a> Leftovers<'a> {
             && pod.controller().is_none_or(|owner| !self.newcomers.contains(&owner.uid))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{Bench, member, on, with};
+
+    #[test]
+    fn of_two_jobs_with_one_name_the_one_whose_pod_waits_is_the_newer() {
+        let of_job = |name, job: &str, uid: &str| {
+            let owner =
+                json!({"apiVersion": "batch/v1", "kind": "Job", "name": job, "uid": uid, "controller": true});
+            with(member(name, 1, 1), "metadata", "ownerReferences", json!([owner]))
+        };
+        let mut bench = Bench::new(1);
+        let pods =
+            [on("n0", of_job("a", "train", "2")), of_job("b", "train", "1"), of_job("c", "other", "3")];
+        let ids = pods.map(|pod| bench.apply(pod));
+        let pods = ids.map(|id| bench.cluster.pod(id));
+        let replaced = ReplacedControllers::among(pods.into_iter());
+        assert_eq!(pods.map(|pod| replaced.own(pod)), [true, false, false]);
+    }
+}
