@@ -41,6 +41,7 @@ impl Answer for ClusterForecast {
         let mut page = Page::new(style);
         if self.0.jobs.is_empty() {
             page.line(PLAIN, "No job waits for Lockstep. If some should, pass the scheduler's --config.");
+            page.line(PLAIN, "To ask about a manifest that is not applied yet, add: fit -f FILE");
         } else {
             in_brief(&mut page, &self.0, style);
         }
