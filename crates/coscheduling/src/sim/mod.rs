@@ -336,7 +336,7 @@ impl Sim {
     }
 
     /// Whether a waiting group may hold room in rounds, so that the core never comes to rest for good.
-    fn may_gather(&self) -> bool {
+    fn may_drain(&self) -> bool {
         let gangs: Vec<_> = self.core.overview().gangs(None).map(|(_, gang)| gang).collect();
         let has_rounds = gangs.iter().any(|gang| gang.mode == Mode::NonStrict)
             || self.config.profiles.iter().any(|profile| !profile.coscheduling.starvation_timeout.is_zero());
@@ -381,7 +381,7 @@ impl Sim {
         if let Some(deadline) = self.core.next_deadline() {
             let is_expiry =
                 self.told.metrics.values().any(|metric| deadline == metric.updated + load::EXPIRY);
-            assert!(is_expiry || self.may_gather(), "the core has work at {deadline}");
+            assert!(is_expiry || self.may_drain(), "the core has work at {deadline}");
         }
     }
 

@@ -52,10 +52,10 @@ impl Demultiplexer {
                 return Err(WireError::Oversized(self.remaining));
             }
         }
-        Ok(self
-            .channel
-            .filter(|_| !input.is_empty())
-            .map(|channel| (channel, self.remaining.min(input.len()))))
+        if input.is_empty() {
+            return Ok(None);
+        }
+        Ok(self.channel.map(|channel| (channel, self.remaining.min(input.len()))))
     }
 
     pub(super) fn consumed(&mut self, bytes: usize) {

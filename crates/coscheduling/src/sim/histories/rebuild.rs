@@ -45,7 +45,7 @@ impl History {
 
         // Which of several rounds has the room depends on their past, and a member's quorum on its job's start. A
         // successor also gives an interrupted start some time before it calls it stalled, and may preempt for it.
-        let may_decide_otherwise = sim.may_gather()
+        let may_decide_otherwise = sim.may_drain()
             || in_doubt.iter().any(|job| job.members(world).any(|pod| pod.waits()))
             || stats.stalled_groups > 0;
         if may_decide_otherwise {

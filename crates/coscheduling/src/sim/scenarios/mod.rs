@@ -3,9 +3,9 @@
 mod admission;
 mod bind_failures;
 mod commits;
+mod draining;
 mod evictions;
 mod explanations;
-mod gathering;
 mod groups;
 mod holds;
 mod limits;

@@ -5,7 +5,7 @@ fn non_strict(name: &str, size: usize) -> impl Iterator<Item = PodDef> {
 }
 
 #[test]
-fn a_non_strict_gang_gathers_room_until_its_waiting_time_and_then_lets_others_through() {
+fn a_non_strict_gang_drains_nodes_until_its_waiting_time_and_then_lets_others_through() {
     let mut sim = Sim::new().nodes(2, 1);
     occupy(&mut sim, "running", 2, |pod| pod);
     sim.create(non_strict("g", 2));
