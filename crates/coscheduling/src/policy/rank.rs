@@ -45,6 +45,10 @@ impl Rank {
         self.interrupted.0
     }
 
+    pub(crate) fn is_nominated(&self) -> bool {
+        self.nominated.0
+    }
+
     pub(crate) fn has_higher_priority_than(&self, other: &Self) -> bool {
         self.priority < other.priority
     }

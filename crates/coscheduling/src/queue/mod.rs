@@ -1,5 +1,6 @@
 //! The groups that wait: which one is tried next, which ones sleep, and what wakes them.
 
+mod interrupted;
 #[cfg(test)]
 mod tests;
 
@@ -15,12 +16,9 @@ use crate::{
     cluster::{Changes, Cluster, NodeChange, Topic},
     gangs::{Admission, ReadyGroup},
     holds::{Hold, Holds},
-    plan::{self, Deficit, Demand, FitError, Plan, Planner},
+    plan::{Deficit, Demand, FitError, Plan, Planner},
     policy::Rank,
 };
-
-/// How many interrupted starts one trial leaves room for.
-const MAX_PLANNED_TOGETHER: usize = 64;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Entry {
@@ -136,16 +134,8 @@ impl Queue {
         if let Some(entry) = self.entries.get_mut(&group.id) {
             entry.attempts = entry.attempts.saturating_add(1);
         }
-        // After a crash several starts can be interrupted, and the rest of one must not take the room of another's.
-        let interrupted =
-            self.active.iter().take_while(|(rank, _)| rank.is_interrupted()).take(MAX_PLANNED_TOGETHER);
-        let others: Vec<_> =
-            interrupted.skip(1).filter_map(|(_, id)| Some(self.ready(*id)?.demand.clone())).collect();
-        if !others.is_empty() {
-            let scenario = &mut holds.without(|hold| hold.belongs_to(group), cluster);
-            if let Some(plan) = plan::plan_beside(demand, &others, scenario, planner) {
-                return Ok(plan);
-            }
+        if let Some(plan) = self.plan_interrupted(group, demand, (holds, planner), cluster) {
+            return Ok(plan);
         }
         holds.plan(group, demand, cluster, planner, now)
     }

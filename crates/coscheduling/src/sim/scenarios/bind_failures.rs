@@ -157,6 +157,29 @@ fn the_rest_of_one_interrupted_start_leaves_room_for_the_rest_of_another() {
 }
 
 #[test]
+fn the_rest_of_an_interrupted_start_avoids_the_nodes_that_a_preemptor_has_cleared() {
+    for has_other_node in [true, false] {
+        let mut sim = Sim::with_args("enablePreemption: true").nodes(1, 8);
+        sim.set_node(NodeDef { discouraged: true, ..node("small", 2) });
+        sim.create([pod("low", 8).on("n0"), pod("urgent", 8).priority(10)]);
+        sim.settle();
+        sim.create(gang("g", 2, 1));
+        sim.decide();
+        sim.write(0, Fate::Arrives);
+        sim.crash();
+        sim.reap();
+        if !has_other_node {
+            sim.set_node(NodeDef { cordoned: true, ..node("small", 2) });
+        }
+        sim.restart();
+        sim.decide();
+        while sim.write(0, Fate::Arrives) {}
+        // The start is finished first, wherever it can be.
+        assert_eq!((sim.bound("g"), sim.bound("urgent")), (2, usize::from(has_other_node)));
+    }
+}
+
+#[test]
 fn a_successor_does_not_take_a_waiting_surplus_for_an_interrupted_start() {
     let mut sim = Sim::with_args("evictStalledGangs: true").nodes(2, 1);
     sim.create(pods("g", 3).map(|pod| pod.in_gang("g", 2)));
