@@ -41,6 +41,16 @@ struct Removable {
     uses_allocators: bool,
 }
 
+impl Removable {
+    /// Counts the pod's requests and what allocators count for it, or no longer.
+    fn count_requests(self, cluster: &mut Cluster, added: bool) {
+        cluster.nodes.count(self.node, &cluster.shapes[self.shape].footprint, added);
+        if self.uses_allocators {
+            cluster.count_in_allocators(self.pod, self.node, Presence::Placed, added);
+        }
+    }
+}
+
 impl<'a> Scenario<'a> {
     pub(super) fn new(cluster: &'a mut Cluster) -> Self {
         Self { cluster, log: Vec::new(), removals: Removals::default() }
@@ -177,10 +187,9 @@ impl<'a> Scenario<'a> {
             }
             Supposed::RequestsFreed(id, node) => {
                 let pod = &cluster.pods[id];
-                cluster.nodes.count(node, &cluster.shapes[pod.shape].footprint, !is_so);
-                if pod.uses_allocators {
-                    cluster.count_in_allocators(id, node, Presence::Placed, !is_so);
-                }
+                let placed =
+                    Removable { pod: id, node, shape: pod.shape, uses_allocators: pod.uses_allocators };
+                placed.count_requests(cluster, !is_so);
             }
             Supposed::Idle => {
                 cluster.is_supposed_idle = is_so;
@@ -190,21 +199,15 @@ impl<'a> Scenario<'a> {
     }
 
     fn set_removed(&mut self, id: PodId, removed: bool) {
-        let Some(&Some(Removable { node, shape, uses_allocators, .. })) = self.removals.known.get(id.index())
-        else {
-            return;
-        };
+        let Some(&Some(placed)) = self.removals.known.get(id.index()) else { return };
         if self.is_removed(id) == removed {
             return;
         }
         self.removals.removed.set(id.index(), removed);
-        let cluster = &mut *self.cluster;
-        if !self.removals.moves_only_requests {
-            return cluster.count_pod(id, node, !removed, &mut self.removals.topics);
-        }
-        cluster.nodes.count(node, &cluster.shapes[shape].footprint, !removed);
-        if uses_allocators {
-            cluster.count_in_allocators(id, node, Presence::Placed, !removed);
+        if self.removals.moves_only_requests {
+            placed.count_requests(self.cluster, !removed);
+        } else {
+            self.cluster.count_pod(id, placed.node, !removed, &mut self.removals.topics);
         }
     }
 }
