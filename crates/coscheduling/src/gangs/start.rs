@@ -5,6 +5,8 @@
 //! been in it still wait than it left out, it was interrupted; otherwise it was whole and has lost pods since. Pods that
 //! a predecessor of our name bound without a mark are judged the same way.
 
+use std::cmp::Reverse;
+
 use foldhash::HashMap;
 use jiff::Timestamp;
 
@@ -124,14 +126,21 @@ fn judge_commits(group: GroupId, gangs: &Gangs, cluster: &mut Cluster) {
         cluster,
     );
 
-    // Commits share no pods, so their order does not matter.
-    for (commit, mut present) in commits.into_values() {
+    // The latest comes first. A member that an interrupted commit has bound was still waiting after those before it.
+    let mut commits: Vec<_> = commits.into_values().collect();
+    commits.sort_by_cached_key(|(commit, present)| {
+        let bound_at = present.iter().filter_map(|id| cluster.pod(*id).member.as_ref()?.bound_at).min();
+        (Reverse(bound_at), commit.size.saturating_add(commit.left_out.unwrap_or(0)), commit.id.clone())
+    });
+    for (commit, mut present) in commits {
         let seen_incomplete = present.iter().any(|id| start(cluster.pod(*id)) == Some(Start::Incomplete));
         let as_old = unbound_since.partition_point(|created| *created <= commit.newest_member);
         let looks_interrupted = as_old > commit.left_out.unwrap_or(0) as usize;
         if present.len() >= commit.size as usize || !(seen_incomplete || looks_interrupted) {
             set_start(present, Start::Whole, cluster);
         } else {
+            unbound_since.extend(present.iter().map(|id| cluster.pod(*id).created));
+            unbound_since.sort();
             present.retain(|id| start(cluster.pod(*id)) == Some(Start::Unjudged));
             set_start(present, Start::Incomplete, cluster);
         }

@@ -107,3 +107,21 @@ fn a_refused_bind_shows_on_the_pod_blocks_nobody_and_completes_once_allowed() {
     sim.run_for(minutes(1));
     assert_eq!(sim.bound("g"), 2);
 }
+
+/// Each try binds one more member, so that in the end no more pods wait than the first try left out.
+#[test]
+fn a_start_that_is_interrupted_twice_does_not_look_whole_to_a_successor() {
+    let mut sim = Sim::new().nodes(1, 2);
+    sim.refused.insert("b-0".to_owned());
+    let both = ["ml/a", "ml/b"];
+    sim.create(pods("a", 2).map(|pod| pod.in_gang("a", 1).grouped(&both)));
+    sim.create([pod("b-0", 1).in_gang("b", 1).grouped(&both)]);
+    sim.run_for(Duration::ZERO);
+    assert_eq!(sim.bound("a"), 1);
+    sim.set_node(node("n1", 1));
+    sim.settle();
+    assert_eq!((sim.bound("a"), sim.bound("b")), (2, 0));
+    sim.restart();
+    sim.decide();
+    assert!(!sim.view("a").once_resource_satisfied);
+}
