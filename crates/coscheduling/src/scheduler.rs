@@ -326,7 +326,7 @@ impl Scheduler {
         for gang in refreshed.removed_gangs {
             self.holds.remove(Owner::Gang(gang), &mut self.cluster);
         }
-        for group in refreshed.removed_groups {
+        for group in refreshed.removed_groups.into_values() {
             self.observe_group(group, &[], Admission::Idle, now);
         }
         for group in refreshed.changed_groups {

@@ -57,6 +57,11 @@ impl Gangs {
                 }
             }
             gangs.sort_by_key(|gang| &self.gangs[*gang].id);
+            // The same gangs are the same group, which keeps its hold and its victims.
+            let group = refreshed.removed_groups.remove(&gangs).unwrap_or(group);
+            for gang in &gangs {
+                self.gangs[*gang].group = Some(group);
+            }
             self.groups.insert(group, gangs);
             refreshed.changed_groups.insert(group);
         }
@@ -89,10 +94,11 @@ impl Gangs {
 
     fn dissolve(&mut self, id: GangRef, unlinked: &mut BTreeSet<GangRef>, refreshed: &mut Refreshed) {
         let Some(group) = self.gangs[id].group else { return };
-        for gang in self.groups.remove(&group).unwrap_or_default() {
+        let gangs = self.groups.remove(&group).unwrap_or_default();
+        for &gang in &gangs {
             self.gangs[gang].group = None;
             unlinked.insert(gang);
         }
-        refreshed.removed_groups.push(group);
+        refreshed.removed_groups.insert(gangs, group);
     }
 }

@@ -62,7 +62,8 @@ pub(crate) struct Gangs {
 #[derive(Default)]
 pub(crate) struct Refreshed {
     pub removed_gangs: Vec<GangRef>,
-    pub removed_groups: Vec<GroupId>,
+    /// By the gangs that each had.
+    pub removed_groups: BTreeMap<Vec<GangRef>, GroupId>,
     pub changed_groups: BTreeSet<GroupId>,
 }
 

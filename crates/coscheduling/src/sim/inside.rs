@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 pub(super) use crate::binder::CommitId;
-use crate::{Scheduler, allocators::load::Load};
+use crate::{Scheduler, allocators::load::Load, base::GroupId};
 
 /// A pod that has a node in a commit, and whose bind is not confirmed.
 pub(super) struct Assumed {
@@ -36,8 +36,8 @@ pub(super) fn nominated_pods(core: &Scheduler) -> Vec<String> {
     core.cluster.nominations().all_own().map(|(id, _)| core.cluster.pod(id).object.uid.to_string()).collect()
 }
 
-pub(super) fn queued_groups(core: &Scheduler) -> usize {
-    core.queue.groups().count()
+pub(super) fn queued_groups(core: &Scheduler) -> Vec<GroupId> {
+    core.queue.groups().collect()
 }
 
 /// The running sums of load-aware scheduling, by node, in any form that can be compared.

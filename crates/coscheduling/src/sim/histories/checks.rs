@@ -107,14 +107,12 @@ impl History {
         while self.sim.land_late() {}
         self.take_over();
         for _ in 0..100 {
-            let written = self.sim.log.len();
+            // A pod whose backoff ends during another's round can preempt only when that round is over.
+            let (written, are_backoffs_over) = (self.sim.log.len(), self.sim.now > self.sim.backoffs_end);
             self.sim.reap();
             self.sim.run_for(Duration::from_secs(1000));
             self.check_commits();
-            if self.sim.log.len() == written
-                && self.sim.terminating().is_empty()
-                && self.sim.now > self.sim.backoffs_end
-            {
+            if self.sim.log.len() == written && self.sim.terminating().is_empty() && are_backoffs_over {
                 break;
             }
         }

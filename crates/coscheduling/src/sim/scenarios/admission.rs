@@ -167,7 +167,7 @@ fn nothing_remains_of_a_deleted_pod() {
     assert_eq!(
         (
             sim.core.overview().gangs(None).count(),
-            inside::queued_groups(&sim.core),
+            inside::queued_groups(&sim.core).len(),
             sim.core.overview().stats().shapes
         ),
         (0, 0, 0)

@@ -278,3 +278,19 @@ fn two_preemptors_do_not_spend_one_budget_twice() {
     sim.settle();
     assert_eq!(sim.terminating(), "low-0 low-2");
 }
+
+#[test]
+fn a_group_whose_gangs_are_linked_anew_keeps_its_plan() {
+    let mut sim = full_cluster(3, |pod| pod);
+    let member =
+        |gang: &str, name: &str| pod(name, 1).priority(10).in_gang(gang, 1).grouped(&["ml/a", "ml/b"]);
+    sim.create([member("a", "a-0"), member("b", "b-0")]);
+    sim.settle();
+    let (group, victims) = (inside::queued_groups(&sim.core), sim.terminating());
+    // While its only pod is being deleted, gang `b` counts as over.
+    sim.edit("b-0", |pod| pod.terminating = true);
+    sim.settle();
+    sim.create([member("b", "b-1")]);
+    sim.settle();
+    assert_eq!((inside::queued_groups(&sim.core), sim.terminating()), (group, format!("b-0 {victims}")));
+}
