@@ -71,6 +71,46 @@ pub fn is_gpu(name: &str) -> bool {
     name.ends_with("/gpu")
 }
 
+/// Words in the names of extended resources that are network interfaces, host devices or amounts of the host's own.
+const NOT_ACCELERATORS: &[&str] = &[
+    "batch",
+    "cni",
+    "cpu",
+    "efa",
+    "eni",
+    "fuse",
+    "hca",
+    "hostdev",
+    "ib",
+    "infiniband",
+    "kubernetes",
+    "kubevirt",
+    "kvm",
+    "mellanox",
+    "memory",
+    "mlnx",
+    "net",
+    "network",
+    "networking",
+    "nic",
+    "rdma",
+    "roce",
+    "sgx",
+    "sriov",
+    "storage",
+    "tun",
+    "vhost",
+    "vpc",
+];
+
+/// Whether a resource is an accelerator. Vendors name theirs freely, so any extended resource is one unless its name
+/// says that it is something else.
+pub fn is_accelerator(name: &str) -> bool {
+    let mut words = name.split(|letter: char| !letter.is_ascii_alphabetic());
+    name.contains('/')
+        && !words.any(|word| NOT_ACCELERATORS.iter().any(|other| word.eq_ignore_ascii_case(other)))
+}
+
 /// Whether a resource is counted in bytes.
 pub fn is_in_bytes(name: &str) -> bool {
     name == MEMORY || name == EPHEMERAL_STORAGE || name.starts_with("hugepages-")
@@ -103,6 +143,19 @@ mod tests {
             ("nvidia.com/gpu", 1024, "1024"),
         ] {
             assert_eq!(display(name, amount).to_string(), shown);
+        }
+    }
+
+    #[test]
+    fn any_vendors_device_is_an_accelerator_and_no_network_interface_is() {
+        let accelerators = "nvidia.com/gpu nvidia.com/mig-1g.10gb amd.com/gpu gpu.intel.com/i915 google.com/tpu \
+                            aws.amazon.com/neuron habana.ai/gaudi huawei.com/Ascend910 example.com/wafer";
+        let others = "cpu pods hugepages-2Mi kubernetes.io/batch-cpu koordinator.sh/batch-memory rdma/hca_shared \
+                      vpc.amazonaws.com/efa nvidia.com/mlnx_sriov_rdma devices.kubevirt.io/kvm smarter-devices/fuse";
+        for (names, expected) in [(accelerators, true), (others, false)] {
+            for name in names.split(' ') {
+                assert_eq!(is_accelerator(name), expected, "{name}");
+            }
         }
     }
 }

@@ -14,6 +14,8 @@ pub struct NodeResourcesFitArgs {
     pub ignored_resource_groups: Vec<String>,
     /// How nodes are ranked.
     pub scoring_strategy: ScoringStrategy,
+    /// Whether the file names that strategy. If not, accelerators are packed.
+    pub has_scoring_strategy: bool,
 }
 
 /// How a node's use of resources becomes its score.
@@ -74,7 +76,7 @@ pub struct ShapePoint {
 struct Wire {
     ignored_resources: Vec<ResourceName>,
     ignored_resource_groups: Vec<GroupName>,
-    scoring_strategy: WireStrategy,
+    scoring_strategy: Option<WireStrategy>,
 }
 
 #[derive(Default, Deserialize)]
@@ -112,10 +114,13 @@ impl NodeResourcesFitArgs {
         warnings: &mut Vec<String>,
     ) -> Result<Self, FieldError> {
         let wire: Wire = decode::strict(args, path)?;
+        let has_scoring_strategy = wire.scoring_strategy.is_some();
+        let strategy = wire.scoring_strategy.unwrap_or_default();
         Ok(Self {
             ignored_resources: wire.ignored_resources.into_iter().map(|name| name.0).collect(),
             ignored_resource_groups: wire.ignored_resource_groups.into_iter().map(|name| name.0).collect(),
-            scoring_strategy: wire.scoring_strategy.check(&path.child("scoringStrategy"), warnings)?,
+            scoring_strategy: strategy.check(&path.child("scoringStrategy"), warnings)?,
+            has_scoring_strategy,
         })
     }
 
@@ -125,11 +130,14 @@ impl NodeResourcesFitArgs {
         if !shape.is_empty() {
             strategy["requestedToCapacityRatio"] = json!({"shape": shape});
         }
-        json!({
+        let mut args = json!({
             "ignoredResources": self.ignored_resources,
             "ignoredResourceGroups": self.ignored_resource_groups,
-            "scoringStrategy": strategy,
-        })
+        });
+        if self.has_scoring_strategy {
+            args["scoringStrategy"] = strategy;
+        }
+        args
     }
 }
 

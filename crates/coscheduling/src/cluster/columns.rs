@@ -3,7 +3,7 @@
 use std::{ops::Index, sync::Arc};
 
 use foldhash::HashMap;
-use lockstep_apis::resources::PODS;
+use lockstep_apis::resources::{PODS, is_accelerator};
 
 use crate::base::{Arena, ColumnId, Id, NodeId, row};
 
@@ -14,6 +14,8 @@ pub(crate) struct Columns {
     columns: Arena<ColumnId, Column>,
     by_name: HashMap<Arc<str>, ColumnId>,
     pods: ColumnId,
+    /// Those that a node has.
+    accelerators: Vec<ColumnId>,
 }
 
 #[derive(Debug, Clone)]
@@ -23,6 +25,8 @@ pub(crate) struct Column {
     cells: Vec<Cell>,
     /// Wide enough for any number of pods that each request the largest quantity. The cells have them capped.
     sums: Vec<Sums>,
+    /// What is allocatable on all nodes together.
+    total: i128,
 }
 
 /// One resource on one node.
@@ -48,6 +52,10 @@ impl Cell {
 }
 
 impl Column {
+    fn new(name: Arc<str>, users: usize) -> Self {
+        Self { name, users, cells: Vec::new(), sums: Vec::new(), total: 0 }
+    }
+
     pub(crate) fn at(&self, node: impl Id) -> Cell {
         self.cells.get(node.index()).copied().unwrap_or_default()
     }
@@ -64,9 +72,8 @@ impl Index<ColumnId> for Columns {
 impl Default for Columns {
     fn default() -> Self {
         let mut columns = Arena::default();
-        let pods =
-            columns.insert(Column { name: PODS.into(), users: 1, cells: Vec::new(), sums: Vec::new() });
-        Self { columns, by_name: HashMap::from_iter([(PODS.into(), pods)]), pods }
+        let pods = columns.insert(Column::new(PODS.into(), 1));
+        Self { columns, by_name: HashMap::from_iter([(PODS.into(), pods)]), pods, accelerators: Vec::new() }
     }
 }
 
@@ -76,6 +83,11 @@ impl Columns {
         self.pods
     }
 
+    /// The columns of the accelerators that nodes have.
+    pub(crate) fn accelerators(&self) -> &[ColumnId] {
+        &self.accelerators
+    }
+
     pub(crate) fn find(&self, name: &str) -> Option<ColumnId> {
         self.by_name.get(name).copied()
     }
@@ -83,8 +95,7 @@ impl Columns {
     pub(crate) fn acquire(&mut self, name: &str) -> ColumnId {
         let id = self.find(name).unwrap_or_else(|| {
             let name: Arc<str> = name.into();
-            let column = Column { name: name.clone(), users: 0, cells: Vec::new(), sums: Vec::new() };
-            let id = self.columns.insert(column);
+            let id = self.columns.insert(Column::new(name.clone(), 0));
             self.by_name.insert(name, id);
             id
         });
@@ -130,7 +141,15 @@ impl Columns {
     }
 
     pub(super) fn set_allocatable(&mut self, id: ColumnId, node: NodeId, amount: i64) {
-        row(&mut self.columns[id].cells, node).allocatable = amount;
+        let column = &mut self.columns[id];
+        let was_absent = column.total == 0;
+        let old = std::mem::replace(&mut row(&mut column.cells, node).allocatable, amount);
+        column.total += i128::from(amount) - i128::from(old);
+        if column.total == 0 {
+            self.accelerators.retain(|other| *other != id);
+        } else if was_absent && is_accelerator(&column.name) {
+            self.accelerators.push(id);
+        }
     }
 
     /// Adds to what is requested on a node, and to the part of that which nominated pods request.

@@ -223,6 +223,7 @@ impl Nodes {
     fn set_spec(&mut self, node: NodeId, spec: Option<NodeSpec>) {
         let old = std::mem::replace(&mut self.slots[node].spec, spec);
         let (old, new) = (old.as_ref(), self.slots[node].spec.as_ref());
+        let accelerators = self.columns.accelerators().to_vec();
         for (name, _) in old.iter().flat_map(|old| old.allocatable.iter()) {
             if let Some(column) = self.columns.find(name) {
                 self.columns.set_allocatable(column, node, 0);
@@ -232,6 +233,10 @@ impl Nodes {
         for (name, amount) in new.iter().flat_map(|new| new.allocatable.iter()) {
             let column = self.columns.acquire(name);
             self.columns.set_allocatable(column, node, amount);
+        }
+        // Every node's score depends on which accelerators there are.
+        if self.columns.accelerators() != accelerators {
+            self.journal.touch_all();
         }
         let labels_differ = old.map(|old| &old.labels) != new.map(|new| &new.labels);
         if labels_differ {

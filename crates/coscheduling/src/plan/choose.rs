@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BinaryHeap};
 
 use super::{trial::Trial, view::View};
 
-/// CycleState go to the lowest node id.
+/// Ties go to the lowest node id.
 #[derive(Clone, Copy)]
 pub(super) enum Choice<'a> {
     /// The profile's highest score.
@@ -104,10 +104,11 @@ impl Trial<'_> {
     }
 
     fn scores(&mut self, class: usize, nodes: &[usize], maxima: &MaxScores, choice: Choice) -> Vec<u64> {
-        let view = self.view(class);
+        let view = self.planner.view(self.demand.classes[class].shape, &self.cluster);
         let score = |&node: &usize| match choice {
             Choice::Scored => maxima.0.iter().fold(view.ranking.get(node), |sum, maximum| {
                 let (plugin, weight) = &view.framework.static_scores()[maximum.plugin];
+                let weight = view.framework.weight_of_preference(*weight, self.cluster.columns());
                 sum + u64::from(plugin.normalize(view.raw_score(maximum.plugin, node), maximum.highest))
                     * weight
             }),

@@ -105,7 +105,7 @@ impl CycleState {
         self.ledger.add(&self.classes[class].increments, node, sign);
     }
 
-    /// Whether any member is kind to a cross-node filter.
+    /// Whether any member is subject to a cross-node filter.
     pub(super) fn has_filters(&self) -> bool {
         self.rules.iter().any(|rules| !rules.filters.is_empty())
     }

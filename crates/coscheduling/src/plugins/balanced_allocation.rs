@@ -29,6 +29,10 @@ struct Resource {
 }
 
 impl LocalScore for BalancedAllocation {
+    fn weighs_requests(&self) -> bool {
+        true
+    }
+
     fn score(&self, shape: &Shape, cluster: &Cluster, nodes: &[NodeId], scores: &mut [u32]) {
         let requests = self.0.iter().map(|resource| (resource, shape.footprint.amount(resource.column)));
         if requests.clone().all(|(_, own)| own == 0) {

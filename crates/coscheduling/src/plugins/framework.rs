@@ -5,15 +5,19 @@ use std::sync::Arc;
 use lockstep_apis::{config, pod::Needs};
 
 use super::{
-    BATCH, LocalFilter, LocalScore, Plugin, REGISTRY, StaticFilter, StaticScore,
+    BATCH, LocalFilter, LocalScore, Plugin, REGISTRY, RESOURCES_FIT, StaticFilter, StaticScore,
     cross::{CrossFilter, CrossScore, LedgerBuilder, PodKind, Rules},
     node_unschedulable,
+    packing::{PREFERENCE_POINT, Packing},
 };
 use crate::{
     base::{ColumnId, NodeId},
     cluster::{Cluster, Columns, NodeChange, NodeSpec, Shape},
     reason::{COSCHEDULING, Rejection},
 };
+
+/// Beside packing, a preference counts with at most this weight, so that the sum of scores cannot overflow.
+const MAX_PREFERENCE_WEIGHT: u64 = 100;
 
 #[derive(Default)]
 pub(crate) struct Framework {
@@ -23,6 +27,7 @@ pub(crate) struct Framework {
     local_scores: Vec<(Arc<dyn LocalScore>, u64)>,
     cross_filters: Vec<Arc<dyn CrossFilter>>,
     cross_scores: Vec<(Arc<dyn CrossScore>, u64)>,
+    packing: Option<Packing>,
     wakes_on: NodeChange,
 }
 
@@ -57,7 +62,22 @@ impl Framework {
                 }
             }
         }
+        if config.score_weight(RESOURCES_FIT).is_some() && !config.node_resources_fit.has_scoring_strategy {
+            framework.packing = Some(Packing::new(columns));
+        }
         framework
+    }
+
+    /// What the weight of a score counts for, if that is a preference. All static scores are.
+    pub(crate) fn weight_of_preference(&self, weight: u64, columns: &Columns) -> u64 {
+        match self.packing(columns) {
+            Some(_) => weight.min(MAX_PREFERENCE_WEIGHT) * PREFERENCE_POINT,
+            None => weight,
+        }
+    }
+
+    fn packing(&self, columns: &Columns) -> Option<&Packing> {
+        if columns.accelerators().is_empty() { None } else { self.packing.as_ref() }
     }
 
     /// The changes that can make a node accept a pod that it rejected.
@@ -122,17 +142,30 @@ impl Framework {
     pub(crate) fn rules(&self, kind: &PodKind, ledger: &mut LedgerBuilder) -> Rules {
         let filters =
             self.cross_filters.iter().filter_map(|plugin| plugin.pre_filter(kind, ledger)).collect();
-        let scores = self
-            .cross_scores
-            .iter()
-            .filter_map(|(plugin, weight)| Some((plugin.pre_score(kind, ledger)?, *weight)));
-        Rules { filters, scores: scores.collect() }
+        let mut scores = Vec::new();
+        for (plugin, weight) in &self.cross_scores {
+            let Some(score) = plugin.pre_score(kind, ledger) else { continue };
+            if plugin.is_preference(kind.shape) {
+                scores.push((score, self.weight_of_preference(*weight, ledger.cluster.columns())));
+            } else {
+                scores.push((score, *weight));
+            }
+        }
+        Rules { filters, scores }
     }
 
     /// The weighted sum of the local scores, for each of a [`BATCH`] of nodes.
     pub(crate) fn local_scores(&self, shape: &Shape, cluster: &Cluster, nodes: &[NodeId]) -> [u64; BATCH] {
         let mut sums = [0; BATCH];
+        let mut is_packed = false;
+        if let Some(packing) = self.packing(cluster.columns()) {
+            packing.add_scores(shape, cluster.columns(), nodes, &mut sums);
+            is_packed = Packing::packs(shape, cluster.columns());
+        }
         for (plugin, weight) in &self.local_scores {
+            if is_packed && plugin.weighs_requests() {
+                continue;
+            }
             let scores = &mut [0; BATCH][..nodes.len()];
             plugin.score(shape, cluster, nodes, scores);
             for (sum, score) in sums.iter_mut().zip(scores) {

@@ -16,6 +16,7 @@ mod node_ports;
 mod node_resources_fit;
 mod node_unschedulable;
 mod node_volume_limits;
+mod packing;
 mod pod_topology_spread;
 mod taint_toleration;
 mod volume_binding;
@@ -119,6 +120,10 @@ pub(crate) trait StaticScore: Send + Sync {
 }
 
 trait LocalScore: Send + Sync {
+    /// Whether it goes by how full nodes are. For a pod with accelerators, packing takes the place of such a score.
+    fn weighs_requests(&self) -> bool {
+        false
+    }
     /// Raises each node's score from 0 to at most [`MAX_SCORE`].
     fn score(&self, shape: &Shape, cluster: &Cluster, nodes: &[NodeId], scores: &mut [u32]);
 }

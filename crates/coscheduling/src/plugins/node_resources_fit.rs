@@ -124,6 +124,10 @@ impl LocalFilter for NodeResourcesFit {
 }
 
 impl LocalScore for NodeResourcesFit {
+    fn weighs_requests(&self) -> bool {
+        true
+    }
+
     fn score(&self, shape: &Shape, cluster: &Cluster, nodes: &[NodeId], scores: &mut [u32]) {
         let strategy = self.args.scoring_strategy.kind;
         let is_curve = strategy == ScoringStrategyType::RequestedToCapacityRatio;

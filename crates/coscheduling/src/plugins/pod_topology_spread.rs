@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     base::Id,
-    cluster::{Columns, HOSTNAME, Query},
+    cluster::{Columns, HOSTNAME, Query, Shape},
 };
 
 pub(super) const NAME: &str = "PodTopologySpread";
@@ -172,9 +172,13 @@ impl Filter for Required {
 }
 
 impl CrossScore for PodTopologySpread {
+    fn is_preference(&self, shape: &Shape) -> bool {
+        !(shape.needs.spread.is_empty() && self.0.is_system_default)
+    }
+
     fn pre_score(&self, kind: &PodKind, ledger: &mut LedgerBuilder) -> Option<Box<dyn Score>> {
         let all = self.constraints(kind, false, ledger);
-        let needs_every_label = !(kind.shape.needs.spread.is_empty() && self.0.is_system_default);
+        let needs_every_label = self.is_preference(kind.shape);
         let preference = |constraint: &Constraint| {
             let is_per_node = &*constraint.settings.topology_key == HOSTNAME;
             let labelled = if needs_every_label { &all[..] } else { &[] };

@@ -188,7 +188,16 @@ impl<'a> Schedulers<'a> {
 
 fn named(side: &str, profiles: &[Profile]) -> Vec<Value> {
     let name = |(index, profile): (usize, &Profile)| {
-        profile.fields.clone().with(json!({"schedulerName": format!("{side}-{index}")}))
+        let mut fields = profile.fields.clone().with(json!({"schedulerName": format!("{side}-{index}")}));
+        // Lockstep packs accelerators unless the profile names a strategy, so each names kube-scheduler's default.
+        let mut args = fields["pluginConfig"].as_array().cloned().unwrap_or_default();
+        if args.iter().all(|plugin| plugin["name"] != "NodeResourcesFit") {
+            args.push(
+                json!({"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "LeastAllocated"}}}),
+            );
+        }
+        fields["pluginConfig"] = args.into();
+        fields
     };
     profiles.iter().enumerate().map(name).collect()
 }

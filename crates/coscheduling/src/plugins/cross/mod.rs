@@ -50,6 +50,10 @@ pub(super) trait CrossFilter: Send + Sync {
 }
 
 pub(super) trait CrossScore: Send + Sync {
+    /// Whether anybody has asked for what it scores, so that it outweighs packing.
+    fn is_preference(&self, _: &Shape) -> bool {
+        true
+    }
     /// `None` if all nodes score alike.
     fn pre_score(&self, kind: &PodKind, ledger: &mut LedgerBuilder) -> Option<Box<dyn Score>>;
 }

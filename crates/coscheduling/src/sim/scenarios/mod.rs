@@ -10,6 +10,7 @@ mod groups;
 mod holds;
 mod limits;
 mod load;
+mod packing;
 mod placement;
 mod policies;
 mod preemption;
