@@ -93,6 +93,24 @@ impl NodeAffinity {
         self.required.is_some()
     }
 
+    /// The labels of which every admitted node has one of the values, as far as a single term says so.
+    pub fn anchors(&self) -> impl Iterator<Item = Anchor<'_>> {
+        self.only_term().into_iter().flat_map(|term| &term.match_expressions).filter_map(Requirement::anchor)
+    }
+
+    /// The names of the only nodes that it can admit, if it lists them.
+    pub fn node_names(&self) -> Option<&[String]> {
+        let (_, names) = self.only_term()?.match_fields.iter().find_map(Requirement::anchor)?;
+        Some(names)
+    }
+
+    fn only_term(&self) -> Option<&Term> {
+        match self.required.as_ref()?.node_selector_terms.as_slice() {
+            [only] => Some(only),
+            _ => None,
+        }
+    }
+
     /// The summed weights of the preferences that the node meets.
     pub fn preference(&self, node: &impl Selectable) -> u32 {
         let met = self.preferred.iter().filter(|preferred| preferred.preference.matches(node));

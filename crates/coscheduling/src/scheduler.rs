@@ -206,6 +206,7 @@ impl Scheduler {
 
     /// Does all that comes before a trial. Returns whether one may follow.
     pub(crate) fn catch_up(&mut self, now: Timestamp) -> bool {
+        self.planner.begin_step();
         while self
             .binder
             .tick(&self.planner, &mut Context { cluster: &mut self.cluster, effects: &mut self.effects, now })

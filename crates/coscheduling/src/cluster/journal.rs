@@ -39,6 +39,10 @@ impl Journal {
         self.labels_changed_at
     }
 
+    pub(crate) fn has_changed_since(&self, node: usize, since: u64) -> bool {
+        self.changed_at[node].max(self.all_changed_at) > since
+    }
+
     /// Visits the index of each node that has changed since a version, once and in no order.
     pub(crate) fn visit_changed_since(&self, since: u64, mut visit: impl FnMut(usize)) {
         let have_all_changed = self.all_changed_at > since;

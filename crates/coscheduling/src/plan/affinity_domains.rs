@@ -20,7 +20,7 @@ pub(super) fn rank(trial: &mut Trial) -> Vec<(AffinityDomain, usize)> {
             trial.work += trial.cluster.nodes().width();
             let view = trial.view(class);
             for (nodes, (members, all_slots)) in split.iter().zip(&mut room) {
-                let slots = nodes.iter().map(|node| view.slots[*node] as usize).sum::<usize>();
+                let slots = nodes.iter().map(|node| view.slots(*node) as usize).sum::<usize>();
                 *members += if *is_confined { pods.min(slots) } else { pods };
                 *all_slots += slots;
             }

@@ -33,19 +33,19 @@ impl Trial<'_> {
             && rules.scores.is_empty()
             && self.state.of_class(class).avoided_nodes.is_empty()
             && self.scope(class).is_none()
-            && self.view(class).raw_scores.iter().all(Vec::is_empty)
+            && self.view(class).static_scores().next().is_none()
     }
 
     fn place_by_ranking(&mut self, class: usize, end: u32) {
         let start = self.placed_of(class);
         while self.placed_of(class) < end
-            && let Some(node) = self.view(class).ranking.best()
+            && let Some(node) = self.view(class).best()
         {
             self.place_on(class, node);
         }
         // It is charged for the passes that it saves, so that a budget runs out at the same point either way.
         let ran_out_midway = (start + 1..end).contains(&self.placed_of(class));
-        self.work += self.cluster.nodes().width() * (1 + usize::from(ran_out_midway));
+        self.work += self.view(class).rows() * (1 + usize::from(ran_out_midway));
     }
 
     /// Places members until the class has `end`. One pass serves for as long as it stays true.
@@ -95,7 +95,7 @@ impl Trial<'_> {
                 continue;
             }
             self.place_on(class, node);
-            if self.view(class).slots[node] > 0 {
+            if self.view(class).slots(node) > 0 {
                 heap.push((self.scores(class, &[node], &maxima, choice)[0], Reverse(node)));
             } else if maxima.falls_without(node, self.view(class)) {
                 return;
@@ -106,15 +106,15 @@ impl Trial<'_> {
     fn scores(&mut self, class: usize, nodes: &[usize], maxima: &MaxScores, choice: Choice) -> Vec<u64> {
         let view = self.planner.view(self.demand.classes[class].shape, &self.cluster);
         let score = |&node: &usize| match choice {
-            Choice::Scored => maxima.0.iter().fold(view.ranking.get(node), |sum, maximum| {
+            Choice::Scored => maxima.0.iter().fold(view.local_score(node), |sum, maximum| {
                 let (plugin, weight) = &view.framework.static_scores()[maximum.plugin];
                 let weight = view.framework.weight_of_preference(*weight, self.cluster.columns());
                 sum + u64::from(plugin.normalize(view.raw_score(maximum.plugin, node), maximum.highest))
                     * weight
             }),
-            Choice::Roomiest => view.slots[node].into(),
+            Choice::Roomiest => view.slots(node).into(),
             Choice::Considerate(contention) => {
-                !(u64::from(contention[node]) << 32 | u64::from(view.slots[node]))
+                !(u64::from(contention[node]) << 32 | u64::from(view.slots(node)))
             }
         };
         let mut scores: Vec<_> = nodes.iter().map(score).collect();
@@ -140,13 +140,12 @@ struct MaxScore {
 
 impl MaxScores {
     fn of(view: &View, nodes: &[usize]) -> Self {
-        let scored = (0..view.raw_scores.len()).filter(|plugin| !view.raw_scores[*plugin].is_empty());
         let maximum = |plugin| {
             let raws = || nodes.iter().map(move |node| view.raw_score(plugin, *node));
             let highest = raws().max().filter(|highest| *highest > 0)?;
             Some(MaxScore { plugin, highest, nodes: raws().filter(|raw| *raw == highest).count() })
         };
-        Self(scored.filter_map(maximum).collect())
+        Self(view.static_scores().filter_map(maximum).collect())
     }
 
     /// Notes that a node is full, and says whether all scores must now be scaled anew.

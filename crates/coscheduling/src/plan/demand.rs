@@ -92,21 +92,27 @@ pub(crate) struct Placement {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct FitError {
     pub deficit: Deficit,
+    /// The shapes for which a new slot could help. If it is empty, that is all.
+    pub lacking: Vec<ShapeId>,
     /// A change in one of these may help too.
     pub topics: BTreeSet<Topic>,
+    /// Whether other pods of the same shapes might have fitted.
+    pub is_particular: bool,
+    /// Roughly how many nodes the trial has looked at.
+    pub work: usize,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Deficit {
     /// At least this many more slots must appear for the group's shapes.
     Slots(u64),
-    /// The budget ran out, or `minResources` is not covered. Any change of a node might help.
+    /// The budget ran out, or `minResources` is not covered.
     Unsure,
 }
 
 impl From<Deficit> for FitError {
     fn from(deficit: Deficit) -> Self {
-        Self { deficit, topics: BTreeSet::new() }
+        Self { deficit, lacking: Vec::new(), topics: BTreeSet::new(), is_particular: false, work: 0 }
     }
 }
 
@@ -172,6 +178,15 @@ impl Demand {
             0 if tally.is_met() => Ok(()),
             deficit => Err(Deficit::Slots(deficit.max(1))),
         }
+    }
+
+    /// The shapes that have fewer slots than pods.
+    pub(super) fn lacking_shapes(&self, mut slots_of: impl FnMut(ShapeId) -> u64) -> Vec<ShapeId> {
+        let mut pods = BTreeMap::new();
+        for class in &self.classes {
+            *pods.entry(class.shape).or_insert(0) += class.pods.len() as u64;
+        }
+        pods.into_iter().filter(|(shape, pods)| slots_of(*shape) < *pods).map(|(shape, _)| shape).collect()
     }
 
     pub(crate) fn has_lower_members(&self) -> bool {

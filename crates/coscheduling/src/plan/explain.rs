@@ -23,6 +23,9 @@ use crate::{
     reason::{COSCHEDULING, Rejection, Rejections},
 };
 
+/// Each costs a pass over all nodes.
+const MAX_KINDS: usize = 16;
+
 const UNEVEN: Rejection = Rejection {
     filter: COSCHEDULING,
     one: "has",
@@ -44,8 +47,9 @@ pub(crate) enum Explanation {
         rejections: Option<Rejections>,
     },
     MinResources(Shortage),
-    /// Nothing is required, and no member fits. These are the members of each kind, with what stops them.
-    Members(Vec<(Class, Rejections)>),
+    /// Nothing is required, and no member fits. These are the members of each kind, with what stops the first
+    /// [`MAX_KINDS`].
+    Members(Vec<(Class, Option<Rejections>)>),
 }
 
 pub(crate) fn explain(
@@ -74,7 +78,9 @@ pub(crate) fn explain(
     }
     let mut members = Vec::new();
     for (index, class) in demand.classes.iter().enumerate() {
-        members.push((class.clone(), rejections(trial, index, held_for, bounds.as_ref())));
+        let rejections =
+            if index < MAX_KINDS { Some(rejections(trial, index, held_for, bounds.as_ref())) } else { None };
+        members.push((class.clone(), rejections));
     }
     Explanation::Members(members)
 }

@@ -1,5 +1,9 @@
 //! Placing a group's required members: strategy after strategy, and then an exhaustive search.
 
+use std::collections::BTreeMap;
+
+use fixedbitset::FixedBitSet;
+
 use super::{
     demand::Deficit,
     greedy::{self, STRATEGIES},
@@ -22,6 +26,9 @@ pub(super) fn place_minimum(trial: &mut Trial, domains: &[(AffinityDomain, usize
                 return Ok(());
             }
             trial.rewind(0);
+            if budget.is_none() && !has_no_choice && lacks_resources(trial) {
+                return Err(Deficit::Slots(1));
+            }
             budget.get_or_insert(
                 before + WORK_BUDGET + if domains.is_empty() { 0 } else { 3 * (trial.work - before) },
             );
@@ -32,6 +39,26 @@ pub(super) fn place_minimum(trial: &mut Trial, domains: &[(AffinityDomain, usize
         Searched::Impossible => Err(Deficit::Slots(1)),
         Searched::GaveUp => Err(Deficit::Unsure),
     }
+}
+
+/// Whether members that are all required ask for more of a resource than is free on the nodes that they fit. Slots do
+/// not show that where classes compete for nodes.
+fn lacks_resources(trial: &mut Trial) -> bool {
+    if trial.demand.has_surplus() {
+        return false;
+    }
+    let mut needs = BTreeMap::<_, (i128, FixedBitSet)>::new();
+    for (index, class) in trial.demand.clone().classes.iter().enumerate() {
+        let candidates = trial.candidates(index);
+        for (column, amount) in trial.planner.amounts(class.shape, &trial.cluster) {
+            let (needed, nodes) = needs.entry(column).or_default();
+            *needed += i128::from(amount) * class.pods.len() as i128;
+            nodes.extend(candidates.iter().copied());
+        }
+    }
+    needs.into_iter().any(|(column, (needed, nodes))| {
+        needed > nodes.ones().map(|node| i128::from(trial.cluster.columns().free(column, node))).sum()
+    })
 }
 
 /// No confinement, which is kube-scheduler's way, and then each domain.

@@ -23,13 +23,14 @@ mod topology;
 mod trial;
 mod victims;
 mod view;
+mod views;
 
 pub(crate) use cycle_state::MAX_COUNTERS;
 pub(crate) use demand::{Class, Deficit, Demand, FitError, Minimum, Placement, Plan, TopologyConstraint};
 pub(crate) use diagnose::{Diagnosis, diagnose};
 pub(crate) use explain::{Explanation, explain};
 pub(crate) use min_resources::{MinResources, outgrown};
-pub(crate) use place::{plan, plan_beside};
+pub(crate) use place::{is_particular, plan, plan_beside};
 pub(crate) use planner::Planner;
 pub(crate) use victims::{
     Candidates, FuturePlan, Preemption, Unit, Verdict, VictimGang, VictimRules, drain, find_victims,

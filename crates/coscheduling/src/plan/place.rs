@@ -13,7 +13,15 @@ use super::{
     topology,
     trial::{AffinityDomain, Trial, WORK_BUDGET},
 };
-use crate::cluster::{Scenario, Topic};
+use crate::cluster::{Cluster, Scenario, Topic};
+
+/// Looking up a class's view and counting its slots costs about as much as looking at this many nodes.
+const WORK_PER_CLASS: usize = 4;
+
+/// Whether more than its shapes bears on where a group fits: other pods, or what allocators have for its own.
+pub(crate) fn is_particular(demand: &Arc<Demand>, cluster: &mut Cluster, planner: &mut Planner) -> bool {
+    !CycleState::of(demand, &mut cluster.suppose(), planner).is_ok_and(|(state, _)| state.topics().is_empty())
+}
 
 pub(crate) fn plan(
     demand: &Arc<Demand>,
@@ -61,27 +69,37 @@ pub(super) struct Attempt {
 }
 
 pub(super) fn attempt(demand: &Arc<Demand>, cluster: &mut Scenario, planner: &mut Planner) -> Attempt {
+    let redone_before = planner.rows_redone();
+    let mut attempt = attempt_with_cached_views(demand, cluster, planner);
+    attempt.work += planner.rows_redone().wrapping_sub(redone_before) + WORK_PER_CLASS * demand.classes.len();
+    if let Err(error) = &mut attempt.plan {
+        error.work = attempt.work;
+    }
+    attempt
+}
+
+fn attempt_with_cached_views(demand: &Arc<Demand>, cluster: &mut Scenario, planner: &mut Planner) -> Attempt {
     let state = demand
         .check_slots(|class| planner.view(class.shape, cluster).total_slots)
         .and_then(|()| CycleState::of(demand, cluster, planner).map_err(|_| Deficit::Unsure));
     let mut trial = match state {
         Ok(state) => Trial::new(state, cluster, planner),
         Err(deficit) => {
-            return Attempt {
-                plan: Err(deficit.into()),
-                topics: BTreeSet::new(),
-                work: demand.classes.len(),
-            };
+            let lacking = demand.lacking_shapes(|shape| planner.view(shape, cluster).total_slots);
+            let error = FitError { lacking, ..FitError::from(deficit) };
+            return Attempt { plan: Err(error), topics: BTreeSet::new(), work: 0 };
         }
     };
     let placed =
         if demand.topology.is_some() { topology::place(&mut trial, true) } else { place(&mut trial) };
     let placed = placed.and_then(|()| leave_room_for_min_resources(&mut trial));
     let mut topics = trial.state.topics();
+    let is_particular = !topics.is_empty();
     if demand.topology.is_some() {
         topics.insert(Topic::Layout);
     }
-    let plan = placed.map(|()| trial.plan()).map_err(|deficit| FitError { deficit, topics: topics.clone() });
+    let error = |deficit| FitError { topics: topics.clone(), is_particular, ..FitError::from(deficit) };
+    let plan = placed.map(|()| trial.plan()).map_err(error);
     Attempt { plan, topics, work: trial.work + demand.pod_count() }
 }
 

@@ -1,30 +1,23 @@
 //! What the planner keeps between trials: each profile's plugins, and a cache of what they have said.
 
-use std::{ops::RangeInclusive, sync::Arc};
+use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
-use foldhash::HashMap;
 use lockstep_apis::{config::SchedulerConfig, topology::Layer};
 
-use super::view::View;
+use super::{view::View, views::Views};
 use crate::{
-    base::{ColumnId, Id, NodeId, PodId, ShapeId, Shared},
+    base::{ColumnId, Id, NodeId, PodId, ShapeId},
     cluster::{Changes, Cluster, Shape, Tree},
     plugins::{Framework, cross::Layouts},
     reason::Misfit,
 };
 
-/// The cache keeps this many shape-and-node pairs, of 13 to 21 bytes each.
-const MAX_CELLS: usize = 2_000_000;
-const VIEW_COUNT: RangeInclusive<usize> = 16..=1024;
-
 #[derive(Clone)]
 pub(crate) struct Planner {
     /// By profile.
     frameworks: Vec<Arc<Framework>>,
-    /// The views of the shapes that were used last, each with the value of `uses` then.
-    views: HashMap<ShapeId, (Shared<View>, u64)>,
-    uses: u64,
+    views: Views,
     layouts: Layouts,
 }
 
@@ -32,17 +25,16 @@ impl Planner {
     pub(crate) fn new(config: &SchedulerConfig, cluster: &mut Cluster) -> Self {
         let frameworks =
             config.profiles.iter().map(|own| Arc::new(Framework::new(own, cluster.columns_mut())));
-        Self {
-            frameworks: frameworks.collect(),
-            views: HashMap::default(),
-            uses: 0,
-            layouts: Layouts::default(),
-        }
+        Self { frameworks: frameworks.collect(), views: Views::default(), layouts: Layouts::default() }
+    }
+
+    pub(crate) fn begin_step(&mut self) {
+        self.views.begin_step();
     }
 
     pub(crate) fn observe(&mut self, changes: &Changes) {
         for shape in &changes.removed_shapes {
-            self.views.remove(shape);
+            self.views.remove(*shape);
         }
     }
 
@@ -64,7 +56,26 @@ impl Planner {
     ) -> FixedBitSet {
         let mut nodes = FixedBitSet::new();
         for shape in shapes {
-            nodes.union_with(&self.view(shape, cluster).admitted);
+            self.view(shape, cluster).add_admitted_to(&mut nodes);
+        }
+        nodes
+    }
+
+    /// Those of them that would take a pod of one of the shapes if they were empty.
+    pub(crate) fn usable(
+        &mut self,
+        shapes: impl IntoIterator<Item = ShapeId>,
+        cluster: &Cluster,
+    ) -> FixedBitSet {
+        let mut nodes = FixedBitSet::with_capacity(cluster.nodes().width());
+        for shape in shapes {
+            let amounts = self.amounts(shape, cluster);
+            let is_large_enough = |node: &usize| {
+                amounts
+                    .iter()
+                    .all(|(column, amount)| cluster.columns().allocatable(*column, *node) >= *amount)
+            };
+            nodes.extend(self.view(shape, cluster).admitted().filter(is_large_enough));
         }
         nodes
     }
@@ -92,45 +103,28 @@ impl Planner {
 
     /// A shape's view, up to date.
     pub(super) fn view(&mut self, id: ShapeId, cluster: &Cluster) -> &mut View {
-        if self.views.len() >= *VIEW_COUNT.start() && !self.views.contains_key(&id) {
-            self.drop_least_used(cluster.nodes().width());
-        }
         let shape = cluster.shape(id);
-        let new = || (Shared::new(View::new(self.frameworks[shape.profile.index()].clone())), 0);
-        let (view, last_used) = self.views.entry(id).or_insert_with(new);
-        self.uses += 1;
-        *last_used = self.uses;
-        let view = &mut **view;
-        view.sync(shape, cluster);
-        view
+        self.views.get(shape, &self.frameworks[shape.profile.index()], cluster, &mut self.layouts)
+    }
+
+    /// See [`Views::rows_redone`].
+    pub(super) fn rows_redone(&self) -> usize {
+        self.views.rows_redone()
     }
 
     pub(super) fn frameworks_and_layouts(&mut self) -> (&[Arc<Framework>], &mut Layouts) {
         (&self.frameworks, &mut self.layouts)
-    }
-
-    fn drop_least_used(&mut self, nodes: usize) {
-        let capacity = (MAX_CELLS / nodes.max(1)).clamp(*VIEW_COUNT.start(), *VIEW_COUNT.end());
-        while self.views.len() >= capacity
-            && let Some((&shape, _)) = self.views.iter().min_by_key(|(_, (_, last_used))| *last_used)
-        {
-            self.views.remove(&shape);
-        }
     }
 }
 
 #[cfg(test)]
 impl Planner {
     pub(crate) fn clear_cache(&mut self) {
-        self.views.clear();
+        self.views = Views::default();
     }
 
     /// Panics unless a shape's cached view equals one that is made afresh.
     pub(crate) fn assert_view_is_fresh(&mut self, shape: ShapeId, cluster: &Cluster) {
-        let cached = self.view(shape, cluster);
-        let mut fresh = View::new(cached.framework.clone());
-        fresh.sync(cluster.shape(shape), cluster);
-        assert_eq!((&cached.slots, &cached.ranking), (&fresh.slots, &fresh.ranking));
-        assert_eq!(cached.total_slots, fresh.total_slots);
+        self.view(shape, cluster).assert_is_fresh(cluster.shape(shape), cluster);
     }
 }

@@ -16,7 +16,7 @@ use crate::{
 
 /// `pods` of a class are required, and these are the nodes' objections to the first that found none. The trial is empty.
 pub(super) fn judge(trial: &mut Trial, class: usize, pods: u32, removals: &[FilterFailure]) -> Shortage {
-    let admitted = trial.view(class).admitted.clone();
+    let admitted = trial.planner.admitted([trial.demand.classes[class].shape], &trial.cluster);
     if admitted.is_clear() {
         return finding(
             ShortageKind::Constrained,
@@ -56,7 +56,7 @@ fn joint_need(trial: &mut Trial, column: ColumnId) -> (ColumnId, i64, FixedBitSe
         tally.add(class, count);
         needed = needed.saturating_add(amount.saturating_mul(count.into()));
         if amount > 0 {
-            nodes.union_with(&trial.view(index).admitted);
+            trial.view(index).add_admitted_to(&mut nodes);
         }
     }
     (column, needed, nodes)
@@ -79,7 +79,9 @@ fn too_little(columns: &Columns, column: ColumnId, needed: i64, nodes: &FixedBit
         let (count, [needed, free]) =
             (nodes.count_ones(..), [needed, free].map(|amount| rounded(name, amount)));
         let place = if count == 1 { "the only node".to_owned() } else { format!("the {count} nodes") };
-        let text = format!("it needs {needed} {name}, and finds {free} free on {place} that it may use");
+        let name_of_amount = if column == columns.pods() && needed == "1" { "pod" } else { name };
+        let text =
+            format!("it needs {needed} {name_of_amount}, and finds {free} free on {place} that it may use");
         finding(ShortageKind::Short, Some(name), text)
     })
 }

@@ -85,11 +85,13 @@ impl<'a> DomainSlots<'a> {
         let mut slots = vec![0; trial.cluster.nodes().width()];
         let shapes: BTreeSet<_> = trial.demand.shapes().collect();
         for shape in shapes {
-            trial.work += tree.domains.len();
-            for (sum, own) in slots.iter_mut().zip(&trial.planner.view(shape, &trial.cluster).slots) {
-                *sum += u64::from(*own);
+            let view = trial.planner.view(shape, &trial.cluster);
+            trial.work += view.rows();
+            for (node, own) in view.candidates() {
+                slots[node] += u64::from(own);
             }
         }
+        trial.work += tree.domains.len();
         for node in avoided_nodes.iter() {
             slots[*node] = 0;
         }
@@ -155,8 +157,8 @@ impl<'a> DomainSlots<'a> {
         let nodes = self.tree.nodes_in(domain);
         trial.work += nodes.len() * demand.classes.len();
         demand.check_slots(|class| {
-            let slots = &trial.planner.view(class.shape, &trial.cluster).slots;
-            nodes.iter().map(|node| u64::from(slots[*node])).sum()
+            let view = trial.planner.view(class.shape, &trial.cluster);
+            nodes.iter().map(|node| u64::from(view.slots(*node))).sum()
         })?;
         trial.region = Some(nodes.into());
         let domains = affinity_domains::rank(trial);

@@ -112,11 +112,14 @@ impl<'a> Trial<'a> {
     /// The nodes in a class's scope that pass its static and local filters.
     pub(super) fn candidates(&mut self, class: usize) -> Vec<usize> {
         let scope = self.scope(class);
-        self.work += scope.as_ref().map_or(self.cluster.nodes().width(), |nodes| nodes.len());
+        self.work += match &scope {
+            Some(nodes) => nodes.len(),
+            None => self.view(class).rows(),
+        };
         let view = self.view(class);
         match scope {
-            Some(nodes) => nodes.iter().copied().filter(|node| view.slots[*node] > 0).collect(),
-            None => view.candidates().collect(),
+            Some(nodes) => nodes.iter().copied().filter(|node| view.slots(*node) > 0).collect(),
+            None => view.candidates().map(|(node, _)| node).collect(),
         }
     }
 
@@ -137,7 +140,7 @@ impl<'a> Trial<'a> {
 
     /// Whether one node passes every filter for the next member of a class.
     pub(super) fn fits(&mut self, class: usize, node: usize) -> bool {
-        self.view(class).slots[node] > 0
+        self.view(class).slots(node) > 0
             && (self.state.rules(class).filters.is_empty()
                 || !self.filter(class, vec![node]).nodes.is_empty())
     }

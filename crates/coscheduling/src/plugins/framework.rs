@@ -6,13 +6,13 @@ use lockstep_apis::{config, pod::Needs};
 
 use super::{
     BATCH, LocalFilter, LocalScore, Plugin, REGISTRY, RESOURCES_FIT, StaticFilter, StaticScore,
-    cross::{CrossFilter, CrossScore, LedgerBuilder, PodKind, Rules},
+    cross::{CrossFilter, CrossScore, Layouts, LedgerBuilder, PodKind, Rules},
     node_unschedulable,
     packing::{PREFERENCE_POINT, Packing},
 };
 use crate::{
     base::{ColumnId, NodeId},
-    cluster::{Cluster, Columns, NodeChange, NodeSpec, Shape},
+    cluster::{Cluster, Columns, NodeChange, NodeSpec, Nodes, Shape},
     reason::{COSCHEDULING, Rejection},
 };
 
@@ -88,6 +88,16 @@ impl Framework {
     /// Each with its weight.
     pub(crate) fn static_scores(&self) -> &[(Arc<dyn StaticScore>, u64)] {
         &self.static_scores
+    }
+
+    /// The indexes of a few nodes, in order, if the static filters admit no others.
+    pub(crate) fn shortlist(
+        &self,
+        needs: &Needs,
+        nodes: &Nodes,
+        layouts: &mut Layouts,
+    ) -> Option<Vec<usize>> {
+        self.static_filters.iter().find_map(|filter| filter.shortlist(needs, nodes, layouts))
     }
 
     /// Runs the static filters.

@@ -71,6 +71,7 @@ fn carriers(
 /// was evicted for them could block them again.
 fn near_nominees(kind: &PodKind, ledger: &mut LedgerBuilder) -> FixedBitSet {
     let (cluster, mut barred) = (ledger.cluster, FixedBitSet::new());
+    let mut barred_domains = BTreeMap::<_, FixedBitSet>::new();
     for (nominee, node) in ledger.nominees.clone() {
         let own = kind.shape.needs.pod_affinity.iter().map(|term| (term, nominee));
         let theirs = cluster.shape(nominee.shape).needs.pod_affinity.iter().map(|term| (term, kind.pod));
@@ -81,10 +82,14 @@ fn near_nominees(kind: &PodKind, ledger: &mut LedgerBuilder) -> FixedBitSet {
             let Some(domain) = domains.of(node.index()) else { continue };
             barred.grow_and_insert(node.index());
             if nominee.profile.is_some() {
-                barred
-                    .extend((0..cluster.nodes().width()).filter(|other| domains.of(*other) == Some(domain)));
+                barred_domains.entry(&term.topology_key).or_default().grow_and_insert(domain);
             }
         }
+    }
+    for (key, numbers) in barred_domains {
+        let domains = ledger.domains(key, false);
+        let is_in_one = |node: &usize| domains.of(*node).is_some_and(|domain| numbers.contains(domain));
+        barred.extend((0..cluster.nodes().width()).filter(is_in_one));
     }
     barred
 }

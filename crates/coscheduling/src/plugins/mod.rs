@@ -25,14 +25,14 @@ mod volume_zone;
 
 use std::sync::Arc;
 
-use cross::{CrossFilter, CrossScore};
+use cross::{CrossFilter, CrossScore, Layouts};
 pub(crate) use framework::Framework;
 use lockstep_apis::{config, pod::Needs};
 pub(crate) use taint_toleration::barring_taints;
 
 use crate::{
     base::{ColumnId, NodeId},
-    cluster::{Cluster, Columns, NodeChange, NodeSpec, Shape},
+    cluster::{Cluster, Columns, NodeChange, NodeSpec, Nodes, Shape},
     reason::{COSCHEDULING, Rejection},
 };
 
@@ -87,6 +87,10 @@ enum Plugin {
 }
 
 trait StaticFilter: Send + Sync {
+    /// The indexes of a few nodes, in order, if it rejects all others. That may change only with nodes' labels.
+    fn shortlist(&self, _: &Needs, _: &Nodes, _: &mut Layouts) -> Option<Vec<usize>> {
+        None
+    }
     fn wakes_on(&self) -> NodeChange;
     fn check<'a>(&self, needs: &Needs, node: &'a NodeSpec) -> Result<(), Rejection<'a>>;
 }

@@ -8,10 +8,16 @@ use lockstep_apis::{
     selector::{self, Selectable},
 };
 
-use super::{Plugin, Rejection, StaticFilter, StaticScore, share};
-use crate::cluster::{Columns, NodeChange, NodeSpec};
+use super::{Plugin, Rejection, StaticFilter, StaticScore, cross::Layouts, share};
+use crate::{
+    base::Id,
+    cluster::{Columns, NodeChange, NodeSpec, Nodes},
+};
 
 pub(super) const NAME: &str = "NodeAffinity";
+
+/// A shortlist pays off if it has at most one in this many nodes.
+const SHORTLIST_DIVISOR: usize = 4;
 
 pub(super) fn build(config: &config::Profile, _: &mut Columns) -> Plugin {
     let plugin = Arc::new(NodeAffinity { added: config.added_affinity.clone().unwrap_or_default() });
@@ -27,6 +33,26 @@ pub(super) fn meets_node_selector(needs: &Needs, node: &NodeSpec) -> bool {
 }
 
 impl StaticFilter for NodeAffinity {
+    fn shortlist(&self, needs: &Needs, nodes: &Nodes, layouts: &mut Layouts) -> Option<Vec<usize>> {
+        let mut lists = Vec::new();
+        let selected = needs.node_selector.iter().map(|(key, value)| (&**key, std::slice::from_ref(value)));
+        for (key, values) in selected.chain(needs.node_affinity.anchors()) {
+            let count: usize = values.iter().map(|value| layouts.nodes_with(key, value, nodes).len()).sum();
+            if count <= nodes.len() / SHORTLIST_DIVISOR {
+                lists.push(
+                    values.iter().flat_map(|value| layouts.nodes_with(key, value, nodes).to_vec()).collect(),
+                );
+            }
+        }
+        if let Some(names) = needs.node_affinity.node_names() {
+            lists.push(names.iter().filter_map(|name| nodes.find_existing(name)).map(Id::index).collect());
+        }
+        let mut shortest: Vec<usize> = lists.into_iter().min_by_key(Vec::len)?;
+        shortest.sort_unstable();
+        shortest.dedup();
+        Some(shortest)
+    }
+
     fn wakes_on(&self) -> NodeChange {
         NodeChange::LABELS
     }

@@ -65,7 +65,7 @@ pub(crate) enum Reason {
     /// For a pod that needs no others: one without a gang, or a member above its gang's minimum.
     NoNodeFits {
         gang: Option<GangId>,
-        rejections: Rejections,
+        rejections: Option<Rejections>,
         outgrown: Option<Outgrown>,
         gangs_keep_minimum: bool,
     },
@@ -232,8 +232,8 @@ impl Reason {
                 Self::NoRoom { need: other_need, rejections: Some(others), .. },
             ) => need == other_need && own.blame_draining() && others.blame_draining(),
             (
-                Self::NoNodeFits { gang, rejections: own, .. },
-                Self::NoNodeFits { gang: other_gang, rejections: others, .. },
+                Self::NoNodeFits { gang, rejections: Some(own), .. },
+                Self::NoNodeFits { gang: other_gang, rejections: Some(others), .. },
             ) => gang == other_gang && own.blame_draining() && others.blame_draining(),
             (Self::Sibling { reason: own, .. }, Self::Sibling { reason: others, .. }) => {
                 own.both_blame_draining(others)
@@ -264,7 +264,7 @@ impl Reason {
                 *free = 0;
             }
             Self::NoNodeFits { rejections, outgrown, .. } => {
-                *rejections = rejections.without_counts();
+                *rejections = rejections.as_ref().map(Rejections::without_counts);
                 if let Some(outgrown) = outgrown {
                     outgrown.requested = 0;
                 }
@@ -308,7 +308,7 @@ mod tests {
     fn a_new_rejection_is_news_and_a_new_order_is_not() {
         let lacking = |counts: &[(&'static str, u32)]| {
             let counts = counts.iter().map(|(object, nodes)| (Rejection::would("Test", object), *nodes));
-            let rejections = Rejections::new(counts.collect());
+            let rejections = Some(Rejections::new(counts.collect()));
             Reason::NoNodeFits { gang: None, rejections, outgrown: None, gangs_keep_minimum: false }
         };
         let before = lacking(&[("a", 1), ("b", 2)]);

@@ -85,7 +85,10 @@ impl Display for Reason {
                 if let Some(gang) = gang {
                     write!(f, "gang {gang} needs no more pods to run, and for this one ")?;
                 }
-                write!(f, "no node fits: {rejections}")?;
+                f.write_str("no node fits")?;
+                if let Some(rejections) = rejections {
+                    write!(f, ": {rejections}")?;
+                }
                 if let Some(outgrown) = outgrown {
                     write!(f, "; {outgrown}")?;
                 }

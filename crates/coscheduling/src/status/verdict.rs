@@ -170,7 +170,7 @@ impl Examiner<'_> {
         group.demand.pods().map(|pod| (pod, Message::new(reason(pod)))).collect()
     }
 
-    fn tell_each_class(&mut self, group: &ReadyGroup, classes: Vec<(Class, Rejections)>) -> Messages {
+    fn tell_each_class(&mut self, group: &ReadyGroup, classes: Vec<(Class, Option<Rejections>)>) -> Messages {
         let gangs_keep_minimum = self.outranks_a_kept_gang(group);
         let mut messages = Messages::new();
         for classes in classes.chunk_by(|(one, _), (other, _)| one.gang == other.gang) {

@@ -60,8 +60,7 @@ pub(super) fn lacks_capacity(demand: &Demand, cluster: &Cluster, planner: &mut P
         let amounts = planner.amounts(class.shape, cluster);
         planner
             .view(class.shape, cluster)
-            .admitted
-            .ones()
+            .admitted()
             .map(|node| cluster.columns().capacity(&amounts, node))
             .sum()
     };
@@ -88,7 +87,7 @@ fn nearest_first(
     for shape in demand.shapes().collect::<BTreeSet<_>>() {
         let amounts = planner.amounts(shape, cluster);
         for index in
-            planner.view(shape, cluster).admitted.ones().filter(|node| columns.capacity(&amounts, *node) > 0)
+            planner.view(shape, cluster).admitted().filter(|node| columns.capacity(&amounts, *node) > 0)
         {
             let node = cluster.nodes().id_at(index);
             let mut borrowers = Vec::new();

@@ -17,8 +17,8 @@ use crate::{
     },
 };
 
-/// Past this much work, a pod is reprieved only if the plan at hand survives that. No other is looked for.
-const WORK_BUDGET: usize = 8_000_000;
+/// Past this much work on other plans, a pod is reprieved only if the plan at hand survives that.
+const REPLANNING_BUDGET: usize = 300_000;
 
 /// Where a group's required members fit once some pods have gone.
 #[derive(Debug, Clone, PartialEq)]
@@ -33,8 +33,11 @@ pub(super) struct DryRun<'a> {
     planner: &'a mut Planner,
     /// Roughly how many nodes and pods have been looked at.
     pub work: usize,
+    /// The part of that which went into plans that would reprieve a pod.
+    replanning: usize,
     /// Whether the members are alike and depend on no other pod, so that counting slots gives the planner's verdict.
     slots_decide: bool,
+    needs_everyone: bool,
     /// The required placements of the last plan that was found. They hold in the scenario as it is, except that where
     /// slots decide, they need [`Self::renew_plan`] once pods have been reprieved.
     plan: Plan,
@@ -56,7 +59,18 @@ impl<'a> DryRun<'a> {
             cluster.remove_only_requests();
         }
         let (plan, planned_on, topics) = Default::default();
-        Self { demand, cluster, planner, work: 0, slots_decide, plan, planned_on, topics }
+        Self {
+            demand,
+            cluster,
+            planner,
+            work: 0,
+            replanning: 0,
+            slots_decide,
+            needs_everyone: !demand.has_surplus(),
+            plan,
+            planned_on,
+            topics,
+        }
     }
 
     pub(super) fn slots_decide(&self) -> bool {
@@ -106,7 +120,7 @@ impl<'a> DryRun<'a> {
         let fits = if self.slots_decide {
             self.has_slots()
         } else {
-            self.plan_survives(&pods) || (self.work < WORK_BUDGET && self.find_plan())
+            self.plan_survives(&pods) || self.find_other_plan(&pods)
         };
         if !fits {
             self.cluster.remove_pods(&pods);
@@ -168,9 +182,30 @@ impl<'a> DryRun<'a> {
         self.topics = topics;
     }
 
+    fn find_other_plan(&mut self, reprieved: &[PodId]) -> bool {
+        if self.replanning >= REPLANNING_BUDGET || self.strands_a_member(reprieved) {
+            return false;
+        }
+        let before = self.work;
+        let is_found = self.find_plan();
+        self.replanning += self.work - before;
+        is_found
+    }
+
+    /// Whether a required member that was planned beside one of these pods now has no slot anywhere.
+    fn strands_a_member(&mut self, reprieved: &[PodId]) -> bool {
+        let nodes = reprieved.iter().filter_map(|pod| self.cluster.placements().node_of(*pod));
+        let mut members = nodes.filter_map(|node| self.planned_on.get(&node)).flatten();
+        self.needs_everyone
+            && members.any(|member| {
+                self.planner.view(self.cluster.pod(*member).shape, &self.cluster).total_slots == 0
+            })
+    }
+
     fn plan_survives(&mut self, reprieved: &[PodId]) -> bool {
         for pod in reprieved {
-            if self.cluster.placements().node_of(*pod).is_some_and(|node| !self.has_room_for_the_plan(node)) {
+            let Some(node) = self.cluster.placements().node_of(*pod) else { continue };
+            if !self.has_room_for_the_plan(node) {
                 return false;
             }
         }

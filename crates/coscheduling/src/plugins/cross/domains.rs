@@ -39,11 +39,14 @@ impl Domains {
     }
 }
 
+type NodesByValue = HashMap<Box<str>, Vec<usize>>;
+
 /// The domains under each label that has been asked for and that nodes have, until nodes' labels change.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Layouts {
     by_key: HashMap<(Arc<str>, bool), Arc<Domains>>,
     trees: HashMap<(Vec<Layer>, bool), Arc<Tree>>,
+    by_label: HashMap<Box<str>, Arc<NodesByValue>>,
     made_at: u64,
 }
 
@@ -61,6 +64,21 @@ impl Layouts {
         }
         let make = || Arc::new(Tree::new(layers, lets_nodes_stand_alone, nodes));
         self.trees.entry((layers.to_vec(), lets_nodes_stand_alone)).or_insert_with(make).clone()
+    }
+
+    /// The indexes of the nodes that have a label, in order.
+    pub(crate) fn nodes_with(&mut self, key: &str, value: &str, nodes: &Nodes) -> &[usize] {
+        self.forget_if_outdated(nodes);
+        if nodes.has_label(key) && !self.by_label.contains_key(key) {
+            let mut by_value = NodesByValue::default();
+            for (node, spec) in nodes.iter() {
+                if let Some(value) = spec.labels.get(key) {
+                    by_value.entry(value.into()).or_default().push(node.index());
+                }
+            }
+            self.by_label.insert(key.into(), Arc::new(by_value));
+        }
+        self.by_label.get(key).and_then(|by_value| by_value.get(value)).map_or(&[], Vec::as_slice)
     }
 
     fn forget_if_outdated(&mut self, nodes: &Nodes) {
