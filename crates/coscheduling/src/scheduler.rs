@@ -69,7 +69,7 @@ impl Scheduler {
     pub fn new(config: &SchedulerConfig) -> Self {
         let mut cluster = Cluster::new(config, allocators::all(config));
         let planner = Planner::new(config, &mut cluster);
-        let (policy, gangs, holds, queue, evictor, preemption, binder, stalls, status, sources, effects) =
+        let (policy, gangs, holds, evictor, preemption, binder, stalls, status, sources, effects) =
             Default::default();
         Self {
             cluster,
@@ -77,7 +77,7 @@ impl Scheduler {
             policy,
             gangs,
             holds,
-            queue,
+            queue: Queue::new(),
             evictor,
             preemption,
             binder,
@@ -186,6 +186,7 @@ impl Scheduler {
             gangs,
             evictor,
             preemption,
+            self.queue.next_deadline(),
             self.stalls.next_deadline(),
             self.status.next_deadline(),
         ])
@@ -237,14 +238,14 @@ impl Scheduler {
             self.observe(now);
             return false;
         }
-        self.status.tick(&mut self.planner, cx);
+        self.status.tick(&self.queue, &mut self.planner, cx);
         self.preemption.tick(&self.cluster, &self.policy, &mut self.queue, now);
         self.cluster.drop_spare_queries(|topic| self.queue.is_watched(topic));
         true
     }
 
     /// Plans a group, and hands it to the binder or else to preemption.
-    pub(crate) fn try_group(&mut self, group: &ReadyGroup, now: Timestamp) -> Attempt {
+    pub(crate) fn try_group(&mut self, group: &Arc<ReadyGroup>, now: Timestamp) -> Attempt {
         let (id, demand, first) = (group.id, &group.demand, &group.demand.classes[0]);
         let scheduler_name = self.cluster.profile_of(first.pods[0]).name.clone();
         let is_gang = self.gangs[first.gang].id.is_some();
@@ -262,29 +263,38 @@ impl Scheduler {
             }
             Err(error) => {
                 // A mere retry at making room is no reason to think that the message is out of date.
-                if !self.preemption.is_retry(id) {
-                    self.status.request_sync(id, now);
-                }
+                let (is_retry, was_preempting) = (self.preemption.is_retry(id), self.holds.is_preempting(id));
                 // A stalled group has had its time, and takes no more than is free.
-                if !self.stalls.is_stalled(id) {
-                    let is_preparing = |pod| self.binder.is_preparing(pod);
-                    let made =
-                        self.preemption.make_room(group, &is_preparing, preemption_context!(self, now));
-                    attempt.victims = made.victims;
-                    let cx = &mut Context { cluster: &mut self.cluster, effects: &mut self.effects, now };
-                    for (pod, disruption) in made.unbound_victims {
-                        self.binder.abort_for_preemptor(pod, disruption, cx);
-                    }
+                if self.queue.line_up(group, &error, &self.holds) || self.stalls.is_stalled(id) {
+                    self.preemption.stop(id, preemption_context!(self, now));
+                } else {
+                    attempt.victims = self.make_room(group, now);
                 }
                 if leaves_some_out && !self.holds.is_preempting(id) {
                     self.queue.wake(id);
                 } else {
-                    self.queue.sleep(id, error, &self.holds);
+                    self.queue.sleep(group, error, &self.holds, now);
+                }
+                if was_preempting != self.holds.is_preempting(id) {
+                    self.status.request_sync(id, now);
+                } else if !is_retry {
+                    self.status.request_update(id, &self.queue, now);
                 }
             }
         }
         self.observe(now);
         attempt
+    }
+
+    /// Returns how many pods the group evicts, if it looks for victims.
+    fn make_room(&mut self, group: &ReadyGroup, now: Timestamp) -> Option<usize> {
+        let is_preparing = |pod| self.binder.is_preparing(pod);
+        let made = self.preemption.make_room(group, &is_preparing, preemption_context!(self, now));
+        let cx = &mut Context { cluster: &mut self.cluster, effects: &mut self.effects, now };
+        for (pod, disruption) in made.unbound_victims {
+            self.binder.abort_for_preemptor(pod, disruption, cx);
+        }
+        made.victims
     }
 
     /// Shows every owner what has changed, until their answers change nothing more. It follows everything that acts.
@@ -340,8 +350,8 @@ impl Scheduler {
             self.queue.wake(group);
         }
         self.holds.top_up(&mut self.cluster, &mut self.planner);
-        for group in self.queue.wake_sleepers(&mut self.cluster, &self.holds, &self.planner) {
-            self.status.request_sync(group, now);
+        for group in self.queue.wake_sleepers(&mut self.cluster, &self.holds, &self.planner, now) {
+            self.status.request_update(group, &self.queue, now);
         }
     }
 
@@ -365,7 +375,10 @@ impl Scheduler {
     }
 
     fn next_trial(&self) -> Option<&Arc<ReadyGroup>> {
-        if self.is_leading && self.binder.has_capacity() { self.queue.head() } else { None }
+        // Where binds are slow, a group is planned all the same if one of another namespace waits behind it.
+        let has_capacity =
+            self.queue.active_namespaces().any(|namespace| self.binder.has_capacity_in(namespace));
+        if self.is_leading && has_capacity { self.queue.head() } else { None }
     }
 
     fn set_priority_class(&mut self, name: &Arc<str>, class: Option<PriorityClass>) {

@@ -16,7 +16,9 @@ use std::{collections::BTreeSet, sync::Arc};
 
 pub(crate) use commits::CommitId;
 use commits::{Commits, State};
+use foldhash::HashMap;
 use jiff::Timestamp;
+use lockstep_apis::meta::Uid;
 use marks::Marks;
 
 use crate::{
@@ -29,14 +31,16 @@ use crate::{
     reason::{BindFailure, Reason},
 };
 
-/// No trial starts while this many binds await an outcome, so a late group of high priority waits behind few.
-const MAX_OUTSTANDING: usize = 1024;
+/// A namespace has its fill while this many of its binds await an outcome. No trial starts for such namespaces alone,
+/// so a late group of high priority waits behind few.
+const MAX_OUTSTANDING: u32 = 1024;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Binder {
     commits: Commits,
-    /// How many requests await an outcome.
-    outstanding: usize,
+    /// The namespace of each pod whose request awaits an outcome, and how many each namespace has.
+    outstanding: HashMap<Uid, Arc<str>>,
+    outstanding_in: HashMap<Arc<str>, u32>,
     /// The commits with a pod that waits for the allocators, and whether those have changed since the last look.
     preparing: BTreeSet<CommitId>,
     allocations_changed: bool,
@@ -68,8 +72,8 @@ impl Binder {
         self.commits.len()
     }
 
-    pub(crate) fn has_capacity(&self) -> bool {
-        self.outstanding < MAX_OUTSTANDING
+    pub(crate) fn has_capacity_in(&self, namespace: &str) -> bool {
+        self.outstanding_in.get(namespace).is_none_or(|binds| *binds < MAX_OUTSTANDING)
     }
 
     /// Whether a pod has a node, and no request for it has gone out.

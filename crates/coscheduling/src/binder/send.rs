@@ -9,7 +9,7 @@ use super::{
     commits::{Abort, State},
 };
 use crate::{
-    base::{FIRST_REPEAT, MAX_DELAY, PodId, after, backoff},
+    base::{FIRST_REPEAT, MAX_DELAY, PodId, after, backoff, tally},
     cluster::Context,
     protocol::{Bind, BindOutcome, Effect, Scheduled},
     reason::{BindFailure, Reason},
@@ -20,9 +20,12 @@ const QUIET_FAILURES: u32 = 3;
 
 impl Binder {
     pub(super) fn send(&mut self, id: PodId, cx: &mut Context) {
-        self.outstanding += 1;
         self.pod_timers.cancel(id);
         let bind = &mut self.commits[id];
+        let pod = &bind.request.pod;
+        if self.outstanding.insert(pod.uid.clone(), pod.namespace.clone()).is_none() {
+            tally(&mut self.outstanding_in, pod.namespace.clone(), true);
+        }
         bind.request.resource_version = cx.cluster.pod(id).resource_version.clone();
         cx.effects.push(Effect::Bind(bind.request.clone()));
         let unanswered = bind.state().unanswered();
@@ -31,7 +34,9 @@ impl Binder {
     }
 
     pub(crate) fn finished(&mut self, uid: &str, outcome: BindOutcome, cx: &mut Context) {
-        self.outstanding = self.outstanding.saturating_sub(1);
+        if let Some(namespace) = self.outstanding.remove(uid) {
+            tally(&mut self.outstanding_in, namespace, false);
+        }
         let Some(id) = cx.cluster.pods().find(uid) else { return };
         // The watch may have settled it first.
         let Some(State::Sent { unanswered }) = self.commits.get(id).map(|bind| bind.state().clone()) else {

@@ -48,11 +48,22 @@ impl GroupReason {
 #[derive(Debug)]
 pub(crate) struct ReadyGroup {
     pub id: GroupId,
+    /// That of its first gang that has pods to place.
+    pub namespace: Arc<str>,
     pub rank: Rank,
     pub demand: Arc<Demand>,
     pub preemption: PreemptionPolicy,
     /// The longest that any of its waiting pods can run, if each has `activeDeadlineSeconds`.
     pub run_time: Option<Duration>,
+}
+
+/// A group's place in the queue, the least first.
+pub(crate) type Position = (Rank, GroupId);
+
+impl ReadyGroup {
+    pub(crate) fn position(&self) -> Position {
+        (self.rank.clone(), self.id)
+    }
 }
 
 pub(super) fn admit(
@@ -89,6 +100,7 @@ pub(super) fn admit(
         .nominated(ready().any(|pod| pod.nominated_node_name().is_some()));
     Admission::Ready(Arc::new(ReadyGroup {
         id,
+        namespace: cluster.pod(demand.classes[0].pods[0]).object.namespace.clone(),
         rank,
         preemption: PreemptionPolicy::of(group, profile, demand.priority, gangs, cluster, policy),
         run_time: ready()
@@ -184,10 +196,16 @@ impl DemandBuilder {
         }
 
         self.is_interrupted |= members.has_interrupted && minimums.iter().any(|minimum| minimum.missing > 0);
+        let required: u32 = minimums.iter().map(|minimum| minimum.missing).sum();
         self.demand.minimums.extend(minimums);
         if !gang.satisfied && !members.arrived.iter().any(|id| cluster.pod(*id).profile.is_some()) {
             let rest = MinResources::of(id, &spec.min_resources, &members.arrived, &members.ready, cluster);
-            self.demand.min_resources.extend(rest);
+            // Most operators declare what the required members request, which then adds nothing to a trial.
+            let are_all_required = members.ready.len() as u32 <= required;
+            if !(are_all_required && MinResources::beyond(rest.as_slice(), &members.ready, cluster).is_none())
+            {
+                self.demand.min_resources.extend(rest);
+            }
         }
         Ok(())
     }

@@ -22,7 +22,7 @@ use std::{
     sync::Arc,
 };
 
-pub(crate) use admission::{Admission, GroupReason, ReadyGroup};
+pub(crate) use admission::{Admission, GroupReason, Position, ReadyGroup};
 use foldhash::HashMap;
 pub(crate) use gang::Gang;
 use gang::Links;

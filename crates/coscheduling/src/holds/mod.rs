@@ -26,7 +26,7 @@ use spread::Spread;
 use crate::{
     base::{GroupId, NodeId, Timers, after, change_entry, set_member},
     cluster::{Changes, Cluster, NodeChange, PodChange},
-    gangs::{Gangs, Members},
+    gangs::{Gangs, Members, ReadyGroup},
     plan::{Demand, MinResources, Plan, Planner},
     policy::{Policy, Rank},
 };
@@ -49,6 +49,12 @@ impl Holds {
 
     pub(crate) fn of_group(&self, group: GroupId) -> Option<&Hold> {
         self.get(Owner::Group(group))
+    }
+
+    /// Whether a group or one of its gangs has a hold.
+    pub(crate) fn has_any_of(&self, group: &ReadyGroup) -> bool {
+        let gangs = group.demand.minimums.iter().map(|minimum| Owner::Gang(minimum.gang));
+        gangs.chain([Owner::Group(group.id)]).any(|owner| self.holds.contains_key(&owner))
     }
 
     pub(crate) fn is_preempting(&self, group: GroupId) -> bool {

@@ -27,15 +27,16 @@ impl Holds {
         scenario
     }
 
-    /// The cluster without any hold on these nodes.
-    pub(crate) fn without_any_on<'a>(
+    /// The same on these nodes alone.
+    pub(crate) fn without_on<'a>(
         &'a self,
         nodes: impl Iterator<Item = NodeId>,
+        is_chosen: impl Fn(&Hold) -> bool,
         cluster: &'a mut Cluster,
     ) -> Scenario<'a> {
         let mut scenario = cluster.suppose();
         for node in nodes {
-            for held in self.on(node).flat_map(|hold| hold.held_on(node)) {
+            for held in self.on(node).filter(|hold| is_chosen(hold)).flat_map(|hold| hold.held_on(node)) {
                 scenario.remove_hold(node, held);
             }
         }
@@ -72,7 +73,11 @@ impl Holds {
         planner: &mut Planner,
         now: Timestamp,
     ) -> Result<Plan, FitError> {
-        let planned = plan::plan(demand, &mut self.without(|hold| hold.belongs_to(group), cluster), planner);
+        let planned = if self.has_any_of(group) {
+            plan::plan(demand, &mut self.without(|hold| hold.belongs_to(group), cluster), planner)
+        } else {
+            plan::plan(demand, &mut cluster.suppose(), planner)
+        };
         if planned.is_ok() || !self.iter().any(|hold| hold.is_open_to(group, now)) {
             return planned;
         }

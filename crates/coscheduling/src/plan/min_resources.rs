@@ -60,6 +60,10 @@ impl MinResources {
         &self.rest
     }
 
+    pub(crate) fn declared(&self) -> &Resources {
+        &self.declared
+    }
+
     /// What those of a group ask beyond its `planned` pods, as one.
     pub(crate) fn beyond(all: &[Self], planned: &[PodId], cluster: &Cluster) -> Option<Self> {
         let mut rest: BTreeMap<Box<str>, i64> = BTreeMap::new();

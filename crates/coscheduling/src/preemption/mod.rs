@@ -95,7 +95,7 @@ impl Preemption {
                     && !preemptor.is_above(before)
             };
             for group in queue
-                .sleeping()
+                .all_ready()
                 .filter(|group| has_first_candidates(group))
                 .map(|group| group.id)
                 .collect::<Vec<_>>()

@@ -1,48 +1,71 @@
 //! The groups that wait: which one is tried next, which ones sleep, and what wakes them.
 
 mod interrupted;
+mod lines;
+mod sleepers;
 #[cfg(test)]
 mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
+use foldhash::HashMap;
 use jiff::Timestamp;
+use lines::{Lines, Request};
+use sleepers::{Sleepers, Wakeups};
 
 use crate::{
-    base::{GroupId, NodeId, ShapeId},
-    cluster::{Changes, Cluster, NodeChange, Topic},
-    gangs::{Admission, ReadyGroup},
+    base::{GroupId, Timers, after, tally},
+    cluster::{Changes, Cluster, Topic},
+    gangs::{Admission, Position, ReadyGroup},
     holds::{Hold, Holds},
     plan::{Deficit, Demand, FitError, Plan, Planner},
-    policy::Rank,
 };
+
+/// This many sleeping groups are *near the front*.
+const FRONT: usize = 32;
+/// Trials that give up after more work than this share a budget, in which each unit of work earns this pause.
+const COSTLY: usize = 50_000;
+const PAUSE_PER_WORK: Duration = Duration::from_micros(1);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Entry {
     pub admission: Admission,
-    /// Present while the group sleeps: why its last trial failed, less the slots that have appeared since.
-    pub fit_error: Option<FitError>,
+    /// Present while the group sleeps: what its last trial lacked.
+    pub deficit: Option<Deficit>,
     pub attempts: u32,
     /// Since when it has had all that it needs to be tried.
     pub complete_since: Option<Timestamp>,
+    /// No change in the cluster wakes it before this.
+    paused_until: Timestamp,
+    /// Whether it has left its line for good, since what keeps it from making room need not keep the rest.
+    stands_alone: bool,
 }
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Queue {
     entries: BTreeMap<GroupId, Entry>,
-    active: BTreeSet<(Rank, GroupId)>,
-    /// Sleeping groups by the shapes that they need slots for, or under `None` if any gain may help.
-    sleepers: BTreeMap<Option<ShapeId>, BTreeSet<GroupId>>,
-    watchers: BTreeMap<Topic, BTreeSet<GroupId>>,
-    /// What has happened since sleepers were last woken.
-    gains: BTreeMap<NodeId, NodeChange>,
-    topics: BTreeSet<Topic>,
+    active: BTreeSet<Position>,
+    /// How many active groups each namespace has.
+    active_namespaces: HashMap<Arc<str>, u32>,
+    /// The others that can be tried. Those that are first in their lines, or in none, are among the `sleepers`.
+    asleep: BTreeSet<Position>,
+    sleepers: Sleepers,
+    lines: Lines,
+    /// The groups that a change would have woken, but for their pause.
+    paused: Timers<GroupId>,
+    /// When the last pause ends. `None` in a sandbox, which has none.
+    pauses_end: Option<Timestamp>,
 }
 
 impl Queue {
+    pub(crate) fn new() -> Self {
+        Self { pauses_end: Some(Timestamp::MIN), ..Self::default() }
+    }
+
     pub(crate) fn get(&self, group: GroupId) -> Option<&Entry> {
         self.entries.get(&group)
     }
@@ -60,15 +83,9 @@ impl Queue {
         self.entries.values().filter_map(Entry::ready)
     }
 
-    pub(crate) fn sleeping(&self) -> impl Iterator<Item = &Arc<ReadyGroup>> {
-        self.entries.values().filter(|entry| entry.fit_error.is_some()).filter_map(Entry::ready)
-    }
-
     /// The groups that can be tried, in the order in which they are.
     pub(crate) fn in_order(&self) -> Vec<GroupId> {
-        let mut ranked: Vec<_> = self.all_ready().map(|ready| (&ready.rank, ready.id)).collect();
-        ranked.sort_unstable();
-        ranked.into_iter().map(|(_, group)| group).collect()
+        self.active.union(&self.asleep).map(|(_, group)| *group).collect()
     }
 
     pub(crate) fn interrupted(&self) -> impl Iterator<Item = GroupId> {
@@ -80,46 +97,77 @@ impl Queue {
         self.ready(self.active.first()?.1)
     }
 
+    pub(crate) fn active_namespaces(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.active_namespaces.keys()
+    }
+
+    pub(crate) fn sleeping(&self) -> usize {
+        self.asleep.len()
+    }
+
+    /// That of the last group that can be tried.
+    pub(crate) fn lowest_priority(&self) -> Option<i32> {
+        self.active.last().into_iter().chain(self.asleep.last()).map(|(rank, _)| rank.priority()).min()
+    }
+
+    /// Whether a group sleeps behind an equal one, in a queue that is too long to look at them all.
+    pub(crate) fn is_hidden(&self, group: GroupId) -> bool {
+        self.asleep.len() > FRONT && self.sleeps(group) && !self.sleepers.contains(group)
+    }
+
+    /// Whether few groups sleep ahead of a group. Each line counts as one, and hides the rest.
+    pub(crate) fn is_near_front(&self, group: GroupId) -> bool {
+        self.asleep.len() <= FRONT
+            || !self.sleeps(group)
+            || self.sleepers.in_order().take(FRONT).any(|other| other == group)
+    }
+
     pub(crate) fn is_watched(&self, topic: Topic) -> bool {
-        self.watchers.contains_key(&topic)
+        self.sleepers.is_watched(topic)
     }
 
     pub(crate) fn has_changes(&self) -> bool {
-        !self.gains.is_empty() || !self.topics.is_empty()
+        self.sleepers.has_changes() || self.is_a_roused_group_next()
+    }
+
+    /// Whether every change has reached the groups that it concerns, and they have had their turns.
+    pub(crate) fn is_at_rest(&self) -> bool {
+        self.active.is_empty() && self.paused.next().is_none() && !self.has_changes()
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
+        self.paused.next()
     }
 
     pub(crate) fn observe(&mut self, changes: &Changes) {
-        for (node, change) in &changes.nodes {
-            let mut gain = *change & NodeChange::GAIN;
-            if change.contains(NodeChange::HOLD_RELEASED) {
-                gain |= NodeChange::FREED;
-            }
-            if !gain.is_empty() {
-                *self.gains.entry(*node).or_default() |= gain;
-            }
+        self.sleepers.observe(changes);
+    }
+
+    /// For a sandbox, whose time stands still.
+    pub(crate) fn end_pauses(&mut self) {
+        self.pauses_end = None;
+        while let Some(group) = self.paused.pop_due(Timestamp::MAX) {
+            self.wake(group);
         }
-        self.topics.extend(&changes.topics);
     }
 
     /// Takes note of a group whose members or settings changed.
     pub(crate) fn admit(&mut self, group: GroupId, admission: Admission, now: Timestamp) {
         self.unlist(group);
+        self.leave_line(group);
         if matches!(admission, Admission::Idle) {
             self.entries.remove(&group);
             return;
         }
-        let new =
-            || Entry { admission: Admission::Parked, fit_error: None, attempts: 0, complete_since: None };
-        let entry = self.entries.entry(group).or_insert_with(new);
+        let entry = self.entries.entry(group).or_insert_with(Entry::new);
         match &admission {
-            Admission::Ready(ready) => {
-                entry.complete_since.get_or_insert(now);
-                self.active.insert((ready.rank.clone(), group));
-            }
+            Admission::Ready(_) => _ = entry.complete_since.get_or_insert(now),
             Admission::Blocked(_) => entry.complete_since = None,
             Admission::Idle | Admission::Parked => {}
         }
         entry.admission = admission;
+        entry.stands_alone = false;
+        self.activate(group);
     }
 
     /// One trial for the group at the head, or for a part of its demand.
@@ -142,120 +190,168 @@ impl Queue {
 
     pub(crate) fn wake(&mut self, group: GroupId) {
         self.unlist(group);
-        if let Some(ready) = self.ready(group) {
-            self.active.insert((ready.rank.clone(), group));
+        self.activate(group);
+    }
+
+    /// Puts a group whose trial has failed in its line, if it has one. Returns whether another is ahead of it there.
+    pub(crate) fn line_up(&mut self, group: &ReadyGroup, error: &FitError, holds: &Holds) -> bool {
+        let stands_alone = self.get(group.id).is_none_or(|entry| entry.stands_alone);
+        let request = if stands_alone || error.is_particular || holds.has_any_of(group) {
+            None
+        } else {
+            Request::of(group)
+        };
+        let Some(request) = request else {
+            self.leave_line(group.id);
+            return false;
+        };
+        let was_first = self.lines.join(group.position(), request);
+        let is_behind = self.lines.first_of(group.id) != Some(group.id);
+        if !is_behind && let Some(overtaken) = was_first {
+            self.sleepers.remove(overtaken);
+        }
+        is_behind
+    }
+
+    /// Keeps a group out of any line until its members change.
+    pub(crate) fn set_apart(&mut self, group: GroupId) {
+        if let Some(entry) = self.entries.get_mut(&group) {
+            entry.stands_alone = true;
         }
     }
 
-    pub(crate) fn sleep(&mut self, group: GroupId, mut error: FitError, holds: &Holds) {
-        self.unlist(group);
-        let Some(entry) = self.entries.get_mut(&group) else { return };
-        // A group that drains nodes wakes for any new slot, which may be nearer to free than one that it waits for.
-        if matches!(error.deficit, Deficit::Slots(_)) && holds.of_group(group).is_some_and(Hold::is_draining)
+    pub(crate) fn sleep(&mut self, group: &Arc<ReadyGroup>, error: FitError, holds: &Holds, now: Timestamp) {
+        self.unlist(group.id);
+        let is_behind = self.line_up(group, &error, holds);
+        let Some(entry) = self.entries.get_mut(&group.id) else { return };
+        entry.deficit = Some(error.deficit);
+        self.asleep.insert(group.position());
+        if is_behind {
+            return;
+        }
+        if error.deficit == Deficit::Unsure
+            && error.work > COSTLY
+            && let Some(end) = &mut self.pauses_end
         {
-            error.deficit = Deficit::Slots(1);
+            *end = after(
+                now.max(*end),
+                PAUSE_PER_WORK.saturating_mul(error.work.try_into().unwrap_or(u32::MAX)),
+            );
+            entry.paused_until = *end;
         }
-        for topic in &error.topics {
-            self.watchers.entry(*topic).or_default().insert(group);
+        self.sleepers.insert(group.clone(), error);
+    }
+
+    /// Gives a sleeping group the outcome of a trial outside its turn, unless a change is about to give it a turn.
+    pub(crate) fn sleep_on(
+        &mut self,
+        group: &Arc<ReadyGroup>,
+        error: FitError,
+        holds: &Holds,
+        now: Timestamp,
+    ) {
+        if self.sleepers.is_roused(group.id) || self.paused.is_set(group.id) {
+            return;
         }
-        entry.fit_error = Some(error);
-        for key in entry.wake_keys() {
-            self.sleepers.entry(key).or_default().insert(group);
+        let was_behind = !self.sleepers.contains(group.id);
+        self.sleep(group, error, holds, now);
+        // Only in its turn can it search for room.
+        if was_behind && self.sleepers.contains(group.id) {
+            self.wake(group.id);
         }
     }
 
-    /// Wakes the groups that the changes so far may let fit. Returns those that have gained slots, but too few.
+    /// Wakes the groups that the changes so far may let fit, as far as the next to be tried. Returns those that have
+    /// gained slots, but too few.
     pub(crate) fn wake_sleepers(
         &mut self,
         cluster: &mut Cluster,
         holds: &Holds,
         planner: &Planner,
+        now: Timestamp,
     ) -> Vec<GroupId> {
-        let mut nearer = Vec::new();
-        for (group, slots) in self.take_gains(cluster, holds, planner) {
-            match self.entries.get_mut(&group).and_then(|entry| entry.fit_error.as_mut()) {
-                Some(FitError { deficit: Deficit::Slots(missing), .. }) if *missing > slots => {
-                    *missing -= slots;
-                    nearer.push(group);
+        while let Some(group) = self.paused.pop_due(now) {
+            self.wake(group);
+        }
+        let mut wakeups = Wakeups::default();
+        self.sleepers.rouse(cluster, holds, planner, &mut wakeups);
+        loop {
+            for group in wakeups.woken.drain(..) {
+                let paused_until = self.entries[&group].paused_until;
+                if now < paused_until && self.pauses_end.is_some() {
+                    self.paused.set(group, paused_until);
+                } else {
+                    self.wake(group);
                 }
-                Some(_) => self.wake(group),
-                None => {}
             }
-        }
-        for topic in std::mem::take(&mut self.topics) {
-            for group in self.watchers.remove(&topic).unwrap_or_default() {
-                self.wake(group);
+            if !self.is_a_roused_group_next() {
+                return wakeups.nearer;
             }
+            let is_usable =
+                |hold: &Hold, group: &ReadyGroup| hold.belongs_to(group) || hold.is_open_to(group, now);
+            self.sleepers.recount_first(is_usable, (holds, planner), cluster, &mut wakeups);
         }
-        nearer
     }
 
-    /// At most how many slots each sleeping group has gained, once for each of its shapes.
-    fn take_gains(&mut self, cluster: &mut Cluster, holds: &Holds, planner: &Planner) -> Vec<(GroupId, u64)> {
-        let gains = std::mem::take(&mut self.gains);
-        if gains.is_empty() || self.sleepers.is_empty() {
-            return Vec::new();
-        }
-        // A hold hides resources that its owner, or a group that it yields to, could use.
-        let cluster = holds.without_any_on(gains.keys().copied(), cluster);
-        let slots_gained = |shape| {
-            let shape = cluster.shape(shape);
-            let framework = planner.framework(shape);
-            let admits = |node| {
-                cluster.nodes().spec(node).is_some_and(|spec| framework.admits(&shape.needs, spec).is_ok())
-            };
-            let relevant = gains
-                .iter()
-                .filter(|(node, change)| change.intersects(framework.wakes_on()) && admits(**node));
-            relevant.map(|(node, _)| u64::from(framework.slots(shape, &cluster, *node))).sum()
-        };
-        let mut gained = Vec::new();
-        for (shape, groups) in &self.sleepers {
-            let slots = shape.map_or(u64::MAX, slots_gained);
-            if slots > 0 {
-                gained.extend(groups.iter().map(|group| (*group, slots)));
-            }
-        }
-        gained
+    fn is_a_roused_group_next(&self) -> bool {
+        self.sleepers
+            .first_roused()
+            .is_some_and(|roused| self.active.first().is_none_or(|head| roused < head))
     }
 
-    /// Takes a group out of the active queue and from among the sleepers.
+    fn sleeps(&self, group: GroupId) -> bool {
+        self.get(group).is_some_and(|entry| entry.deficit.is_some())
+    }
+
+    fn activate(&mut self, group: GroupId) {
+        if let Some(ready) = self.entries.get(&group).and_then(Entry::ready) {
+            self.active.insert(ready.position());
+            tally(&mut self.active_namespaces, ready.namespace.clone(), true);
+        }
+    }
+
+    /// Takes a group out of the active queue, or from among those that are asleep. It keeps its place in its line.
     fn unlist(&mut self, group: GroupId) {
         let Some(entry) = self.entries.get_mut(&group) else { return };
-        for key in entry.wake_keys() {
-            remove_from(&mut self.sleepers, key, group);
+        let was_asleep = entry.deficit.take().is_some();
+        let Some(ready) = entry.ready() else { return };
+        if was_asleep {
+            self.asleep.remove(&ready.position());
+            self.sleepers.remove(group);
+            self.paused.cancel(group);
+        } else if self.active.remove(&ready.position()) {
+            tally(&mut self.active_namespaces, ready.namespace.clone(), false);
         }
-        if let Some(error) = entry.fit_error.take() {
-            for topic in error.topics {
-                remove_from(&mut self.watchers, topic, group);
-            }
-        } else if let Some(ready) = entry.ready() {
-            self.active.remove(&(ready.rank.clone(), group));
+    }
+
+    fn leave_line(&mut self, group: GroupId) {
+        if self.lines.first_of(group).is_some()
+            && let Some(position) = self.ready(group).map(|ready| ready.position())
+            && let Some(next) = self.lines.leave(&position)
+        {
+            self.wake(next);
         }
     }
 }
 
 impl Entry {
+    fn new() -> Self {
+        Self {
+            admission: Admission::Parked,
+            deficit: None,
+            attempts: 0,
+            complete_since: None,
+            paused_until: Timestamp::MIN,
+            stands_alone: false,
+        }
+    }
+
     /// Whether it waits only for its turn.
     pub(crate) fn is_active(&self) -> bool {
-        self.ready().is_some() && self.fit_error.is_none()
+        self.ready().is_some() && self.deficit.is_none()
     }
 
     fn ready(&self) -> Option<&Arc<ReadyGroup>> {
         if let Admission::Ready(ready) = &self.admission { Some(ready) } else { None }
-    }
-
-    fn wake_keys(&self) -> Vec<Option<ShapeId>> {
-        let (Some(error), Some(ready)) = (&self.fit_error, self.ready()) else { return Vec::new() };
-        match error.deficit {
-            Deficit::Slots(_) => ready.demand.classes.iter().map(|class| Some(class.shape)).collect(),
-            Deficit::Unsure => vec![None],
-        }
-    }
-}
-
-fn remove_from<K: Ord>(index: &mut BTreeMap<K, BTreeSet<GroupId>>, key: K, group: GroupId) {
-    if index.get_mut(&key).is_some_and(|groups| groups.remove(&group) && groups.is_empty()) {
-        index.remove(&key);
     }
 }

@@ -213,12 +213,17 @@ impl Reason {
         }
     }
 
+    pub(crate) fn nominated_node(&self) -> Option<&Arc<str>> {
+        if let Self::Preempting { node, .. } = self { node.as_ref() } else { None }
+    }
+
     /// The message of a pod's condition and event.
     pub(crate) fn message(&self) -> Arc<str> {
         fit_for_a_condition(&self.to_string()).into()
     }
 
-    /// Whether the two say the same but for counts and amounts, which change with every pod that comes or goes.
+    /// Whether the two say the same but for counts, amounts and who holds room, which change with every pod that comes
+    /// or goes.
     pub(crate) fn differs_only_in_counts(&self, other: &Self) -> bool {
         self.without_counts() == other.without_counts()
     }

@@ -80,7 +80,11 @@ impl Rejections {
     }
 
     pub(super) fn without_counts(&self) -> Self {
-        Self(self.0.iter().map(|counted| Counted { nodes: 0, ..counted.clone() }).collect())
+        let holds = [HoldPurpose::MinResources, HoldPurpose::Preemption, HoldPurpose::Starvation]
+            .map(Rejection::held);
+        let is_hold = |counted: &Counted| holds.contains(&counted.rejection());
+        let lasting = self.0.iter().filter(|counted| !is_hold(counted));
+        Self(lasting.map(|counted| Counted { nodes: 0, ..counted.clone() }).collect())
     }
 }
 

@@ -35,6 +35,7 @@ impl Sandbox {
         }
         let was_leading = scheduler.is_leading;
         scheduler.handle(Event::Leading(true), now);
+        scheduler.queue.end_pauses();
         scheduler.catch_up(now);
         Some((Self { scheduler, now }, was_leading))
     }
@@ -46,6 +47,7 @@ impl Sandbox {
         now: Timestamp,
     ) -> Self {
         let mut scheduler = Scheduler::new(config);
+        scheduler.queue.end_pauses();
         for event in events.chain(Source::all().map(Event::Listed)).chain([Event::Leading(true)]) {
             scheduler.handle(event, now);
         }

@@ -44,6 +44,15 @@ struct PodStatus {
     are_warnings_due: bool,
 }
 
+/// Which pods that already show a message may get another.
+#[derive(Clone, Copy)]
+pub(super) struct Rewrites {
+    /// Whether their group's pace allows any.
+    pub is_due: bool,
+    /// Whether new counts are reason enough.
+    pub with_counts: bool,
+}
+
 /// Why a condition is written.
 #[derive(Clone, Copy, PartialEq)]
 enum Purpose {
@@ -120,13 +129,12 @@ impl Conditions {
         }
     }
 
-    /// Gives a pod its group's reason. Returns `false` if that has to wait, since the pod shows another and
-    /// `may_rewrite` is off.
+    /// Gives a pod its group's reason. Returns `false` if that has to wait until a rewrite is due.
     pub(super) fn update(
         &mut self,
         id: PodId,
         message: Arc<Message>,
-        may_rewrite: bool,
+        rewrites: Rewrites,
         gangs: &Gangs,
         policy: &Policy,
         cx: &mut Context,
@@ -136,10 +144,6 @@ impl Conditions {
             return true;
         }
         let (old, new) = (self.reason_on(id, cx.cluster), &message.reason);
-        let is_worth_a_write = !old.is_some_and(|old| old.both_blame_draining(new));
-        if is_worth_a_write && !may_rewrite {
-            return false;
-        }
         let is_count_only = match old {
             Some(old) => old.differs_only_in_counts(new),
             // After a failover the counts of most pods are out of date, and all of those writes can wait.
@@ -148,6 +152,12 @@ impl Conditions {
                     && cx.cluster.pod(id).nominated_node_name().is_none()
             }
         };
+        let is_worth_a_write =
+            !old.is_some_and(|old| old.both_blame_draining(new) || (is_count_only && !rewrites.with_counts));
+        // Evictions wait for a nomination to be stored.
+        if is_worth_a_write && !rewrites.is_due && new.nominated_node().is_none() {
+            return false;
+        }
         self.send_warnings(id, gangs, policy, cx);
         if is_worth_a_write {
             self.write(id, message, if is_count_only { Purpose::CountOnly } else { Purpose::News }, cx);
@@ -240,14 +250,15 @@ mod tests {
         let id = bench.apply(pod("a", 1));
         let (changes, gangs) = (bench.changes(), bench.gangs.clone());
         conditions.observe(&changes, &gangs, &policy, &mut bench.context());
-        let mut is_count_only = |resource: &str, free, may_rewrite| {
+        let mut is_count_only = |resource: &str, free, is_due| {
             let reason = Reason::NoRoomForMinResources {
                 gang: "ml/g".into(),
                 resource: resource.into(),
                 needed: 16_000,
                 free,
             };
-            conditions.update(id, Message::new(reason), may_rewrite, &gangs, &policy, &mut bench.context());
+            let rewrites = Rewrites { is_due, with_counts: true };
+            conditions.update(id, Message::new(reason), rewrites, &gangs, &policy, &mut bench.context());
             let [Effect::Condition(condition)] = &bench.effects.take_writes()[..] else { return None };
             Some(condition.is_count_only)
         };

@@ -6,20 +6,22 @@
 mod conditions;
 mod network;
 mod pacer;
+mod sweep;
 mod verdict;
 mod warnings;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
-use conditions::Conditions;
 pub(crate) use conditions::Message;
+use conditions::{Conditions, Rewrites};
 use jiff::Timestamp;
 use network::NetworkStatus;
 use pacer::Pacer;
+use sweep::Sweep;
 pub(crate) use verdict::{Examiner, Verdict, own_reasons};
 
 use crate::{
-    base::{GroupId, PodId, Timers, after, earliest},
+    base::{GroupId, PodId, Timers, earliest},
     binder::BindNews,
     cluster::{Changes, Cluster, Context, NodeChange},
     gangs::Gangs,
@@ -28,9 +30,6 @@ use crate::{
     protocol::{Effects, Outcome},
     queue::Queue,
 };
-
-/// How long after a change every waiting group is looked at again, in case it slept through a wake-up.
-const SWEEP_DELAY: Duration = Duration::from_secs(30);
 
 /// A trial that fails mostly looks at no node. So while trials wait, syncs get one turn for this many pods tried.
 const TRIED_PER_SYNC: usize = 256;
@@ -42,7 +41,7 @@ pub(crate) struct Status {
     /// One for each group in the queue.
     pacers: BTreeMap<GroupId, Pacer>,
     syncs: Timers<GroupId>,
-    sweep_at: Option<Timestamp>,
+    sweep: Sweep,
     tried_since_sync: usize,
     missed_wakeups: u64,
 }
@@ -100,8 +99,15 @@ impl Status {
         }
     }
 
+    /// The same for a group whose counts may have changed. Far back in the queue, those are not worth a write.
+    pub(crate) fn request_update(&mut self, group: GroupId, queue: &Queue, now: Timestamp) {
+        if queue.is_near_front(group) {
+            self.request_sync(group, now);
+        }
+    }
+
     pub(crate) fn request_sweep(&mut self, now: Timestamp) {
-        self.sweep_at.get_or_insert_with(|| after(now, SWEEP_DELAY));
+        self.sweep.request(now);
     }
 
     /// The outcome of a condition's write.
@@ -127,15 +133,13 @@ impl Status {
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
-        earliest([self.syncs.next(), self.network.next_deadline(), self.sweep_at])
+        earliest([self.syncs.next(), self.network.next_deadline(), self.sweep.next_deadline()])
     }
 
-    pub(crate) fn tick(&mut self, planner: &mut Planner, cx: &mut Context) {
+    pub(crate) fn tick(&mut self, queue: &Queue, planner: &mut Planner, cx: &mut Context) {
         self.network.tick(planner, cx);
-        if self.sweep_at.take_if(|time| *time <= cx.now).is_some() {
-            for group in self.pacers.keys().copied().collect::<Vec<_>>() {
-                self.request_sync(group, cx.now);
-            }
+        for group in self.sweep.take_due(&self.pacers, queue, cx.now) {
+            self.request_sync(group, cx.now);
         }
     }
 
@@ -156,6 +160,7 @@ impl Status {
     pub(crate) fn sync(&mut self, group: GroupId, examiner: &mut Examiner, effects: &mut Effects) {
         let Verdict { cause, messages, has_missed_wakeup } = examiner.verdict(group);
         self.missed_wakeups += u64::from(has_missed_wakeup);
+        let is_near_front = examiner.queue.is_near_front(group);
         let Examiner { gangs, policy, now, .. } = *examiner;
         let cx = &mut Context { cluster: examiner.cluster, effects, now };
         let Some(pacer) = self.pacers.get_mut(&group) else { return };
@@ -164,9 +169,10 @@ impl Status {
         {
             cx.effects.decide(gangs.job_name(group, cx.cluster), Outcome::Waits(message.text.clone()));
         }
-        let may_rewrite = pacer.sync(cause, messages.len(), now);
+        let rewrites =
+            Rewrites { is_due: pacer.sync(cause, messages.len(), now), with_counts: is_near_front };
         for (pod, message) in messages {
-            if !self.conditions.update(pod, message, may_rewrite, gangs, policy, cx) {
+            if !self.conditions.update(pod, message, rewrites, gangs, policy, cx) {
                 self.request_sync(group, now);
             }
         }

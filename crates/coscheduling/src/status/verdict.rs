@@ -53,7 +53,7 @@ pub(crate) fn own_reasons(group: GroupId, gangs: &Gangs, cluster: &Cluster) -> V
 impl Examiner<'_> {
     pub(crate) fn verdict(&mut self, group: GroupId) -> Verdict {
         let Some(entry) = self.queue.get(group) else { return Verdict::default() };
-        let slept_on = entry.fit_error.as_ref().map(|error| error.deficit);
+        let slept_on = entry.deficit;
         let (cause, messages) = match entry.admission.clone() {
             Admission::Idle | Admission::Parked => return Verdict::default(),
             Admission::Blocked(blocked) => (blocked.reason.cause(), self.tell_all(group, &blocked)),
@@ -63,18 +63,22 @@ impl Examiner<'_> {
             Admission::Ready(ready) => {
                 let Err(error) = self.holds.plan(&ready, &ready.demand, self.cluster, self.planner, self.now)
                 else {
+                    // A change reaches a sleeper only once the groups ahead of it have had their turns.
+                    let has_missed_wakeup =
+                        matches!(slept_on, Some(Deficit::Slots(_))) && self.queue.is_at_rest();
                     self.queue.wake(group);
-                    return Verdict {
-                        has_missed_wakeup: matches!(slept_on, Some(Deficit::Slots(_))),
-                        ..Verdict::default()
-                    };
+                    return Verdict { has_missed_wakeup, ..Verdict::default() };
                 };
-                let messages = self.tell_of_no_room(&ready, error.deficit);
+                let (cause, messages) = if self.holds.is_preempting(group) {
+                    (Cause::Preempting, self.tell_of_preemption(&ready))
+                } else {
+                    (Cause::NoRoom, self.tell_of_no_room(&ready, error.deficit))
+                };
                 // It may now fail for another reason, and must then wait for other things.
                 if slept_on.is_some() {
-                    self.queue.sleep(group, error, self.holds);
+                    self.queue.sleep_on(&ready, error, self.holds, self.now);
                 }
-                (Cause::NoRoom, messages)
+                (cause, messages)
             }
         };
         Verdict { cause: Some(cause), messages, has_missed_wakeup: false }
