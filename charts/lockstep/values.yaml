@@ -27,6 +27,7 @@ scheduler:
   coscheduling:
     defaultTimeout: 600s
     maxHoldTime: 15m
+    maxIdleTime: 4h
     starvationTimeout: 5m
     defaultMatchPolicy: once-satisfied
     controllerWorkers: 1

@@ -1,8 +1,8 @@
-{{/* Each daemon's rights on the whole cluster, but for events. They are those of its rights.rs. */}}
+{{/* Each daemon's RBAC permissions on the whole cluster, but for events. They are those of its rbac.rs. */}}
 
 {{- define "lockstep.rules.scheduler" -}}
 - apiGroups: [""]
-  resources: [nodes, pods, namespaces, services, replicationcontrollers]
+  resources: [nodes, pods, namespaces, services, replicationcontrollers, resourcequotas]
   verbs: [list, watch]
 - apiGroups: [""]
   resources: [persistentvolumes, persistentvolumeclaims]

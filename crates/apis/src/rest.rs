@@ -130,6 +130,8 @@ pub enum HoldPurpose {
     NonStrict,
     /// A group that has waited too long.
     Starvation,
+    /// A group that has not waited that long, while one of lower priority waits too.
+    Priority,
     /// A purpose of a later Lockstep.
     #[serde(other)]
     Unknown,

@@ -179,7 +179,7 @@ impl Scheduler {
         if !self.is_leading {
             return of_any;
         }
-        let preemption = self.preemption.next_deadline(&self.cluster);
+        let preemption = self.preemption.next_deadline(&self.cluster, &self.queue);
         let (gangs, evictor) = (self.gangs.next_deadline(), self.evictor.next_deadline());
         earliest([
             of_any,
@@ -239,7 +239,7 @@ impl Scheduler {
             return false;
         }
         self.status.tick(&self.queue, &mut self.planner, cx);
-        self.preemption.tick(&self.cluster, &self.policy, &mut self.queue, now);
+        self.preemption.tick(&self.cluster, &mut self.queue, now);
         self.cluster.drop_spare_queries(|topic| self.queue.is_watched(topic));
         true
     }
@@ -257,7 +257,7 @@ impl Scheduler {
         match self.queue.attempt(group, tried, (&self.holds, &mut self.planner), &mut self.cluster, now) {
             Ok(plan) => {
                 attempt.placed = plan.len();
-                self.preemption.release(id, preemption_context!(self, now));
+                self.preemption.start(id, &plan, preemption_context!(self, now));
                 let cx = &mut Context { cluster: &mut self.cluster, effects: &mut self.effects, now };
                 self.binder.commit(id, self.queue.get(id), &plan, &self.gangs, cx);
             }
@@ -303,12 +303,12 @@ impl Scheduler {
         while let Some(changes) = cx.cluster.take_changes() {
             self.planner.observe(&changes);
             self.gangs.observe(&changes, cx.cluster);
-            self.holds.observe(&changes, cx.cluster);
+            self.holds.observe(&changes, cx.cluster, now);
             self.queue.observe(&changes);
             self.status.observe(&changes, &self.gangs, &self.policy, cx);
             self.binder.observe(&changes, cx);
             self.evictor.observe(&changes, cx);
-            self.preemption.observe(&changes);
+            self.preemption.observe(&changes, now);
         }
         self.status.observe_binds(self.binder.take_news(), &self.gangs, &self.policy, cx);
     }
@@ -320,6 +320,7 @@ impl Scheduler {
 
     /// Derives gangs, holds and the queue from the cluster. Nothing is planned on a state that is half refreshed.
     fn refresh(&mut self, now: Timestamp) {
+        self.holds.tick(self.queue.sleeping(), &mut self.cluster, now);
         while let Some(hold) = self.holds.pop_lapsed(now) {
             // Messages name such a hold, and what it frees may be too little to wake the groups that show them.
             if !hold.is_draining() {
@@ -327,7 +328,7 @@ impl Scheduler {
             }
             match hold.owner {
                 Owner::Gang(gang) => self.gangs.touch(gang),
-                Owner::Group(group) => self.preemption.hold_lapsed(group, preemption_context!(self, now)),
+                Owner::Group(group) => self.preemption.hold_is_due(group, preemption_context!(self, now)),
             }
         }
         self.cluster.tick(now);

@@ -16,8 +16,10 @@ use crate::{
 pub struct CoschedulingArgs {
     /// The waiting time of a gang that sets none.
     pub default_timeout: Duration,
-    /// The longest that room is held for a gang, whatever its waiting time. Zero switches holds off.
+    /// The longest that a hold lasts without progress, whatever the gang's waiting time. Zero switches holds off.
     pub max_hold_time: Duration,
+    /// For how long one namespace's holds may keep as much as the whole cluster idle.
+    pub max_idle_time: Duration,
     /// How long a group waits before room is held for it. Zero is for ever.
     pub starvation_timeout: Duration,
     /// Whether the bound members of a gang that is stalled are deleted, so that its controller can start again.
@@ -39,6 +41,7 @@ impl Default for CoschedulingArgs {
         Self {
             default_timeout: Duration::from_secs(600),
             max_hold_time: Duration::from_secs(900),
+            max_idle_time: Duration::from_secs(4 * 3600),
             starvation_timeout: Duration::from_secs(300),
             evict_stalled_gangs: false,
             controller_workers: 1,
@@ -66,6 +69,7 @@ struct Wire {
     #[serde(rename = "SkipCheckScheduleCycle")]
     old_skip_check_schedule_cycle: Option<bool>,
     max_hold_time: Option<GoDuration>,
+    max_idle_time: Option<GoDuration>,
     starvation_timeout: Option<GoDuration>,
     evict_stalled_gangs: bool,
     // The rest are scheduler-plugins'.
@@ -109,6 +113,7 @@ impl CoschedulingArgs {
         Ok(Self {
             default_timeout: one_value(&timeouts, args, path)?.unwrap_or(default.default_timeout),
             max_hold_time: wire.max_hold_time.map_or(default.max_hold_time, |time| time.0),
+            max_idle_time: wire.max_idle_time.map_or(default.max_idle_time, |time| time.0),
             starvation_timeout: wire.starvation_timeout.map_or(default.starvation_timeout, |time| time.0),
             evict_stalled_gangs: wire.evict_stalled_gangs,
             controller_workers: one_value(&workers, args, path)?.unwrap_or(default.controller_workers),
@@ -123,6 +128,7 @@ impl CoschedulingArgs {
         json!({
             "defaultTimeout": duration::format(self.default_timeout),
             "maxHoldTime": duration::format(self.max_hold_time),
+            "maxIdleTime": duration::format(self.max_idle_time),
             "starvationTimeout": duration::format(self.starvation_timeout),
             "evictStalledGangs": self.evict_stalled_gangs,
             "controllerWorkers": self.controller_workers,

@@ -4,11 +4,13 @@
 //! the readers of dumps and manifests all loop over [`Kind::ALL`]. To add a kind, put its type and reader in a new file
 //! in this folder, declare that module here, and add an entry to the table.
 
+mod quota;
 mod selectors;
 
 use std::sync::Arc;
 
 use kube::core::{ApiResource, GroupVersionKind};
+pub use quota::{Limit, ResourceQuota, Scope as QuotaScope};
 
 use crate::{
     budget::Budget,
@@ -112,6 +114,10 @@ watched_kinds! {
     /// A PodDisruptionBudget.
     Budget(Budget) {
         PodDisruptionBudget: BuiltIn Namespaced "policy/v1" "PodDisruptionBudget" "poddisruptionbudgets" => Budget::read,
+    }
+    /// A ResourceQuota.
+    Quota(Arc<ResourceQuota>) {
+        ResourceQuota: BuiltIn Namespaced "v1" "ResourceQuota" "resourcequotas" => ResourceQuota::read,
     }
     /// A ClusterNetworkTopology.
     Network(Arc<Network>) {

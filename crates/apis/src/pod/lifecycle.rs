@@ -36,6 +36,10 @@ pub struct Lifecycle {
     pub is_static: bool,
     /// Whether it belongs to its node, as a DaemonSet's pod or a static one does.
     pub belongs_to_node: bool,
+    /// Whether its controller keeps it running for ever, as a Deployment does.
+    pub is_service: bool,
+    /// Whether a scheduler has just marked it as [a victim with its whole gang](super::GANG_PREEMPTED).
+    pub is_marked: bool,
 }
 
 impl Lifecycle {
@@ -57,6 +61,8 @@ impl Lifecycle {
             preemptible: if has_protection { Some(false) } else { preemptable::read(metadata) },
             is_static,
             belongs_to_node: is_static || is_owned_by("Node") || is_owned_by("DaemonSet"),
+            is_service: ["ReplicaSet", "StatefulSet", "ReplicationController"].into_iter().any(is_owned_by),
+            is_marked: status.is_marked_with_its_gang(),
         }
     }
 }

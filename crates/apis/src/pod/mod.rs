@@ -32,6 +32,9 @@ use crate::{
     text::{clip, quoted},
 };
 
+/// The condition that every member of a gang gets before the first is deleted, if the gang is preempted whole.
+pub const GANG_PREEMPTED: &str = "scheduling.lockstep/GangPreempted";
+
 /// Koordinator's label that overrides `spec.schedulerName`.
 const SCHEDULER_NAME_LABEL: &str = "scheduling.koordinator.sh/scheduler-name";
 const TOPOLOGY_INDEX: &str = "gang.scheduling.koordinator.sh/network-topology-index";
@@ -60,6 +63,8 @@ pub struct Pod {
     pub scheduler_name: String,
     /// `spec.priority`.
     pub priority: i32,
+    /// `spec.priorityClassName`.
+    pub priority_class: Option<Arc<str>>,
     /// The node that it is bound to.
     pub node_name: Option<Arc<str>>,
     /// The node on which a scheduler is preempting for it.
@@ -252,6 +257,7 @@ impl Pod {
             created: metadata.creation_timestamp,
             owners: metadata.owner_references,
             priority: spec.priority,
+            priority_class: spec.priority_class_name,
             node_name,
             phase: status.phase,
             terminating: metadata.deletion_timestamp.is_some(),

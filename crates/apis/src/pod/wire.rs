@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    Phase, Scheduled,
+    GANG_PREEMPTED, Phase, Scheduled,
     relations::{WireAffinity, WireSpread},
     volumes::WireVolume,
 };
@@ -31,6 +31,7 @@ pub(super) struct Spec {
     pub scheduler_name: String,
     pub node_name: Option<Arc<str>>,
     pub priority: i32,
+    pub priority_class_name: Option<Arc<str>>,
     pub preemption_policy: String,
     pub active_deadline_seconds: Option<i64>,
     pub termination_grace_period_seconds: Option<i64>,
@@ -169,6 +170,13 @@ impl Status {
     pub(super) fn condition_times(&self, created: Timestamp) -> ConditionTimes {
         let since = |kind| self.condition(kind).filter(|own| own.status == "True")?.last_transition_time;
         ConditionTimes::new(since("PodScheduled").unwrap_or(created), since("Initialized"))
+    }
+
+    /// Whether it has both of the conditions that mark a member of a gang that is preempted whole. The disruption
+    /// controller clears the first after two minutes, and another eviction sets it at another time.
+    pub(super) fn is_marked_with_its_gang(&self) -> bool {
+        let since = |kind| self.condition(kind).filter(|own| own.status == "True")?.last_transition_time;
+        since(GANG_PREEMPTED).is_some_and(|time| since("DisruptionTarget") == Some(time))
     }
 
     /// Whether the kubelet has refused the resize that the spec asks for.

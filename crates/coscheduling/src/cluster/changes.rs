@@ -1,11 +1,14 @@
 //! What has changed in the cluster since the other owners last observed it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 
-use super::pod::Pod;
-use crate::base::{GroupId, NodeId, PodId, QueryId, ShapeId, Shared, TermId};
+use super::{pod::Pod, quotas::QuotaChange};
+use crate::base::{ColumnId, GroupId, NodeId, PodId, QueryId, ShapeId, Shared, TermId};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Changes {
@@ -13,10 +16,13 @@ pub(crate) struct Changes {
     pub pods: Vec<(PodId, PodChange)>,
     pub nodes: BTreeMap<NodeId, NodeChange>,
     pub topics: BTreeSet<Topic>,
+    pub exits: Vec<Exit>,
     /// The groups whose nominations have changed.
     pub renominated: Vec<GroupId>,
     /// The shapes whose last pod has gone.
     pub removed_shapes: Vec<ShapeId>,
+    /// The namespaces whose ResourceQuotas have changed.
+    pub quotas: Vec<(Arc<str>, QuotaChange)>,
     /// Whether it has changed which pods could be victims, or what each is worth.
     pub victims: bool,
     /// Whether the ClusterNetworkTopology has other layers.
@@ -25,11 +31,12 @@ pub(crate) struct Changes {
 
 impl Changes {
     pub(super) fn is_empty(&self) -> bool {
-        // A nomination changes a topic too, and so do the network's layers.
+        // A nomination changes a topic too, and so do the network's layers. An exit changes a pod.
         self.pods.is_empty()
             && self.nodes.is_empty()
             && self.topics.is_empty()
             && self.removed_shapes.is_empty()
+            && self.quotas.is_empty()
             && !self.victims
     }
 
@@ -41,6 +48,15 @@ impl Changes {
     pub(crate) fn nodes_with(&self, any: NodeChange) -> impl Iterator<Item = NodeId> {
         self.nodes.iter().filter(move |(_, change)| change.intersects(any)).map(|(node, _)| *node)
     }
+}
+
+/// A pod that has ended, or gone from its node.
+#[derive(Debug, Clone)]
+pub(crate) struct Exit {
+    pub node: NodeId,
+    pub started: Timestamp,
+    /// The resources that it had.
+    pub columns: Vec<ColumnId>,
 }
 
 #[derive(Debug, Clone)]

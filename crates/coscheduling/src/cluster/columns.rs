@@ -134,6 +134,11 @@ impl Columns {
         self[id].at(node).free()
     }
 
+    /// The part of the whole cluster's resource that an amount is.
+    pub(crate) fn share(&self, id: ColumnId, amount: i128) -> f64 {
+        amount as f64 / self[id].total.max(amount).max(1) as f64
+    }
+
     /// At most how many pods with these requests a node takes when it is empty.
     pub(crate) fn capacity(&self, amounts: &[(ColumnId, i64)], node: impl Id) -> u64 {
         let slots = amounts.iter().map(|(column, amount)| self.allocatable(*column, node) / amount);

@@ -8,7 +8,7 @@ use lockstep_apis::{
     topology::{self, Layer, Network},
 };
 
-use super::{Cluster, Topic, budgets::Budgets, labels::Labels, selectors::DefaultSelectors};
+use super::{Cluster, Topic, budgets::Budgets, labels::Labels, quotas::Quotas, selectors::DefaultSelectors};
 
 /// What an `Option<&Content>` holds, if it is of this variant.
 macro_rules! content {
@@ -26,6 +26,7 @@ pub(crate) use content;
 pub(crate) struct Objects {
     selectors: DefaultSelectors,
     budgets: Budgets,
+    quotas: Quotas,
     network: Option<Arc<Network>>,
     /// Why a kind cannot be read.
     unavailable: BTreeMap<Kind, String>,
@@ -42,6 +43,10 @@ impl Objects {
 
     pub(super) fn budgets_mut(&mut self) -> &mut Budgets {
         &mut self.budgets
+    }
+
+    pub(crate) fn quotas(&self) -> &Quotas {
+        &self.quotas
     }
 
     pub(crate) fn network(&self) -> Option<&Network> {
@@ -72,6 +77,10 @@ impl Cluster {
                 self.objects.selectors.set(kind, key, content!(new, Selector))
             }
             Kind::PodDisruptionBudget => return self.objects.budgets.set(key, content!(new, Budget)),
+            Kind::ResourceQuota => {
+                let change = self.objects.quotas.set(key, content!(new, Quota));
+                return self.changes.quotas.extend(change.map(|change| (key.namespace.clone(), change)));
+            }
             Kind::ClusterNetworkTopology => {
                 &*key.name == topology::NAME && self.set_network(content!(new, Network))
             }

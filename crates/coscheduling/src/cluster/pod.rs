@@ -75,6 +75,7 @@ pub(super) struct AssumedEviction {
 pub(crate) struct Member {
     pub membership: Arc<Membership>,
     pub controller: Option<Arc<Owner>>,
+    pub priority_class: Option<Arc<str>>,
     pub commit: Option<Arc<CommitMark>>,
     pub bound_at: Option<Timestamp>,
     pub start: Start,

@@ -29,7 +29,8 @@ pub(crate) struct Pods {
 struct Pools {
     /// Those of nodes and namespaces too.
     labels: Pool<Label>,
-    namespaces: Pool<str>,
+    /// Those of namespaces and priority classes.
+    names: Pool<str>,
     memberships: Pool<Membership>,
     controllers: Pool<Owner>,
     commits: Pool<CommitMark>,
@@ -89,7 +90,7 @@ impl Pods {
         let is_unbound = matches!(place, Place::Unplaced | Place::Binding(_));
         let wait = if is_unbound { Some(Box::new(wait(&mut update, old, now))) } else { None };
         let member = member(&mut update, old, &mut self.pools);
-        update.object.namespace = self.pools.namespaces.share(update.object.namespace);
+        update.object.namespace = self.pools.names.share(update.object.namespace);
         let mut pod = Pod {
             object: update.object,
             resource_version: update.resource_version,
@@ -159,6 +160,7 @@ fn member(update: &mut api::Pod, old: Option<&Pod>, pools: &mut Pools) -> Option
     Some(Member {
         membership: pools.memberships.share(membership),
         controller: controller.map(|owner| pools.controllers.share(owner)),
+        priority_class: update.priority_class.take().map(|name| pools.names.share(name)),
         commit,
         bound_at: old.and_then(|old| old.bound_at).or(shown_bound_at),
         start: old.map_or(Start::Unjudged, |old| old.start),

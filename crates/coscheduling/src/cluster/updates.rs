@@ -10,7 +10,7 @@ use lockstep_apis::{
     pod::{self as api, Needs, Phase},
 };
 
-use super::{Cluster, Dependencies, NodeChange, Place, Pod, PodChange, Start, Topic};
+use super::{Cluster, Dependencies, NodeChange, Place, Pod, PodChange, Start, Topic, changes::Exit};
 use crate::base::{NodeId, PodId, ProfileId, ShapeId, Shared, set_member};
 
 impl Cluster {
@@ -52,6 +52,7 @@ impl Cluster {
     }
 
     pub(crate) fn remove_pod(&mut self, id: PodId) {
+        self.note_exit(id);
         self.give_back_reserved(id);
         self.dependents.remove(&id);
         self.note_end_of_nomination(id);
@@ -134,6 +135,9 @@ impl Cluster {
         if old.foreign_nomination() != new.foreign_nomination() || old.shape != new.shape || looks_different {
             self.note_end_of_nomination(id);
         }
+        if new.place.has_ended() {
+            self.note_exit(id);
+        }
         if loses_assumed_node {
             self.give_back_reserved(id);
         }
@@ -212,6 +216,15 @@ impl Cluster {
                 Dependencies::Unresolved(format!("the pod's namespaceSelector cannot be evaluated: {error}"))
             }
             None => Dependencies::Resolved,
+        }
+    }
+
+    fn note_exit(&mut self, id: PodId) {
+        let pod = &self.pods[id];
+        if let Place::Bound(node) = pod.place {
+            let columns =
+                self.shapes[pod.shape].footprint.amounts.iter().map(|(column, _)| *column).collect();
+            self.changes.exits.push(Exit { node, started: pod.lifecycle.started, columns });
         }
     }
 

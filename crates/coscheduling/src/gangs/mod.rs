@@ -5,12 +5,12 @@
 
 mod admission;
 mod definition;
+mod drain_policy;
 mod gang;
 mod groups;
 mod limits;
 mod members;
 mod preemption_policy;
-mod rounds;
 mod settings;
 mod start;
 mod takeover;
@@ -23,6 +23,7 @@ use std::{
 };
 
 pub(crate) use admission::{Admission, GroupReason, Position, ReadyGroup};
+pub(crate) use drain_policy::DrainPolicy;
 use foldhash::HashMap;
 pub(crate) use gang::Gang;
 use gang::Links;
@@ -32,13 +33,12 @@ use lockstep_apis::{
     podgroup::{Dialect, PodGroup},
 };
 pub(crate) use members::Members;
-pub(crate) use rounds::Rounds;
 use settings::Definition;
 use takeover::Takeover;
 
 use crate::{
     base::{Arena, GangRef, GroupId, PodId, Shared},
-    cluster::{Changes, Cluster, Place, Pod, PodChange},
+    cluster::{Changes, Cluster, Place, Pod, PodChange, QuotaChange},
     policy::Policy,
     reason::JobName,
     workloads::ReplacedControllers,
@@ -125,6 +125,13 @@ impl Gangs {
                 self.changed.extend(pod.gang);
             }
             self.sort_into_gang(*id, cluster);
+        }
+        for (namespace, change) in &changes.quotas {
+            if *change == QuotaChange::Spec {
+                let first = GangId { namespace: namespace.clone(), name: "".into() };
+                let gangs = self.by_id.range(first..).take_while(|(id, _)| id.namespace == *namespace);
+                self.changed.extend(gangs.map(|(_, gang)| *gang));
+            }
         }
         if changes.network_layers {
             self.touch_where(|gang| gang.spec().is_some_and(|spec| !spec.gather.is_empty()));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use lockstep_apis::gang::Mode;
 
-use super::{Gangs, members::Members, rounds::Rounds};
+use super::{Gangs, drain_policy::DrainPolicy, members::Members};
 use crate::{
     cluster::{Cluster, Profile},
     policy::Policy,
@@ -20,7 +20,7 @@ pub(crate) struct PreemptionPolicy {
     pub not_before: Option<Timestamp>,
     pub max_hold: Duration,
     /// `None` if it never drains nodes.
-    pub rounds: Option<Rounds>,
+    pub drain: Option<DrainPolicy>,
 }
 
 impl PreemptionPolicy {
@@ -54,7 +54,7 @@ impl PreemptionPolicy {
             may_break_gangs: args.enable_preemption,
             not_before: ready().filter_map(|pod| Some(pod.backoff()?.preempts_not_before)).max(),
             max_hold: args.max_hold_time,
-            rounds: if is_short { Rounds::new(since, non_strict, args) } else { None },
+            drain: if is_short { DrainPolicy::new(since, non_strict, args) } else { None },
         }
     }
 }

@@ -1,14 +1,14 @@
 //! One hold: whose it is, who else may use it, and what it keeps.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use lockstep_apis::rest::HoldPurpose;
 
-use super::{planned::Planned, spread::Spread};
+use super::{idle::Meter, planned::Planned, spread::Spread};
 use crate::{
-    base::{GangRef, GroupId, NodeId, after},
-    cluster::Footprint,
+    base::{ColumnId, GangRef, GroupId, NodeId, after},
+    cluster::{Columns, Footprint},
     gangs::ReadyGroup,
     plan::MinResources,
     policy::Rank,
@@ -25,7 +25,11 @@ pub(crate) enum Owner {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct HoldSpec {
     pub purpose: HoldPurpose,
+    /// The namespace that answers for what it keeps idle.
+    pub namespace: Arc<str>,
     pub rank: Rank,
+    /// Whether pods were evicted for it, which its owner's equals must then not take the place of.
+    pub has_victims: bool,
     pub deadline: Timestamp,
     /// Before this the owner cannot expect to start, so pods that end by then may use the resources.
     pub lends_until: Option<Timestamp>,
@@ -46,11 +50,38 @@ pub(crate) struct Hold {
     pub spec: HoldSpec,
     pub(super) planned: Planned,
     pub(super) spread: Option<Spread>,
+    pub(super) meter: Meter,
+}
+
+/// How far a hold has come.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Progress {
+    /// The sum, over its resources, of the part of each that it has or is free to take.
+    pub filled: f64,
+    /// The resource of which it wants the largest share of the cluster, and whether it has any of that.
+    pub main_resource: Option<ColumnId>,
+    pub has_main_resource: bool,
+}
+
+type Sums = BTreeMap<ColumnId, i128>;
+
+fn sum(amounts: impl Iterator<Item = (ColumnId, i64)>) -> Sums {
+    let mut sums = Sums::new();
+    for (column, amount) in amounts {
+        *sums.entry(column).or_default() += i128::from(amount);
+    }
+    sums
+}
+
+/// The largest share of any of the cluster's resources that these take together.
+pub(super) fn share_of<'a>(footprints: impl Iterator<Item = &'a Footprint>, columns: &Columns) -> f64 {
+    let sums = sum(footprints.flat_map(|footprint| &footprint.amounts).copied());
+    sums.into_iter().map(|(column, amount)| columns.share(column, amount)).fold(0.0, f64::max)
 }
 
 impl Hold {
     pub(super) fn new(owner: Owner, spec: HoldSpec) -> Self {
-        Self { owner, spec, planned: Planned::default(), spread: None }
+        Self { owner, spec, planned: Planned::default(), spread: None, meter: Meter::default() }
     }
 
     /// The nodes on which it has something, or plans to.
@@ -75,7 +106,34 @@ impl Hold {
     }
 
     pub(crate) fn is_draining(&self) -> bool {
-        matches!(self.spec.purpose, HoldPurpose::NonStrict | HoldPurpose::Starvation)
+        matches!(self.spec.purpose, HoldPurpose::NonStrict | HoldPurpose::Starvation | HoldPurpose::Priority)
+    }
+
+    pub(crate) fn progress(&self, columns: &Columns) -> Progress {
+        let planned = || {
+            self.planned
+                .target()
+                .iter()
+                .flat_map(|(node, whole)| whole.amounts.iter().map(move |own| (*node, *own)))
+        };
+        let within_reach = planned().map(|(node, (column, wanted))| {
+            let held = self.planned.held().get(&node).map_or(0, |held| held.amount(column));
+            (column, wanted.min(held.saturating_add(columns.free(column, node))))
+        });
+        let spread =
+            self.spread.iter().flat_map(|spread| spread.held().values()).flat_map(|held| &held.amounts);
+        let had = sum(within_reach.chain(spread.copied()));
+        let wanted =
+            sum(planned().map(|(_, own)| own).chain(self.spread.iter().flat_map(Spread::wanted_by_column)));
+
+        let had = |column| had.get(column).copied().unwrap_or(0);
+        let largest =
+            wanted.iter().max_by_key(|(column, amount)| columns.share(**column, **amount).to_bits());
+        Progress {
+            filled: wanted.iter().map(|(column, amount)| had(column) as f64 / (*amount).max(1) as f64).sum(),
+            main_resource: largest.map(|(column, _)| *column),
+            has_main_resource: largest.is_some_and(|(column, _)| had(column) > 0),
+        }
     }
 
     pub(crate) fn belongs_to(&self, group: &ReadyGroup) -> bool {
@@ -91,13 +149,15 @@ impl Hold {
         self.yields_to(&group.rank) || group.run_time.is_some_and(ends_in_time)
     }
 
-    /// Nodes that drain yield to any group ahead in the queue. Resources that were freed or promised yield only to a
-    /// higher priority, though a preemptor's also to a start that is partly bound, unless it is of a system class.
+    /// A hold yields to any group ahead in the queue. But resources that were promised, or that pods were evicted from,
+    /// yield only to a higher priority, and the latter also to a start that is partly bound.
     pub(crate) fn yields_to(&self, rank: &Rank) -> bool {
-        match self.spec.purpose {
-            HoldPurpose::MinResources => rank.has_higher_priority_than(&self.spec.rank),
-            HoldPurpose::Preemption => rank.is_more_urgent_than(&self.spec.rank),
-            HoldPurpose::NonStrict | HoldPurpose::Starvation | HoldPurpose::Unknown => *rank < self.spec.rank,
+        if self.spec.purpose == HoldPurpose::MinResources {
+            rank.has_higher_priority_than(&self.spec.rank)
+        } else if self.spec.has_victims {
+            rank.is_more_urgent_than(&self.spec.rank)
+        } else {
+            *rank < self.spec.rank
         }
     }
 }

@@ -5,7 +5,10 @@
 //! node, yields only to a group ahead of its owner, and lapses at its deadline. Holds are never stored.
 
 mod hold;
+mod idle;
+mod later_pods;
 mod planned;
+mod quota;
 mod scenarios;
 mod spread;
 #[cfg(test)]
@@ -14,21 +17,24 @@ mod tests;
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
+    time::Duration,
 };
 
 use foldhash::HashMap;
-use hold::HoldTarget;
 pub(crate) use hold::{Hold, HoldSpec, Owner};
+use hold::{HoldTarget, share_of};
+use idle::IdleTime;
 use jiff::Timestamp;
+use later_pods::{LaterPods, for_later_pods};
 use lockstep_apis::rest::HoldPurpose;
 use spread::Spread;
 
 use crate::{
-    base::{GroupId, NodeId, Timers, after, change_entry, set_member},
+    base::{GroupId, NodeId, Timers, change_entry, earliest, set_member},
     cluster::{Changes, Cluster, NodeChange, PodChange},
     gangs::{Gangs, Members, ReadyGroup},
     plan::{Demand, MinResources, Plan, Planner},
-    policy::{Policy, Rank},
+    policy::Policy,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -39,7 +45,12 @@ pub(crate) struct Holds {
     deadlines: Timers<Owner>,
     /// The groups whose plan has lost a node or a victim, and that must plan again.
     displaced: BTreeSet<GroupId>,
-    needs_top_up: bool,
+    /// The holds that may be able to take more, or have lost some.
+    stale: BTreeSet<Owner>,
+    /// Those that would take more on any node.
+    spreading: BTreeSet<Owner>,
+    quota_checks: Timers<Owner>,
+    idle: IdleTime,
 }
 
 impl Holds {
@@ -69,6 +80,51 @@ impl Holds {
         self.by_node.get(&node).into_iter().flatten().map(|owner| &self.holds[owner])
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.holds.len()
+    }
+
+    /// From when on what a namespace has kept idle lets it begin another hold.
+    pub(crate) fn begins_at(&self, namespace: &str, max_idle: Duration) -> Timestamp {
+        self.idle.begins_at(namespace, max_idle)
+    }
+
+    /// Whether a namespace's holds, past and present, have kept more idle than this.
+    pub(crate) fn has_overspent(&self, namespace: &str, max_idle: Duration) -> bool {
+        let present = self.iter().filter(|hold| *hold.spec.namespace == *namespace);
+        let seconds =
+            self.idle.debt(namespace) + present.map(|hold| self.idle.read(&hold.meter)).sum::<f64>();
+        seconds > max_idle.as_secs_f64()
+    }
+
+    /// Whether a hold has kept anything from a group that waits.
+    pub(crate) fn has_cost_anything(&self, hold: &Hold) -> bool {
+        self.idle.read(&hold.meter) > 0.0
+    }
+
+    /// Notes that a group starts with this plan, before its hold is removed.
+    pub(crate) fn note_start(&mut self, group: GroupId, plan: &Plan, cluster: &Cluster) {
+        if let Some(hold) = self.holds.get_mut(&Owner::Group(group)) {
+            let footprints = plan.iter().map(|placement| &cluster.shape_of(placement.pod).footprint);
+            hold.meter.note_use(share_of(footprints, cluster.columns()));
+        }
+    }
+
+    /// Notes that a hold which is about to be removed was not in vain: its resources go to those that they were kept for,
+    /// or to a group ahead.
+    pub(crate) fn excuse(&mut self, owner: Owner) {
+        if let Some(hold) = self.holds.get_mut(&owner) {
+            hold.meter.note_use(1.0);
+        }
+    }
+
+    pub(crate) fn extend(&mut self, owner: Owner, deadline: Timestamp) {
+        if let Some(hold) = self.holds.get_mut(&owner) {
+            hold.spec.deadline = deadline;
+            self.deadlines.set(owner, deadline);
+        }
+    }
+
     /// Holds what a plan for a waiting group's demand takes, in place of what the group held.
     pub(crate) fn hold_plan(
         &mut self,
@@ -78,10 +134,6 @@ impl Holds {
         plan: &Plan,
         cluster: &mut Cluster,
     ) {
-        if self.of_group(group).is_none_or(|old| old.spec.purpose != spec.purpose) {
-            // Only the first of the starving groups that compete for nodes holds any, so those behind it look again.
-            self.displace(|hold| hold.spec.purpose == HoldPurpose::Starvation && hold.yields_to(&spec.rank));
-        }
         let pods: Vec<_> = plan.iter().map(|placement| placement.pod).collect();
         let anywhere = MinResources::beyond(&demand.min_resources, &pods, cluster);
         self.set(
@@ -94,21 +146,37 @@ impl Holds {
 
     /// Returns whether there was a hold.
     pub(crate) fn remove(&mut self, owner: Owner, cluster: &mut Cluster) -> bool {
-        let Some(spec) = self.get(owner).map(|hold| hold.spec.clone()) else { return false };
-        self.set(owner, spec, HoldTarget::default(), cluster);
-        self.holds.remove(&owner);
+        let Some(hold) = self.get(owner) else { return false };
+        let (spec, had_spread) = (hold.spec.clone(), hold.spread.is_some());
+        self.set(owner, spec.clone(), HoldTarget::default(), cluster);
+        if let Some(hold) = self.holds.remove(&owner) {
+            self.idle.charge(&spec.namespace, &hold.meter);
+        }
         self.deadlines.cancel(owner);
-        self.needs_top_up = true;
+        self.quota_checks.cancel(owner);
+        self.spreading.remove(&owner);
+        if had_spread && cluster.objects().quotas().has_any_in(&spec.namespace) {
+            self.check_quota_soon(&spec.namespace, self.idle.now());
+        }
         cluster.touch_victims();
         true
     }
 
-    pub(crate) fn observe(&mut self, changes: &Changes, cluster: &mut Cluster) {
+    pub(crate) fn observe(&mut self, changes: &Changes, cluster: &mut Cluster, now: Timestamp) {
         if self.holds.is_empty() {
             return;
         }
+        for (namespace, _) in &changes.quotas {
+            self.check_quota_soon(namespace, now);
+        }
+        let gain = NodeChange::GAIN | NodeChange::HOLD_RELEASED;
+        if changes.nodes_with(gain).next().is_some() {
+            self.stale.extend(&self.spreading);
+        }
         for (&node, change) in &changes.nodes {
-            self.needs_top_up |= change.intersects(NodeChange::GAIN);
+            if change.intersects(gain) {
+                self.stale.extend(self.by_node.get(&node).into_iter().flatten());
+            }
             if change.intersects(NodeChange::SPEC | NodeChange::REMOVED) {
                 self.release_on(node, |_| true, cluster);
             } else if change.contains(NodeChange::OCCUPIED) {
@@ -138,19 +206,27 @@ impl Holds {
     ) {
         for members in group {
             let owner = Owner::Gang(members.gang);
-            match for_later_pods(members, gangs, policy, cluster).filter(|(spec, _)| spec.deadline > now) {
-                Some((spec, rest)) => {
+            match for_later_pods(members, gangs, policy, cluster) {
+                LaterPods::Expected(spec, rest, max_idle)
+                    if spec.deadline > now
+                        && (self.holds.contains_key(&owner)
+                            || self.begins_at(&spec.namespace, max_idle) <= now) =>
+                {
                     // What such a hold gives back may be too little to wake a group, and enough for it to preempt.
                     if self.set(
                         owner,
                         spec,
-                        HoldTarget { anywhere: Some(rest), ..HoldTarget::default() },
+                        HoldTarget { anywhere: Some(*rest), ..HoldTarget::default() },
                         cluster,
                     ) {
                         cluster.touch_victims();
                     }
                 }
-                None => _ = self.remove(owner, cluster),
+                LaterPods::Arrived => {
+                    self.excuse(owner);
+                    self.remove(owner, cluster);
+                }
+                LaterPods::Expected(..) | LaterPods::NotExpected => _ = self.remove(owner, cluster),
             }
         }
         // The group's next trial renews its hold, but the spread part refers to shapes that may be gone by then.
@@ -161,11 +237,19 @@ impl Holds {
     }
 
     pub(crate) fn has_changes(&self) -> bool {
-        self.needs_top_up || !self.displaced.is_empty()
+        !self.stale.is_empty() || !self.displaced.is_empty()
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
-        self.deadlines.next()
+        earliest([self.deadlines.next(), self.quota_checks.next()])
+    }
+
+    /// `sleeping` is how many groups have slept since the last call.
+    pub(crate) fn tick(&mut self, sleeping: usize, cluster: &mut Cluster, now: Timestamp) {
+        let has_anybody_waited =
+            sleeping > self.holds.range(Owner::Group(GroupId(0))..).take(sleeping).count();
+        self.idle.advance(now, has_anybody_waited);
+        self.check_quotas(cluster, now);
     }
 
     /// A hold whose deadline has passed. Its owner must end it.
@@ -179,21 +263,28 @@ impl Holds {
 
     /// Lets incomplete holds take what is free.
     pub(crate) fn top_up(&mut self, cluster: &mut Cluster, planner: &mut Planner) {
-        if !std::mem::take(&mut self.needs_top_up) {
-            return;
-        }
-        let mut holds: Vec<_> = self.holds.values_mut().collect();
-        holds.sort_by_cached_key(|hold| {
-            (Reverse(hold.spec.rank.priority()), hold.is_draining(), hold.spec.rank.clone())
-        });
-        for hold in holds {
+        let mut stale: Vec<_> =
+            std::mem::take(&mut self.stale).into_iter().filter_map(|owner| self.get(owner)).collect();
+        stale.sort_by_key(|hold| (Reverse(hold.spec.rank.priority()), hold.is_draining(), &hold.spec.rank));
+        for owner in stale.into_iter().map(|hold| hold.owner).collect::<Vec<_>>() {
+            let Some(hold) = self.holds.get_mut(&owner) else { continue };
             hold.planned.top_up(cluster);
             if let Some(spread) = hold.spread.as_mut().filter(|spread| !spread.is_complete()) {
                 spread.top_up(cluster, planner);
                 for node in spread.held().keys() {
-                    index(&mut self.by_node, *node, hold.owner, true);
+                    index(&mut self.by_node, *node, owner, true);
                 }
             }
+            set_member(
+                &mut self.spreading,
+                owner,
+                hold.spread.as_ref().is_some_and(|spread| !spread.is_complete()),
+            );
+            // A preemptor's priority pays for what it holds.
+            let is_metered = hold.spec.purpose != HoldPurpose::Preemption;
+            let share =
+                if is_metered { share_of(hold.held().map(|(_, held)| held), cluster.columns()) } else { 0.0 };
+            self.idle.set_share(&mut hold.meter, share);
         }
     }
 
@@ -207,7 +298,7 @@ impl Holds {
         if has_same_nodes && has_same_rest {
             return false;
         }
-        self.needs_top_up = true;
+        self.stale.insert(owner);
         self.deadlines.set(owner, spec.deadline);
 
         let mut new_nodes = Vec::new();
@@ -215,18 +306,37 @@ impl Holds {
         self.change(owner, |hold| {
             let keeps_nodes = hold.spec.rank == spec.rank && hold.spec.lends_until == spec.lends_until;
             new_nodes = hold.planned.retarget(target.nodes, keeps_nodes, cluster);
-            if !has_same_rest {
-                let new = target.anywhere.map(|rest| Spread::new(rest, cluster));
-                if let Some(old) = std::mem::replace(&mut hold.spread, new) {
-                    old.end(cluster);
-                }
-            }
             hold.spec = spec.clone();
         });
+        if !has_same_rest {
+            let new = target.anywhere.map(|rest| {
+                let mut amounts = self.within_quota(owner, &spec.namespace, &rest, cluster);
+                // Only a check of the quota makes a hold shrink, once the watches agree.
+                if let Some(old) = &self.holds[&owner].spread {
+                    for (amount, (name, rest)) in amounts.iter_mut().zip(rest.rest()) {
+                        *amount = (*amount).max(old.wanted(name).min(*rest));
+                    }
+                }
+                Spread::new(rest, amounts, cluster)
+            });
+            self.replace_spread(owner, new, cluster);
+        }
         for node in new_nodes {
             self.release_on(node, |other| other.yields_to(&spec.rank), cluster);
         }
         true
+    }
+
+    fn replace_spread(&mut self, owner: Owner, new: Option<Spread>, cluster: &mut Cluster) {
+        if new.is_none() && self.holds[&owner].spread.is_none() {
+            return;
+        }
+        self.stale.insert(owner);
+        self.change(owner, |hold| {
+            if let Some(old) = std::mem::replace(&mut hold.spread, new) {
+                old.end(cluster);
+            }
+        });
     }
 
     /// Takes a node from the chosen holds, which then look for resources afresh.
@@ -252,7 +362,7 @@ impl Holds {
     /// Frees what a hold has on a node. Amounts that are spread are freed everywhere, to be spread anew.
     fn release(&mut self, owner: Owner, node: NodeId, drops_node: bool, cluster: &mut Cluster) {
         let Some(hold) = self.holds.get_mut(&owner) else { return };
-        self.needs_top_up = true;
+        self.stale.insert(owner);
         let mut freed = vec![node];
         if hold.planned.release(node, cluster)
             && let Owner::Group(group) = owner
@@ -294,41 +404,4 @@ impl Holds {
 
 fn index(by_node: &mut HashMap<NodeId, BTreeSet<Owner>>, node: NodeId, owner: Owner, present: bool) {
     change_entry(by_node, node, BTreeSet::is_empty, |owners| set_member(owners, owner, present));
-}
-
-/// A gang holds the rest of its `minResources` from its first bind until its waiting time is over, while it has a pod
-/// of ours on a node.
-fn for_later_pods(
-    members: &Members,
-    gangs: &Gangs,
-    policy: &Policy,
-    cluster: &Cluster,
-) -> Option<(HoldSpec, MinResources)> {
-    let gang = &gangs[members.gang];
-    let (settings, since) = (gang.settings()?, gang.first_bound?);
-    let rest = MinResources::of(
-        members.gang,
-        &settings.spec.min_resources,
-        &members.arrived,
-        &members.ready,
-        cluster,
-    )?;
-    let ours = members
-        .arrived
-        .iter()
-        .map(|id| cluster.pod(*id))
-        .filter(|pod| pod.profile.is_some() && pod.is_live());
-    // The highest, so that the hold does not weaken when a driver's first executor is bound.
-    let highest = ours.map(|pod| policy.priority(Some(&settings.spec), pod)).max()?;
-    let length = settings.waiting_time.min(cluster.profiles()[settings.profile].coscheduling.max_hold_time);
-    let rank = Rank::new(highest, since, Default::default());
-    Some((
-        HoldSpec {
-            purpose: HoldPurpose::MinResources,
-            rank,
-            deadline: after(since, length),
-            lends_until: None,
-        },
-        rest,
-    ))
 }

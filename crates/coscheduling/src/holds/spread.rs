@@ -17,16 +17,40 @@ const MAX_PIECES: i64 = 4096;
 #[derive(Debug, Clone)]
 pub(super) struct Spread {
     target: MinResources,
+    /// How much it may keep of each resource of the target.
+    amounts: Vec<i64>,
     held: BTreeMap<NodeId, Footprint>,
     /// Every column of the target, with the amount that is not held yet.
     lacking: Vec<(ColumnId, i64)>,
 }
 
 impl Spread {
-    pub(super) fn new(target: MinResources, cluster: &mut Cluster) -> Self {
-        let lacking =
-            target.rest().iter().map(|(name, amount)| (cluster.columns_mut().acquire(name), *amount));
-        Self { lacking: lacking.collect(), held: BTreeMap::new(), target }
+    pub(super) fn new(target: MinResources, amounts: Vec<i64>, cluster: &mut Cluster) -> Self {
+        let columns = target.rest().iter().map(|(name, _)| cluster.columns_mut().acquire(name));
+        Self {
+            lacking: columns.zip(amounts.iter().copied()).collect(),
+            held: BTreeMap::new(),
+            amounts,
+            target,
+        }
+    }
+
+    pub(super) fn amounts(&self) -> &[i64] {
+        &self.amounts
+    }
+
+    /// How much of a resource it may keep.
+    pub(super) fn wanted(&self, resource: &str) -> i64 {
+        self.target
+            .rest()
+            .iter()
+            .position(|(name, _)| **name == *resource)
+            .map_or(0, |index| self.amounts[index])
+    }
+
+    /// The same for each column.
+    pub(super) fn wanted_by_column(&self) -> impl Iterator<Item = (ColumnId, i64)> {
+        self.lacking.iter().zip(&self.amounts).map(|((column, _), amount)| (*column, *amount))
     }
 
     pub(super) fn target(&self) -> &MinResources {

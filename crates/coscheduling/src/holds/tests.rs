@@ -11,14 +11,16 @@ fn a_hold_takes_resources_as_they_free_and_makes_way_for_a_pod_that_comes() {
     let group = bench.ready(waiting);
     let spec = HoldSpec {
         purpose: HoldPurpose::Starvation,
+        namespace: group.namespace.clone(),
         rank: group.rank.clone(),
+        has_victims: false,
         deadline: NOW,
         lends_until: None,
     };
     let plan = vec![Placement { pod: waiting, node: bench.node(0), is_required: true }];
     holds.hold_plan(group.id, spec, &group.demand, &plan, &mut bench.cluster);
     let mut held_and_displaced = |bench: &mut Bench| {
-        holds.observe(&bench.changes(), &mut bench.cluster);
+        holds.observe(&bench.changes(), &mut bench.cluster, NOW);
         holds.top_up(&mut bench.cluster, &mut bench.planner);
         let cpu = bench.cluster.columns().find("cpu").unwrap();
         let held: i64 = holds.iter().flat_map(Hold::held).map(|(_, held)| held.amount(cpu)).sum();

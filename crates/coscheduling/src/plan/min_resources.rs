@@ -8,7 +8,7 @@ use lockstep_apis::resources::Resources;
 use super::planner::Planner;
 use crate::{
     base::{GangRef, Id, PodId, ShapeId},
-    cluster::{Cluster, Place},
+    cluster::{Cluster, Place, QuotaSubject},
     reason::Outgrown,
 };
 
@@ -22,6 +22,9 @@ pub(crate) struct MinResources {
     rest: Vec<(Box<str>, i64)>,
     /// The shapes of the members that exist.
     shapes: BTreeSet<ShapeId>,
+    subject: QuotaSubject,
+    /// What the waiting members request of each resource that has a quota. The quota counts that as used already.
+    waiting: Vec<(Box<str>, i64)>,
 }
 
 /// A resource of which the cluster has too little for a [`MinResources`].
@@ -33,7 +36,8 @@ pub(crate) struct Shortage {
 }
 
 impl MinResources {
-    /// `None` if the members that have `arrived` on nodes request it all.
+    /// `None` if the members that have `arrived` on nodes request it all, or all that the namespace's
+    /// quotas allow.
     pub(crate) fn of(
         gang: GangRef,
         declared: &Resources,
@@ -41,11 +45,20 @@ impl MinResources {
         ready: &[PodId],
         cluster: &Cluster,
     ) -> Option<Self> {
-        let mut rest = Vec::new();
+        if declared.is_empty() {
+            return None;
+        }
+        let subject = QuotaSubject::of(cluster.pod(*ready.first().or(arrived.first())?));
+        let (mut rest, mut waiting) = (Vec::new(), Vec::new());
         for (name, amount) in declared.iter() {
-            let left = amount - requested(name, one_each(arrived, cluster), cluster);
+            let hard = cluster.objects().quotas().limits(&subject, name).map(|limit| limit.hard).min();
+            let left =
+                amount.min(hard.unwrap_or(amount)) - requested(name, one_each(arrived, cluster), cluster);
             if left > 0 {
                 rest.push((name.into(), left));
+            }
+            if hard.is_some() {
+                waiting.push((name.into(), requested(name, one_each(ready, cluster), cluster)));
             }
         }
         if rest.is_empty() {
@@ -53,7 +66,15 @@ impl MinResources {
         }
         let members = arrived.iter().chain(ready).map(|id| cluster.pod(*id));
         let shapes = members.filter(|pod| pod.profile.is_some()).map(|pod| pod.shape).collect();
-        Some(Self { gang, declared: declared.clone(), rest, shapes })
+        Some(Self { gang, declared: declared.clone(), rest, shapes, subject, waiting })
+    }
+
+    /// How much of a resource the namespace's quotas leave for members without a node. `None` if they set no limit.
+    pub(crate) fn allowed(&self, resource: &str, cluster: &Cluster) -> Option<i64> {
+        let limits = cluster.objects().quotas().limits(&self.subject, resource);
+        let left = limits.map(|limit| (limit.hard - limit.used).max(0)).min()?;
+        let waiting = self.waiting.iter().find(|(name, _)| **name == *resource);
+        Some(left.saturating_add(waiting.map_or(0, |(_, amount)| *amount)))
     }
 
     pub(crate) fn rest(&self) -> &[(Box<str>, i64)] {
@@ -78,7 +99,11 @@ impl MinResources {
         }
         let rest: Vec<_> = rest.into_iter().filter(|(_, amount)| *amount > 0).collect();
         let shapes = all.iter().flat_map(|own| &own.shapes).copied().collect();
-        if rest.is_empty() { None } else { Some(Self { rest, shapes, ..all[0].clone() }) }
+        if rest.is_empty() {
+            None
+        } else {
+            Some(Self { rest, shapes, waiting: Vec::new(), ..all[0].clone() })
+        }
     }
 
     /// Where the members to come will probably go: where those that exist may. If those nodes could not hold the

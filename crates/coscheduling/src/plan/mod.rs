@@ -33,6 +33,6 @@ pub(crate) use min_resources::{MinResources, outgrown};
 pub(crate) use place::{is_particular, plan, plan_beside};
 pub(crate) use planner::Planner;
 pub(crate) use victims::{
-    Candidates, FuturePlan, Preemption, Unit, Verdict, VictimGang, VictimRules, drain, find_victims,
-    must_end, never_fits, still_stands,
+    Candidates, DrainRules, FuturePlan, Preemption, Unit, Verdict, VictimGang, VictimRules, drain,
+    find_victims, must_end, never_fits, still_stands,
 };

@@ -49,12 +49,7 @@ impl<'a> Preemptor<'a> {
 
     /// Whether a search for victims could find any. This costs next to nothing.
     pub(crate) fn has_candidates(self, cluster: &Cluster) -> bool {
-        self.is_above(cluster.placements().lowest_priority())
-    }
-
-    /// The same for a cluster whose pods have this lowest priority.
-    pub(crate) fn is_above(self, lowest_priority: Option<i32>) -> bool {
-        lowest_priority.is_some_and(|lowest| lowest < self.priority)
+        cluster.placements().lowest_priority().is_some_and(|lowest| lowest < self.priority)
     }
 
     pub(crate) fn outranks(self, spec: Option<&GangSpec>, pod: &Pod) -> bool {

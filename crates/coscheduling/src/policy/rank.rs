@@ -13,6 +13,8 @@ pub(crate) struct Rank {
     /// A start that is partly bound is finished before any other priority.
     interrupted: Reverse<bool>,
     priority: Reverse<i32>,
+    /// A hold of such a rank keeps resources only from lower priorities.
+    is_behind_equals: bool,
     /// After a restart, a preemptor gets its resources back before its equals can take them.
     nominated: Reverse<bool>,
     created: Timestamp,
@@ -22,7 +24,15 @@ pub(crate) struct Rank {
 impl Rank {
     pub(crate) fn new(priority: i32, created: Timestamp, uid: Uid) -> Self {
         let (system, priority) = (Reverse(is_system(priority)), Reverse(priority));
-        Self { system, interrupted: Reverse(false), priority, nominated: Reverse(false), created, uid }
+        Self {
+            system,
+            interrupted: Reverse(false),
+            priority,
+            is_behind_equals: false,
+            nominated: Reverse(false),
+            created,
+            uid,
+        }
     }
 
     pub(crate) fn interrupted(self, is_interrupted: bool) -> Self {
@@ -31,6 +41,10 @@ impl Rank {
 
     pub(crate) fn nominated(self, is_nominated: bool) -> Self {
         Self { nominated: Reverse(is_nominated), ..self }
+    }
+
+    pub(crate) fn behind_equals(self) -> Self {
+        Self { is_behind_equals: true, interrupted: Reverse(false), ..self }
     }
 
     pub(crate) fn at_priority(self, priority: i32) -> Self {

@@ -12,6 +12,9 @@ const PAUSE_PER_WORK: Duration = Duration::from_micros(1);
 /// for each hold, until they have stopped for [`QUIET`].
 const MOVES_PER_HOLD: usize = 16;
 const QUIET: Duration = Duration::from_secs(1);
+/// A group that has not failed to find nodes to drain may look for them during the last of a pause. Later groups would
+/// otherwise take the nodes meanwhile.
+const OVERDRAFT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct SearchBudget {
@@ -24,6 +27,10 @@ impl SearchBudget {
     /// Before this no search starts, but for a system class or a group that holds nodes.
     pub(super) fn paused_until(&self) -> Timestamp {
         self.paused_until
+    }
+
+    pub(super) fn allows_overdraft(&self, now: Timestamp) -> bool {
+        self.paused_until <= after(now, OVERDRAFT)
     }
 
     pub(super) fn charge_failure(&mut self, work: usize, now: Timestamp) {

@@ -3,72 +3,133 @@
 use jiff::Timestamp;
 use lockstep_apis::rest::HoldPurpose;
 
-use super::{context::Context, states::State, turn::Turn};
+use super::{
+    context::Context,
+    drainers::Drainers,
+    rounds::{Phase, Review, Rounds},
+    states::State,
+    turn::Turn,
+};
 use crate::{
-    base::Id,
-    gangs::ReadyGroup,
-    holds::HoldSpec,
-    plan::{self, FuturePlan},
+    base::GroupId,
+    gangs::DrainPolicy,
+    holds::{HoldSpec, Owner},
+    plan::{self, DrainRules, FuturePlan},
+    protocol::Outcome,
 };
 
-/// Returns whether the group holds nodes to drain.
-pub(super) fn drain(turn: &mut Turn, cool_down_until: Timestamp, cx: &mut Context) -> bool {
+/// Returns whether the group holds nodes to drain. None begins to before `cool_down_until`.
+pub(super) fn drain(
+    turn: &mut Turn,
+    drainers: &mut Drainers,
+    cool_down_until: Timestamp,
+    cx: &mut Context,
+) -> bool {
     let group = turn.group;
-    let Some(rounds) = group.preemption.rounds else { return false };
-    let round = turn.history.rounds.insert(rounds.continuing(turn.history.rounds)).at(cx.now);
-    turn.look_again_by(round.ends);
-    let Some(purpose) = round.purpose else { return false };
-
+    let Some(policy) = &group.preemption.drain else { return false };
+    let Some((purpose, deadline)) = current_round(turn, policy, cx) else { return false };
     let hold = cx.holds.of_group(group.id).filter(|hold| hold.is_draining());
-    let is_holding = hold.is_some();
     let lent = hold.and_then(|hold| Some((hold.spec.lends_until?, hold.planned_nodes().collect())));
-    if cx.now < cool_down_until {
-        turn.look_again_by(cool_down_until);
-        return is_holding;
-    }
-    if !rounds.is_non_strict() && is_behind_a_starving_group(group, cx) {
-        turn.wait_in(State::BehindStarvingGroup);
-        return false;
-    }
-    if is_holding && !turn.budget.charge_move(cx.holds.iter().count(), cx.now) {
-        return true;
-    }
-    if !is_holding && !turn.may_search {
-        turn.wait_in(State::Queued);
-        return false;
-    }
+    let (is_holding, has_same_purpose) =
+        (hold.is_some(), hold.is_some_and(|hold| hold.spec.purpose == purpose));
 
-    let demand = group.demand.targets().swap_remove(0);
-    let found =
-        plan::drain(&demand, &mut cx.holds.ahead(group, &group.rank, cx.cluster), cx.planner, lent.as_ref());
-    match found {
-        Ok(FuturePlan { plan, awaited }) => {
-            let lends_until = awaited.iter().filter_map(|id| cx.cluster.pod(*id).ends_by()).max();
-            turn.hold(
-                HoldSpec { purpose, rank: group.rank.clone(), deadline: round.ends, lends_until },
-                &demand,
-                &plan,
-                cx,
-            );
-            cx.cluster.nominate(group.id, &[], 0);
-            true
-        }
-        Err(work) => {
-            turn.search_failed(work);
-            false
-        }
+    let begins_at = cool_down_until.max(cx.holds.begins_at(&group.namespace, policy.max_idle));
+    if !is_holding && cx.now < begins_at {
+        turn.look_again_by(begins_at);
+        return false;
     }
+    let rank = if purpose == HoldPurpose::Priority {
+        group.rank.clone().behind_equals()
+    } else {
+        group.rank.clone()
+    };
+    let demand = group.demand.targets().swap_remove(0);
+    let (usable, barred) =
+        (cx.planner.usable(demand.shapes(), cx.cluster), drainers.claimed_ahead(group.id, &rank));
+    let competes = !usable.is_disjoint(&barred);
+    let mut found = Err(0);
+    if !(competes && usable.is_subset(&barred)) {
+        if has_same_purpose && !turn.budget.charge_move(cx.holds.len(), cx.now) {
+            return true;
+        }
+        if !is_holding && !turn.may_look_for_nodes(cx.now) {
+            turn.wait_in(State::Queued);
+            return false;
+        }
+        let rules = DrainRules { barred, awaits_services: false, lent };
+        found = plan::drain(&demand, &mut cx.holds.ahead(group, &rank, cx.cluster), cx.planner, &rules);
+    }
+    turn.history.has_failed_to_drain = found.is_err() && !competes;
+
+    let FuturePlan { plan, awaited } = match found {
+        Ok(future) => future,
+        Err(work) => {
+            turn.history.rounds.abandon();
+            if competes {
+                turn.budget.charge_failure(work, cx.now);
+                cx.holds.excuse(Owner::Group(group.id));
+                drainers.wait_behind((rank, group.id));
+            } else {
+                turn.search_failed(work);
+            }
+            turn.has_failed |= work > 0;
+            return false;
+        }
+    };
+    let lends_until = awaited.iter().filter_map(|id| cx.cluster.pod(*id).ends_by()).max();
+    let namespace = group.namespace.clone();
+    let spec = HoldSpec { purpose, namespace, rank: rank.clone(), has_victims: false, deadline, lends_until };
+    turn.hold(spec, &demand, &plan, cx);
+    cx.cluster.nominate(group.id, &[], 0);
+    let Some(progress) = cx.holds.of_group(group.id).map(|hold| hold.progress(cx.cluster.columns())) else {
+        return false;
+    };
+    turn.history.rounds.hold(purpose, deadline, progress.filled, cx.now);
+    for later in drainers.claim((rank, group.id), usable, progress.main_resource) {
+        cx.queue.wake(later);
+    }
+    true
 }
 
-/// Of the starving groups that compete for the same nodes, only the first holds any. Were it all of them, a long
-/// queue would keep the whole cluster draining.
-fn is_behind_a_starving_group(group: &ReadyGroup, cx: &mut Context) -> bool {
-    let is_ahead = |spec: &HoldSpec| spec.purpose == HoldPurpose::Starvation && spec.rank < group.rank;
-    let mut held =
-        cx.holds.iter().filter(|hold| is_ahead(&hold.spec)).flat_map(|hold| hold.held()).peekable();
-    if held.peek().is_none() {
-        return false;
+/// The purpose and deadline of the round that the group is in, or may begin.
+fn current_round(turn: &mut Turn, policy: &DrainPolicy, cx: &Context) -> Option<(HoldPurpose, Timestamp)> {
+    if let Some(time) = turn.history.rounds.starves_at(policy).filter(|time| cx.now < *time) {
+        turn.look_again_by(time);
     }
-    let admitted = cx.planner.admitted(group.demand.shapes(), cx.cluster);
-    held.any(|(node, _)| admitted.contains(node.index()))
+    let outranks_a_waiter =
+        cx.queue.lowest_priority().is_some_and(|lowest| lowest < turn.group.rank.priority());
+    match turn.history.rounds.phase(policy, outranks_a_waiter, cx.now) {
+        Phase::Draining(purpose, deadline) => return Some((purpose, deadline)),
+        Phase::Early => turn.awaits_lower_waiter = true,
+        Phase::Resting(end) => {
+            turn.look_again_by(end);
+            turn.has_failed = true;
+            // The next of its line may as well go on with a round that has cost nothing.
+            turn.lets_its_line_pass = !turn.history.rounds.has_any_been_costly();
+        }
+    }
+    None
+}
+
+/// Decides at its deadline whether a group's round goes on, and returns that.
+pub(super) fn review(group: GroupId, rounds: &mut Rounds, drainers: &Drainers, cx: &mut Context) -> bool {
+    let policy = cx.queue.ready(group).and_then(|ready| ready.preemption.drain);
+    let (Some(policy), Some(hold)) = (policy, cx.holds.of_group(group)) else { return false };
+    let progress = hold.progress(cx.cluster.columns());
+    let review = Review {
+        filled: progress.filled,
+        longest_run: drainers.longest_run(group),
+        has_overspent: cx.holds.has_overspent(&hold.spec.namespace, policy.max_idle),
+        is_costly: progress.has_main_resource && cx.holds.has_cost_anything(hold),
+        is_in_the_way: drainers.is_anybody_behind(),
+    };
+    let outcome = rounds.review(&policy, &review, cx.now);
+    let job = cx.gangs.job_name(group, cx.cluster);
+    match outcome {
+        Ok(deadline) => cx.holds.extend(Owner::Group(group), deadline),
+        Err(_) if review.has_overspent => cx.effects.decide(job, Outcome::HasOverspent),
+        Err(end) if end > cx.now => cx.effects.decide(job, Outcome::Rests(end)),
+        Err(_) => {}
+    }
+    outcome.is_ok()
 }

@@ -3,18 +3,23 @@
 //! Both begin with a *search*, which supposes that many pods have gone and costs far more than a trial. So a group
 //! whose search fails tries again only after a change, and all searches share one [`SearchBudget`].
 
+mod awaiting_lower;
 mod budget;
 mod candidates;
 mod context;
 mod drain;
+mod drainers;
 mod preempt;
+mod rounds;
 mod states;
 mod turn;
 
 use std::time::Duration;
 
+use awaiting_lower::AwaitingLower;
 use budget::SearchBudget;
 pub(crate) use context::Context;
+use drainers::Drainers;
 use jiff::Timestamp;
 use states::{State, States};
 pub(crate) use turn::RoomMade;
@@ -25,7 +30,7 @@ use crate::{
     cluster::{Changes, Cluster, NodeChange, Topic},
     gangs::ReadyGroup,
     holds::Owner,
-    policy::Policy,
+    plan::{self, Plan},
     queue::Queue,
 };
 
@@ -36,9 +41,11 @@ const COOL_DOWN: Duration = Duration::from_secs(1);
 pub(crate) struct Preemption {
     states: States,
     budget: SearchBudget,
+    drainers: Drainers,
     cool_down_until: Timestamp,
-    /// That of any placed pod, at the last tick.
-    lowest_priority: Option<i32>,
+    /// Resources that are spread thin wake nobody, and can go to a pod that one of these groups could then preempt.
+    awaiting_candidates: AwaitingLower,
+    awaiting_lower_waiter: AwaitingLower,
 }
 
 impl Preemption {
@@ -65,7 +72,8 @@ impl Preemption {
         self.budget.end_pause();
     }
 
-    pub(crate) fn observe(&mut self, changes: &Changes) {
+    pub(crate) fn observe(&mut self, changes: &Changes, now: Timestamp) {
+        self.drainers.observe(changes, now);
         if changes.victims
             || changes.nodes_with(NodeChange::GAIN).next().is_some()
             || changes.topics.contains(&Topic::Layout)
@@ -75,33 +83,31 @@ impl Preemption {
         }
     }
 
-    pub(crate) fn next_deadline(&self, cluster: &Cluster) -> Option<Timestamp> {
-        if cluster.placements().lowest_priority() != self.lowest_priority {
+    pub(crate) fn next_deadline(&self, cluster: &Cluster, queue: &Queue) -> Option<Timestamp> {
+        if self.awaiting_candidates.has_any_above(cluster.placements().lowest_priority())
+            || self.awaiting_lower_waiter.has_any_above(queue.lowest_priority())
+        {
             return Some(Timestamp::MIN);
         }
         let next_search = self.states.next_queued().map(|time| time.max(self.budget.paused_until()));
-        earliest([self.states.next_deadline(), next_search])
+        let succession = self.drainers.has_succession().then_some(self.cool_down_until);
+        earliest([self.states.next_deadline(), next_search, succession])
     }
 
     /// Wakes the groups that have reason to look again.
-    pub(crate) fn tick(&mut self, cluster: &Cluster, policy: &Policy, queue: &mut Queue, now: Timestamp) {
-        // Resources that are spread thin wake nobody, and can go to pods that a waiting group could then preempt.
-        let before = std::mem::replace(&mut self.lowest_priority, cluster.placements().lowest_priority());
-        if self.lowest_priority.is_some_and(|lowest| before.is_none_or(|before| lowest < before)) {
-            let has_first_candidates = |group: &ReadyGroup| {
-                let preemptor = policy.preemptor(group.demand.priority);
-                group.preemption.may_preempt
-                    && preemptor.has_candidates(cluster)
-                    && !preemptor.is_above(before)
-            };
-            for group in queue
-                .all_ready()
-                .filter(|group| has_first_candidates(group))
-                .map(|group| group.id)
-                .collect::<Vec<_>>()
-            {
-                queue.wake(group);
-            }
+    pub(crate) fn tick(&mut self, cluster: &Cluster, queue: &mut Queue, now: Timestamp) {
+        let (lowest_placed, lowest_waiting) =
+            (cluster.placements().lowest_priority(), queue.lowest_priority());
+        while let Some(group) = self.awaiting_candidates.pop_above(lowest_placed) {
+            queue.wake(group);
+        }
+        while let Some(group) = self.awaiting_lower_waiter.pop_above(lowest_waiting) {
+            queue.wake(group);
+        }
+        if now >= self.cool_down_until
+            && let Some(group) = self.drainers.pop_successor()
+        {
+            queue.wake(group);
         }
         while let Some(group) = self.states.pop_deadline(now) {
             queue.wake(group);
@@ -121,6 +127,7 @@ impl Preemption {
         is_preparing: &dyn Fn(PodId) -> bool,
         cx: &mut Context,
     ) -> RoomMade {
+        self.stop_waiting(group.id);
         let is_granted = self.is_retry(group.id);
         let is_paused =
             cx.now < self.budget.paused_until() && !cx.policy.preemptor(group.demand.priority).is_system();
@@ -128,8 +135,26 @@ impl Preemption {
         let may_search = is_granted || (!is_paused && cx.now >= history.not_before);
         let mut turn = Turn::new(group, history, &mut self.budget, may_search);
 
-        let is_holding = preempt::preempt(&mut turn, is_preparing, cx)
-            || drain::drain(&mut turn, self.cool_down_until, cx);
+        let is_preempting = preempt::preempt(&mut turn, is_preparing, cx);
+        if is_preempting {
+            turn.history.rounds.abandon();
+            self.drainers.end_claim(group.id);
+        }
+        let is_holding =
+            is_preempting || drain::drain(&mut turn, &mut self.drainers, self.cool_down_until, cx);
+        if turn.awaits_candidates {
+            self.awaiting_candidates.insert(group.id, group.demand.priority);
+        }
+        if turn.awaits_lower_waiter {
+            self.awaiting_lower_waiter.insert(group.id, group.rank.priority());
+        }
+        // What has kept this group from making room need not keep the rest of its line.
+        if turn.has_failed
+            && cx.queue.is_in_line(group.id)
+            && (turn.lets_its_line_pass || plan::is_particular(&group.demand, cx.cluster, cx.planner))
+        {
+            cx.queue.set_apart(group.id);
+        }
         let (state, deadline, made) = turn.end(cx.now);
         if !is_holding {
             self.release(group.id, cx);
@@ -143,24 +168,43 @@ impl Preemption {
         if cx.holds.remove(Owner::Group(group), cx.cluster) {
             cx.cluster.nominate(group, &[], 0);
             cx.cancel_evictions(group, |_| false);
-            for next in self.states.take_those_behind() {
-                cx.queue.wake(next);
-            }
+            self.drainers.end_claim(group);
         }
     }
 
-    pub(crate) fn hold_lapsed(&mut self, group: GroupId, cx: &mut Context) {
+    /// Call when a group's trial has succeeded.
+    pub(crate) fn start(&mut self, group: GroupId, plan: &Plan, cx: &mut Context) {
+        if cx.holds.of_group(group).is_some() {
+            cx.holds.note_start(group, plan, cx.cluster);
+            self.states.history_mut(group).rounds.abandon();
+            self.release(group, cx);
+        }
+    }
+
+    pub(crate) fn hold_is_due(&mut self, group: GroupId, cx: &mut Context) {
+        if self.drainers.contains(group)
+            && drain::review(group, &mut self.states.history_mut(group).rounds, &self.drainers, cx)
+        {
+            return;
+        }
         self.release(group, cx);
         self.cool_down_until = after(cx.now, COOL_DOWN);
         cx.queue.wake(group);
     }
 
-    /// Call for a group that cannot be tried for now, or no longer waits.
+    /// Call for a group that cannot be tried for now, is behind an equal one, or no longer waits.
     pub(crate) fn stop(&mut self, group: GroupId, cx: &mut Context) {
         self.release(group, cx);
+        self.stop_waiting(group);
         self.states.set(group, State::Idle, None);
         if cx.queue.get(group).is_none() {
             self.states.remove(group);
         }
+    }
+
+    fn stop_waiting(&mut self, group: GroupId) {
+        self.drainers.stop_waiting(group);
+        self.awaiting_candidates.remove(group);
+        self.awaiting_lower_waiter.remove(group);
     }
 }

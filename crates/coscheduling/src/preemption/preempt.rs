@@ -48,7 +48,11 @@ pub(super) fn preempt(turn: &mut Turn, is_preparing: &dyn Fn(PodId) -> bool, cx:
 fn begin(turn: &mut Turn, was_preempting: bool, cx: &Context) -> Option<Victims> {
     let (policy, preemptor, now) =
         (&turn.group.preemption, cx.policy.preemptor(turn.group.demand.priority), cx.now);
-    if !policy.may_preempt || !(preemptor.has_candidates(cx.cluster) || was_preempting) {
+    if !policy.may_preempt {
+        return None;
+    }
+    if !preemptor.has_candidates(cx.cluster) && !was_preempting {
+        turn.awaits_candidates = true;
         return None;
     }
     if let Some(time) = policy.not_before.filter(|time| now < *time) {
@@ -97,6 +101,8 @@ fn carry_out(turn: &mut Turn, demand: &Demand, found: plan::Preemption, earlier:
 
     let spec = HoldSpec {
         purpose: HoldPurpose::Preemption,
+        namespace: group.namespace.clone(),
+        has_victims: true,
         rank: preempting_rank(group),
         deadline,
         lends_until: None,

@@ -4,20 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use crate::{
-    base::{GroupId, PodId, Timers},
-    gangs::Rounds,
-};
+use super::rounds::Rounds;
+use crate::base::{GroupId, PodId, Timers};
 
 /// Each state searches again no later than those before it, so a group with two reasons to look again takes the
 /// greater. In any state it also looks again at its deadline, and whenever the queue wakes it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum State {
-    /// There is nothing to search for: it holds what it needs, rests between rounds, or outranks nobody.
+    /// There is nothing to search for: it holds what it needs, rests, is behind another, or outranks nobody.
     #[default]
     Idle,
-    /// It starves, and waits for the hold of an earlier starving group to end.
-    BehindStarvingGroup,
     /// Its last search failed, and nothing has changed since.
     AwaitingChange,
     /// It searches when its backoff and the budget allow.
@@ -34,8 +30,8 @@ pub(super) struct History {
     pub not_before: Timestamp,
     /// It evicts no others until these have gone, even if it has lost its plan.
     pub victims: Option<Victims>,
-    /// Those of its oldest pod so far.
-    pub rounds: Option<Rounds>,
+    pub rounds: Rounds,
+    pub has_failed_to_drain: bool,
 }
 
 /// The pods that a preemption waits for.
@@ -51,7 +47,6 @@ pub(super) struct States {
     groups: BTreeMap<GroupId, (State, History)>,
     deadlines: Timers<GroupId>,
     // The groups by state. Only `set_state` adds to these.
-    behind: BTreeSet<GroupId>,
     awaiting_change: BTreeSet<GroupId>,
     queued: Timers<GroupId>,
 }
@@ -88,14 +83,6 @@ impl States {
         }
     }
 
-    pub(super) fn take_those_behind(&mut self) -> BTreeSet<GroupId> {
-        let groups = std::mem::take(&mut self.behind);
-        for group in &groups {
-            self.set_state(*group, State::Idle);
-        }
-        groups
-    }
-
     pub(super) fn next_queued(&self) -> Option<Timestamp> {
         self.queued.next()
     }
@@ -118,13 +105,11 @@ impl States {
     fn set_state(&mut self, group: GroupId, new: State) {
         let Some((state, history)) = self.groups.get_mut(&group) else { return };
         match std::mem::replace(state, new) {
-            State::BehindStarvingGroup => _ = self.behind.remove(&group),
             State::AwaitingChange => _ = self.awaiting_change.remove(&group),
             State::Queued => self.queued.cancel(group),
             State::Idle | State::Granted => {}
         }
         match new {
-            State::BehindStarvingGroup => _ = self.behind.insert(group),
             State::AwaitingChange => _ = self.awaiting_change.insert(group),
             State::Queued => self.queued.set(group, history.not_before),
             State::Idle | State::Granted => {}
@@ -152,12 +137,11 @@ mod tests {
     fn a_new_state_leaves_nothing_of_the_old_one() {
         let (group, mut states) = (GroupId(1), States::default());
         states.history_mut(group);
-        for old in [State::BehindStarvingGroup, State::AwaitingChange, State::Queued] {
+        for old in [State::AwaitingChange, State::Queued] {
             states.set(group, old, Some(Timestamp::MIN));
             states.set(group, State::Idle, None);
             states.queue_those_awaiting_change();
             assert_eq!((states.next_queued(), states.next_deadline()), (None, None), "{old:?}");
-            assert!(states.take_those_behind().is_empty());
         }
     }
 }

@@ -23,6 +23,12 @@ pub(super) struct Turn<'a> {
     /// Whether a group that holds nothing may search now.
     pub may_search: bool,
     pub made: RoomMade,
+    /// Whether it has searched in vain, or rests after a round that was.
+    pub has_failed: bool,
+    pub lets_its_line_pass: bool,
+    /// Whether it would preempt if a pod of lower priority were placed, and drain nodes if one waited.
+    pub awaits_candidates: bool,
+    pub awaits_lower_waiter: bool,
     state: State,
     deadline: Option<Timestamp>,
     /// What its failed searches have cost.
@@ -46,7 +52,20 @@ impl<'a> Turn<'a> {
         may_search: bool,
     ) -> Self {
         let made = RoomMade::default();
-        Self { group, history, budget, may_search, made, state: State::Idle, deadline: None, wasted: None }
+        Self {
+            group,
+            history,
+            budget,
+            may_search,
+            made,
+            has_failed: false,
+            lets_its_line_pass: false,
+            awaits_candidates: false,
+            awaits_lower_waiter: false,
+            state: State::Idle,
+            deadline: None,
+            wasted: None,
+        }
     }
 
     /// Has the group search again no later than in this state.
@@ -58,7 +77,12 @@ impl<'a> Turn<'a> {
         self.deadline = earliest([self.deadline, Some(time)]);
     }
 
+    pub(super) fn may_look_for_nodes(&self, now: Timestamp) -> bool {
+        self.may_search || (!self.history.has_failed_to_drain && self.budget.allows_overdraft(now))
+    }
+
     pub(super) fn search_failed(&mut self, work: usize) {
+        self.has_failed = true;
         *self.wasted.get_or_insert(0) += work;
         self.wait_in(State::AwaitingChange);
     }

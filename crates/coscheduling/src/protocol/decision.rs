@@ -29,8 +29,12 @@ pub enum Outcome {
     Stalled,
     /// So many pods are evicted, with this message.
     Evicts(usize, Arc<str>),
-    /// Room is held for it, until this time at the latest.
+    /// Room is held for it, until this time unless it makes progress.
     Holds(HoldPurpose, Timestamp),
+    /// Its round of draining has ended without progress, and the next begins no earlier than this.
+    Rests(Timestamp),
+    /// Its round has ended since its namespace has kept too much idle.
+    HasOverspent,
     /// An eviction was refused, in these words.
     CannotEvict(String),
 }
@@ -48,6 +52,10 @@ impl fmt::Display for Outcome {
             Self::Stalled => f.write_str("is stalled: partly bound for longer than its waiting time"),
             Self::Evicts(pods, message) => write!(f, "evicts {pods} of the running pods: {message}"),
             Self::Holds(purpose, deadline) => write!(f, "holds room ({purpose:?}) until {deadline:.0}"),
+            Self::Rests(end) => write!(f, "has not drained enough nodes, and holds none until {end:.0}"),
+            Self::HasOverspent => {
+                f.write_str("gives up the nodes that it holds: its namespace has used up maxIdleTime")
+            }
             Self::CannotEvict(cause) => write!(f, "cannot be evicted: {cause}"),
         }
     }

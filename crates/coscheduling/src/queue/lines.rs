@@ -25,7 +25,8 @@ pub(super) struct Request {
     priority: i32,
     run_time: Option<Duration>,
     may_preempt: bool,
-    is_non_strict: bool,
+    /// Whether it is NonStrict, if it drains nodes at all.
+    is_non_strict: Option<bool>,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -63,7 +64,7 @@ impl Request {
             priority: demand.priority,
             run_time: group.run_time,
             may_preempt: group.preemption.may_preempt,
-            is_non_strict: group.preemption.rounds.is_some_and(|rounds| rounds.is_non_strict()),
+            is_non_strict: group.preemption.drain.map(|policy| policy.non_strict.is_some()),
         })
     }
 }

@@ -213,6 +213,10 @@ impl Queue {
         is_behind
     }
 
+    pub(crate) fn is_in_line(&self, group: GroupId) -> bool {
+        self.lines.first_of(group).is_some()
+    }
+
     /// Keeps a group out of any line until its members change.
     pub(crate) fn set_apart(&mut self, group: GroupId) {
         if let Some(entry) = self.entries.get_mut(&group) {
@@ -325,7 +329,7 @@ impl Queue {
     }
 
     fn leave_line(&mut self, group: GroupId) {
-        if self.lines.first_of(group).is_some()
+        if self.is_in_line(group)
             && let Some(position) = self.ready(group).map(|ready| ready.position())
             && let Some(next) = self.lines.leave(&position)
         {

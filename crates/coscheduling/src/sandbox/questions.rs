@@ -9,7 +9,7 @@ use crate::{
     base::{GroupId, ShapeId},
     cluster::Scenario,
     gangs::{Gangs, ReadyGroup},
-    plan::{self, Diagnosis, Planner},
+    plan::{self, Diagnosis, DrainRules, Planner},
     scheduler::Scheduler,
     status::Verdict,
     views::JobRef,
@@ -66,7 +66,8 @@ fn must_end(
     planner: &mut Planner,
     gangs: &Gangs,
 ) -> Option<BTreeSet<JobRef>> {
-    let awaited = plan::drain(&group.demand, cluster, planner, None).ok()?.awaited;
+    let rules = DrainRules { awaits_services: true, ..DrainRules::default() };
+    let awaited = plan::drain(&group.demand, cluster, planner, &rules).ok()?.awaited;
     // A pod that is being deleted ends by itself, without its gang.
     let job_of =
         |id| if cluster.pod(id).is_leaving() { JobRef::Pod(id) } else { JobRef::of_pod(id, cluster) };

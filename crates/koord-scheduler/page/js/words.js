@@ -51,6 +51,7 @@ const PURPOSES = new Map([
   ["MinResources", "for pods yet to be created"],
   ["NonStrict", "as it frees up"],
   ["Starvation", "after waiting too long"],
+  ["Priority", "against jobs of lower priority"],
 ]);
 
 /**

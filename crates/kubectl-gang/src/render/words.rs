@@ -61,6 +61,7 @@ pub(super) fn purpose(purpose: HoldPurpose) -> &'static str {
         HoldPurpose::MinResources => "for its pods that do not exist yet",
         HoldPurpose::NonStrict => "to gather what it needs",
         HoldPurpose::Starvation => "since it has waited too long",
+        HoldPurpose::Priority => "against jobs of lower priority",
         HoldPurpose::Unknown => "for a purpose that this plugin does not know",
     }
 }

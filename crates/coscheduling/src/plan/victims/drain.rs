@@ -2,34 +2,43 @@
 
 use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
+use fixedbitset::FixedBitSet;
 use jiff::Timestamp;
 
 use super::dry_run::{DryRun, FuturePlan};
 use crate::{
     base::{Id, NodeId, PodId},
-    cluster::{Cluster, Scenario},
+    cluster::{Cluster, Pod, Scenario},
     plan::{
         demand::{Class, Demand},
         planner::Planner,
     },
 };
 
-/// Until when a hold lends its resources, and its nodes.
-type Lent = (Timestamp, BTreeSet<NodeId>);
+/// What the caller decides of a search for nodes to drain.
+#[derive(Default)]
+pub(crate) struct DrainRules {
+    /// The indexes of the nodes whose pods it must not wait for.
+    pub barred: FixedBitSet,
+    /// Whether the pods of Deployments and the like can be expected to end.
+    pub awaits_services: bool,
+    /// Until when the group's hold lends its resources, and its nodes. Borrowers do not count toward a node's load, so
+    /// that the hold stays there.
+    pub lent: Option<(Timestamp, BTreeSet<NodeId>)>,
+}
 
-/// Fails, with the work that it has cost, if the group would not fit even if all pods ended. Borrowers do not count
-/// toward a node's load, so a hold stays where it has lent its resources.
+/// Fails, with the work that it has cost, if the group would not fit even if all pods ended.
 pub(crate) fn drain(
     demand: &Arc<Demand>,
     cluster: &mut Scenario,
     planner: &mut Planner,
-    lent: Option<&Lent>,
+    rules: &DrainRules,
 ) -> Result<FuturePlan, usize> {
     let scanned = cluster.nodes().width() / 8;
-    if lacks_capacity(demand, cluster, planner) {
+    if lacks_capacity(demand, &rules.barred, cluster, planner) {
         return Err(scanned);
     }
-    let nodes = nearest_first(demand, cluster, planner, lent);
+    let nodes = nearest_first(demand, cluster, planner, rules);
     let mut run = DryRun::new(demand, demand.beside_nominees(cluster), planner);
     let mut emptied: Vec<Vec<PodId>> = Vec::new();
     while emptied.is_empty() || !run.find_plan() {
@@ -37,7 +46,9 @@ pub(crate) fn drain(
             return Err(scanned + run.work);
         }
         for node in &nodes[emptied.len()..nodes.len().min(2 * emptied.len() + 1)] {
-            let pods = pods_that_end(*node, demand, &run.cluster);
+            let mut pods = pods_that_end(*node, demand, &run.cluster);
+            let is_awaited = |pod: &Pod| !pod.lifecycle.is_service || pod.is_leaving();
+            pods.retain(|id| rules.awaits_services || is_awaited(run.cluster.pod(*id)));
             run.remove(&pods);
             emptied.push(pods);
         }
@@ -54,15 +65,24 @@ pub(crate) fn drain(
     Ok(run.future_plan())
 }
 
-/// Whether the nodes are too few or too small, whatever they hold.
-pub(super) fn lacks_capacity(demand: &Demand, cluster: &Cluster, planner: &mut Planner) -> bool {
+/// Whether the nodes are too few or too small, whatever those hold that are not `barred`.
+pub(super) fn lacks_capacity(
+    demand: &Demand,
+    barred: &FixedBitSet,
+    cluster: &Cluster,
+    planner: &mut Planner,
+) -> bool {
     let slots_if_empty = |class: &Class| {
         let amounts = planner.amounts(class.shape, cluster);
-        planner
-            .view(class.shape, cluster)
-            .admitted()
-            .map(|node| cluster.columns().capacity(&amounts, node))
-            .sum()
+        let view = planner.view(class.shape, cluster);
+        let on = |node| {
+            if barred.contains(node) {
+                view.slots(node).into()
+            } else {
+                cluster.columns().capacity(&amounts, node)
+            }
+        };
+        view.admitted().map(on).sum()
     };
     demand.check_slots(slots_if_empty).is_err()
 }
@@ -80,18 +100,17 @@ fn nearest_first(
     demand: &Demand,
     cluster: &Cluster,
     planner: &mut Planner,
-    lent: Option<&Lent>,
+    rules: &DrainRules,
 ) -> Vec<NodeId> {
     let (columns, placements) = (cluster.columns(), cluster.placements());
     let mut loads = vec![f64::INFINITY; cluster.nodes().width()];
     for shape in demand.shapes().collect::<BTreeSet<_>>() {
         let amounts = planner.amounts(shape, cluster);
-        for index in
-            planner.view(shape, cluster).admitted().filter(|node| columns.capacity(&amounts, *node) > 0)
-        {
+        let is_usable = |node: &usize| !rules.barred.contains(*node) && columns.capacity(&amounts, *node) > 0;
+        for index in planner.view(shape, cluster).admitted().filter(is_usable) {
             let node = cluster.nodes().id_at(index);
             let mut borrowers = Vec::new();
-            if let Some((until, _)) = lent.filter(|(_, nodes)| nodes.contains(&node)) {
+            if let Some((until, _)) = rules.lent.as_ref().filter(|(_, nodes)| nodes.contains(&node)) {
                 let ends_in_time = |id: &PodId| cluster.pod(*id).ends_by().is_some_and(|end| end <= *until);
                 borrowers.extend(placements.pods_on(node).filter(ends_in_time));
             }

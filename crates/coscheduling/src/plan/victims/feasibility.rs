@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use fixedbitset::FixedBitSet;
+
 use super::{
     drain::{lacks_capacity, pods_that_end},
     dry_run::DryRun,
@@ -34,7 +36,7 @@ pub(crate) fn must_end(
 
 /// Whether it is certain that the group would not fit with no pods but its own and the nodes' own.
 pub(crate) fn never_fits(demand: &Arc<Demand>, cluster: &mut Scenario, planner: &mut Planner) -> bool {
-    if lacks_capacity(demand, cluster, planner) {
+    if lacks_capacity(demand, &FixedBitSet::new(), cluster, planner) {
         return true;
     }
     // Such a group may fail in an empty cluster for want of the pods that it must be near.

@@ -11,7 +11,7 @@ mod search;
 mod selection;
 
 pub(crate) use candidates::{Candidates, Unit, Verdict, VictimGang};
-pub(crate) use drain::drain;
+pub(crate) use drain::{DrainRules, drain};
 pub(crate) use dry_run::FuturePlan;
 pub(crate) use feasibility::{must_end, never_fits};
 pub(crate) use search::{Preemption, VictimRules, find_victims, still_stands};

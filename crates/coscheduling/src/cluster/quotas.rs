@@ -1,0 +1,87 @@
+//! ResourceQuotas. The API server holds pods to them, and the scheduler what it keeps for pods that do not exist yet.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use foldhash::HashMap;
+use lockstep_apis::{
+    context::{Limit, ResourceQuota},
+    meta::Key,
+};
+
+use super::pod::Pod;
+use crate::base::change_entry;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Quotas {
+    by_namespace: HashMap<Arc<str>, BTreeMap<Arc<str>, Arc<ResourceQuota>>>,
+}
+
+/// All of a pod that decides which quotas cover it.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct QuotaSubject {
+    namespace: Arc<str>,
+    priority_class: Option<Arc<str>>,
+    has_deadline: bool,
+}
+
+impl QuotaSubject {
+    pub(crate) fn of(pod: &Pod) -> Self {
+        Self {
+            namespace: pod.object.namespace.clone(),
+            priority_class: pod.member.as_ref().and_then(|member| member.priority_class.clone()),
+            has_deadline: pod.lifecycle.active_deadline.is_some(),
+        }
+    }
+}
+
+/// How a namespace's quotas have changed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum QuotaChange {
+    Usage,
+    Spec,
+}
+
+impl Quotas {
+    pub(crate) fn limits<'a>(
+        &'a self,
+        subject: &'a QuotaSubject,
+        resource: &'a str,
+    ) -> impl Iterator<Item = &'a Limit> {
+        let covers = |quota: &&Arc<ResourceQuota>| {
+            quota
+                .scopes
+                .iter()
+                .all(|scope| scope.matches(subject.priority_class.as_deref(), subject.has_deadline))
+        };
+        let quotas = self.by_namespace.get(&subject.namespace).into_iter().flat_map(BTreeMap::values);
+        quotas
+            .filter(covers)
+            .flat_map(|quota| &quota.limits)
+            .filter(move |limit| &*limit.resource == resource)
+    }
+
+    pub(crate) fn has_any_in(&self, namespace: &str) -> bool {
+        self.by_namespace.contains_key(namespace)
+    }
+
+    pub(super) fn set(&mut self, key: &Key, new: Option<&Arc<ResourceQuota>>) -> Option<QuotaChange> {
+        let mut old = None;
+        change_entry(&mut self.by_namespace, key.namespace.clone(), BTreeMap::is_empty, |quotas| {
+            old = match new {
+                Some(new) => quotas.insert(key.name.clone(), new.clone()),
+                None => quotas.remove(&key.name),
+            };
+        });
+        match (old, new) {
+            (old, new) if old.as_ref() == new => None,
+            (Some(old), Some(new)) if old.scopes == new.scopes && hard(&old).eq(hard(new)) => {
+                Some(QuotaChange::Usage)
+            }
+            _ => Some(QuotaChange::Spec),
+        }
+    }
+}
+
+fn hard(quota: &ResourceQuota) -> impl Iterator<Item = (&str, i64)> {
+    quota.limits.iter().map(|limit| (&*limit.resource, limit.hard))
+}
