@@ -17,7 +17,7 @@ use crate::{
     policy::Policy,
     preemption::{self, Preemption},
     protocol::{Attempt, Decision, Effect, Effects, Event, Source},
-    queue::Queue,
+    queue::{Entry, Queue},
     sources::Sources,
     stalls::Stalls,
     status::{Examiner, Status},
@@ -224,8 +224,8 @@ impl Scheduler {
         if !self.is_leading {
             return false;
         }
-        self.evictor
-            .tick(&self.gangs, &mut Context { cluster: &mut self.cluster, effects: &mut self.effects, now });
+        let cx = &mut Context { cluster: &mut self.cluster, effects: &mut self.effects, now };
+        self.evictor.tick(&self.gangs, |group| self.queue.get(group).is_some_and(Entry::is_active), cx);
         self.observe(now);
         if self.has_changes() {
             self.refresh(now);
@@ -359,6 +359,7 @@ impl Scheduler {
     fn observe_group(&mut self, group: GroupId, members: &[Members], admission: Admission, now: Timestamp) {
         self.holds.observe_group(group, members, (&self.gangs, &self.policy), &mut self.cluster, now);
         self.stalls.observe_group(group, members, &self.gangs, &self.cluster, now);
+        self.evictor.observe_group(group, &self.gangs, &self.cluster);
         self.queue.admit(group, admission, now);
         self.status.observe_group(group, &self.queue, now);
         if self.queue.ready(group).is_none() {
@@ -404,7 +405,7 @@ impl Scheduler {
         match (std::mem::replace(&mut self.is_leading, is_leading), is_leading) {
             (false, true) => self.stalls.take_over(now),
             (true, false) => {
-                self.evictor.cancel(|_, _| true, cx);
+                self.evictor.cancel_all(cx);
                 self.binder.step_down(cx);
                 for group in self.queue.groups().collect::<Vec<_>>() {
                     self.preemption.stop(group, preemption_context!(self, now));

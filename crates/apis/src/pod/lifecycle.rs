@@ -1,8 +1,9 @@
 //! How long a pod stays on its node, and what may end it.
 
-use std::time::Duration;
+use std::{num::NonZeroU32, time::Duration};
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Scheduled,
@@ -38,8 +39,21 @@ pub struct Lifecycle {
     pub belongs_to_node: bool,
     /// Whether its controller keeps it running for ever, as a Deployment does.
     pub is_service: bool,
-    /// Whether a scheduler has just marked it as [a victim with its whole gang](super::GANG_PREEMPTED).
-    pub is_marked: bool,
+    /// Present if a scheduler has just marked it as a victim with its whole gang.
+    pub gang_preemption: Option<GangPreemption>,
+}
+
+/// What every member of a gang that is preempted whole is marked with, before the first is deleted. It is the message
+/// of a condition, as JSON.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GangPreemption {
+    /// How many pods get the mark.
+    pub pods: NonZeroU32,
+}
+
+impl GangPreemption {
+    /// The condition's type.
+    pub const CONDITION: &str = "scheduling.lockstep/GangPreempted";
 }
 
 impl Lifecycle {
@@ -62,7 +76,7 @@ impl Lifecycle {
             is_static,
             belongs_to_node: is_static || is_owned_by("Node") || is_owned_by("DaemonSet"),
             is_service: ["ReplicaSet", "StatefulSet", "ReplicationController"].into_iter().any(is_owned_by),
-            is_marked: status.is_marked_with_its_gang(),
+            gang_preemption: status.gang_preemption(),
         }
     }
 }

@@ -14,7 +14,7 @@ mod wire;
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
-pub use lifecycle::Lifecycle;
+pub use lifecycle::{GangPreemption, Lifecycle};
 pub use relations::{AffinityTerm, PodSelector, SpreadConstraint};
 use serde::Deserialize;
 pub use volumes::Mount;
@@ -31,9 +31,6 @@ use crate::{
     taint::Toleration,
     text::{clip, quoted},
 };
-
-/// The condition that every member of a gang gets before the first is deleted, if the gang is preempted whole.
-pub const GANG_PREEMPTED: &str = "scheduling.lockstep/GangPreempted";
 
 /// Koordinator's label that overrides `spec.schedulerName`.
 const SCHEDULER_NAME_LABEL: &str = "scheduling.koordinator.sh/scheduler-name";

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    GANG_PREEMPTED, Phase, Scheduled,
+    GangPreemption, Phase, Scheduled,
     relations::{WireAffinity, WireSpread},
     volumes::WireVolume,
 };
@@ -172,11 +172,16 @@ impl Status {
         ConditionTimes::new(since("PodScheduled").unwrap_or(created), since("Initialized"))
     }
 
-    /// Whether it has both of the conditions that mark a member of a gang that is preempted whole. The disruption
-    /// controller clears the first after two minutes, and another eviction sets it at another time.
-    pub(super) fn is_marked_with_its_gang(&self) -> bool {
-        let since = |kind| self.condition(kind).filter(|own| own.status == "True")?.last_transition_time;
-        since(GANG_PREEMPTED).is_some_and(|time| since("DisruptionTarget") == Some(time))
+    /// The mark of a gang that is preempted whole counts only with the `DisruptionTarget` that was set with it, which the
+    /// disruption controller clears after two minutes.
+    pub(super) fn gang_preemption(&self) -> Option<GangPreemption> {
+        let set = |kind| self.condition(kind).filter(|condition| condition.status == "True");
+        let (mark, target) = (set(GangPreemption::CONDITION)?, set("DisruptionTarget")?);
+        if mark.last_transition_time == target.last_transition_time {
+            serde_json::from_str(&mark.message).ok()
+        } else {
+            None
+        }
     }
 
     /// Whether the kubelet has refused the resize that the spec asks for.

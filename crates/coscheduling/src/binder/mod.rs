@@ -152,6 +152,7 @@ impl Binder {
                 | PodChange::Assumed
                 | PodChange::Forgotten
                 | PodChange::EvictionForgotten
+                | PodChange::NominationStored
                 | PodChange::Touched => {}
             }
         }

@@ -25,6 +25,8 @@ pub(crate) struct Changes {
     pub quotas: Vec<(Arc<str>, QuotaChange)>,
     /// Whether it has changed which pods could be victims, or what each is worth.
     pub victims: bool,
+    /// Whether a pod has begun to terminate that we did not evict.
+    pub deletions: bool,
     /// Whether the ClusterNetworkTopology has other layers.
     pub network_layers: bool,
 }
@@ -77,6 +79,8 @@ pub(crate) enum PodChange {
     EvictionAssumed,
     /// It stays after all.
     EvictionForgotten,
+    /// The API server has confirmed a write of its `nominatedNodeName`.
+    NominationStored,
     /// Something else about it has changed that its gang depends on.
     Touched,
 }

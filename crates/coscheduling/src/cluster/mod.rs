@@ -18,6 +18,7 @@ mod node;
 mod nodes;
 mod nominations;
 mod objects;
+mod ownership;
 mod peers;
 mod placements;
 mod pod;
@@ -45,6 +46,7 @@ pub(crate) use node::{HOSTNAME, NodeSpec};
 pub(crate) use nodes::{Footprint, Nodes};
 pub(crate) use nominations::Nominations;
 pub(crate) use objects::{Objects, content};
+use ownership::Ownership;
 pub(crate) use peers::{Peers, Query};
 pub(crate) use placements::Placements;
 pub(crate) use pod::{Backoff, Place, Pod, STUCK_AFTER, SYSTEM_GRACE, Start};
@@ -55,7 +57,7 @@ pub(crate) use scenario::Scenario;
 pub(crate) use shape::Shape;
 use shape::Shapes;
 
-use crate::base::{GangRef, GroupId, NodeId, PodId, ShapeId, earliest};
+use crate::base::{GangRef, GroupId, NodeId, PodId, ShapeId, Shared, earliest};
 
 #[derive(Clone)]
 pub(crate) struct Cluster {
@@ -67,6 +69,7 @@ pub(crate) struct Cluster {
     peers: Peers,
     objects: Objects,
     nominations: Nominations,
+    ownership: Shared<Ownership>,
     allocators: Vec<Box<dyn Allocator>>,
     /// The waiting pods that refer to other objects, and whether one of those may have changed since.
     dependents: BTreeSet<PodId>,
@@ -87,6 +90,7 @@ impl Cluster {
             peers: Peers::default(),
             objects: Objects::default(),
             nominations: Nominations::default(),
+            ownership: Shared::default(),
             allocators,
             dependents: BTreeSet::new(),
             dependents_are_stale: false,
@@ -170,6 +174,11 @@ impl Cluster {
         self.nodes.find_existing(pod.foreign_nomination()?)
     }
 
+    /// The node that a pod's status names, if that exists. A predecessor of ours may have written it.
+    pub(crate) fn shown_nomination(&self, pod: PodId) -> Option<NodeId> {
+        self.nodes.find_existing(self.pods[pod].nominated_node_name()?)
+    }
+
     /// The name of the node to which we have nominated a pod.
     pub(crate) fn own_nomination(&self, pod: PodId) -> Option<&Arc<str>> {
         Some(&self.nodes.spec(self.nominations.own(pod)?.node)?.name)
@@ -242,7 +251,16 @@ impl Cluster {
         }
     }
 
-    /// Replaces a group's nominations, which are in the order of its plan.
+    /// The same for its `nominatedNodeName`.
+    pub(crate) fn set_nominated_node_name(&mut self, pod: PodId, name: Option<Arc<str>>) {
+        if let Some(wait) = &mut self.pods[pod].wait
+            && std::mem::replace(&mut wait.nominated, name) != wait.nominated
+        {
+            self.changes.pods.push((pod, PodChange::NominationStored));
+        }
+    }
+
+    /// Replaces a group's nominations.
     pub(crate) fn nominate(&mut self, group: GroupId, plan: &[(PodId, NodeId)], priority: i32) {
         if self.nominations.set_own(group, plan, priority) {
             self.changes.topics.insert(Topic::Layout);

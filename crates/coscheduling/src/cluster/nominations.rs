@@ -9,6 +9,8 @@ pub(crate) struct Nominations {
     /// The pods that another scheduler has nominated. Their records name the node.
     foreign: BTreeSet<PodId>,
     own: BTreeMap<PodId, Nomination>,
+    /// Each group's nominees. Some may be gone.
+    by_group: BTreeMap<GroupId, Vec<PodId>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -17,8 +19,6 @@ pub(crate) struct Nomination {
     pub group: GroupId,
     /// That at which its group preempts, which a PodGroup may set.
     pub priority: i32,
-    /// Its place in the group's plan.
-    position: usize,
 }
 
 impl Nominations {
@@ -34,22 +34,23 @@ impl Nominations {
         self.own.iter().map(|(pod, nomination)| (*pod, nomination))
     }
 
-    /// A group's nominees, in the order of its plan.
-    pub(crate) fn plan_of(&self, group: GroupId) -> Vec<(PodId, NodeId)> {
-        let mut nominees: Vec<_> = self.all_own().filter(|(_, own)| own.group == group).collect();
-        nominees.sort_unstable_by_key(|(_, own)| own.position);
-        nominees.into_iter().map(|(pod, own)| (pod, own.node)).collect()
-    }
-
     /// Returns whether that changed anything.
     pub(super) fn set_own(&mut self, group: GroupId, plan: &[(PodId, NodeId)], priority: i32) -> bool {
-        let is_at_priority = |(pod, _): &(PodId, NodeId)| self.own[pod].priority == priority;
-        if self.plan_of(group) == plan && plan.iter().all(is_at_priority) {
+        let nomination = |node| Nomination { node, group, priority };
+        let old = self.by_group.get(&group).map_or(&[][..], Vec::as_slice);
+        if old.len() == plan.len()
+            && plan.iter().all(|(pod, node)| self.own(*pod) == Some(&nomination(*node)))
+        {
             return false;
         }
-        self.own.retain(|_, own| own.group != group);
-        for (position, &(pod, node)) in plan.iter().enumerate() {
-            self.own.insert(pod, Nomination { node, group, priority, position });
+        for pod in self.by_group.remove(&group).unwrap_or_default() {
+            if self.own(pod).is_some_and(|own| own.group == group) {
+                self.own.remove(&pod);
+            }
+        }
+        for &(pod, node) in plan {
+            self.own.insert(pod, nomination(node));
+            self.by_group.entry(group).or_default().push(pod);
         }
         true
     }

@@ -59,6 +59,11 @@ impl Peers {
         &self.terms[&id]
     }
 
+    /// Whether any pod has an affinity term.
+    pub(crate) fn has_terms(&self) -> bool {
+        !self.terms.is_empty()
+    }
+
     pub(crate) fn query(&self, id: QueryId) -> &Counted<Query> {
         &self.queries[&id]
     }

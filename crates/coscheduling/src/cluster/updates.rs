@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use lockstep_apis::{
     context::Kind,
     gang::{Declaration, GangSpec},
+    meta::Uid,
     node::Node,
     pod::{self as api, Needs, Phase},
 };
@@ -37,10 +38,12 @@ impl Cluster {
 
     /// `is_watched` is false during the first list.
     pub(crate) fn apply_pod(&mut self, update: api::Pod, is_watched: bool, now: Timestamp) {
+        let owner = update.owners.iter().find(|owner| &*owner.kind == "Pod").map(|owner| owner.uid.clone());
         let id = match self.pods.find(&update.object.uid) {
             Some(id) => self.update_pod(id, update, now),
             None => self.add_pod(update, is_watched, now),
         };
+        self.set_owner(id, owner);
         let pod = &self.pods[id];
         let is_nominee = pod.foreign_nomination().is_some();
         self.nominations.set_foreign(id, is_nominee);
@@ -57,6 +60,7 @@ impl Cluster {
         self.dependents.remove(&id);
         self.note_end_of_nomination(id);
         self.nominations.remove(id);
+        self.set_owner(id, None);
         if let Some(node) = self.pods[id].place.node() {
             let mut topics = std::mem::take(&mut self.changes.topics);
             self.count_pod(id, node, false, &mut topics);
@@ -130,6 +134,7 @@ impl Cluster {
             self.allocators().any(|allocator| allocator.must_recount((old, old_shape), (&new, new_shape)));
         let must_recount =
             has_moved || looks_different || weighs_differently || old_shape.terms != new_shape.terms;
+        self.changes.deletions |= new.is_leaving() && !old.is_leaving();
         let loses_assumed_node = matches!(old.place, Place::Binding(_)) && new.place != old.place;
 
         if old.foreign_nomination() != new.foreign_nomination() || old.shape != new.shape || looks_different {
@@ -216,6 +221,13 @@ impl Cluster {
                 Dependencies::Unresolved(format!("the pod's namespaceSelector cannot be evaluated: {error}"))
             }
             None => Dependencies::Resolved,
+        }
+    }
+
+    fn set_owner(&mut self, id: PodId, owner: Option<Uid>) {
+        if self.ownership.owner_of(id) != owner.as_ref() {
+            self.ownership.set(id, owner);
+            self.changes.victims = true;
         }
     }
 

@@ -101,6 +101,15 @@ impl Gang {
         self.members.iter().copied().filter(|id| cluster.pod(*id).is_binding())
     }
 
+    /// Whether its running members fall short of its minimum or of a role's, or it cannot do without any.
+    pub(crate) fn runs_below_minimum(&self, cluster: &Cluster) -> bool {
+        let Some(spec) = self.spec().filter(|spec| !spec.is_preempted_whole) else { return true };
+        let running = self.pods(cluster).filter(|pod| pod.runs());
+        let in_role = |role| running.clone().filter(|pod| pod.role() == Some(role)).count();
+        running.clone().count() < spec.min_members as usize
+            || spec.role_minimums.iter().any(|(role, minimum)| in_role(role) < *minimum as usize)
+    }
+
     /// Whether further members may start one by one.
     pub(crate) fn needs_no_quorum(&self) -> bool {
         self.satisfied

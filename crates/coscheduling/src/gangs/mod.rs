@@ -118,6 +118,7 @@ impl Gangs {
                 PodChange::Confirmed { .. }
                 | PodChange::Added
                 | PodChange::Removed(_)
+                | PodChange::NominationStored
                 | PodChange::EvictionAssumed
                 | PodChange::EvictionForgotten => false,
             };
@@ -309,5 +310,10 @@ fn differs_to_its_gang(old: &Pod, new: &Pod) -> bool {
     };
     let plans_differently = new.place == Place::Unplaced
         && (old.labels != new.labels || old.lifecycle.active_deadline != new.lifecycle.active_deadline);
-    facts(old) != facts(new) || old.member != new.member || waits_differently || plans_differently
+    let is_marked_differently = old.lifecycle.gang_preemption != new.lifecycle.gang_preemption;
+    facts(old) != facts(new)
+        || old.member != new.member
+        || is_marked_differently
+        || waits_differently
+        || plans_differently
 }

@@ -64,6 +64,27 @@ impl Holds {
         scenario
     }
 
+    /// The same on one node alone.
+    pub(crate) fn ahead_on<'a>(
+        &'a self,
+        node: NodeId,
+        group: &ReadyGroup,
+        rank: &Rank,
+        cluster: &'a mut Cluster,
+    ) -> Scenario<'a> {
+        let is_usable = |hold: &Hold| hold.belongs_to(group) || hold.yields_to(rank);
+        let mut scenario = self.without_on([node].into_iter(), is_usable, cluster);
+        for hold in self.on(node).filter(|hold| !is_usable(hold)) {
+            if let Some(held) = hold.planned.held().get(&node) {
+                scenario.remove_hold(node, held);
+            }
+            if let Some(whole) = hold.planned.target().get(&node) {
+                scenario.add_hold(node, whole);
+            }
+        }
+        scenario
+    }
+
     /// Plans on free resources and the group's own holds. Only if that fails does it take the holds that are open to it.
     pub(crate) fn plan(
         &self,

@@ -26,13 +26,15 @@ mod view;
 mod views;
 
 pub(crate) use cycle_state::MAX_COUNTERS;
-pub(crate) use demand::{Class, Deficit, Demand, FitError, Minimum, Placement, Plan, TopologyConstraint};
+#[cfg(test)]
+pub(crate) use demand::Placement;
+pub(crate) use demand::{Class, Deficit, Demand, FitError, Minimum, Plan, TopologyConstraint};
 pub(crate) use diagnose::{Diagnosis, diagnose};
 pub(crate) use explain::{Explanation, explain};
 pub(crate) use min_resources::{MinResources, outgrown};
 pub(crate) use place::{is_particular, plan, plan_beside};
 pub(crate) use planner::Planner;
 pub(crate) use victims::{
-    Candidates, DrainRules, FuturePlan, Preemption, Unit, Verdict, VictimGang, VictimRules, drain,
-    find_victims, must_end, never_fits, still_stands,
+    Candidates, DrainRules, FuturePlan, Loss, Preemption, Role, Unit, Verdict, VictimGang, VictimRules,
+    Victims, drain, find_victims, must_end, never_fits, still_stands,
 };

@@ -8,9 +8,10 @@ use super::{
     demand::{Deficit, Demand, Plan, TopologyConstraint},
     greedy::{self, Strategy},
     minimum::place_minimum,
+    planner::Planner,
     trial::{Trial, WORK_BUDGET},
 };
-use crate::cluster::Tree;
+use crate::cluster::{Cluster, Tree};
 
 /// With `wants_surplus`, a domain for all members is better than a smaller one for the minimum.
 pub(super) fn place(trial: &mut Trial, wants_surplus: bool) -> Result<(), Deficit> {
@@ -37,6 +38,20 @@ pub(super) fn come_closest(
     room.fill(trial, domain, room.rounded_upward(domain, trial.demand.missing()), false);
     let (tree, own) = (&room.tree, &room.tree.domains[domain]);
     Some((tree.layers[own.level].clone(), own.name.clone(), tree.nodes_in(domain).to_vec()))
+}
+
+/// The nodes of each domain of the highest level that the group may have.
+pub(super) fn allowed_domains(
+    constraint: &TopologyConstraint,
+    cluster: &Cluster,
+    planner: &mut Planner,
+) -> Vec<Vec<usize>> {
+    let tree = planner.tree(&constraint.layers, constraint.is_network, cluster);
+    let siblings = tree.sum(constraint.siblings.iter().map(|node| (*node, 1)));
+    let is_allowed = |domain: &usize| {
+        tree.domains[*domain].level == constraint.level && (siblings[0] == 0 || siblings[*domain] > 0)
+    };
+    (0..tree.domains.len()).filter(is_allowed).map(|domain| tree.nodes_in(domain).to_vec()).collect()
 }
 
 /// Whether a plan lies in one domain that the group may have.

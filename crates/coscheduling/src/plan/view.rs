@@ -59,6 +59,10 @@ impl View {
         self.admitted.ones().map(|row| self.node(row))
     }
 
+    pub(super) fn admits(&self, node: usize) -> bool {
+        self.row(node).is_some_and(|row| self.admitted.contains(row))
+    }
+
     pub(super) fn add_admitted_to(&self, nodes: &mut FixedBitSet) {
         match self.shortlist {
             Some(_) => nodes.extend(self.admitted()),

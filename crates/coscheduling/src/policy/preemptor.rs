@@ -32,6 +32,11 @@ impl VictimOrder {
         }
     }
 
+    /// A number that is in the same order.
+    pub(crate) fn key(self) -> u64 {
+        u64::from(self.is_last_resort) << 32 | u64::from(self.priority.abs_diff(i32::MIN))
+    }
+
     pub(crate) fn as_last_resort(self) -> Self {
         Self { is_last_resort: true, ..self }
     }

@@ -13,9 +13,12 @@ use crate::{
     cluster::{Cluster, Pod},
     evictor::Evictor,
     gangs::{Gangs, ReadyGroup},
-    plan::{Candidates, Demand, Unit, Verdict, VictimGang},
+    plan::{Candidates, Demand, Loss, Role, Unit, Verdict, VictimGang},
     policy::{Preemptor, VictimOrder},
 };
+
+/// What starting again is taken to cost a pod, however young it is.
+const RESTART_SECONDS: i64 = 300;
 
 /// Lists the candidates of one search.
 pub(super) struct Lister<'a> {
@@ -42,28 +45,36 @@ struct Ranked {
     node: Option<NodeId>,
 }
 
+/// Running pods that are evicted with regard to each other.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Job {
+    /// A group's members, and the pods without a gang that those own.
+    Group(GroupId),
+    /// A pod without a gang, and those that it owns.
+    Owner(PodId),
+}
+
 impl Lister<'_> {
     pub(super) fn among(&self, pods: &[PodId]) -> Candidates {
         let wanted = self.wanted();
-        let (mut units, mut groups) = (Vec::new(), BTreeSet::new());
-        for &id in pods.iter().filter(|id| self.is_eligible(**id)) {
-            match self.gangs.group_of(self.cluster.pod(id)) {
-                Some(group) => _ = groups.insert(group),
-                None => units.push(Ranked {
-                    node: self.cluster.placements().node_of(id),
-                    ..self.rank(vec![id], &wanted)
-                }),
-            }
-        }
-        // These are leaving anyway, so they are the cheapest.
+        let (mut units, mut jobs) = (Vec::new(), BTreeSet::new());
         for &id in pods {
-            if self.preemptor.would_cut_short(self.cluster.pod(id), self.now) && self.can_delete(id) {
+            if self.is_eligible(id) {
+                match self.job_of(id) {
+                    Some(job) => _ = jobs.insert(job),
+                    None => units.push(Ranked {
+                        node: self.cluster.placements().node_of(id),
+                        ..self.rank(vec![id], &wanted)
+                    }),
+                }
+            } else if self.preemptor.would_cut_short(self.cluster.pod(id), self.now) && self.can_delete(id) {
+                // It is leaving anyway, so it is the cheapest.
                 units.push(Ranked { order: VictimOrder::FIRST, ..self.rank(vec![id], &wanted) });
             }
         }
         let mut gangs = Vec::new();
-        for group in groups.into_iter().filter(|group| *group != self.group.id) {
-            if let Some((gang, own)) = self.victim_gang(group, gangs.len(), &wanted) {
+        for job in jobs.into_iter().filter(|job| *job != Job::Group(self.group.id)) {
+            if let Some((gang, own)) = self.victim_gang(job, gangs.len(), &wanted) {
                 gangs.push(gang);
                 units.extend(own);
             }
@@ -72,43 +83,79 @@ impl Lister<'_> {
             let worth = (ranked.order, ranked.cost.to_bits(), ranked.unit.minimum_of.is_some());
             (Reverse(worth), ranked.node.is_none(), ranked.node)
         });
-        Candidates { units: units.into_iter().map(|ranked| ranked.unit).collect(), gangs }
+        let finish =
+            |Ranked { unit, order, .. }| Unit { loss: Loss { order: order.key(), ..unit.loss }, ..unit };
+        Candidates { units: units.into_iter().map(finish).collect(), gangs }
     }
 
-    /// A running group as the victim gang of this `index`, with its minimum as one unit and then each member as one.
-    fn victim_gang(
-        &self,
-        group: GroupId,
-        index: usize,
-        wanted: &Wanted,
-    ) -> Option<(VictimGang, Vec<Ranked>)> {
-        let (cluster, is_system) = (self.cluster, self.preemptor.is_system());
-        // While its start is under way, what it will have is not settled.
-        let is_binding = self.gangs.in_group(group).any(|(_, gang)| gang.binding(cluster).next().is_some());
-        if is_binding && !is_system {
-            return None;
-        }
-        let mut keeps_minimum = is_binding || !self.group.preemption.may_break_gangs;
-        let (mut needs, mut singles) = (BTreeMap::new(), Vec::new());
-        for (id, gang) in self.gangs.in_group(group) {
-            let running = || gang.members.iter().copied().filter(|id| self.runs(*id));
-            let spec = gang.spec().filter(|spec| !spec.is_preempted_whole);
-            needs.insert(
-                (id, None),
-                spec.map_or(u32::MAX, |spec| spec.min_members).min(running().count() as u32),
-            );
-            for (role, minimum) in spec.iter().flat_map(|spec| &spec.role_minimums) {
-                let have = running().filter(|id| cluster.pod(*id).role() == Some(role)).count() as u32;
-                needs.insert((id, Some(role.clone())), have.min(*minimum));
+    /// `None` for a pod that is on its own.
+    fn job_of(&self, id: PodId) -> Option<Job> {
+        let group_of = |id| self.gangs.group_of(self.cluster.pod(id)).map(Job::Group);
+        match group_of(id) {
+            Some(group) => Some(group),
+            None if self.cluster.running_pods_of(id).next().is_some() => Some(Job::Owner(id)),
+            None => {
+                self.cluster.running_owner_of(id).map(|owner| group_of(owner).unwrap_or(Job::Owner(owner)))
             }
-            for member in running() {
-                if self.is_eligible(member) {
-                    let mut single = self.rank(vec![member], wanted);
-                    single.unit.member_of = Some(index);
-                    singles.push((id, single));
-                } else {
-                    keeps_minimum = true;
-                    VictimGang::count_toward(&mut needs, id, cluster.pod(member).role());
+        }
+    }
+
+    /// A job's running pods, and how many of them each of its gangs and roles needs.
+    fn running(&self, job: Job) -> (Vec<PodId>, BTreeMap<Role, u32>) {
+        let (cluster, mut pods, mut needs) = (self.cluster, Vec::new(), BTreeMap::new());
+        match job {
+            Job::Owner(owner) => pods.push(owner),
+            Job::Group(group) => {
+                for (id, gang) in self.gangs.in_group(group) {
+                    let running: Vec<_> = gang.members.iter().copied().filter(|id| self.runs(*id)).collect();
+                    let spec = gang.spec().filter(|spec| !spec.is_preempted_whole);
+                    needs.insert(
+                        (id, None),
+                        spec.map_or(u32::MAX, |spec| spec.min_members).min(running.len() as u32),
+                    );
+                    for (role, minimum) in spec.iter().flat_map(|spec| &spec.role_minimums) {
+                        let have =
+                            running.iter().filter(|id| cluster.pod(**id).role() == Some(role)).count() as u32;
+                        needs.insert((id, Some(role.clone())), have.min(*minimum));
+                    }
+                    pods.extend(running);
+                }
+            }
+        }
+        let owned = pods.iter().flat_map(|owner| cluster.running_pods_of(*owner));
+        let owned: Vec<_> =
+            owned.filter(|id| cluster.pod(*id).gang.is_none() && self.job_of(*id) == Some(job)).collect();
+        pods.extend(owned);
+        (pods, needs)
+    }
+
+    /// A job as the victim gang of this `index`, with its minimum as one unit and then each member as one.
+    fn victim_gang(&self, job: Job, index: usize, wanted: &Wanted) -> Option<(VictimGang, Vec<Ranked>)> {
+        let (cluster, is_system) = (self.cluster, self.preemptor.is_system());
+        let mut keeps_minimum = false;
+        if let Job::Group(group) = job {
+            // While its start is under way, what it will have is not settled.
+            let is_binding =
+                self.gangs.in_group(group).any(|(_, gang)| gang.binding(cluster).next().is_some());
+            if is_binding && !is_system {
+                return None;
+            }
+            keeps_minimum = is_binding || !self.group.preemption.may_break_gangs;
+        }
+        let ((pods, mut needs), mut singles) = (self.running(job), Vec::new());
+        for member in pods {
+            // The pods of another job would be left without their owner.
+            let orphans_others = cluster.running_pods_of(member).any(|owned| self.job_of(owned) != Some(job));
+            keeps_minimum |= orphans_others;
+            let pod = cluster.pod(member);
+            if self.is_eligible(member) && (is_system || !orphans_others) {
+                let mut single = self.rank(vec![member], wanted);
+                single.unit.member_of = Some(index);
+                singles.push((pod.gang, single));
+            } else {
+                keeps_minimum = true;
+                if let Some(gang) = pod.gang {
+                    VictimGang::count_toward(&mut needs, gang, pod.role());
                 }
             }
         }
@@ -117,19 +164,26 @@ impl Lister<'_> {
             // A gang with no member to spare is no candidate. The search would count on its resources, and reprieve the
             // wrong members of its siblings.
             let mut surplus = BTreeMap::new();
-            for (gang, _) in &singles {
-                *surplus.entry(*gang).or_insert(-i64::from(needs[&(*gang, None)])) += 1;
+            for gang in singles.iter().filter_map(|(gang, _)| *gang) {
+                *surplus.entry(gang).or_insert(-i64::from(needs[&(gang, None)])) += 1;
             }
             surplus.retain(|_, count| *count > 0);
-            singles.retain(|(gang, _)| surplus.contains_key(gang));
+            singles.retain(|(gang, _)| gang.is_none_or(|gang| surplus.contains_key(&gang)));
             needs.retain(|(gang, _), _| surplus.contains_key(gang));
         }
         singles.sort_by_key(|(_, single)| Reverse((single.order, single.cost.to_bits())));
         let members: Vec<_> = singles.iter().map(|(_, single)| single.unit.pods[0]).collect();
-        let roles =
-            singles.iter().map(|(gang, single)| (*gang, cluster.pod(single.unit.pods[0]).role().cloned()));
-        let gang =
-            VictimGang { members, roles: roles.collect(), needs, can_go_whole, verdict: Verdict::Open };
+        let role_of = |id: &PodId| Some((cluster.pod(*id).gang?, cluster.pod(*id).role().cloned()));
+        let gang = VictimGang {
+            roles: members.iter().map(role_of).collect(),
+            owners: (0..members.len())
+                .filter(|index| cluster.running_pods_of(members[*index]).next().is_some())
+                .collect(),
+            members,
+            needs,
+            can_go_whole,
+            verdict: Verdict::Open,
+        };
 
         let mut minimum = Vec::new();
         gang.pick_minimum(|id| {
@@ -142,7 +196,8 @@ impl Lister<'_> {
         }
         // Not to reprieve the minimum is to evict all members, and that costs no less than any one of them.
         let mut whole = self.rank(gang.members.clone(), wanted);
-        whole.unit = Unit { pods: minimum, minimum_of: Some(index), member_of: None };
+        let price = if can_go_whole { whole.unit.price / minimum.len().max(1) as f64 } else { f64::INFINITY };
+        whole.unit = Unit { pods: minimum, minimum_of: Some(index), price, ..whole.unit };
         whole.cost = singles.iter().map(|(_, single)| single.cost).fold(whole.cost, f64::max);
         if is_system && keeps_minimum {
             whole.order = whole.order.as_last_resort();
@@ -185,8 +240,8 @@ impl Lister<'_> {
         wanted
     }
 
-    /// A pod's work is its largest share of a node's resource, times its age. A unit's cost is its work for each
-    /// share of a node that it gives the preemptor.
+    /// A pod's work is its largest share of a node's resource, times its age and the time that a restart takes. A unit's
+    /// cost is its work for each share of a node that it gives the preemptor.
     fn rank(&self, pods: Vec<PodId>, wanted: &Wanted) -> Ranked {
         let (mut order, mut work, mut size, mut needed) = (VictimOrder::FIRST, 0.0, 0.0, f64::MIN_POSITIVE);
         for pod in pods.iter().map(|id| self.cluster.pod(*id)) {
@@ -200,16 +255,19 @@ impl Lister<'_> {
                 .map(|(column, amount)| share(*column, *amount as f64))
                 .fold(f64::MIN_POSITIVE, f64::max);
             needed = wanted.iter().map(|(column, amount)| share(*column, *amount)).fold(needed, f64::max);
-            order = order.and(self.preemptor.order_of(self.spec_of(pod), pod));
-            work += own * (self.now.as_second() - pod.lifecycle.started.as_second()).max(1) as f64;
+            // A predecessor has chosen a marked pod already.
+            if pod.lifecycle.gang_preemption.is_none() {
+                order = order.and(self.preemptor.order_of(self.spec_of(pod), pod));
+                work += own
+                    * (RESTART_SECONDS + (self.now.as_second() - pod.lifecycle.started.as_second()).max(0))
+                        as f64;
+            }
             size += own;
         }
-        Ranked {
-            unit: Unit { pods, minimum_of: None, member_of: None },
-            order,
-            cost: work / needed.min(size),
-            node: None,
-        }
+        let cost = work / needed.min(size);
+        let price = if pods.len() == 1 { work } else { cost * size };
+        let unit = Unit { pods, minimum_of: None, member_of: None, loss: Loss { order: 0, work }, price };
+        Ranked { unit, order, cost, node: None }
     }
 }
 

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use crate::{
     base::{GroupId, PodId},
     cluster::{self, Cluster},
-    evictor::{Evictor, Purpose},
+    evictor::Evictor,
     gangs::Gangs,
     holds::Holds,
     plan::Planner,
@@ -32,9 +32,8 @@ impl Context<'_> {
     }
 
     /// Cancels a preemptor's evictions, but for those that it still needs. Returns whether there were any.
-    pub(super) fn cancel_evictions(&mut self, group: GroupId, is_needed: impl Fn(PodId) -> bool) -> bool {
+    pub(super) fn cancel_evictions(&mut self, group: GroupId, needed: &[PodId]) -> bool {
         let (evictor, mut cx) = self.evictor();
-        let is_its = |purpose| matches!(purpose, Purpose::Preemption { by, .. } if by == group);
-        evictor.cancel(|pod, purpose| is_its(purpose) && !is_needed(pod), &mut cx)
+        evictor.cancel(group, &needed.iter().copied().collect(), &mut cx)
     }
 }

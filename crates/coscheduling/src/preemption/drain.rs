@@ -105,7 +105,7 @@ fn current_round(turn: &mut Turn, policy: &DrainPolicy, cx: &Context) -> Option<
             turn.look_again_by(end);
             turn.has_failed = true;
             // The next of its line may as well go on with a round that has cost nothing.
-            turn.lets_its_line_pass = !turn.history.rounds.has_any_been_costly();
+            turn.lets_its_line_pass = turn.history.rounds.has_made_way();
         }
     }
     None

@@ -11,6 +11,8 @@ mod drain;
 mod drainers;
 mod preempt;
 mod rounds;
+mod runners_up;
+mod search;
 mod states;
 mod turn;
 
@@ -21,6 +23,7 @@ use budget::SearchBudget;
 pub(crate) use context::Context;
 use drainers::Drainers;
 use jiff::Timestamp;
+use runners_up::RunnersUp;
 use states::{State, States};
 pub(crate) use turn::RoomMade;
 use turn::Turn;
@@ -41,6 +44,7 @@ const COOL_DOWN: Duration = Duration::from_secs(1);
 pub(crate) struct Preemption {
     states: States,
     budget: SearchBudget,
+    runners_up: RunnersUp,
     drainers: Drainers,
     cool_down_until: Timestamp,
     /// Resources that are spread thin wake nobody, and can go to a pod that one of these groups could then preempt.
@@ -58,8 +62,8 @@ impl Preemption {
     pub(crate) fn awaited_by(&self, group: GroupId) -> &[PodId] {
         self.states
             .history(group)
-            .and_then(|history| history.victims.as_ref())
-            .map_or(&[], |victims| &victims.pods)
+            .and_then(|history| history.awaited.as_ref())
+            .map_or(&[], |awaited| &awaited.pods)
     }
 
     /// Call for each event.
@@ -74,6 +78,9 @@ impl Preemption {
 
     pub(crate) fn observe(&mut self, changes: &Changes, now: Timestamp) {
         self.drainers.observe(changes, now);
+        if changes.deletions {
+            self.runners_up = RunnersUp::default();
+        }
         if changes.victims
             || changes.nodes_with(NodeChange::GAIN).next().is_some()
             || changes.topics.contains(&Topic::Layout)
@@ -135,7 +142,7 @@ impl Preemption {
         let may_search = is_granted || (!is_paused && cx.now >= history.not_before);
         let mut turn = Turn::new(group, history, &mut self.budget, may_search);
 
-        let is_preempting = preempt::preempt(&mut turn, is_preparing, cx);
+        let is_preempting = preempt::preempt(&mut turn, is_preparing, &mut self.runners_up, cx);
         if is_preempting {
             turn.history.rounds.abandon();
             self.drainers.end_claim(group.id);
@@ -167,7 +174,7 @@ impl Preemption {
     pub(crate) fn release(&mut self, group: GroupId, cx: &mut Context) {
         if cx.holds.remove(Owner::Group(group), cx.cluster) {
             cx.cluster.nominate(group, &[], 0);
-            cx.cancel_evictions(group, |_| false);
+            cx.cancel_evictions(group, &[]);
             self.drainers.end_claim(group);
         }
     }

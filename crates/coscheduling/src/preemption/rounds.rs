@@ -23,6 +23,8 @@ pub(super) struct Rounds {
     current: Option<Round>,
     rests_until: Timestamp,
     failures: u32,
+    /// Whether its last round ended only so that another group could have a turn.
+    has_made_way: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -69,17 +71,15 @@ impl Rounds {
         if now < self.rests_until {
             return Phase::Resting(self.rests_until);
         }
-        let (purpose, length) = match policy.non_strict {
-            _ if self.starves_at(policy).is_some_and(|time| time <= now) => {
-                (HoldPurpose::Starvation, policy.max_hold)
-            }
-            Some(length) => (HoldPurpose::NonStrict, length),
-            None if outranks_a_waiter || self.current.is_some() => (HoldPurpose::Priority, policy.max_hold),
+        let purpose = match policy.non_strict {
+            _ if self.starves_at(policy).is_some_and(|time| time <= now) => HoldPurpose::Starvation,
+            Some(length) => return non_strict_phase(self.since.unwrap_or(policy.since), length, now),
+            None if outranks_a_waiter || self.current.is_some() => HoldPurpose::Priority,
             None => return Phase::Early,
         };
         match self.current {
             Some(round) if round.purpose == purpose => Phase::Draining(purpose, round.deadline),
-            _ => Phase::Draining(purpose, after(now, length)),
+            _ => Phase::Draining(purpose, after(now, policy.max_hold)),
         }
     }
 
@@ -90,8 +90,8 @@ impl Rounds {
         round.deadline = deadline;
     }
 
-    pub(super) fn has_any_been_costly(&self) -> bool {
-        self.failures > 0
+    pub(super) fn has_made_way(&self) -> bool {
+        self.has_made_way
     }
 
     /// Ends a round that the group has lost through no fault of its own.
@@ -120,6 +120,7 @@ impl Rounds {
             return Ok(round.deadline);
         }
         let mut rest = usual_rest(round.purpose, policy);
+        self.has_made_way = !is_timed && !review.is_costly;
         if !is_timed && review.is_costly {
             self.failures = self.failures.saturating_add(1);
             rest = backoff(rest, LONGEST_REST.max(rest), self.failures);
@@ -129,6 +130,14 @@ impl Rounds {
         self.rests_until = after(now, rest);
         Err(self.rests_until)
     }
+}
+
+/// A NonStrict gang holds and rests in turns from its creation, so no restart gives it a longer round.
+fn non_strict_phase(since: Timestamp, length: Duration, now: Timestamp) -> Phase {
+    let waited = Duration::try_from(now.duration_since(since)).unwrap_or_default();
+    let turn = u32::try_from(waited.as_millis() / length.as_millis()).unwrap_or(u32::MAX);
+    let end = after(since, length.saturating_mul(turn.saturating_add(1)));
+    if turn.is_multiple_of(2) { Phase::Draining(HoldPurpose::NonStrict, end) } else { Phase::Resting(end) }
 }
 
 fn usual_rest(purpose: HoldPurpose, policy: &DrainPolicy) -> Duration {

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use super::rounds::Rounds;
-use crate::base::{GroupId, PodId, Timers};
+use crate::{
+    base::{GroupId, PodId, Timers},
+    plan::Plan,
+};
 
 /// Each state searches again no later than those before it, so a group with two reasons to look again takes the
 /// greater. In any state it also looks again at its deadline, and whenever the queue wakes it.
@@ -28,18 +31,21 @@ pub(super) struct History {
     /// How many searches in a row have failed, and when the backoff after the last one ends.
     pub failures: u32,
     pub not_before: Timestamp,
-    /// It evicts no others until these have gone, even if it has lost its plan.
-    pub victims: Option<Victims>,
+    pub awaited: Option<Awaited>,
     pub rounds: Rounds,
     pub has_failed_to_drain: bool,
 }
 
-/// The pods that a preemption waits for.
+/// The pods that a preemption waits for. It outlasts the hold, so that losing that does not begin the wait anew.
 #[derive(Debug, Clone)]
-pub(super) struct Victims {
+pub(super) struct Awaited {
     /// Sorted.
     pub pods: Vec<PodId>,
     pub since: Timestamp,
+    /// Whether any was evicted for it. Otherwise they are leaving anyway, and it has no more right to their room than
+    /// its place in the queue gives it.
+    pub has_victims: bool,
+    pub plan: Plan,
 }
 
 #[derive(Debug, Clone, Default)]

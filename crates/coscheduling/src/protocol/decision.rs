@@ -27,8 +27,8 @@ pub enum Outcome {
     Aborted(Arc<str>),
     /// It has been partly bound for longer than its waiting time.
     Stalled,
-    /// So many pods are evicted, with this message.
-    Evicts(usize, Arc<str>),
+    /// So many pods are evicted: those of these jobs, with this message.
+    Evicts(usize, Arc<str>, Arc<str>),
     /// Room is held for it, until this time unless it makes progress.
     Holds(HoldPurpose, Timestamp),
     /// Its round of draining has ended without progress, and the next begins no earlier than this.
@@ -50,7 +50,9 @@ impl fmt::Display for Outcome {
             Self::Waits(message) => write!(f, "waits: {message}"),
             Self::Aborted(cause) => write!(f, "is planned again: {cause}"),
             Self::Stalled => f.write_str("is stalled: partly bound for longer than its waiting time"),
-            Self::Evicts(pods, message) => write!(f, "evicts {pods} of the running pods: {message}"),
+            Self::Evicts(pods, jobs, message) => {
+                write!(f, "evicts {pods} of the running pods: {jobs}. {message}")
+            }
             Self::Holds(purpose, deadline) => write!(f, "holds room ({purpose:?}) until {deadline:.0}"),
             Self::Rests(end) => write!(f, "has not drained enough nodes, and holds none until {end:.0}"),
             Self::HasOverspent => {

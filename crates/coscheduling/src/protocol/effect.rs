@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use lockstep_apis::{
     gang::Warning,
     meta::{ObjectRef, Uid},
+    pod::GangPreemption,
     podgroup::Dialect,
     topology,
 };
@@ -27,9 +28,12 @@ pub enum Effect {
     CancelBind(Uid),
     /// Get a claim its volume.
     Volume(VolumeWrite),
+    /// Give a member of a gang that is preempted whole its conditions, and the outcome
+    /// [`Marked`](crate::EvictOutcome::Marked).
+    MarkVictim(Evict),
     /// Delete a pod.
     Evict(Evict),
-    /// Drop the [`Evict`] of the pod with this UID if its deletion is not sent yet, and give it the outcome
+    /// Drop the [`Evict`] of the pod with this UID if its last request is not sent yet, and give it the outcome
     /// [`Unsettled`](crate::EvictOutcome::Unsettled).
     CancelEviction(Uid),
     /// Replace the status of the ClusterNetworkTopology named `default`.
@@ -110,6 +114,8 @@ pub struct Evict {
     pub pod: ObjectRef,
     /// The deletion's grace period, in place of the pod's own.
     pub grace: Option<Duration>,
+    /// Present if it goes with its whole gang. [`MarkVictim`](Effect::MarkVictim) then writes its conditions.
+    pub gang: Option<GangPreemption>,
     /// The condition's reason.
     pub reason: &'static str,
     /// The event's reason.

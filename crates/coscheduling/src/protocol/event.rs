@@ -127,6 +127,8 @@ pub enum BindOutcome {
 pub enum EvictOutcome {
     /// The pod is being deleted, or is gone.
     Done,
+    /// It has its conditions, as far as the API server allows.
+    Marked,
     /// The API server refused it, in these words.
     Refused(String),
     /// Anything else. It is repeated, unless it was cancelled.

@@ -55,9 +55,7 @@ impl Queue {
         let nominated = self.active.iter().filter(|(rank, _)| rank.is_nominated() && !rank.is_interrupted());
         let pods = nominated.filter_map(|(_, id)| self.ready(*id)).flat_map(|group| group.demand.pods());
         pods.filter(|pod| cluster.nominations().own(*pod).is_none())
-            .filter_map(|pod| {
-                Some((pod, cluster.nodes().find_existing(cluster.pod(pod).nominated_node_name()?)?))
-            })
+            .filter_map(|pod| Some((pod, cluster.shown_nomination(pod)?)))
             .collect()
     }
 }

@@ -25,6 +25,10 @@ impl JobName {
         Self { namespace: pod.namespace.clone(), name: pod.name.clone(), kind: Kind::Pod }
     }
 
+    pub(crate) fn is_gang(&self) -> bool {
+        self.kind == Kind::Gang
+    }
+
     pub(crate) fn to_job(&self) -> Job {
         Job { namespace: self.namespace.to_string(), name: self.name.to_string(), kind: self.kind }
     }
@@ -32,7 +36,7 @@ impl JobName {
 
 impl fmt::Display for JobName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = if self.kind == Kind::Gang { "gang" } else { "pod" };
+        let kind = if self.is_gang() { "gang" } else { "pod" };
         write!(f, "{kind} {}/{}", self.namespace, self.name)
     }
 }

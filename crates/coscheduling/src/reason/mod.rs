@@ -3,6 +3,7 @@
 mod job_name;
 mod rejection;
 mod text;
+mod victims;
 
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ pub(crate) use job_name::JobName;
 use lockstep_apis::{explain::Cause, gang::GangId, meta::ObjectRef, podgroup::Dialect};
 pub(crate) use rejection::{COSCHEDULING, Rejection, Rejections};
 pub(crate) use text::{counted, fit_for_a_condition};
+pub(crate) use victims::{BrokenBudget, VictimList};
 
 /// Why a pod waits. A `gang` is its `namespace/name`.
 #[derive(Debug, Clone, PartialEq)]
@@ -172,9 +174,18 @@ pub(crate) enum Misfit {
 /// Why pods lose their nodes.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Disruption {
-    Preempted { by: JobName, priority: i32 },
+    Preempted {
+        by: JobName,
+        priority: i32,
+    },
     PreemptedFromAnotherNamespace,
-    Stalled { job: JobName, bound: usize, evicts: bool },
+    /// A preemption of their whole gang was cut short.
+    PreemptedInPart,
+    Stalled {
+        job: JobName,
+        bound: usize,
+        evicts: bool,
+    },
 }
 
 impl Disruption {

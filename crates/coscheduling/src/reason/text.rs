@@ -224,6 +224,9 @@ impl Display for Disruption {
         match self {
             Self::Preempted { by, priority } => write!(f, "Preempted by {by}, which has priority {priority}"),
             Self::PreemptedFromAnotherNamespace => write!(f, "Preempted by {HIDDEN_JOB}"),
+            Self::PreemptedInPart => {
+                f.write_str("Preempted with the rest of its gang, which has lost its minimum")
+            }
             Self::Stalled { job, bound, evicts } => {
                 write!(
                     f,

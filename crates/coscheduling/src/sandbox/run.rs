@@ -11,7 +11,7 @@ use super::{HasTime, Sandbox};
 use crate::{
     base::{GroupId, PodId},
     gangs::ReadyGroup,
-    protocol::{BindOutcome, Effect, Event, EvictOutcome},
+    protocol::{BindOutcome, Event, EvictOutcome},
 };
 
 /// How often victims exit. Each round can let further groups preempt.
@@ -142,12 +142,12 @@ impl Sandbox {
                 BindOutcome::Bound,
             ));
         }
-        let mut evicted = Vec::new();
-        for effect in self.scheduler.take_effects() {
-            if let Effect::Evict(evict) = effect {
-                evicted.extend(self.scheduler.cluster.pods().find(&evict.pod.uid));
-                self.submit(Event::EvictFinished(evict.pod.uid, EvictOutcome::Done));
-            }
+        let evicted: Vec<_> = self.scheduler.evictor.open().collect();
+        for pod in &evicted {
+            self.submit(Event::EvictFinished(
+                self.scheduler.cluster.pod(*pod).object.uid.clone(),
+                EvictOutcome::Done,
+            ));
         }
         evicted
     }

@@ -1,9 +1,9 @@
 //! All that the simulator reads of the core beyond its public API. These are facts to check, never verdicts.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-pub(super) use crate::binder::CommitId;
 use crate::{Scheduler, allocators::load::Load, base::GroupId};
+pub(super) use crate::{binder::CommitId, evictor::Purpose};
 
 /// A pod that has a node in a commit, and whose bind is not confirmed.
 pub(super) struct Assumed {
@@ -31,9 +31,37 @@ pub(super) fn assumed_pods(core: &Scheduler) -> Vec<Assumed> {
     assumed.collect()
 }
 
-/// The UIDs of the pods in the plans of all preemptors. Their conditions show the nominations only later.
-pub(super) fn nominated_pods(core: &Scheduler) -> Vec<String> {
-    core.cluster.nominations().all_own().map(|(id, _)| core.cluster.pod(id).object.uid.to_string()).collect()
+/// By UID, the nodes of the pods in the plans of all preemptors. Their conditions show the nominations only later.
+pub(super) fn nominated_pods(core: &Scheduler) -> BTreeMap<String, String> {
+    let nominees = core.cluster.nominations().all_own().map(|(id, _)| id);
+    let named = |id| {
+        Some((core.cluster.pod(id).object.uid.to_string(), core.cluster.own_nomination(id)?.to_string()))
+    };
+    nominees.filter_map(named).collect()
+}
+
+/// An eviction that the core has decided, and that the watch does not show yet.
+#[derive(Clone)]
+pub(super) struct Eviction {
+    pub purpose: Purpose,
+    /// Each decision makes its own, which tells it from an earlier one about the same pod.
+    message: Arc<str>,
+}
+
+impl Eviction {
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.message, &other.message)
+    }
+}
+
+/// By the pods' UIDs.
+pub(super) fn victims(core: &Scheduler) -> BTreeMap<String, Eviction> {
+    let pending = core.evictor.pending();
+    pending
+        .map(|(request, purpose)| {
+            (request.pod.uid.to_string(), Eviction { purpose, message: request.message.clone() })
+        })
+        .collect()
 }
 
 pub(super) fn queued_groups(core: &Scheduler) -> Vec<GroupId> {

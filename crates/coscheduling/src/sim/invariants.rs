@@ -1,106 +1,35 @@
 //! The invariants of `docs/architecture.md` that hold for any objects. Those that need to know what a job meant are
 //! checked with the random histories.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
-use lockstep_apis::rest::{self, HoldPurpose};
+use lockstep_apis::rest;
 
 use super::{
-    PodDef, SYSTEM, Sim, World,
+    Sim, World,
     inside::{self, Assumed},
     objects::GPU,
     oracle::held_on,
 };
-use crate::{Bind, Decision, Effect, Event, Outcome};
-
-/// One search for victims that ended in evictions.
-pub(super) struct Preemption {
-    /// As its hold names it.
-    preemptor: String,
-    gangs: Vec<String>,
-    victims: Vec<String>,
-}
+use crate::{Bind, Decision, Effect};
 
 impl Sim {
     /// Invariants 1, 3 and 5, after every step.
     pub(super) fn check_step(&mut self, effects: &[Effect], decisions: &[Decision]) {
         let (assumed, holds) = (inside::assumed_pods(&self.core), self.core.overview().holds());
         self.told.now = self.now;
-        self.note_cancelled_evictions(effects);
+        self.note_kept_victims();
         self.check_releases(&assumed);
-        self.check_new_commit(&assumed);
-        self.forget_finished_preemptions();
-        self.check_preemption(effects, decisions, &assumed, &holds);
+        self.check_new_commit(&assumed, &holds);
+        self.check_evictions(effects, decisions, &assumed, &holds);
         for effect in effects {
             if let Effect::Bind(bind) = effect {
                 self.check_bind(bind, &assumed);
             }
-            if let Effect::Evict(evict) = effect {
-                if evict.reason == "GangStalled" {
-                    let profile = self.profile(self.told.pods[&*evict.pod.uid].scheduler);
-                    assert!(
-                        profile.coscheduling.evict_stalled_gangs,
-                        "the profile of {} does not evict",
-                        evict.pod
-                    );
-                }
-                self.told.doomed.insert(evict.pod.uid.to_string());
-            }
         }
         self.check_nodes(&holds);
-    }
-
-    /// A cancelled victim stays at once, unless the outcome of a request has yet to tell.
-    fn note_cancelled_evictions(&mut self, effects: &[Effect]) {
-        for (index, effect) in effects.iter().enumerate() {
-            let Effect::CancelEviction(uid) = effect else { continue };
-            let is_request =
-                |effect: &Effect| matches!(effect, Effect::Evict(evict) if evict.pod.uid == *uid);
-            let is_reply = |event: &Event| matches!(event, Event::EvictFinished(own, _) if own == uid);
-            if self.writes.iter().chain(&effects[..index]).any(is_request)
-                || self.replies.iter().any(is_reply)
-            {
-                self.cancelled.insert(uid.to_string());
-            } else {
-                self.keep_victim(uid);
-            }
-        }
-    }
-
-    /// No pod waits to be deleted for a plan that is no longer held.
-    pub(super) fn check_queued_evictions(&self) {
-        for write in &self.writes {
-            let Effect::Evict(evict) = write else { continue };
-            // One that is being deleted already loses nothing.
-            if evict.event_reason == "Preempted" && self.told.doomed.contains(&*evict.pod.uid) {
-                let preemptor = &self.preemptor_of[&*evict.pod.uid];
-                assert!(
-                    holds_room(&self.core.overview().holds(), preemptor),
-                    "{} would be evicted for nobody",
-                    evict.pod
-                );
-            }
-        }
-    }
-
-    /// A PodGroup's class can lower a pod's priority, and raise it only if it is open and no system class.
-    fn priority_of(&self, pod: &PodDef) -> i32 {
-        let name = self.told.pod_group_of(pod).and_then(|group| group.spec["priorityClassName"].as_str());
-        match name.and_then(|name| self.classes.get(name)) {
-            Some(&(value, is_open)) if value < pod.priority || (is_open && value < SYSTEM) => value,
-            _ => pod.priority,
-        }
-    }
-
-    /// Whether a victim's deletion has yet to land, or it is within a minute of its grace period since that.
-    fn is_exiting(&self, uid: &str) -> bool {
-        let Some(pod) = self.told.pods.get(uid) else { return false };
-        let landed = self.told.deleted.get(uid).map(|time| *time + pod.grace());
-        match pod.deleted.or(landed) {
-            _ if pod.has_ended() => false,
-            Some(time) => self.now < time + Duration::from_secs(60),
-            None => self.told.doomed.contains(uid),
-        }
+        self.holds = holds;
+        self.nominees = inside::nominated_pods(&self.core).into_keys().collect();
     }
 
     /// A pod gives its room back only when no request has bound it or could yet.
@@ -130,13 +59,16 @@ impl Sim {
         }
     }
 
-    fn check_new_commit(&mut self, assumed: &[Assumed]) {
+    fn check_new_commit(&mut self, assumed: &[Assumed], holds: &[rest::Hold]) {
         let new: Vec<_> = assumed.iter().filter(|pod| !self.commit_of.contains_key(&pod.uid)).collect();
         if let Some(commits) = &mut self.commits
             && !new.is_empty()
         {
             let planned = new.iter().map(|pod| (pod.uid.clone(), pod.node.clone())).collect();
-            commits.push(World { planned, ..self.told.clone() });
+            // A step may begin or end a hold before its trial, or through it.
+            let holds =
+                holds.iter().filter(|hold| !self.holds.contains(hold)).chain(&self.holds).cloned().collect();
+            commits.push(World { planned, holds, nominees: self.nominees.clone(), ..self.told.clone() });
         }
         for Assumed { uid, node, commit, .. } in new {
             let (told, pod) = (&self.told, &self.told.pods[uid]);
@@ -147,109 +79,6 @@ impl Sim {
             self.told.assumed.insert(uid.clone(), node.clone());
             self.told.assumed_at.insert(uid.clone(), self.now);
         }
-    }
-
-    /// The gangs of the group that a hold calls `gang ml/train`, and its pods without a node. Or `pod ml/web` alone.
-    fn group_of(&self, owner: &str) -> (Vec<String>, Vec<&PodDef>) {
-        let (kind, name) = owner.split_once(' ').unwrap();
-        let (mut gangs, mut names) = (Vec::new(), BTreeSet::new());
-        if kind == "pod" {
-            names.insert(name.to_owned());
-        } else {
-            for (_, gang) in self.core.overview().gangs(None) {
-                if gang.gang_group.iter().any(|other| other == name) {
-                    gangs.push(gang.name);
-                    names.extend(gang.children.into_keys());
-                }
-            }
-        }
-        let pods = self.told.pods.values().map(|pod| &**pod);
-        let waits = |pod: &&PodDef| pod.waits() && self.told.node_of(pod).is_none();
-        (gangs, pods.filter(waits).filter(|pod| names.contains(&pod.id())).collect())
-    }
-
-    /// A preemption is over once its victims have exited, or its preemptor no longer waits as the same group.
-    fn forget_finished_preemptions(&mut self) {
-        for mut preemption in std::mem::take(&mut self.preempting) {
-            preemption.victims.retain(|uid| self.is_exiting(uid));
-            let (gangs, waiting) = self.group_of(&preemption.preemptor);
-            if !preemption.victims.is_empty() && gangs == preemption.gangs && !waiting.is_empty() {
-                self.preempting.push(preemption);
-            }
-        }
-    }
-
-    pub(super) fn keep_victim(&mut self, uid: &str) {
-        self.told.doomed.remove(uid);
-        for preemption in &mut self.preempting {
-            preemption.victims.retain(|victim| victim != uid);
-        }
-    }
-
-    /// Victims have lower priority, make room for a whole plan that is held, and have exited before any more follow.
-    fn check_preemption(
-        &mut self,
-        effects: &[Effect],
-        decisions: &[Decision],
-        assumed: &[Assumed],
-        holds: &[rest::Hold],
-    ) {
-        let (told, mut victims) = (&self.told, Vec::new());
-        for effect in effects {
-            if let Effect::Evict(evict) = effect
-                && evict.event_reason == "Preempted"
-                && !told.doomed.contains(&*evict.pod.uid)
-            {
-                victims.push(evict.pod.uid.to_string());
-            }
-        }
-        if victims.is_empty() {
-            return;
-        }
-        let decision = decisions.iter().rfind(|decision| matches!(decision.outcome, Outcome::Evicts(..)));
-        let preemptor = decision.expect("an eviction has a decision").subject.to_string();
-        assert!(holds_room(holds, &preemptor), "{preemptor} evicts, and holds no room");
-        assert!(
-            !self.preempting.iter().any(|earlier| earlier.preemptor == preemptor),
-            "{preemptor} evicts again while its victims exit"
-        );
-
-        let (gangs, mut nominees) = self.group_of(&preemptor);
-        let nominated = inside::nominated_pods(&self.core);
-        nominees.retain(|pod| nominated.contains(&pod.uid));
-        let lowest = nominees.iter().map(|pod| self.priority_of(pod)).min().unwrap();
-        // For a system class, pods that wait for volumes lose their nodes, and are not deleted.
-        let is_cancelled = |pod: &PodDef| {
-            lowest >= SYSTEM && assumed.iter().any(|own| own.uid == pod.uid && own.is_cancelled)
-        };
-        let mut seating = told.seating();
-        seating.retain(|(pod, _)| !told.is_leaving(pod) && !victims.contains(&pod.uid) && !is_cancelled(pod));
-        let is_only_near_a_leaver = nominees.iter().any(|pod| pod.near.is_some());
-        assert!(
-            is_only_near_a_leaver || told.can_place_beside(&[(nominees.clone(), nominees.len())], seating),
-            "{preemptor} does not fit"
-        );
-        assert!(nominees.iter().all(|pod| !pod.never_preempts));
-        for victim in victims.iter().map(|uid| &told.pods[uid]) {
-            assert!(
-                lowest > victim.priority.max(self.priority_of(victim)),
-                "{} is not outranked by {preemptor}, at {lowest}",
-                victim.name
-            );
-            assert!(
-                lowest >= SYSTEM || !victim.is_protected(told.pod_group_of(victim)),
-                "{} is protected",
-                victim.name
-            );
-        }
-        let is_enabled = self.profile(nominees[0].scheduler).coscheduling.enable_preemption;
-        assert!(
-            gangs.is_empty() || is_enabled || lowest >= SYSTEM,
-            "the profile of {preemptor} does not preempt"
-        );
-        self.preemptions.push((victims.clone(), told.clone(), lowest, is_enabled));
-        self.preemptor_of.extend(victims.iter().map(|uid| (uid.clone(), preemptor.clone())));
-        self.preempting.push(Preemption { preemptor, gangs, victims });
     }
 
     /// A bind goes to the planned node, and at first only once the pod and every required sibling have their volumes.
@@ -295,8 +124,4 @@ impl Sim {
             assert!(held.gpus == 0 || taken.gpus <= node.gpus, "a hold overfills {}", node.name);
         }
     }
-}
-
-fn holds_room(holds: &[rest::Hold], preemptor: &str) -> bool {
-    holds.iter().any(|hold| hold.purpose == HoldPurpose::Preemption && hold.owner == preemptor)
 }

@@ -3,6 +3,7 @@
 //! Objects reach the core as JSON through the real parsers. Watches and writes wait in queues, so a history can
 //! delay, reorder and fail them. Every step is checked against the invariants, with arithmetic of its own.
 
+mod evictions;
 mod histories;
 mod inside;
 mod invariants;
@@ -22,9 +23,9 @@ use std::{
     time::Duration,
 };
 
+use evictions::Preemption;
 pub(crate) use histories::{random_node, random_pod, random_relations};
-use inside::CommitId;
-use invariants::Preemption;
+use inside::{CommitId, Eviction};
 use jiff::Timestamp;
 use load::MetricDef;
 use lockstep_apis::{
@@ -86,8 +87,10 @@ pub(crate) struct Sim {
     preempting: Vec<Preemption>,
     /// For whom each victim was last chosen.
     preemptor_of: BTreeMap<String, String>,
-    /// The pods whose eviction was cancelled while the core still awaited its outcome.
-    cancelled: BTreeSet<String>,
+    /// The evictions that had been decided, the holds and the nominees, after the last step.
+    victims: BTreeMap<String, Eviction>,
+    holds: Vec<rest::Hold>,
+    nominees: BTreeSet<String>,
     /// Each priority class's value, and whether it is open to PodGroups.
     classes: BTreeMap<String, (i32, bool)>,
     /// The commit of each pod in `told.assumed`, until the core hears that its bind has succeeded.
@@ -145,7 +148,9 @@ impl Sim {
             fixtures: FIXTURES.with(|fixtures| fixtures.clone()),
             preempting: Vec::new(),
             preemptor_of: BTreeMap::new(),
-            cancelled: BTreeSet::new(),
+            victims: BTreeMap::new(),
+            holds: Vec::new(),
+            nominees: BTreeSet::new(),
             classes: BTreeMap::new(),
             commit_of: BTreeMap::new(),
             sent: BTreeSet::new(),
@@ -277,7 +282,9 @@ impl Sim {
         self.commit_of.clear();
         self.sent.clear();
         self.preempting.clear();
-        self.cancelled.clear();
+        self.victims.clear();
+        self.holds.clear();
+        self.nominees.clear();
         for fixture in &self.fixtures {
             self.core.handle(fixture.clone(), self.now);
         }
@@ -298,6 +305,11 @@ impl Sim {
         let budget = server::object(Kind::PodDisruptionBudget, objects::budget(app, allowed));
         self.core.handle(budget.clone(), self.now);
         self.fixtures.push(budget);
+    }
+
+    /// Gives the namespace a quota of GPUs, of which so many are used.
+    pub(crate) fn set_quota(&mut self, gpus: i64, used: i64) {
+        self.core.handle(server::object(Kind::ResourceQuota, objects::quota(gpus, used)), self.now);
     }
 
     pub(crate) fn add_priority_class(&mut self, name: &str, value: i32, is_open: bool) {

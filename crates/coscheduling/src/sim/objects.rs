@@ -107,11 +107,17 @@ pub(crate) struct PodDef {
     pub annotations: BTreeMap<String, String>,
     /// Its controller's UID, of which the part before any `#` is the name.
     pub owner: Option<&'static str>,
+    /// The UID of the pod that owns it.
+    pub owning_pod: Option<String>,
+    /// Whether a ReplicaSet controls it.
+    pub is_service: bool,
     pub scheduler: &'static str,
     pub priority: i32,
     pub gpus: i64,
     pub cpus: i64,
     pub pool: Option<&'static str>,
+    /// The only node that it selects.
+    pub host: Option<String>,
     pub preferred_pool: Option<&'static str>,
     pub tolerant: bool,
     pub port: Option<i32>,
@@ -132,6 +138,8 @@ pub(crate) struct PodDef {
     pub run_seconds: Option<u64>,
     pub never_preempts: bool,
     pub message: Option<String>,
+    /// How many pods were marked with it as a gang that is preempted whole.
+    pub marked_with: Option<u32>,
     pub parsed: Memo,
 }
 
@@ -194,6 +202,10 @@ impl PodDef {
 
     pub(crate) fn in_pool(self, pool: &'static str) -> Self {
         Self { pool: Some(pool), ..self }
+    }
+
+    pub(crate) fn selecting(self, host: &str) -> Self {
+        Self { host: Some(host.to_owned()), ..self }
     }
 
     pub(crate) fn app(mut self, app: &str) -> Self {
@@ -282,6 +294,12 @@ impl PodDef {
             let name = uid.split('#').next().unwrap();
             put!(r#""ownerReferences":[{{"name":"{name}","uid":"{uid}","controller":true}}],"#);
         }
+        if let Some(uid) = &self.owning_pod {
+            put!(r#""ownerReferences":[{{"kind":"Pod","uid":"{uid}","controller":true}}],"#);
+        }
+        if self.is_service {
+            put!(r#""ownerReferences":[{{"kind":"ReplicaSet","name":"web","controller":true}}],"#);
+        }
         put!(r#""labels":{},"annotations":{}}},"#, quoted(&self.labels), quoted(&self.annotations));
 
         put!(r#""spec":{{"schedulerName":"{scheduler}","priority":{priority},"containers":[{{"#);
@@ -294,6 +312,9 @@ impl PodDef {
         }
         if let Some(pool) = self.pool {
             put!(r#""nodeSelector":{{"{POOL}":"{pool}"}},"#);
+        }
+        if let Some(host) = &self.host {
+            put!(r#""nodeSelector":{{"{HOST}":"{host}"}},"#);
         }
         if self.tolerant {
             put!(r#""tolerations":[{{"key":"special","operator":"Exists"}}],"#);
@@ -341,7 +362,14 @@ impl PodDef {
         if let Some(node) = &self.nominated {
             put!(r#""nominatedNodeName":"{node}","#);
         }
-        put!(r#""conditions":[{{"type":"PodScheduled""#);
+        put!(r#""conditions":["#);
+        if let Some(pods) = self.marked_with {
+            put!(r#"{{"type":"DisruptionTarget","status":"True"}},"#);
+            put!(
+                r#"{{"type":"scheduling.lockstep/GangPreempted","status":"True","message":"{{\"pods\":{pods}}}"}},"#
+            );
+        }
+        put!(r#"{{"type":"PodScheduled""#);
         match (&self.node, &self.message) {
             (Some(_), _) => put!(r#","status":"True","lastTransitionTime":{}"#, quoted(&self.bound_at)),
             (None, Some(message)) => {
@@ -400,6 +428,15 @@ pub(super) fn network() -> Value {
 pub(super) fn priority_class(name: &str, value: i32, is_open: bool) -> Value {
     let annotations = json!({"scheduling.lockstep/open-to-pod-groups": is_open.to_string()});
     json!({"metadata": {"name": name, "annotations": annotations}, "value": value})
+}
+
+pub(super) fn quota(gpus: i64, used: i64) -> Value {
+    let amount = |gpus: i64| json!({format!("requests.{GPU}"): gpus.to_string()});
+    json!({
+        "metadata": {"namespace": NAMESPACE, "name": "gpus"},
+        "spec": {"hard": amount(gpus)},
+        "status": {"used": amount(used)},
+    })
 }
 
 pub(super) fn budget(app: &str, allowed: u32) -> Value {

@@ -39,6 +39,8 @@ pub(crate) struct World {
     pub deleted: BTreeMap<String, Timestamp>,
     /// The holds that a placement must leave alone.
     pub holds: Vec<rest::Hold>,
+    /// The pods that the scheduler has nominated, whether or not they show it.
+    pub nominees: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -157,6 +159,7 @@ impl World {
         !node.cordoned
             && (!node.tainted || pod.tolerant)
             && pod.pool.is_none_or(|pool| pool == node.pool)
+            && pod.host.as_ref().is_none_or(|host| *host == node.name)
             && (pod.port.is_none() || has_port())
             && has(|pod| pod.gpus, node.gpus - held.gpus)
             && has(|pod| pod.cpus, node.cpus - held.cpus)

@@ -27,7 +27,7 @@ pub(super) fn sources(config: &SchedulerConfig) -> Vec<Source> {
 impl Sim {
     pub(super) fn enqueue(&mut self, effect: Effect) {
         match effect {
-            Effect::Bind(_) | Effect::Condition(_) | Effect::Volume(_) | Effect::Evict(_) => {
+            Effect::Bind(_) | Effect::Condition(_) | Effect::Volume(_) | Effect::MarkVictim(_) | Effect::Evict(_) => {
                 self.writes.push_back(effect)
             }
             Effect::CancelCondition(uid) => self.writes.retain(
@@ -41,7 +41,7 @@ impl Sim {
                 }
             }
             Effect::CancelEviction(uid) => {
-                let is_its = |write: &Effect| matches!(write, Effect::Evict(evict) if evict.pod.uid == uid);
+                let is_its = |write: &Effect| matches!(write, Effect::MarkVictim(evict) | Effect::Evict(evict) if evict.pod.uid == uid);
                 if let Some(index) = self.writes.iter().position(is_its) {
                     self.writes.remove(index);
                     self.replies.push_back(Event::EvictFinished(uid, EvictOutcome::Unsettled));
@@ -84,6 +84,12 @@ impl Sim {
             (Effect::Volume(write), _) => {
                 Some(Event::VolumeWriteFailed(write.claim().clone(), "conflict".to_owned()))
             }
+            (Effect::MarkVictim(evict), Some(_)) => {
+                Some(Event::EvictFinished(evict.pod.uid, EvictOutcome::Marked))
+            }
+            (Effect::MarkVictim(evict), None) => {
+                Some(Event::EvictFinished(evict.pod.uid, EvictOutcome::Unsettled))
+            }
             (Effect::Evict(evict), _) => Some(Event::EvictFinished(
                 evict.pod.uid,
                 match outcome {
@@ -116,6 +122,14 @@ impl Sim {
             Effect::Bind(bind) => Ok(self.server.bind(bind, self.now)),
             Effect::Condition(condition) => Ok(self.server.set_condition(condition)),
             Effect::Volume(write) => Ok(self.server.write_volume(write)),
+            Effect::MarkVictim(evict) => {
+                if self.server.world.pods.contains_key(&*evict.pod.uid) {
+                    self.server.edit_pod(&evict.pod.uid, |pod| {
+                        pod.marked_with = evict.gang.map(|gang| gang.pods.get())
+                    });
+                }
+                Ok(true)
+            }
             Effect::Evict(evict) => {
                 self.server.evict(&evict.pod.uid, evict.grace, self.now);
                 Ok(true)
@@ -136,21 +150,19 @@ impl Sim {
         if let Event::BindFinished(uid, BindOutcome::Bound) = &reply {
             self.commit_of.remove(&**uid);
         }
-        if let Event::EvictFinished(uid, outcome) = &reply {
-            let was_cancelled = self.cancelled.remove(&**uid);
-            match outcome {
-                EvictOutcome::Done if self.told.doomed.contains(&**uid) => {
-                    self.told.deleted.insert(uid.to_string(), self.now);
-                }
-                EvictOutcome::Unsettled if !was_cancelled => {}
-                EvictOutcome::Done => {}
-                _ => self.keep_victim(uid),
-            }
+        if let Event::EvictFinished(uid, EvictOutcome::Done) = &reply
+            && self.told.doomed.contains(&**uid)
+        {
+            self.told.deleted.insert(uid.to_string(), self.now);
         }
         if *TRACES {
             println!("{} {reply:?}", self.now);
         }
+        let is_of_an_eviction = matches!(reply, Event::EvictFinished(..));
         self.core.handle(reply, self.now);
+        if is_of_an_eviction {
+            self.note_kept_victims();
+        }
         true
     }
 

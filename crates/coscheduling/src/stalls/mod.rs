@@ -119,7 +119,14 @@ impl Stalls {
             if binder.abort_for_stall(&binding, &disruption, cx) {
                 // Those whose eviction is refused then count as news, however soon that comes, and get a new deadline.
                 let bound = std::mem::take(&mut stall.bound);
-                evictor.evict(&bound, Order { job, disruption, purpose: Purpose::Stall, scheduler_name }, cx);
+                let order = Order {
+                    job,
+                    disruption,
+                    purpose: Purpose::Stall,
+                    broken_budgets: Vec::new(),
+                    scheduler_name,
+                };
+                evictor.evict(vec![bound], order, gangs, cx);
             } else {
                 self.deadlines.set(group, after(cx.now, WHILE_BINDING));
             }

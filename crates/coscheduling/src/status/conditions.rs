@@ -188,6 +188,9 @@ impl Conditions {
         let Some(status) = self.pods.get_mut(id) else { return };
         let sent = status.sent.take_if(|sent| sent.text == text);
         if is_written {
+            if let Some(sent) = &sent {
+                cluster.set_nominated_node_name(id, sent.reason.nominated_node().cloned());
+            }
             status.known = sent;
             cluster.set_condition(id, text);
         }
@@ -208,7 +211,7 @@ impl Conditions {
             resource_version: pod.resource_version.clone(),
             message: message.text.clone(),
             is_transition: wait.shown.is_none(),
-            nominated_node: cx.cluster.own_nomination(id).cloned(),
+            nominated_node: message.reason.nominated_node().cloned(),
             is_fence: purpose == Purpose::Fence,
             is_count_only: purpose == Purpose::CountOnly,
             scheduler_name: cx.cluster.profile_of(id).name.clone(),

@@ -1,4 +1,5 @@
 //! Which write goes next. The API server is the limit, so binds go first, and the other lanes have a minimum share.
+//! A preemption's writes have workers of their own, so they neither wait for binds nor delay them.
 
 use std::collections::VecDeque;
 
@@ -6,7 +7,11 @@ use lockstep_apis::{meta::Uid, topology};
 use lockstep_coscheduling::{Bind, Condition, Evict, VolumeWrite};
 use lockstep_daemon::events::Event;
 
-use super::{latest::Latest, window::Window};
+use super::{
+    by_namespace::{ByNamespace, Namespace},
+    latest::Latest,
+    window::{self, Window},
+};
 
 /// Of this many writes, one goes to each of the other lanes even while binds wait.
 const ROUND: usize = 64;
@@ -15,12 +20,22 @@ const MAX_OTHERS_IN_FLIGHT: usize = 8;
 /// While binds are in flight, so few conditions and events go one at a time, to leave the server to the binds.
 const SMALL_BACKLOG: usize = 64;
 const MAX_EVENTS: usize = 100_000;
+const MAX_EVICTIONS_IN_FLIGHT: usize = 16;
+const MAX_NOMINATIONS_IN_FLIGHT: usize = 8;
+/// When binds or evictions are at their limit, this many more may be in flight, for namespaces that have few.
+const SPARE: usize = 16;
+const FEW: usize = 4;
 
-/// A write that a placement waits for, or one that is rare. They share the lane of binds.
+/// The most writes that are ever in flight.
+pub(super) const WORKERS: usize =
+    window::LARGEST + MAX_EVICTIONS_IN_FLIGHT + MAX_NOMINATIONS_IN_FLIGHT + 2 * SPARE;
+
+/// A write that a placement waits for, or one that is rare.
 pub(super) enum Urgent {
     Bind(Bind),
     Volume(VolumeWrite),
     Fence(Condition),
+    MarkVictim(Evict),
     Evict(Evict),
     NetworkStatus(topology::Status),
 }
@@ -34,21 +49,30 @@ impl Urgent {
             Self::Bind(_) => bind,
             Self::Volume(_) => volume,
             Self::Fence(_) => fence,
-            Self::Evict(_) => eviction,
+            Self::MarkVictim(_) | Self::Evict(_) => eviction,
             Self::NetworkStatus(_) => topology,
         }
     }
 }
 
 pub(super) enum Write<B = Urgent, R = Condition, E = Event> {
-    Bind(B),
+    Urgent(B),
     Condition(R),
-    CountUpdate(R),
     Event(E),
 }
 
+/// A write's place among those in flight.
+pub(super) struct Ticket {
+    pub lane: Lane,
+    namespace: Option<Namespace>,
+}
+
+/// In the order in which they go.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Lane {
+    /// The conditions that record a preemptor's plan.
+    Nominations,
+    Evictions,
     Binds,
     Conditions,
     Events,
@@ -56,36 +80,31 @@ pub(super) enum Lane {
     CountUpdates,
 }
 
-impl<B, R, E> Write<B, R, E> {
-    pub(super) fn lane(&self) -> Lane {
-        match self {
-            Self::Bind(_) => Lane::Binds,
-            Self::Condition(_) => Lane::Conditions,
-            Self::CountUpdate(_) => Lane::CountUpdates,
-            Self::Event(_) => Lane::Events,
-        }
-    }
-}
-
 impl Lane {
-    pub(super) const ALL: [Self; 4] = [Self::Binds, Self::Conditions, Self::Events, Self::CountUpdates];
+    pub(super) const ALL: [Self; 6] =
+        [Self::Nominations, Self::Evictions, Self::Binds, Self::Conditions, Self::Events, Self::CountUpdates];
+    pub(super) const LABELS: [&str; 4] = ["bind", "eviction", "condition", "event"];
 
     pub(super) fn label(self) -> &'static str {
+        let [bind, eviction, condition, event] = Self::LABELS;
         match self {
-            Self::Binds => "bind",
-            Self::Conditions | Self::CountUpdates => "condition",
-            Self::Events => "event",
+            Self::Binds => bind,
+            Self::Evictions => eviction,
+            Self::Nominations | Self::Conditions | Self::CountUpdates => condition,
+            Self::Events => event,
         }
     }
 }
 
-/// The core bounds the binds. Conditions are bounded by the pods that wait, since each keeps only its latest.
+/// The core bounds the binds and evictions. Conditions are bounded by the pods that wait, since each keeps only its latest.
 pub(super) struct Lanes<B = Urgent, R = Condition, E = Event> {
-    binds: VecDeque<B>,
+    binds: ByNamespace<B>,
+    evictions: ByNamespace<B>,
+    nominations: Latest<R>,
     conditions: Latest<R>,
     count_updates: Latest<R>,
     events: VecDeque<E>,
-    in_flight: [usize; 4],
+    in_flight: [usize; Lane::ALL.len()],
     taken: usize,
     pub window: Window,
 }
@@ -93,35 +112,48 @@ pub(super) struct Lanes<B = Urgent, R = Condition, E = Event> {
 impl<B, R, E> Lanes<B, R, E> {
     pub(super) fn new() -> Self {
         Self {
-            binds: VecDeque::new(),
+            binds: ByNamespace::new(),
+            evictions: ByNamespace::new(),
+            nominations: Latest::new(),
             conditions: Latest::new(),
             count_updates: Latest::new(),
             events: VecDeque::new(),
-            in_flight: [0; 4],
+            in_flight: Default::default(),
             taken: 0,
             window: Window::default(),
         }
     }
 
-    pub(super) fn push_bind(&mut self, bind: B) {
-        self.binds.push_back(bind);
+    pub(super) fn push_bind(&mut self, namespace: Namespace, bind: B) {
+        self.binds.push(namespace, bind);
+    }
+
+    pub(super) fn push_eviction(&mut self, namespace: Namespace, eviction: B) {
+        self.evictions.push(namespace, eviction);
+    }
+
+    pub(super) fn push_nomination(&mut self, pod: Uid, condition: R) {
+        self.drop_condition(&pod);
+        self.nominations.push(pod, condition);
     }
 
     pub(super) fn push_condition(&mut self, pod: Uid, condition: R) {
+        self.nominations.remove(&pod);
         self.count_updates.remove(&pod);
         self.conditions.push(pod, condition);
     }
 
     /// If the pod has a whole new condition queued, the update takes its place in that lane.
     pub(super) fn push_count_update(&mut self, pod: Uid, condition: R) {
-        if self.conditions.contains(&pod) {
-            self.conditions.push(pod, condition);
+        if self.conditions.contains(&pod) || self.nominations.contains(&pod) {
+            self.push_condition(pod, condition);
         } else {
             self.count_updates.push(pod, condition);
         }
     }
 
     pub(super) fn drop_condition(&mut self, pod: &Uid) {
+        self.nominations.remove(pod);
         self.conditions.remove(pod);
         self.count_updates.remove(pod);
     }
@@ -138,6 +170,8 @@ impl<B, R, E> Lanes<B, R, E> {
 
     pub(super) fn queued(&self, lane: Lane) -> usize {
         match lane {
+            Lane::Nominations => self.nominations.len(),
+            Lane::Evictions => self.evictions.len(),
             Lane::Binds => self.binds.len(),
             Lane::Conditions => self.conditions.len(),
             Lane::CountUpdates => self.count_updates.len(),
@@ -147,9 +181,8 @@ impl<B, R, E> Lanes<B, R, E> {
 
     /// Count-only updates are not waited for: a successor makes its own.
     pub(super) fn is_idle(&self) -> bool {
-        [Lane::Binds, Lane::Conditions, Lane::Events]
-            .into_iter()
-            .all(|lane| self.queued(lane) + self.in_flight[lane as usize] == 0)
+        let is_empty = |lane| self.queued(lane) + self.in_flight[lane as usize] == 0;
+        Lane::ALL.into_iter().all(|lane| lane == Lane::CountUpdates || is_empty(lane))
     }
 
     pub(super) fn has_work(&self) -> bool {
@@ -157,7 +190,7 @@ impl<B, R, E> Lanes<B, R, E> {
     }
 
     /// The next write. The caller must [`finish`](Self::finish) it.
-    pub(super) fn take(&mut self) -> Option<Write<B, R, E>> {
+    pub(super) fn take(&mut self) -> Option<(Write<B, R, E>, Ticket)> {
         let share = match self.taken % ROUND {
             turn if turn == ROUND / 4 => Some(Lane::CountUpdates),
             turn if turn == ROUND / 2 => Some(Lane::Conditions),
@@ -167,35 +200,48 @@ impl<B, R, E> Lanes<B, R, E> {
         let lane = share.into_iter().chain(Lane::ALL).find(|lane| self.is_open(*lane))?;
         self.taken += 1;
         self.in_flight[lane as usize] += 1;
-        match lane {
-            Lane::Binds => self.binds.pop_front().map(Write::Bind),
-            Lane::Events => self.events.pop_front().map(Write::Event),
-            Lane::Conditions => self.conditions.pop().map(Write::Condition),
-            Lane::CountUpdates => self.count_updates.pop().map(Write::CountUpdate),
-        }
+        let urgent = |(write, namespace)| (Write::Urgent(write), Some(namespace));
+        let (write, namespace) = match lane {
+            Lane::Binds => urgent(self.binds.pop()?),
+            Lane::Evictions => urgent(self.evictions.pop()?),
+            Lane::Events => (Write::Event(self.events.pop_front()?), None),
+            Lane::Nominations => (Write::Condition(self.nominations.pop()?), None),
+            Lane::Conditions => (Write::Condition(self.conditions.pop()?), None),
+            Lane::CountUpdates => (Write::Condition(self.count_updates.pop()?), None),
+        };
+        Some((write, Ticket { lane, namespace }))
     }
 
-    pub(super) fn finish(&mut self, lane: Lane) {
+    pub(super) fn finish(&mut self, Ticket { lane, namespace }: Ticket) {
         self.in_flight[lane as usize] -= 1;
+        match namespace {
+            Some(namespace) if lane == Lane::Binds => self.binds.finish(namespace),
+            Some(namespace) => self.evictions.finish(namespace),
+            None => {}
+        }
         // The next burst may meet another server, or another webhook.
-        if self.binds.is_empty() && self.in_flight[Lane::Binds as usize] == 0 {
+        if self.binds.len() + self.in_flight[Lane::Binds as usize] == 0 {
             self.window = Window::default();
         }
     }
 
     fn is_open(&self, lane: Lane) -> bool {
-        let [binds, conditions, events, count_updates] = self.in_flight;
+        let [nominations, evictions, binds, conditions, events, count_updates] = self.in_flight;
+        let (in_window, window) = (binds + conditions + events + count_updates, self.window.size());
+        let has_room = |queue: &ByNamespace<B>, in_flight, limit| {
+            in_flight < limit || (in_flight < limit + SPARE && queue.next_has_in_flight() < Some(FEW))
+        };
         let gives_way = binds > 0 && self.conditions.len() + self.events.len() <= SMALL_BACKLOG;
         let is_below_limit = match lane {
-            Lane::Binds => true,
+            Lane::Nominations => nominations < MAX_NOMINATIONS_IN_FLIGHT,
+            Lane::Evictions => has_room(&self.evictions, evictions, MAX_EVICTIONS_IN_FLIGHT),
+            Lane::Binds => has_room(&self.binds, in_window, window),
             Lane::Conditions | Lane::Events => {
-                conditions + events < if gives_way { 1 } else { MAX_OTHERS_IN_FLIGHT }
+                in_window < window && conditions + events < if gives_way { 1 } else { MAX_OTHERS_IN_FLIGHT }
             }
-            Lane::CountUpdates => count_updates == 0,
+            Lane::CountUpdates => in_window < window && count_updates == 0,
         };
-        self.queued(lane) > 0
-            && is_below_limit
-            && binds + conditions + events + count_updates < self.window.size()
+        self.queued(lane) > 0 && is_below_limit
     }
 }
 
@@ -209,36 +255,40 @@ mod tests {
         number.to_string().into()
     }
 
+    fn ticket(lane: Lane, namespace: Option<&str>) -> Ticket {
+        Ticket { lane, namespace: namespace.map(Into::into) }
+    }
+
     fn busy() -> TestLanes {
         let mut lanes = TestLanes::new();
         for number in 0..1000 {
             lanes.push_event(number);
             lanes.push_condition(uid(number), number);
-            lanes.push_bind(number);
+            lanes.push_bind("ml".into(), number);
         }
         lanes
     }
 
     #[test]
     fn binds_go_first_and_no_lane_starves() {
-        let (mut lanes, mut counts) = (busy(), [0; 4]);
+        let (mut lanes, mut counts) = (busy(), [0; 6]);
         (1000..1010).for_each(|number| lanes.push_count_update(uid(number), number));
         for _ in 0..2 * ROUND {
-            let lane = lanes.take().unwrap().lane();
-            counts[lane as usize] += 1;
-            lanes.finish(lane);
+            let (_, ticket) = lanes.take().unwrap();
+            counts[ticket.lane as usize] += 1;
+            lanes.finish(ticket);
         }
-        assert_eq!(counts, [2 * ROUND - 6, 2, 2, 2]);
+        assert_eq!(counts, [0, 0, 2 * ROUND - 6, 2, 2, 2]);
     }
 
     #[test]
     fn slow_conditions_and_events_leave_workers_for_binds() {
         let mut lanes = busy();
         let mut binds = 0;
-        while let Some(write) = lanes.take() {
-            if write.lane() == Lane::Binds {
+        while let Some((_, ticket)) = lanes.take() {
+            if ticket.lane == Lane::Binds {
                 binds += 1;
-                lanes.finish(Lane::Binds);
+                lanes.finish(ticket);
             }
         }
         assert_eq!((binds, lanes.in_flight.iter().sum()), (1000, MAX_OTHERS_IN_FLIGHT));
@@ -248,8 +298,29 @@ mod tests {
     fn no_more_are_in_flight_than_the_window_allows() {
         let mut lanes = busy();
         assert_eq!(std::iter::from_fn(|| lanes.take()).count(), lanes.window.size());
-        lanes.finish(Lane::Binds);
+        lanes.finish(ticket(Lane::Binds, Some("ml")));
         assert_eq!(std::iter::from_fn(|| lanes.take()).count(), 1);
+    }
+
+    #[test]
+    fn a_namespace_whose_writes_never_return_holds_up_no_other_and_evictions_no_bind() {
+        let mut lanes = busy();
+        for number in 0..1500 {
+            lanes.push_eviction("ml".into(), number);
+        }
+        while lanes.take().is_some() {}
+        lanes.push_nomination(uid(5000), 5000);
+        lanes.push_eviction("other".into(), 5001);
+        lanes.push_bind("other".into(), 5002);
+        assert!(matches!(
+            [lanes.take(), lanes.take(), lanes.take(), lanes.take()],
+            [
+                Some((Write::Condition(5000), _)),
+                Some((Write::Urgent(5001), _)),
+                Some((Write::Urgent(5002), _)),
+                None
+            ]
+        ));
     }
 
     #[test]
@@ -259,10 +330,10 @@ mod tests {
         lanes.push_condition(uid(2), 20);
         lanes.push_condition(uid(2), 21);
         lanes.drop_condition(&uid(1));
-        lanes.push_bind(1);
+        lanes.push_bind("ml".into(), 1);
         assert!(matches!(
             [lanes.take(), lanes.take(), lanes.take()],
-            [Some(Write::Bind(1)), Some(Write::Condition(21)), None]
+            [Some((Write::Urgent(1), _)), Some((Write::Condition(21), _)), None]
         ));
     }
 
@@ -280,19 +351,19 @@ mod tests {
         lanes.push_count_update(uid(3), 31);
         assert!(matches!(
             [lanes.take(), lanes.take(), lanes.take()],
-            [Some(Write::Condition(31)), Some(Write::CountUpdate(1)), None]
+            [Some((Write::Condition(31), _)), Some((Write::Condition(1), _)), None]
         ));
-        lanes.finish(Lane::CountUpdates);
-        assert!(matches!([lanes.take(), lanes.take()], [Some(Write::CountUpdate(2)), None]));
+        lanes.finish(ticket(Lane::CountUpdates, None));
+        assert!(matches!([lanes.take(), lanes.take()], [Some((Write::Condition(2), _)), None]));
     }
 
     #[test]
     fn a_few_events_give_way_to_a_bind_but_do_not_wait_for_it() {
         let mut lanes = TestLanes::new();
         (0..4).for_each(|number| _ = lanes.push_event(number));
-        lanes.push_bind(0);
+        lanes.push_bind("ml".into(), 0);
         assert_eq!(std::iter::from_fn(|| lanes.take()).count(), 2);
-        lanes.finish(Lane::Binds);
+        lanes.finish(ticket(Lane::Binds, Some("ml")));
         assert_eq!(std::iter::from_fn(|| lanes.take()).count(), 3);
     }
 }

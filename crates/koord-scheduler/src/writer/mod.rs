@@ -1,5 +1,6 @@
 //! Carries the core's effects to the API server, and each outcome back.
 
+mod by_namespace;
 mod lanes;
 mod latest;
 mod outbox;
@@ -53,21 +54,22 @@ impl Writer {
 
     pub(crate) fn spawn(self, tasks: &mut JoinSet<()>) {
         let writer = Arc::new(self);
-        for _ in 0..window::LARGEST {
+        for _ in 0..lanes::WORKERS {
             tasks.spawn(writer.clone().work());
         }
     }
 
     async fn work(self: Arc<Self>) {
         loop {
-            let write = self.outbox.take().await;
-            let lane = write.lane();
-            let kind = if let Write::Bind(urgent) = &write { urgent.label() } else { lane.label() };
+            let (write, ticket) = self.outbox.take().await;
+            let lane = ticket.lane;
+            let kind = if let Write::Urgent(urgent) = &write { urgent.label() } else { lane.label() };
             let (outcome, failure) = match write {
-                Write::Bind(Urgent::Bind(bind)) => self.bind(bind).await,
-                Write::Bind(Urgent::Volume(write)) => self.write_volume(write).await,
-                Write::Bind(Urgent::Evict(evict)) => self.evict(evict).await,
-                Write::Bind(Urgent::NetworkStatus(status)) => {
+                Write::Urgent(Urgent::Bind(bind)) => self.bind(bind).await,
+                Write::Urgent(Urgent::Volume(write)) => self.write_volume(write).await,
+                Write::Urgent(Urgent::MarkVictim(evict)) => self.mark_victim(evict).await,
+                Write::Urgent(Urgent::Evict(evict)) => self.evict(evict).await,
+                Write::Urgent(Urgent::NetworkStatus(status)) => {
                     match self.send(requests::set_network_status(&self.client, &status)).await {
                         Ok(()) => (None, None),
                         Err(failure) => {
@@ -76,9 +78,9 @@ impl Writer {
                         }
                     }
                 }
-                Write::Bind(Urgent::Fence(condition))
-                | Write::Condition(condition)
-                | Write::CountUpdate(condition) => self.set_condition(condition).await,
+                Write::Urgent(Urgent::Fence(condition)) | Write::Condition(condition) => {
+                    self.set_condition(condition).await
+                }
                 Write::Event(event) => (None, self.record(event).await),
             };
             if !matches!(outcome, Some(Event::BindFinished(_, BindOutcome::Cancelled))) {
@@ -93,7 +95,7 @@ impl Writer {
             } else if lane == Lane::CountUpdates {
                 sleep(COUNT_UPDATE_PAUSE).await;
             }
-            self.outbox.finish(lane);
+            self.outbox.finish(ticket);
         }
     }
 
@@ -138,6 +140,13 @@ impl Writer {
         }
     }
 
+    async fn mark_victim(&self, evict: Evict) -> (Option<Event>, Option<Failure>) {
+        let failure = self.mark(&evict).await.err();
+        self.outbox.end_eviction(&evict.pod.uid);
+        let outcome = if failure.is_none() { EvictOutcome::Marked } else { EvictOutcome::Unsettled };
+        (Some(Event::EvictFinished(evict.pod.uid, outcome)), failure)
+    }
+
     async fn evict(&self, evict: Evict) -> (Option<Event>, Option<Failure>) {
         let failure = self.mark_and_delete(&evict).await.err();
         self.outbox.end_eviction(&evict.pod.uid);
@@ -164,14 +173,20 @@ impl Writer {
     }
 
     async fn mark_and_delete(&self, evict: &Evict) -> Result<(), Failure> {
-        match self.send_unless_cancelled(evict, requests::mark_disrupted(&self.client, evict)).await {
-            // A pod's owner can make every update of it fail validation, which must not save it.
-            Err(failure @ Failure::Refused(_)) => {
-                self.outbox.log_failure("mark a victim as disrupted", &failure)
-            }
-            other => other?,
+        if evict.gang.is_none() {
+            self.mark(evict).await?;
         }
         self.send_unless_cancelled(evict, requests::delete(&self.client, evict)).await
+    }
+
+    async fn mark(&self, evict: &Evict) -> Result<(), Failure> {
+        let result = self.send_unless_cancelled(evict, requests::mark_disrupted(&self.client, evict)).await;
+        // A pod's owner can make every update of it fail validation, which must not save it.
+        if let Err(failure @ Failure::Refused(_)) = &result {
+            self.outbox.log_failure("mark a victim as disrupted", failure);
+            return Ok(());
+        }
+        result
     }
 
     async fn send_unless_cancelled(

@@ -12,7 +12,7 @@ use lockstep_daemon::events::{Event, EventType, Regarding};
 use tokio::{sync::Notify, time::Instant};
 
 use super::{
-    lanes::{Lane, Lanes, Urgent, Write},
+    lanes::{Lane, Lanes, Ticket, Urgent, Write},
     requests::Failure,
     window::Window,
 };
@@ -43,7 +43,7 @@ impl Outbox {
             last_logged: Mutex::default(),
             metrics,
         };
-        for kind in Lane::ALL.map(Lane::label).into_iter().chain(Urgent::LABELS) {
+        for kind in Lane::LABELS.into_iter().chain(Urgent::LABELS) {
             outbox.metrics.declare_writes(kind);
         }
         outbox
@@ -70,7 +70,7 @@ impl Outbox {
         self.change(|lanes| self.enqueue_event(event, lanes));
     }
 
-    pub(super) async fn take(&self) -> Write {
+    pub(super) async fn take(&self) -> (Write, Ticket) {
         loop {
             match self.change(Lanes::take) {
                 Some(write) => return write,
@@ -111,9 +111,9 @@ impl Outbox {
         change(&mut self.lanes.lock().unwrap_or_else(PoisonError::into_inner).window);
     }
 
-    pub(super) fn finish(&self, lane: Lane) {
+    pub(super) fn finish(&self, ticket: Ticket) {
         let mut lanes = self.lanes.lock().unwrap_or_else(PoisonError::into_inner);
-        lanes.finish(lane);
+        lanes.finish(ticket);
         if lanes.is_idle() {
             self.idle.notify_one();
         }
@@ -132,19 +132,26 @@ impl Outbox {
         match effect {
             Effect::Bind(bind) => {
                 self.unsent().insert(bind.pod.uid.clone(), false);
-                lanes.push_bind(Urgent::Bind(bind));
+                lanes.push_bind(bind.pod.namespace.clone(), Urgent::Bind(bind));
             }
             Effect::CancelBind(pod) => _ = self.unsent().entry(pod).and_modify(|cancelled| *cancelled = true),
-            Effect::Volume(write) => lanes.push_bind(Urgent::Volume(write)),
+            Effect::Volume(write) => lanes.push_bind(write.claim().namespace.clone(), Urgent::Volume(write)),
             Effect::Evict(evict) => {
                 self.victims().insert(evict.pod.uid.clone());
-                lanes.push_bind(Urgent::Evict(evict));
+                lanes.push_eviction(evict.pod.namespace.clone(), Urgent::Evict(evict));
+            }
+            Effect::MarkVictim(evict) => {
+                self.victims().insert(evict.pod.uid.clone());
+                lanes.push_eviction(evict.pod.namespace.clone(), Urgent::MarkVictim(evict));
             }
             Effect::CancelEviction(pod) => self.end_eviction(&pod),
-            Effect::NetworkStatus(status) => lanes.push_bind(Urgent::NetworkStatus(status)),
+            Effect::NetworkStatus(status) => lanes.push_bind("".into(), Urgent::NetworkStatus(status)),
             Effect::Condition(condition) if condition.is_fence => {
                 lanes.drop_condition(&condition.pod.uid);
-                lanes.push_bind(Urgent::Fence(condition));
+                lanes.push_bind(condition.pod.namespace.clone(), Urgent::Fence(condition));
+            }
+            Effect::Condition(condition) if condition.nominated_node.is_some() => {
+                lanes.push_nomination(condition.pod.uid.clone(), condition)
             }
             Effect::Condition(condition) if condition.is_count_only => {
                 lanes.push_count_update(condition.pod.uid.clone(), condition)
@@ -185,11 +192,10 @@ impl Outbox {
         if lanes.has_work() {
             self.work.notify_one();
         }
-        let [binds, conditions, events, count_updates] = Lane::ALL.map(|lane| lanes.queued(lane));
-        for (lane, queued) in
-            [(Lane::Binds, binds), (Lane::Conditions, conditions + count_updates), (Lane::Events, events)]
-        {
-            self.metrics.queued(lane.label(), queued);
+        for label in Lane::LABELS {
+            let queued =
+                Lane::ALL.into_iter().filter(|lane| lane.label() == label).map(|lane| lanes.queued(lane));
+            self.metrics.queued(label, queued.sum());
         }
         result
     }

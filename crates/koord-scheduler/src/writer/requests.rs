@@ -12,6 +12,7 @@ use kube::{
 use lockstep_apis::{
     context::Kind,
     meta::ObjectRef,
+    pod::GangPreemption,
     storage::{BOUND_BY_CONTROLLER, SELECTED_NODE},
     topology,
 };
@@ -108,19 +109,12 @@ pub(super) async fn set_unschedulable(client: &Client, condition: &Condition) ->
 }
 
 pub(super) async fn mark_disrupted(client: &Client, evict: &Evict) -> Result<(), kube::Error> {
-    let condition = json!({
-        "type": "DisruptionTarget",
-        "status": "True",
-        "reason": evict.reason,
-        "message": evict.message,
-        "lastTransitionTime": Time(Timestamp::now()),
-    });
-    patch_status(
-        client,
-        &evict.pod,
-        json!({"metadata": {"uid": evict.pod.uid}, "status": {"conditions": [condition]}}),
-    )
-    .await
+    let now = Time(Timestamp::now());
+    let condition = |kind: &str, message: &str| json!({"type": kind, "status": "True", "reason": evict.reason, "message": message, "lastTransitionTime": now});
+    let mut conditions = vec![condition("DisruptionTarget", &evict.message)];
+    conditions.extend(evict.gang.map(|gang| condition(GangPreemption::CONDITION, &json!(gang).to_string())));
+    let patch = json!({"metadata": {"uid": evict.pod.uid}, "status": {"conditions": conditions}});
+    patch_status(client, &evict.pod, patch).await
 }
 
 pub(super) async fn delete(client: &Client, Evict { pod, grace, .. }: &Evict) -> Result<(), kube::Error> {

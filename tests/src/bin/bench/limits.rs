@@ -1,15 +1,19 @@
-//! One gang of 20,000 pods on 5,000 nodes, through the core alone.
+//! One gang of 20,000 pods on 5,000 nodes, and groups at the documented limits, through the core alone.
 
 use std::collections::HashMap;
 
 use lockstep_tests::*;
 
 use crate::Options;
-use crate::rig::{Rig, timed};
+use crate::rig::{Cost, Rig, timed};
+use crate::target::judge_step;
 
 const NODES: usize = 5_000;
 const PODS: usize = 20_000;
 const ZONES: usize = 5;
+const MAX_PODS: usize = 100_000;
+const MAX_SHAPES: usize = 2_048;
+const MAX_GANGS: usize = 1_000;
 
 struct Variant {
     name: &'static str,
@@ -60,7 +64,42 @@ pub(crate) fn run(options: &Options) -> Vec<String> {
         node_count * PODS / NODES
     );
     println!("{:<28}{:>10}{:>15}{:>14}", "", "CPU", "longest step", "peak memory");
-    VARIANTS.iter().filter_map(|variant| measure(variant, node_count).err()).collect()
+    let mut misses: Vec<_> =
+        VARIANTS.iter().filter_map(|variant| measure(variant, node_count).err()).collect();
+
+    let [pods, shapes, gangs] = [MAX_PODS, MAX_SHAPES, MAX_GANGS].map(|count| options.shrunk(count));
+    let small = |name: &str, size| gang(name, size).request("cpu", "100m");
+    let unlike = |index| small("train", shapes).request("memory", 1000 + index).manifest(index);
+    // The first lists all the others, which links them.
+    let ids: Vec<_> = (0..gangs).map(|index| format!("ml/part-{index}")).collect();
+    let linked = |index| match index {
+        0 => small("part-0", 2).groups(&Vec::from_iter(ids.iter().map(String::as_str))).manifests(),
+        _ => small(&format!("part-{index}"), 2).manifests(),
+    };
+    for (name, members) in [
+        (format!("{pods} pods"), small("train", pods).manifests()),
+        (format!("{shapes} kinds of pod"), (0..shapes).map(unlike).collect()),
+        (format!("{gangs} gangs in a group"), (0..gangs).flat_map(linked).collect()),
+    ] {
+        misses.extend(at_the_limit(&name, members, node_count).err());
+    }
+    misses
+}
+
+fn at_the_limit(name: &str, members: Vec<Value>, node_count: usize) -> Result<(), String> {
+    let (mut rig, size) =
+        (Rig::new(&scheduler_config(json!({})), &nodes("node", node_count).manifests()), members.len());
+    rig.settle();
+    rig.cost = Cost::default();
+    for pod in members {
+        rig.create(pod);
+    }
+    rig.settle();
+    println!("{name:<28}{:>10.2?}{:>15.2?}", rig.cost.total(), rig.cost.longest_step);
+    if rig.binds.len() != size {
+        return Err(format!("{name}: {} of {size} pods were bound", rig.binds.len()));
+    }
+    judge_step(name, rig.cost.longest_step)
 }
 
 fn measure(variant: &Variant, node_count: usize) -> Result<(), String> {
@@ -98,7 +137,10 @@ fn measure(variant: &Variant, node_count: usize) -> Result<(), String> {
         return Err(format!("{}: {} of {size} pods were bound", variant.name, placed.len()));
     }
     let is_sound = most(placed.iter().copied()) <= 8 && (variant.audit)(&placed);
-    is_sound.then_some(()).ok_or_else(|| format!("{}: the placement breaks a constraint", variant.name))
+    if !is_sound {
+        return Err(format!("{}: the placement breaks a constraint", variant.name));
+    }
+    judge_step(variant.name, longest)
 }
 
 /// How often the commonest value occurs.

@@ -2,6 +2,7 @@
 //!
 //! A case is a function, a line in [`CASES`] and a line in `help.txt`.
 
+mod churn;
 #[cfg(target_os = "linux")]
 mod colocation;
 mod contention;
@@ -12,12 +13,15 @@ mod limits;
 mod node_agent;
 mod openb;
 mod pace;
+mod packing;
 mod planning;
 mod preemption;
+mod queue;
 mod race;
 mod realistic;
 mod rig;
 mod scale;
+mod stalls;
 mod target;
 mod why;
 
@@ -52,6 +56,9 @@ const CASES: &[(&str, Case, Option<&str>)] = &[
     ("handover", handover::run, Some(SCHEDULER)),
     ("limits", limits::run, None),
     ("preemption", preemption::run, None),
+    ("packing", packing::run, None),
+    ("queue", queue::run, None),
+    ("stalls", stalls::run, None),
     ("contention", contention::run, None),
     ("why", why::run, None),
     #[cfg(target_os = "linux")]

@@ -7,7 +7,7 @@ use lockstep_tests::*;
 use crate::Options;
 use crate::race::workloads::{gpu_nodes, job};
 use crate::rig::{Rig, at, timed};
-use crate::target::{Spread, Target};
+use crate::target::{Spread, Target, milliseconds};
 
 const NODES: usize = 5_000;
 const GANG_SIZE: usize = 1_000;
@@ -22,7 +22,6 @@ pub(crate) fn run(options: &Options) -> Vec<String> {
         let spread = Spread::of((0..options.runs.get()).map(|_| measure())).expect("one run");
         target.judge_spread(&what, spread)
     };
-    let milliseconds = |time: Duration| time.as_secs_f64() * 1e3;
     let rate = |shape_of: &dyn Fn(usize) -> usize| {
         plain as f64 / place_plain_pods(nodes, (0..plain).map(shape_of)).as_secs_f64()
     };

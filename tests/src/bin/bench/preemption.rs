@@ -5,13 +5,14 @@ use std::time::Duration;
 use lockstep_tests::*;
 
 use crate::Options;
-use crate::rig::{Rig, at, running, timed};
+use crate::rig::{Cost, Rig, at, running};
+use crate::target::{Target, judge_step};
 
 const NODES: usize = 5_000;
 const PREEMPTORS: usize = 1_000;
 const GPUS: usize = 8;
 const OLDEST_SECONDS: i64 = 86_400;
-const TARGET: Duration = Duration::from_millis(100);
+const VICTIM_APP: &str = "batch";
 
 /// What fills the cluster. Each job has one of three priorities, and an age of up to a day.
 struct Victims {
@@ -29,27 +30,47 @@ const VICTIMS: [Victims; 3] = [
 
 pub(crate) fn run(options: &Options) -> Vec<String> {
     let [node_count, size] = [NODES, PREEMPTORS].map(|count| options.shrunk(count));
-    println!("A gang of {size} pods preempts on {node_count} full nodes.");
-    println!("{:<28}{:>18}{:>10}{:>15}", "victims", "GPUs a preemptor", "step", "GPUs evicted");
+    println!("{size} pods preempt on {node_count} full nodes, as one gang unless it says otherwise.");
+    println!("{:<58}{:>14}{:>12}{:>14}{:>14}", "", "longest step", "to evict", "to start", "GPUs evicted");
     let mut misses = Vec::new();
-    for victims in &VICTIMS {
+    for (index, victims) in VICTIMS.iter().enumerate() {
         let mut rig = fill(victims, node_count, options.seed);
         let full = rig.core.clone();
-        for gpus in [1, GPUS] {
-            let mut outcomes: Vec<_> = (0..options.runs.get())
-                .map(|_| {
-                    rig.core = full.clone();
-                    preempt(&mut rig, size, gpus)
-                })
-                .collect();
+        let mut measure = |name: &str, preemptors: &Pods| {
+            let once = |_| {
+                rig.core = full.clone();
+                preempt(&mut rig, preemptors)
+            };
+            let mut outcomes: Vec<_> = (0..options.runs.get()).map(once).collect();
             outcomes.sort();
-            let (time, evicted, started) = outcomes[outcomes.len() / 2];
-            println!("{:<28}{gpus:>18}{time:>10.1?}{:>15}", victims.name, evicted * victims.gpus);
-            let variant = format!("{}, for pods of {gpus}", victims.name);
+            let Outcome { to_evict, to_start, longest_step, evicted, has_started } =
+                outcomes[outcomes.len() / 2];
+            let (name, gpus) = (format!("{}, for {name}", victims.name), evicted * victims.gpus);
+            println!("{name:<58}{longest_step:>14.1?}{to_evict:>12.1?}{to_start:>14.1?}{gpus:>14}");
+            if !has_started {
+                misses.push(format!("{name}: not all started after one preemption"));
+            }
+            misses.extend(judge_step(&name, longest_step).err());
+            to_evict
+        };
+        let urgent = |size, gpus| sized(gang("urgent", size), gpus, 1000);
+        measure("pods of 1 GPU", &urgent(size, 1));
+        let whole_nodes = measure("pods of 8 GPUs", &urgent(size, GPUS));
+        if index > 0 {
+            continue;
+        }
+        let apart =
+            measure("pods of 8 GPUs that avoid them", &urgent(size, GPUS).avoiding(VICTIM_APP, HOSTNAME));
+        let half = measure("half as many pods of 1 GPU", &urgent(size / 2, 1));
+        let plain = measure("the same without a gang", &sized(pods("urgent", size / 2), 1, 1000));
+        for (what, ratio) in [
+            ("anti-affinity", apart.div_duration_f64(whole_nodes)),
+            ("plain pods", plain.div_duration_f64(half)),
+        ] {
             misses.extend(
-                (!started).then(|| format!("{variant}: the gang did not start after one preemption")),
+                Target::AtMost(3.0)
+                    .judge(&format!("  time to evict with {what}, against a plain gang"), Some(ratio)),
             );
-            misses.extend((time >= TARGET).then(|| format!("{variant}: {time:.0?} is not under {TARGET:?}")));
         }
     }
     misses
@@ -69,7 +90,7 @@ fn fill(victims: &Victims, node_count: usize, seed: u64) -> Rig {
         let kind = if victims.job_size == 1 { pods } else { gang };
         let members = sized(kind(&format!("job-{job}"), slots.len()), victims.gpus, random.i32(0..3));
         let since = at(-random.i64(1..OLDEST_SECONDS));
-        for (member, node) in members.manifests().into_iter().zip(slots) {
+        for (member, node) in members.label("app", VICTIM_APP).manifests().into_iter().zip(slots) {
             let member = member.with(json!({"metadata": {"creationTimestamp": since}}));
             rig.create(running(member, &format!("node-{node}"), since));
         }
@@ -78,21 +99,38 @@ fn fill(victims: &Victims, node_count: usize, seed: u64) -> Rig {
     rig
 }
 
-/// The time of all steps from the gang's last pod to its evictions, their number, and whether it then started.
-fn preempt(rig: &mut Rig, size: usize, gpus: usize) -> (Duration, usize, bool) {
-    for pod in sized(gang("urgent", size), gpus, 1000).manifests() {
+/// The times are those of all steps since the preemptors' pods were created.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Outcome {
+    to_evict: Duration,
+    to_start: Duration,
+    longest_step: Duration,
+    evicted: usize,
+    has_started: bool,
+}
+
+/// The victims exit in a hundred batches.
+fn preempt(rig: &mut Rig, preemptors: &Pods) -> Outcome {
+    let pods = preemptors.manifests();
+    let size = pods.len();
+    for pod in pods {
         rig.create(pod);
     }
-    let mut time = Duration::ZERO;
-    while rig.evicted.is_empty() && rig.has_work() {
-        time += timed(|| rig.core.step(rig.now)).1;
-        rig.write();
-    }
-    let evicted = std::mem::take(&mut rig.evicted);
-    for pod in &evicted {
-        rig.delete(pod.clone());
-    }
+    rig.cost = Cost::default();
     rig.settle();
-    let (bound, further) = (rig.binds.drain(..).count(), rig.evicted.drain(..).count());
-    (time, evicted.len(), bound == size && further == 0)
+    let (to_evict, evicted) = (rig.cost.steps, std::mem::take(&mut rig.evicted));
+    for batch in evicted.chunks(evicted.len().div_ceil(100).max(1)) {
+        for pod in batch {
+            rig.delete(pod.clone());
+        }
+        rig.settle();
+    }
+    let has_started = rig.binds.drain(..).count() == size && rig.evicted.drain(..).count() == 0;
+    Outcome {
+        to_evict,
+        to_start: rig.cost.steps,
+        longest_step: rig.cost.longest_step,
+        evicted: evicted.len(),
+        has_started,
+    }
 }

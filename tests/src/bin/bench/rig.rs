@@ -28,6 +28,21 @@ pub(crate) fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     (work(), clock() - before)
 }
 
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Cost {
+    /// The CPU time of its steps, and that of taking in events.
+    pub steps: Duration,
+    pub events: Duration,
+    pub longest_step: Duration,
+    pub conditions: usize,
+}
+
+impl Cost {
+    pub(crate) fn total(&self) -> Duration {
+        self.steps + self.events
+    }
+}
+
 pub(crate) struct Rig {
     pub core: Scheduler,
     pub now: Timestamp,
@@ -35,6 +50,8 @@ pub(crate) struct Rig {
     pub binds: Vec<Bind>,
     /// The same for the names of evicted pods. They go once the caller deletes them.
     pub evicted: Vec<Arc<str>>,
+    /// What the core has taken, until the caller resets it.
+    pub cost: Cost,
     /// The JSON of each pod that waits. A pod's UID is its name.
     unbound: HashMap<Arc<str>, String>,
 }
@@ -49,7 +66,14 @@ impl Rig {
         }
         Source::all().for_each(|source| core.handle(Event::Listed(source), now));
         core.handle(Event::Leading(true), now);
-        Self { core, now, binds: Vec::new(), evicted: Vec::new(), unbound: HashMap::new() }
+        Self {
+            core,
+            now,
+            binds: Vec::new(),
+            evicted: Vec::new(),
+            cost: Cost::default(),
+            unbound: HashMap::new(),
+        }
     }
 
     /// The same with a network of the layers `rack` and `block`, which the nodes fill in order.
@@ -85,11 +109,15 @@ impl Rig {
         if pod.node_name.is_none() {
             self.unbound.insert(pod.object.uid.clone(), text);
         }
-        self.core.handle(Event::Pod(Box::new(pod)), self.now);
+        self.handle(Event::Pod(Box::new(pod)));
     }
 
     pub(crate) fn delete(&mut self, name: Arc<str>) {
-        self.core.handle(Event::PodDeleted(name), self.now);
+        self.handle(Event::PodDeleted(name));
+    }
+
+    fn handle(&mut self, event: Event) {
+        self.cost.events += timed(|| self.core.handle(event, self.now)).1;
     }
 
     pub(crate) fn has_work(&self) -> bool {
@@ -103,8 +131,28 @@ impl Rig {
         }
     }
 
+    /// Works until then, on a clock that the core's own CPU time moves too. It may be later when this returns.
+    pub(crate) fn run_until(&mut self, end: Timestamp) {
+        while self.now < end {
+            match self.core.next_deadline().filter(|deadline| *deadline < end) {
+                Some(deadline) => self.now = self.now.max(deadline),
+                None => return self.now = end,
+            }
+            self.step_in_time();
+        }
+    }
+
+    /// A step that takes its time on the clock.
+    pub(crate) fn step_in_time(&mut self) {
+        let before = self.cost.total();
+        self.step();
+        self.now += self.cost.total() - before;
+    }
+
     pub(crate) fn step(&mut self) {
-        self.core.step(self.now);
+        let time = timed(|| self.core.step(self.now)).1;
+        self.cost.steps += time;
+        self.cost.longest_step = self.cost.longest_step.max(time);
         self.write();
     }
 
@@ -117,14 +165,18 @@ impl Rig {
                     self.bind(bind);
                     continue;
                 }
-                Effect::Condition(condition) => Event::ConditionWritten(condition.pod.uid, condition.message),
+                Effect::Condition(condition) => {
+                    self.cost.conditions += 1;
+                    Event::ConditionWritten(condition.pod.uid, condition.message)
+                }
+                Effect::MarkVictim(evict) => Event::EvictFinished(evict.pod.uid, EvictOutcome::Marked),
                 Effect::Evict(evict) => {
                     self.evicted.push(evict.pod.name);
                     Event::EvictFinished(evict.pod.uid, EvictOutcome::Done)
                 }
                 _ => continue,
             };
-            self.core.handle(outcome, self.now);
+            self.handle(outcome);
         }
     }
 
@@ -134,7 +186,7 @@ impl Rig {
         if let Some(annotations) = &bind.annotations {
             pod = pod.with(json!({"metadata": {"annotations": annotations}}));
         }
-        self.core.handle(Event::BindFinished(bind.pod.uid.clone(), BindOutcome::Bound), self.now);
+        self.handle(Event::BindFinished(bind.pod.uid.clone(), BindOutcome::Bound));
         self.create(running(pod, &bind.node, self.now));
         self.binds.push(bind);
     }

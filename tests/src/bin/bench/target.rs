@@ -1,6 +1,7 @@
 //! The medians of figures, and the targets that they must meet.
 
 use std::fmt;
+use std::time::Duration;
 
 /// The median of several runs, and their range.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,6 +40,22 @@ pub(crate) enum Target {
     AtMost(f64),
 }
 
+/// In milliseconds. No step of the core may take longer, since nothing else happens meanwhile.
+pub(crate) const LONGEST_STEP: Target = Target::AtMost(100.0);
+
+/// The same without a line of its own.
+pub(crate) fn judge_step(name: &str, longest: Duration) -> Result<(), String> {
+    if LONGEST_STEP.is_met_by(milliseconds(longest)) {
+        Ok(())
+    } else {
+        Err(format!("{name}: a step takes {longest:.0?}"))
+    }
+}
+
+pub(crate) fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}
+
 impl Target {
     /// Prints the figure beside its target, and returns that line if it misses. A contender that `--only` left out
     /// gives no figure.
@@ -48,14 +65,20 @@ impl Target {
 
     /// Like [`judge`](Self::judge), for the median of several runs.
     pub(crate) fn judge_spread(self, what: &str, spread: Spread) -> Option<String> {
-        let figure = spread.median;
-        let (is_met, relation, bound) = match self {
-            Self::AtLeast(bound) => (figure >= bound, "least", bound),
-            Self::AtMost(bound) => (figure <= bound, "most", bound),
+        let (relation, bound) = match self {
+            Self::AtLeast(bound) => ("least", bound),
+            Self::AtMost(bound) => ("most", bound),
         };
         let line = format!("{what}: {spread}; the target is at {relation} {bound}");
         println!("{line}");
-        (!is_met).then_some(line)
+        if self.is_met_by(spread.median) { None } else { Some(line) }
+    }
+
+    fn is_met_by(self, figure: f64) -> bool {
+        match self {
+            Self::AtLeast(bound) => figure >= bound,
+            Self::AtMost(bound) => figure <= bound,
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use crate::{
     base::{Id, NodeId, PodId},
-    cluster::{Scenario, Topic},
+    cluster::{Cluster, Scenario, Topic},
     plan::{
         cycle_state::CycleState,
         demand::{Demand, Plan},
@@ -30,7 +30,7 @@ pub(crate) struct FuturePlan {
 pub(super) struct DryRun<'a> {
     pub demand: &'a Arc<Demand>,
     pub cluster: Scenario<'a>,
-    planner: &'a mut Planner,
+    pub planner: &'a mut Planner,
     /// Roughly how many nodes and pods have been looked at.
     pub work: usize,
     /// The part of that which went into plans that would reprieve a pod.
@@ -80,6 +80,17 @@ impl<'a> DryRun<'a> {
     pub(super) fn remove(&mut self, pods: &[PodId]) {
         self.work += pods.len();
         self.cluster.remove_pods(pods);
+    }
+
+    /// Puts back all pods but these.
+    pub(super) fn reset(&mut self, removed: &[PodId]) {
+        self.cluster.restore_pods(&self.cluster.removed_pods());
+        self.remove(removed);
+        self.replanning = 0;
+    }
+
+    pub(super) fn plan(&self) -> &Plan {
+        &self.plan
     }
 
     /// Whether the plan has a member on a pod's node.
@@ -205,7 +216,10 @@ impl<'a> DryRun<'a> {
     fn plan_survives(&mut self, reprieved: &[PodId]) -> bool {
         for pod in reprieved {
             let Some(node) = self.cluster.placements().node_of(*pod) else { continue };
-            if !self.has_room_for_the_plan(node) {
+            let is_repelled = |member: &PodId| repel(*member, *pod, &self.cluster);
+            if self.planned_on.get(&node).into_iter().flatten().any(is_repelled)
+                || !self.has_room_for_the_plan(node)
+            {
                 return false;
             }
         }
@@ -225,6 +239,16 @@ impl<'a> DryRun<'a> {
         }
         true
     }
+}
+
+/// Whether required anti-affinity keeps two pods off one node, given that the node has the term's label.
+pub(super) fn repel(one: PodId, other: PodId, cluster: &Cluster) -> bool {
+    [(one, other), (other, one)].into_iter().any(|(carrier, target)| {
+        let mut terms = cluster.shape_of(carrier).needs.pod_affinity.iter();
+        terms.any(|term| {
+            term.is_anti && term.weight.is_none() && cluster.peers().selects(&term.pods, cluster.pod(target))
+        })
+    })
 }
 
 /// Does what trying each of `0..count` in turn would, but tries many at once for as long as that succeeds.

@@ -2,14 +2,43 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use lockstep_apis::meta::Key;
+
 use super::{
-    candidates::{Candidates, Unit, Verdict, VictimGang},
+    candidates::{Candidates, Loss, Unit, Verdict, VictimGang},
     dry_run::{DryRun, in_strides},
 };
 use crate::base::PodId;
 
+/// A set of victims that makes room.
+#[derive(Default)]
+pub(crate) struct Victims {
+    /// Each job that goes whole, and each other pod by itself.
+    pub units: Vec<Vec<PodId>>,
+    /// The disruption budgets that do not allow as many.
+    pub broken_budgets: Vec<Key>,
+    /// How many they would have had to allow beyond what they do.
+    over_budget: u32,
+    loss: Loss,
+}
+
+impl Victims {
+    pub(super) fn destroys_less_than(&self, other: &Self) -> bool {
+        // Sums of the same work can differ in their last bits.
+        let measure = |own: &Self| {
+            (
+                own.over_budget,
+                own.loss.order,
+                own.loss.work as f32,
+                own.units.iter().map(Vec::len).sum::<usize>(),
+            )
+        };
+        measure(self) < measure(other)
+    }
+}
+
 /// Leaves the dry run with the victims removed. `None` if the group would not fit with all candidates gone.
-pub(super) fn select(Candidates { mut units, gangs }: Candidates, run: &mut DryRun) -> Option<Vec<PodId>> {
+pub(super) fn select(Candidates { mut units, gangs }: Candidates, run: &mut DryRun) -> Option<Victims> {
     let mut selection = Selection { run, gangs };
     if selection.run.slots_decide() {
         selection.drop_the_costliest(&mut units);
@@ -62,10 +91,13 @@ impl Selection<'_, '_> {
             costly = next;
         }
         // The minimum of a gang with further members stays in the list, since it decides what becomes of those.
+        // So does a member that was removed with its minimum.
         let has_surplus =
             |unit: &Unit| unit.minimum_of.is_some_and(|gang| gangs[gang].members.len() > unit.pods.len());
         let cheap = units.split_off(costly);
-        units.retain(has_surplus);
+        units.retain(|unit| {
+            has_surplus(unit) || (unit.member_of.is_some() && run.cluster.is_removed(unit.pods[0]))
+        });
         units.extend(cheap);
     }
 
@@ -161,18 +193,31 @@ impl Selection<'_, '_> {
         });
     }
 
-    fn victims(&mut self, units: &[Unit]) -> Vec<PodId> {
+    fn victims(&mut self, units: &[Unit]) -> Victims {
         self.run.renew_plan();
-        let whole = self
-            .gangs
-            .iter()
-            .filter(|gang| gang.verdict == Verdict::GoesWhole)
-            .flat_map(|gang| &gang.members);
-        let removed = units.iter().flat_map(|unit| &unit.pods).filter(|id| self.run.cluster.is_removed(**id));
-        let mut victims: Vec<_> = whole.chain(removed).copied().collect();
-        // Those that are in nobody's way go first. If we die halfway, a successor still needs the rest to go.
-        victims.sort_by_cached_key(|id| (self.run.is_in_the_way(*id), *id));
-        victims.dedup();
+        let (cluster, mut victims) = (&self.run.cluster, Victims::default());
+        for unit in units.iter().rev() {
+            let gang = unit.minimum_of.or(unit.member_of).map(|gang| &self.gangs[gang]);
+            let pods = match gang.filter(|gang| gang.verdict == Verdict::GoesWhole) {
+                Some(gang) if unit.minimum_of.is_some() => gang.members.clone(),
+                Some(_) => continue,
+                None if unit.minimum_of.is_none() && cluster.is_removed(unit.pods[0]) => unit.pods.clone(),
+                None => continue,
+            };
+            victims.loss = victims.loss.and(unit.loss);
+            victims.units.push(pods);
+        }
+
+        let mut left = BTreeMap::new();
+        for pod in victims.units.iter().flatten().map(|id| cluster.pod(*id)) {
+            for (key, allowed) in cluster.objects().budgets().covering(pod) {
+                *left.entry(key).or_insert(i64::from(allowed)) -= 1;
+            }
+        }
+        for (key, left) in left.into_iter().filter(|(_, left)| *left < 0) {
+            victims.broken_budgets.push(key.clone());
+            victims.over_budget += left.unsigned_abs() as u32;
+        }
         victims
     }
 }

@@ -15,6 +15,25 @@ impl Job {
     fn may_look_started(&self) -> bool {
         self.has_started || (self.lost_unbound_pod && self.saw_restart)
     }
+
+    /// What its waiting pods must place for it to start afresh. `None` if its topology or `minResources` decide that too.
+    pub(super) fn needs<'a>(&self, world: &'a World) -> Option<Vec<Need<'a>>> {
+        let mut needs = Vec::new();
+        for minimum in self.minimums() {
+            let gang = minimum.gang;
+            let reserves = gang
+                .pod_group
+                .as_ref()
+                .is_some_and(|group| group.spec["minResources"]["nvidia.com/gpu"] != 0);
+            if self.is_gathered || reserves || !gang.is_defined(world) {
+                return None;
+            }
+            let is_ready =
+                |pod: &&PodDef| pod.waits() && (pod.claim.is_none() || world.volume_of(pod).is_some());
+            needs.push((minimum.members(world).filter(is_ready).collect(), minimum.count));
+        }
+        Some(needs)
+    }
 }
 
 impl History {
@@ -22,6 +41,7 @@ impl History {
     pub(super) fn check_commits(&mut self) {
         self.check_victims();
         for told in self.sim.commits.replace(Vec::new()).unwrap_or_default() {
+            self.check_order(&told);
             let planned: Vec<_> = told.planned.keys().cloned().collect();
             let is_planned = |pod: &PodDef| planned.contains(&pod.uid);
             let Some(job) = self.jobs.iter_mut().find(|job| job.members(&told).any(is_planned)) else {
@@ -106,17 +126,23 @@ impl History {
         self.sim.deletions_fail = false;
         while self.sim.land_late() {}
         self.take_over();
+        let mut is_quiet = false;
         for _ in 0..100 {
             // A pod whose backoff ends during another's round can preempt only when that round is over.
             let (written, are_backoffs_over) = (self.sim.log.len(), self.sim.now > self.sim.backoffs_end);
             self.sim.reap();
-            self.sim.run_for(Duration::from_secs(1000));
+            // Rounds and rests grow, so what one keeps from a pod may be free only much later.
+            let is_draining = self.sim.may_drain();
+            self.sim.run_for(Duration::from_secs(if is_draining { 2300 } else { 1000 }));
             self.check_commits();
             if self.sim.log.len() == written && self.sim.terminating().is_empty() && are_backoffs_over {
+                is_quiet = is_draining;
                 break;
             }
         }
-        self.sim.assert_quiet();
+        if !is_quiet {
+            self.sim.assert_quiet();
+        }
         assert_eq!(self.sim.core.overview().stats().missed_wakeups, 0);
 
         self.sim.server.world.now = self.sim.now;
@@ -136,27 +162,14 @@ impl History {
         for job in &self.jobs {
             self.check_it_cannot_start(job);
             self.check_stall(job);
+            self.check_no_remains(job);
         }
         self.check_against_rebuild();
     }
 
     /// Invariant 4, against brute force, for a job whose claim to start is beyond doubt.
     fn check_it_cannot_start(&self, job: &Job) {
-        let world = self.sim.world();
-        let mut needs = Vec::new();
-        for minimum in job.minimums() {
-            let gang = minimum.gang;
-            let reserves = gang
-                .pod_group
-                .as_ref()
-                .is_some_and(|group| group.spec["minResources"]["nvidia.com/gpu"] != 0);
-            if job.is_gathered || reserves || !gang.is_defined(world) {
-                return;
-            }
-            let is_ready =
-                |pod: &&PodDef| pod.waits() && (pod.claim.is_none() || world.volume_of(pod).is_some());
-            needs.push((minimum.members(world).filter(is_ready).collect(), minimum.count));
-        }
+        let Some(needs) = job.needs(self.sim.world()) else { return };
         let is_own = |owner: &str| owner.strip_prefix("gang ").is_some_and(|id| job.has_gang(id));
         assert!(!self.fits(&needs, is_own), "{} fits, yet waits", job.gangs[0].name);
     }
@@ -171,6 +184,19 @@ impl History {
         let mut holds = self.sim.core.overview().holds();
         holds.retain(|hold| !is_own(&hold.owner));
         World { holds, ..world.clone() }.can_place(needs)
+    }
+
+    /// A job whose preemption has begun to delete its pods is not left below its minimum.
+    fn check_no_remains(&self, job: &Job) {
+        let world = self.sim.world();
+        let runs = |pod: &&PodDef| pod.node.is_some() && !pod.has_ended() && !pod.terminating;
+        let running: Vec<_> = job.members(world).filter(runs).collect();
+        let is_left_behind =
+            |pod: &&PodDef| pod.marked_with.is_some_and(|marked| running.len() < marked as usize);
+        if !running.is_empty() && running.iter().all(is_left_behind) && !job.lost_pod_group {
+            let is_met = |minimum: Minimum| minimum.members(world).filter(runs).count() >= minimum.count;
+            assert!(job.minimums().all(is_met), "{} is left running in part", running[0].name);
+        }
     }
 
     /// A job that is left partly bound says so, or is gone if the profile evicts.

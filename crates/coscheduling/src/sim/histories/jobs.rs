@@ -6,8 +6,9 @@ use lockstep_apis::{gang::MatchPolicy, podgroup::Dialect};
 use serde_json::json;
 
 use super::{CLASSES, History, random::POOLS, random_node, random_pod, random_relations};
+use crate::Effect;
 use crate::sim::{
-    ClaimDef, DYNAMIC, LOCAL, MetricDef, POOL, PodDef, PodGroupDef, SYSTEM, VolumeDef, World, claim,
+    ClaimDef, DYNAMIC, Fate, LOCAL, MetricDef, POOL, PodDef, PodGroupDef, SYSTEM, VolumeDef, World, claim,
     load::EXPIRY, objects::PREEMPTABLE, pod, server::Change,
 };
 
@@ -250,8 +251,27 @@ impl History {
         *names += 1;
         let gpus = rng.choice(sim.world().nodes.values()).map_or(1, |node| node.gpus);
         let priority = [3, 4, SYSTEM][rng.usize(..3)];
-        sim.server
-            .create_pod(PodDef { scheduler, priority, ..pod(&format!("plain-{names}"), gpus) }, sim.now);
+        let name = format!("plain-{names}");
+        sim.server.create_pod(PodDef { scheduler, priority, ..pod(&name, gpus) }, sim.now);
+        sim.decide();
+        if rng.u8(..3) == 0 {
+            self.withdraw_while_evicting(&name);
+        }
+    }
+
+    /// A preemptor is deleted just when the first request for a victim is in line.
+    fn withdraw_while_evicting(&mut self, name: &str) {
+        let sim = &mut self.sim;
+        let evicts = |write: &Effect| matches!(write, Effect::MarkVictim(_) | Effect::Evict(_));
+        while !sim.writes.iter().any(evicts) {
+            if !sim.write(0, Fate::Arrives) {
+                return;
+            }
+            while sim.deliver_reply() {}
+            sim.decide();
+        }
+        let uid = sim.server.world.pods.values().find(|pod| pod.name == name).map(|pod| pod.uid.clone());
+        sim.server.apply(Change::Pod(uid.expect("the preemptor"), None));
         sim.decide();
     }
 

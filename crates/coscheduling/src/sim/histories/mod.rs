@@ -4,6 +4,7 @@
 
 mod checks;
 mod jobs;
+mod order;
 mod random;
 mod rebuild;
 
@@ -247,6 +248,7 @@ fn random_histories_keep_every_invariant() {
         "victims",
         "system victims",
         "cancelled evictions",
+        "marked victims",
         "stalls",
     ] {
         let count = seen.get(kind).copied().unwrap_or(0);
@@ -261,6 +263,7 @@ fn kind(effect: &Effect) -> Option<&'static str> {
         Effect::CancelBind(_) => Some("cancels"),
         Effect::Condition(condition) if condition.is_fence => Some("fences"),
         Effect::Volume(_) => Some("volume writes"),
+        Effect::MarkVictim(_) => Some("marked victims"),
         Effect::CancelEviction(_) => Some("cancelled evictions"),
         Effect::Evict(evict) if evict.grace.is_some() => Some("system victims"),
         Effect::Evict(evict) => Some(if evict.event_reason == "Preempted" { "victims" } else { "evictions" }),

@@ -107,15 +107,55 @@ fn held_room_is_lent_to_pods_that_end_before_it_could_be_used() {
 }
 
 #[test]
-fn no_restart_makes_a_hold_outlast_the_cap() {
+fn a_round_without_progress_ends_and_the_next_comes_ever_later() {
     let mut sim = starving(None);
-    sim.create([pod("small", 4)]);
-    sim.run_for(minutes(10));
-    sim.restart();
-    sim.run_for(minutes(3));
-    assert_eq!(sim.bound("small"), 0);
-    sim.run_for(minutes(2));
-    assert_eq!(sim.bound("small"), 1);
+    sim.create([pod("small", 4), pod("huge", 9)]);
+    let mut changes = Vec::new();
+    for minute in 7..=120 {
+        let was_holding = !holds(&sim).is_empty();
+        sim.run_for(minutes(1));
+        if was_holding == holds(&sim).is_empty() {
+            changes.push(minute);
+        }
+    }
+    assert_eq!((changes, sim.bound("small")), (vec![20, 25, 40, 50, 65, 85, 100], 1));
+}
+
+#[test]
+fn a_round_goes_on_while_jobs_that_run_for_hours_end_one_by_one() {
+    let mut sim = Sim::new().nodes(4, 1);
+    occupy(&mut sim, "running", 4, |pod| pod);
+    sim.run_for(minutes(180));
+    sim.create(gang("big", 3, 1));
+    sim.create(pods("small", 4));
+    for node in 0..3 {
+        sim.run_for(minutes(67));
+        sim.delete(&format!("running-{node}"));
+    }
+    sim.settle();
+    assert_eq!((sim.bound("big"), sim.bound("small")), (3, 0));
+}
+
+#[test]
+fn a_pod_that_is_stuck_on_one_node_keeps_no_gang_from_draining_the_others() {
+    let mut sim = Sim::new().nodes(4, 2);
+    occupy(&mut sim, "running", 4, |pod| pod);
+    sim.create([pod("stuck", 2).selecting("n0")]);
+    sim.create(gang("big", 2, 2));
+    sim.run_for(minutes(6));
+    assert_eq!((holds(&sim).len(), held_nodes(&sim, "big")), (2, vec!["n1".to_owned(), "n2".to_owned()]));
+}
+
+#[test]
+fn a_gang_whose_pods_each_select_a_host_drains_those() {
+    let mut sim = Sim::new().nodes(12, 2);
+    occupy(&mut sim, "running", 12, |pod| pod);
+    sim.create(gang("big", 3, 2).zip(["n2", "n5", "n7"]).map(|(pod, host)| pod.selecting(host)));
+    sim.run_for(minutes(6));
+    assert_eq!(held_nodes(&sim, "big"), ["n2", "n5", "n7"]);
+    sim.delete("running");
+    sim.settle();
+    assert_eq!(nodes_of(&sim, "big"), "n2 n5 n7");
 }
 
 #[test]
@@ -158,14 +198,14 @@ fn replacing_its_pods_does_not_prolong_a_round() {
 
 #[test]
 fn a_message_that_blames_others_holds_does_not_change_with_their_rounds() {
-    let mut sim = Sim::new().nodes(1, 2);
-    sim.create([PodDef { cpus: 32, ..pod("running", 1).on("n0") }]);
-    // One gang holds the free GPU and the other the free cores, and they never rest at the same time.
-    sim.create(non_strict("gpus", 1).map(|pod| PodDef { gpus: 2, ..pod }));
-    sim.run_for(minutes(7));
-    sim.create(non_strict("cores", 1).map(|pod| PodDef { gpus: 0, cpus: 64, ..pod }));
-    sim.run_for(minutes(7));
-    sim.create([PodDef { cpus: 1, ..pod("small", 1) }]);
+    let mut sim = Sim::new().nodes(2, 2);
+    occupy(&mut sim, "running", 2, |pod| pod);
+    // Each holds the free GPU of one node, and for half an hour they never rest at the same time.
+    for host in ["n0", "n1"] {
+        sim.create([pod(&format!("wants-{host}"), 2).selecting(host)]);
+        sim.run_for(minutes(7));
+    }
+    sim.create(gang("small", 2, 1));
     sim.settle();
     assert!(sim.reason("small").contains("room for a gang that is ahead in the queue"));
     sim.assert_quiet();

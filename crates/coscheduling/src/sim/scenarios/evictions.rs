@@ -50,6 +50,8 @@ fn an_eviction_that_is_still_in_line_is_cancelled() {
     let mut sim = Sim::new().nodes(1, 1);
     sim.create([pod("low", 1).on("n0"), pod("urgent", 1).priority(10)]);
     sim.decide();
+    sim.write(0, Fate::Arrives);
+    sim.decide();
     assert!(matches!(sim.writes.front(), Some(Effect::Evict(_))));
     sim.delete("urgent");
     sim.settle();
@@ -78,6 +80,31 @@ fn a_preemptor_that_counted_on_anothers_victims_evicts_them_itself() {
     sim.delete("first");
     sim.run_for(minutes(1));
     assert_eq!(sim.terminating(), "low");
+}
+
+#[test]
+fn a_preemptor_that_loses_its_victims_room_to_another_keeps_that_eviction_and_makes_one_more() {
+    let mut sim = preempting_in_vain();
+    sim.create([pod("higher", 1).priority(20)]);
+    without_deletions(&mut sim, 10);
+    sim.run_for(Duration::from_secs(20));
+    assert_eq!(sim.terminating(), "low-1 low-2");
+}
+
+#[test]
+fn a_gang_that_goes_whole_under_a_new_plan_does_not_keep_the_victim_of_the_old() {
+    let mut sim = Sim::with_args("enablePreemption: true").nodes(3, 2);
+    sim.create(
+        ["n0", "n0", "n1"]
+            .into_iter()
+            .zip(gang("low", 3, 1))
+            .map(|(node, pod)| pod.in_gang("low", 2).on(node)),
+    );
+    sim.create([pod("other", 2).protected().on("n2"), pod("urgent", 2).priority(10)]);
+    without_deletions(&mut sim, 10);
+    sim.set_node(NodeDef { cordoned: true, ..node("n1", 2) });
+    sim.run_for(Duration::from_secs(20));
+    assert_eq!(sim.terminating(), "low-0 low-1 low-2");
 }
 
 #[test]

@@ -11,10 +11,6 @@ fn member(job: &str, role: &str, gpus: i64) -> PodDef {
     pod(&format!("{job}-{role}"), gpus).in_pod_group(SchedulerPlugins, job)
 }
 
-fn held_nodes(sim: &Sim, job: &str) -> Vec<String> {
-    sim.view(job).lockstep.hold.map(|hold| hold.nodes.into_keys().collect()).unwrap_or_default()
-}
-
 /// volcano-sh/volcano#2037.
 #[test]
 fn two_drivers_never_take_each_others_executors_room() {

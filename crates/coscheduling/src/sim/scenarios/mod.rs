@@ -8,8 +8,11 @@ mod evictions;
 mod explanations;
 mod groups;
 mod holds;
+mod idle;
 mod limits;
 mod load;
+mod long_queues;
+mod order;
 mod packing;
 mod placement;
 mod policies;
@@ -19,6 +22,7 @@ mod protection;
 mod relations;
 mod reporting;
 mod topology;
+mod victims;
 mod volumes;
 
 use std::time::Duration;
@@ -65,6 +69,11 @@ fn nodes_of(sim: &Sim, prefix: &str) -> String {
 /// The owner and purpose of each hold.
 fn holds(sim: &Sim) -> Vec<(String, HoldPurpose)> {
     sim.core.overview().holds().into_iter().map(|hold| (hold.owner, hold.purpose)).collect()
+}
+
+/// The nodes on which a gang holds anything.
+fn held_nodes(sim: &Sim, gang: &str) -> Vec<String> {
+    sim.view(gang).lockstep.hold.map(|hold| hold.nodes.into_keys().collect()).unwrap_or_default()
 }
 
 /// One running pod of one GPU on each of the first nodes, each a second younger than the last.

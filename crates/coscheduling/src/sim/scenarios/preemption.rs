@@ -242,7 +242,8 @@ fn a_member_does_not_preempt_at_its_siblings_priority() {
 
 #[test]
 fn a_gang_preempts_pods_that_came_after_it_failed() {
-    let mut sim = full_cluster(2, |pod| pod.priority(10));
+    let mut sim = Sim::with_args("enablePreemption: true, starvationTimeout: 0s").nodes(2, 1);
+    occupy(&mut sim, "low", 2, |pod| pod.priority(10));
     sim.create(urgent(2).chain([pod("backfill", 1)]));
     for name in ["low-0", "low-1"] {
         sim.settle();

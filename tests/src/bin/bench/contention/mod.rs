@@ -5,88 +5,126 @@ mod replay;
 mod stream;
 mod summary;
 
+use std::fmt::Write;
+
 use lockstep_tests::*;
 
 use crate::Options;
 use crate::openb::trace;
 use crate::rig::timed;
+use crate::target::{Target, judge_step};
 use plot::Results;
+use stream::Workload;
 use summary::{Summary, Waits};
 
-const LOADS: [f64; 2] = [0.9, 1.1];
-const MOST_POINTS_LOST: f64 = 5.0;
+const LOAD: f64 = 1.1;
+const MOST_POINTS_LOST: f64 = 3.0;
 const PLOT: &str = "target/contention.svg";
 
-struct Policy {
-    name: &'static str,
-    config: String,
-    /// Whether the core sees a job only once all earlier ones have started.
-    is_fifo: bool,
+#[derive(Clone, Copy, PartialEq)]
+enum Policy {
+    /// The core sees a job only once all earlier ones have started.
+    Fifo,
+    HoldsOff,
+    Defaults,
+    /// The defaults, while another namespace adds gangs that can never start.
+    BesideHopelessGangs,
 }
 
-/// The first three are the ones that the verdict needs.
-fn policies() -> Vec<Policy> {
-    let policy = |name, args| Policy { name, config: coscheduling_config(args), is_fifo: false };
-    let scoring = json!({"type": "MostAllocated", "resources": [{"name": GPU, "weight": 1}]});
-    let plugins = json!([{"name": "NodeResourcesFit", "args": {"scoringStrategy": scoring}}]);
-    let packing =
-        scheduler_config(json!({"profiles": [{"schedulerName": SCHEDULER_NAME, "pluginConfig": plugins}]}));
-    vec![
-        Policy { is_fifo: true, ..policy("first-in-first-out", json!({"starvationTimeout": "0s"})) },
-        policy("holds off", json!({"starvationTimeout": "0s"})),
-        policy("defaults", json!({})),
-        policy("maxHoldTime 24h", json!({"maxHoldTime": "24h"})),
-        Policy { name: "MostAllocated", config: packing, is_fifo: false },
-    ]
+impl Policy {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Fifo => "first-in-first-out",
+            Self::HoldsOff => "holds off",
+            Self::Defaults => "defaults",
+            Self::BesideHopelessGangs => "beside hopeless gangs",
+        }
+    }
+
+    fn config(self) -> String {
+        let has_holds = matches!(self, Self::Defaults | Self::BesideHopelessGangs);
+        coscheduling_config(if has_holds { json!({}) } else { json!({"starvationTimeout": "0s"}) })
+    }
 }
 
 pub(crate) fn run(options: &Options) -> Vec<String> {
     let Some(data) = data_or_skip() else { return Vec::new() };
     let mut nodes = trace::nodes(&data.join("openb/openb_node_list_all_node.csv"), options.shrink.into());
-    let gpus_of = |node: &Value| node["status"]["allocatable"][GPU].as_str()?.parse::<u64>().ok();
-    nodes.retain(|node| gpus_of(node).is_some());
-    let gpus = nodes.iter().filter_map(gpus_of).sum();
+    nodes.retain(|node| trace::gpus_of(node) > 0);
+    let gpus = nodes.iter().map(trace::gpus_of).sum();
     let run_times = &trace::run_times(&data.join("openb/openb_pod_list_default.csv"));
-    println!("Synthetic jobs (seed {}) on {} nodes with {gpus} GPUs", options.seed, nodes.len());
+    println!("Synthetic jobs on {} nodes with {gpus} GPUs, at an offered load of {LOAD}", nodes.len());
 
-    let compare = |load: f64| {
-        let jobs = stream::generate(run_times, load * gpus as f64, options.shrink.into(), options.seed);
-        let (mut results, mut fifo) = (Results::new(), None);
-        for policy in policies() {
-            let (starts, cpu) = timed(|| replay::replay(&jobs, &nodes, &policy));
-            let summary = Summary::of(&jobs, &starts, fifo.get_or_insert_with(|| starts.clone()), gpus);
-            let waiting = starts.iter().filter(|start| start.is_none()).count();
-            println!(
-                "Load {load}, {}: GPU use {:.1}%, {} starved, {waiting} wait at the end; {cpu:.1?} of CPU{}",
-                policy.name,
+    let compare = |workload: Workload, seed: u64| {
+        let jobs = stream::generate(workload, run_times, (LOAD, gpus), options.shrink.into(), seed);
+        let (mut results, mut report, mut misses) = (Results::new(), String::new(), Vec::new());
+        let hopeless = (workload == Workload::Long).then_some(Policy::BesideHopelessGangs);
+        for policy in [Policy::Fifo, Policy::HoldsOff, Policy::Defaults].into_iter().chain(hopeless) {
+            let ((starts, step), cpu) = timed(|| replay::replay(&jobs, workload.horizon(), &nodes, policy));
+            let summary = Summary::of(&jobs, &starts, workload, gpus);
+            let name = format!("{}, seed {seed}, {}", workload.name(), policy.name());
+            _ = writeln!(
+                report,
+                "{name}: GPU use {:.1}%, {} of {} wait at the end; {cpu:.1?} of CPU, the longest step {step:.0?}{}",
                 summary.gpu_use,
-                summary.starved,
+                summary.waiting,
+                jobs.len(),
                 table(&summary)
             );
-            results.push((policy.name, summary));
+            misses.extend(judge_step(&name, step).err());
+            results.push((policy.name(), summary));
         }
-        (load, results)
+        (results, report, misses)
     };
-    let loads = std::thread::scope(|scope| {
-        LOADS.map(|load| scope.spawn(move || compare(load))).map(|thread| thread.join().expect("a replay"))
-    });
 
     let mut misses = Vec::new();
-    for (load, results) in &loads {
-        let (off, defaults) = (&results[1].1, &results[2].1);
-        if defaults.starved > 0 {
-            misses.push(format!("load {load}: {} jobs starve with the defaults", defaults.starved));
+    for seed in (options.seed..).take(options.runs.get()) {
+        let outcomes = std::thread::scope(|scope| {
+            let threads = [Workload::Short, Workload::Long]
+                .map(|workload| (workload, scope.spawn(move || compare(workload, seed))));
+            threads.map(|(workload, thread)| (workload, thread.join().expect("a replay")))
+        });
+        for (workload, (results, report, slow_steps)) in &outcomes {
+            print!("{report}");
+            misses.extend_from_slice(slow_steps);
+            misses.extend(
+                judge(*workload, results)
+                    .into_iter()
+                    .map(|miss| format!("{}, seed {seed}: {miss}", workload.name())),
+            );
         }
-        let lost = off.gpu_use - defaults.gpu_use;
-        if lost > MOST_POINTS_LOST {
-            misses.push(format!("load {load}: the defaults cost {lost:.1} points of GPU use"));
+        let columns = outcomes.each_ref().map(|(workload, (results, ..))| (workload.name(), results));
+        if seed == options.seed {
+            match plot::draw(&repository().join(PLOT), &columns) {
+                Ok(()) => println!("The plot is in {PLOT}."),
+                Err(error) => misses.push(format!("cannot write {PLOT}: {error}")),
+            }
         }
-    }
-    match plot::draw(&repository().join(PLOT), &loads) {
-        Ok(()) => println!("The plot is in {PLOT}."),
-        Err(error) => misses.push(format!("cannot write {PLOT}: {error}")),
     }
     misses
+}
+
+fn judge(workload: Workload, results: &Results) -> Vec<String> {
+    let [fifo, off, defaults] =
+        [Policy::Fifo, Policy::HoldsOff, Policy::Defaults].map(|policy| &results[policy as usize].1);
+    let mut checks = vec![(
+        "hours of longest wait beyond FIFO's",
+        Target::AtMost(0.0),
+        defaults.longest_wait() - fifo.longest_wait(),
+    )];
+    match workload {
+        Workload::Short => checks.push(("% of GPU use", Target::AtLeast(95.0), defaults.gpu_use)),
+        Workload::Long => checks.extend([
+            ("points of GPU use above FIFO's", Target::AtLeast(0.0), defaults.gpu_use - fifo.gpu_use),
+            ("points lost to holds", Target::AtMost(MOST_POINTS_LOST), off.gpu_use - defaults.gpu_use),
+            (
+                "points lost to hopeless gangs",
+                Target::AtMost(MOST_POINTS_LOST),
+                defaults.gpu_use - results[Policy::BesideHopelessGangs as usize].1.gpu_use,
+            ),
+        ]),
+    }
+    checks.into_iter().filter_map(|(what, target, figure)| target.judge(what, Some(figure))).collect()
 }
 
 fn table(summary: &Summary) -> String {

@@ -1,4 +1,4 @@
-//! Draws GPU use and the wait by job size, with one column for each load.
+//! Draws GPU use and the wait by job size, with one column for each workload.
 
 use std::path::Path;
 
@@ -9,30 +9,22 @@ use plotters::prelude::*;
 use super::summary::Summary;
 
 /// Okabe and Ito's, which the colour-blind can tell apart.
-const COLOURS: [RGBColor; 5] = [
-    RGBColor(0, 0, 0),
-    RGBColor(213, 94, 0),
-    RGBColor(0, 114, 178),
-    RGBColor(204, 121, 167),
-    RGBColor(0, 158, 115),
-];
+const COLOURS: [RGBColor; 4] =
+    [RGBColor(0, 0, 0), RGBColor(213, 94, 0), RGBColor(0, 114, 178), RGBColor(204, 121, 167)];
 const FONT: (&str, u32) = ("sans-serif", 16);
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 /// By the name of the policy.
 pub(super) type Results = Vec<(&'static str, Summary)>;
 
-pub(super) fn draw(file: &Path, loads: &[(f64, Results)]) -> Result<()> {
+pub(super) fn draw(file: &Path, workloads: &[(&str, &Results)]) -> Result<()> {
     file.parent().map(std::fs::create_dir_all).transpose()?;
     let page = SVGBackend::new(file, (1000, 620)).into_drawing_area();
     page.fill(&WHITE)?;
-    let waits = loads.iter().flat_map(|(_, results)| results).flat_map(|(_, summary)| summary.waits.values());
-    let most_hours = waits.map(|waits| waits.mean()).fold(1.0, f64::max) * 1.05;
-    for (column, (load, results)) in page.split_evenly((1, loads.len())).iter().zip(loads) {
-        let (top, bottom) =
-            column.titled(&format!("Offered load {load}"), (FONT.0, 22))?.split_vertically(220);
+    for (column, (name, results)) in page.split_evenly((1, workloads.len())).iter().zip(workloads) {
+        let (top, bottom) = column.titled(name, (FONT.0, 22))?.split_vertically(220);
         draw_use(&top, results)?;
-        draw_waits(&bottom, results, most_hours)?;
+        draw_waits(&bottom, results)?;
     }
     Ok(page.present()?)
 }
@@ -57,13 +49,15 @@ fn draw_use(area: &Area, results: &Results) -> Result<()> {
             [(0.0, top - 0.05), (summary.gpu_use, top - 0.9)],
             colour.filled(),
         )])?;
-        let label = format!("{name}: {:.1}%, {} starved", summary.gpu_use, summary.starved);
+        let label = format!("{name}: {:.1}%", summary.gpu_use);
         chart.draw_series([Text::new(label, (1.5, top - 0.25), FONT.into_font().color(&WHITE))])?;
     }
     Ok(())
 }
 
-fn draw_waits(area: &Area, results: &Results, most_hours: f64) -> Result<()> {
+fn draw_waits(area: &Area, results: &Results) -> Result<()> {
+    let waits = results.iter().flat_map(|(_, summary)| summary.waits.values());
+    let most_hours = waits.map(|waits| waits.mean()).fold(1.0, f64::max) * 1.05;
     let mut chart = ChartBuilder::on(area)
         .margin(12)
         .margin_right(22)

@@ -1,34 +1,29 @@
 //! Runs a stream through the core.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
-use lockstep_tests::Value;
+use lockstep_tests::*;
 
 use super::Policy;
-use super::stream::{HORIZON, Job, name};
+use super::stream::{HOUR, Job, name};
+use crate::openb::trace::gpus_of;
 use crate::rig::{Rig, at};
 
-/// How many waiting jobs of each size the core sees. Later ones are no different and rank behind these, and it would
-/// spend most of a replay on telling thousands of them why they wait.
-const SHOWN_OF_EACH_SIZE: usize = 2;
+/// How often the namespace of hopeless gangs adds one.
+const HOPELESS_EVERY: i64 = 12 * HOUR;
 
-/// Jobs that wait in order of arrival, of which the core sees the first few.
-#[derive(Default)]
-struct Line {
-    shown: usize,
-    unseen: VecDeque<usize>,
-}
-
-/// When each job started, if it did within the horizon.
-pub(super) fn replay(jobs: &[Job], nodes: &[Value], policy: &Policy) -> Vec<Option<i64>> {
-    let line_of = |job: &Job| if policy.is_fifo { 0 } else { job.gpus };
-    let most_shown = if policy.is_fifo { 1 } else { SHOWN_OF_EACH_SIZE };
-    let mut rig = Rig::new(&policy.config, nodes);
-    let mut arrivals = jobs.iter().enumerate().peekable();
-    let mut lines = BTreeMap::<u64, Line>::new();
+/// When each job started, if it did within the horizon, and the core's longest step.
+pub(super) fn replay(
+    jobs: &[Job],
+    horizon: i64,
+    nodes: &[Value],
+    policy: Policy,
+) -> (Vec<Option<i64>>, Duration) {
+    let mut rig = Rig::new(&policy.config(), nodes);
     let (mut starts, mut ends) = (vec![None; jobs.len()], BTreeSet::<(i64, usize)>::new());
-    let mut now = 0;
-    while now < HORIZON {
+    let (mut now, mut created, mut started, mut hopeless) = (0, 0, 0, 0);
+    while now < horizon {
         rig.now = at(now);
         while let Some(&(_, index)) = ends.first().filter(|(end, _)| *end <= now) {
             ends.pop_first();
@@ -36,18 +31,18 @@ pub(super) fn replay(jobs: &[Job], nodes: &[Value], policy: &Policy) -> Vec<Opti
                 rig.delete(format!("{}-{pod}", name(index)).into());
             }
         }
-        while let Some((index, job)) = arrivals.next_if(|(_, job)| job.arrival <= now) {
-            lines.entry(line_of(job)).or_default().unseen.push_back(index);
+        if policy == Policy::BesideHopelessGangs && now > hopeless * HOPELESS_EVERY {
+            add_hopeless_gang(&mut rig, nodes, hopeless as usize);
+            hopeless += 1;
         }
-        // The next of a line must get its chance at the room before any younger job does.
         loop {
-            for line in lines.values_mut() {
-                while let Some(index) = line.unseen.pop_front_if(|_| line.shown < most_shown) {
-                    for pod in jobs[index].pods(index) {
-                        rig.create(pod);
-                    }
-                    line.shown += 1;
+            while jobs.get(created).is_some_and(|job| job.arrival <= now)
+                && (policy != Policy::Fifo || created == started)
+            {
+                for pod in jobs[created].pods(created) {
+                    rig.create(pod);
                 }
+                created += 1;
             }
             if !rig.has_work() {
                 break;
@@ -60,13 +55,27 @@ pub(super) fn replay(jobs: &[Job], nodes: &[Value], policy: &Policy) -> Vec<Opti
             assert_eq!(binds.len(), jobs[index].pod_count(), "job {index} started in part");
             starts[index] = Some(now);
             ends.insert((now + jobs[index].run_time, index));
-            lines.entry(line_of(&jobs[index])).or_default().shown -= 1;
+            started += 1;
         }
         let timer =
             rig.core.next_deadline().map(|time| at(0).duration_until(time).as_secs_f64().ceil() as i64);
-        let next = [timer, arrivals.peek().map(|(_, job)| job.arrival), ends.first().map(|(end, _)| *end)];
-        now = next.into_iter().flatten().min().unwrap_or(HORIZON);
+        let arrival = jobs.get(created).map(|job| job.arrival).filter(|arrival| *arrival > now);
+        now = [timer, arrival, ends.first().map(|(end, _)| *end)]
+            .into_iter()
+            .flatten()
+            .min()
+            .unwrap_or(horizon);
     }
     assert_eq!(rig.core.overview().stats().missed_wakeups, 0, "missed wake-ups");
-    starts
+    assert_eq!(rig.evicted.len(), 0, "evictions");
+    (starts, rig.cost.longest_step)
+}
+
+/// It wants nearly every large node, and services run on more than it leaves.
+fn add_hopeless_gang(rig: &mut Rig, nodes: &[Value], index: usize) {
+    let size = nodes.iter().filter(|node| gpus_of(node) == 8).count();
+    let size = size - (index % 8).min(size / 50);
+    for pod in gang(&format!("hopeless-{index}"), size).namespace("hopeless").gpus(8).manifests() {
+        rig.create(pod);
+    }
 }

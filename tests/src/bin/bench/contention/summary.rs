@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::stream::{HORIZON, HOUR, Job, LONGEST_RUN};
+use super::stream::{HOUR, Job, Workload};
 
 pub(super) struct Summary {
     /// The percentage of all GPU time that jobs had.
     pub gpu_use: f64,
-    /// The jobs that waited longer than under first-in-first-out by more than the longest run time.
-    pub starved: usize,
+    /// How many jobs had not started by the end.
+    pub waiting: usize,
     /// By the number of GPUs.
     pub waits: BTreeMap<u64, Waits>,
 }
@@ -28,12 +28,11 @@ impl Waits {
 }
 
 impl Summary {
-    pub(super) fn of(jobs: &[Job], starts: &[Option<i64>], fifo: &[Option<i64>], gpus: u64) -> Self {
-        let (mut work, mut starved, mut waits) = (0, 0, BTreeMap::<_, Waits>::new());
-        for ((job, start), fifo) in jobs.iter().zip(starts).zip(fifo) {
-            let [start, fifo] = [start, fifo].map(|start| start.unwrap_or(HORIZON));
-            work += job.work_from(start);
-            starved += usize::from(start - fifo > LONGEST_RUN);
+    pub(super) fn of(jobs: &[Job], starts: &[Option<i64>], workload: Workload, gpus: u64) -> Self {
+        let (horizon, mut work, mut waits) = (workload.horizon(), 0, BTreeMap::<_, Waits>::new());
+        for (job, start) in jobs.iter().zip(starts) {
+            let start = start.unwrap_or(horizon);
+            work += job.work_from(start, horizon);
             // The jobs that arrived at time zero found an empty cluster.
             if job.arrival > 0 {
                 let (own, hours) =
@@ -42,6 +41,11 @@ impl Summary {
                     Waits { jobs: own.jobs + 1, total: own.total + hours, longest: own.longest.max(hours) };
             }
         }
-        Self { gpu_use: 100.0 * work as f64 / (gpus as f64 * HORIZON as f64), starved, waits }
+        let waiting = starts.iter().filter(|start| start.is_none()).count();
+        Self { gpu_use: 100.0 * work as f64 / (gpus as f64 * horizon as f64), waiting, waits }
+    }
+
+    pub(super) fn longest_wait(&self) -> f64 {
+        self.waits.values().map(|waits| waits.longest).fold(0.0, f64::max)
     }
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use lockstep_tests::{Objects, Value, gang};
+use lockstep_tests::{GPU, Objects, Value, gang};
 
 const MODEL_LABEL: &str = "nvidia.com/gpu.product";
 /// Most real jobs are small, and a few are large.
@@ -52,6 +52,20 @@ pub(crate) fn stretched(folder: &Path, nodes: usize, pods: usize, seed: u64) -> 
         // Numbers of one length keep that order in a list, which goes by name.
         gangs.iter().zip(100_000..).flat_map(|((row, size), index)| members(index, row, *size)).collect(),
     )
+}
+
+/// Each pod by itself, with whole GPUs, in a random order. It comes with the number of its GPUs.
+pub(crate) fn shuffled(file: &Path, shrink: usize, seed: u64) -> Vec<(Value, u64)> {
+    let mut rows = rows(file, shrink);
+    fastrand::Rng::with_seed(seed).shuffle(&mut rows);
+    let pod = |(index, row): (usize, &Row)| {
+        (members(index, row, 1).remove(0), row["num_gpu"].parse().expect("a number"))
+    };
+    rows.iter().enumerate().map(pod).collect()
+}
+
+pub(crate) fn gpus_of(node: &Value) -> u64 {
+    node["status"]["allocatable"][GPU].as_str().map_or(0, |gpus| gpus.parse().expect("a number of GPUs"))
 }
 
 /// How many seconds each pod with a GPU ran, if it started.
