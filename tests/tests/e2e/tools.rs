@@ -147,11 +147,16 @@ fn the_throughput_benchmark_reaches_a_verdict() {
 
 #[test]
 fn the_benchmarks_of_the_core_miss_nothing_but_a_time() {
-    for (case, last_row) in [("limits", "spread over zones"), ("preemption", "gangs of 16 pods")] {
+    let times = ["a step takes", "ms for the longest step", "ms until a pod", "time to evict"];
+    for (case, last_row) in
+        [("limits", "gangs in a group"), ("preemption", "gangs of 16 pods"), ("stalls", "that they can use")]
+    {
         let (bench, code) = bench(case);
         let log = bench.log();
         assert!(matches!(code, Some(0 | 1)) && log.contains(last_row));
-        assert_eq!(log.matches("MISSED").count(), log.matches("is not under").count());
+        for miss in log.lines().filter(|line| line.contains("MISSED")) {
+            assert!(times.iter().any(|time| miss.contains(time)), "{miss}");
+        }
     }
 }
 

@@ -6,10 +6,6 @@ use jiff::SignedDuration;
 
 use super::*;
 
-fn scheduler_behind(proxy: &Proxy) -> Scheduler {
-    Scheduler::start(proxy.daemon("koord-scheduler").flag("leader-elect", false))
-}
-
 fn deletes(pod: &str) -> impl Fn(&Call) -> bool {
     move |call| call.method == "DELETE" && call.path.ends_with(pod)
 }
@@ -117,4 +113,34 @@ fn while_a_webhook_is_down_no_other_victim_is_tried() {
     wait_for("the victim to be deleted", || require(lab.terminating().len() == 1, lab.terminating()));
     lab.kubelet().sync();
     lab.wait_bound(&urgent);
+}
+
+#[test]
+fn a_successor_finishes_the_victim_gang_that_was_begun_and_evicts_no_other() {
+    let lab = Lab::new();
+    lab.create(&nodes("n", 6).gpus(1));
+    let config = coscheduling_config(json!({"enablePreemption": true}));
+    let proxy = lab.proxy();
+    let launch = proxy.daemon("koord-scheduler").flag("leader-elect", false);
+    let scheduler = Scheduler::start(launch.file("config", &config));
+    let jobs = ["a", "b", "c"].map(|name| gang(name, 2).gpus(1));
+    lab.create(&jobs);
+    lab.wait_bound(&jobs);
+
+    let second_members = |call: &Call| call.method == "DELETE" && call.path.ends_with("-1");
+    proxy.inject(move |call| second_members(call).then_some(Fault::Hang));
+    let train = gang("train", 4).gpus(1).priority(Priority::Urgent);
+    lab.create(&train);
+    proxy.wait_calls(1, second_members);
+    wait_for("half a gang to be deleted", || require(lab.terminating().len() == 1, lab.terminating()));
+    let planned = lab.wait_nominated(&train);
+    scheduler.stop(Signal::KILL);
+    assert_eq!(proxy.calls(|call| call.method == "DELETE").len(), 2, "a second gang was begun");
+
+    let _successor = lab.scheduler_with(&config);
+    wait_for("two gangs to be deleted", || require(lab.terminating().len() == 4, lab.terminating()));
+    lab.kubelet().sync();
+    assert_eq!(sorted(lab.wait_bound(&train)), sorted(planned));
+    lab.catch_up();
+    assert_eq!((lab.terminating().len(), lab.pods().len()), (0, 6));
 }

@@ -198,3 +198,45 @@ fn nothing_is_held_for_a_gang_that_can_never_fit_or_when_holds_are_off() {
     lab.wait_bound(&small);
     assert_eq!(scheduler.holds().len(), 0);
 }
+
+#[test]
+fn a_gang_keeps_room_from_lower_priorities_at_once() {
+    let lab = Lab::new();
+    lab.create(&nodes("n", 2).gpus(1));
+    let fillers = occupy(&lab, &pods("filler", 2).gpus(1).priority(Priority::High), "n", 0);
+    let scheduler = lab.scheduler();
+    let (train, small) = (gang("train", 2).gpus(1).priority(Priority::High), pod("small").gpus(1));
+    lab.create(&[&train, &small]);
+    lab.catch_up();
+    lab.kubelet().succeed(&fillers[0]);
+    scheduler.wait_metric("lockstep_scheduler_held_resources", &[("resource", "gpu")], 1.0);
+    assert_eq!(scheduler.holds()[0]["purpose"], "Priority");
+    lab.kubelet().succeed(&fillers[1]);
+    lab.wait_bound(&train);
+    assert_eq!(lab.bound(&small), 0);
+}
+
+#[test]
+fn min_resources_hold_no_more_than_the_namespaces_quota_allows() {
+    let lab = Lab::new();
+    lab.create(&nodes("n", 1).gpus(8));
+    let hard = json!({"requests.nvidia.com/gpu": "2"});
+    let quota = json!({
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": {"name": "gpus", "namespace": NAMESPACE},
+        "spec": {"hard": hard},
+    });
+    lab.create(&quota);
+    lab.patch_status(&quota, json!({"hard": hard, "used": {"requests.nvidia.com/gpu": "0"}}));
+    let scheduler = lab.scheduler();
+    let driver = gang("driver", 1).request("cpu", "1m").dialect(Dialect::SchedulerPlugins);
+    lab.create(&driver.pod_group().remove(0).with(json!({"spec": {"minResources": {GPU: "8"}}})));
+    lab.create(&driver);
+    lab.wait_bound(&driver);
+    scheduler.wait_metric("lockstep_scheduler_held_resources", &[("resource", "gpu")], 2.0);
+
+    let others = pods("other", 8).namespace("shop").gpus(1);
+    lab.create(&others);
+    lab.wait_split(&others, 6, "no node fits");
+}

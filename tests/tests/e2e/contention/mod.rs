@@ -1,8 +1,10 @@
-//! Gangs on a full cluster: preemption, holds and network topology.
+//! Gangs on a full cluster: packing, preemption, holds and network topology.
 
 mod evictions;
 mod holds;
+mod neighbours;
 mod network;
+mod packing;
 mod preemption;
 mod priorities;
 mod protection;
@@ -13,6 +15,10 @@ use lockstep_tests::*;
 
 fn preempting(lab: &Lab) -> Scheduler {
     lab.scheduler_with(&coscheduling_config(json!({"enablePreemption": true})))
+}
+
+fn scheduler_behind(proxy: &Proxy) -> Scheduler {
+    Scheduler::start(proxy.daemon("koord-scheduler").flag("leader-elect", false))
 }
 
 /// Pods of a system class, with one GPU each.

@@ -67,6 +67,26 @@ fn budgets_count_first_then_priority_then_the_work_destroyed() {
     for (name, victim) in [("a", young), ("b", old), ("c", low), ("d", guarded)] {
         assert_victims(&lab, name, 1, &victim);
     }
+    lab.wait_event(&pod("a"), "Preempting", "gang ml/a preempts pod ml/young-0");
+    lab.wait_event(&pod("d"), "Preempting", "this breaks PodDisruptionBudget ml/guarded");
+}
+
+#[test]
+fn a_driver_outlasts_its_executors() {
+    let lab = Lab::new();
+    lab.create(&nodes("n", 2).gpus(1));
+    // The driver is the younger, and so the cheaper by itself.
+    let executor = occupy(&lab, &pod("executor").gpus(1), "n", 1);
+    let started = (Timestamp::now() - SignedDuration::from_hours(1)).strftime("%FT%TZ").to_string();
+    lab.patch_status(&executor, json!({"phase": "Running", "startTime": started}));
+    let driver = occupy(&lab, &pod("driver").gpus(1), "n", 0);
+    let uid = lab.read(&driver)[0]["metadata"]["uid"].take();
+    let owner =
+        json!({"apiVersion": "v1", "kind": "Pod", "name": "driver-0", "uid": uid, "controller": true});
+    lab.patch(&executor, json!({"metadata": {"ownerReferences": [owner]}}));
+    let _scheduler = preempting(&lab);
+    assert_victims(&lab, "first", 1, &executor);
+    assert_victims(&lab, "second", 1, &driver);
 }
 
 #[test]
