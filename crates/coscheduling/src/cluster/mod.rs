@@ -36,7 +36,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 pub(crate) use allocator::{Affected, Allocator, Dependencies, Presence, Readiness};
 pub(crate) use changes::{Changes, NodeChange, PodChange, Topic};
-pub(crate) use columns::{Column, Columns};
+pub(crate) use columns::{Cell, Column, Columns};
 pub(crate) use context::Context;
 use jiff::Timestamp;
 pub(crate) use labels::ByLabel;

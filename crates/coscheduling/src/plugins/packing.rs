@@ -7,7 +7,7 @@ use lockstep_apis::resources::{CPU, MEMORY};
 
 use crate::{
     base::{ColumnId, NodeId},
-    cluster::{Columns, Shape},
+    cluster::{Cell, Column, Columns, Shape},
 };
 
 /// What one point of each of the upper tiers is worth. The tiers below it cannot add up to that.
@@ -41,52 +41,57 @@ impl Packing {
 
     pub(super) fn add_scores(&self, shape: &Shape, columns: &Columns, nodes: &[NodeId], sums: &mut [u64]) {
         let packs = Self::packs(shape, columns);
+        let request = |column: ColumnId| (&columns[column], shape.footprint.amount(column));
+        let hosts = self.hosts.map(request);
         for (&node, sum) in nodes.iter().zip(sums) {
-            let cost = if packs {
-                self.fragmentation(shape, columns, node)
-            } else {
-                self.intrusion(shape, columns, node)
-            };
+            let on_node = |(column, wanted): (&Column, i64)| Supply::new(column.at(node), wanted);
+            let accelerators = columns.accelerators().iter().map(|column| on_node(request(*column)));
+            let (present, hosts) = (accelerators.filter(|supply| supply.all > 0), hosts.map(on_node));
+            let cost = if packs { fragmentation(present, &hosts) } else { intrusion(present, &hosts) };
             *sum += (WORST - cost.min(WORST)) * PACKING_POINT;
         }
     }
+}
 
-    /// For a pod with accelerators.
-    fn fragmentation(&self, shape: &Shape, columns: &Columns, node: NodeId) -> u64 {
-        let mut cost = 0.0;
-        for &accelerator in columns.accelerators() {
-            let cell = columns[accelerator].at(node);
-            let left = (cell.allocatable - cell.used - shape.footprint.amount(accelerator)).max(0) as f64;
-            cost += left * if cell.used == 0 { LEFT_OVER + NO_LONGER_WHOLE } else { LEFT_OVER };
-            cost += STRANDED * self.newly_stranded(accelerator, shape, columns, node);
-        }
-        let cores = columns.allocatable(self.hosts[0], node).unsigned_abs() / 1000;
-        ((cost * STEPS_PER_COST) as u64).saturating_mul(MAX_CORES).saturating_add(cores.min(MAX_CORES - 1))
-    }
+/// One resource of a node, before and after a placement.
+#[derive(Clone, Copy)]
+struct Supply {
+    all: i64,
+    free: i64,
+    left: i64,
+}
 
-    /// For a pod without. It counts whole accelerators, so that the other scores still spread such pods.
-    fn intrusion(&self, shape: &Shape, columns: &Columns, node: NodeId) -> u64 {
-        let present = columns.accelerators().iter().filter(|column| columns.allocatable(**column, node) > 0);
-        let cost: f64 =
-            present.map(|column| 1.0 + self.newly_stranded(*column, shape, columns, node).round()).sum();
-        cost as u64
+impl Supply {
+    fn new(cell: Cell, wanted: i64) -> Self {
+        let free = (cell.allocatable - cell.used).max(0);
+        Self { all: cell.allocatable, free, left: free.saturating_sub(wanted).max(0) }
     }
+}
 
-    /// A free accelerator is stranded unless half of its equal share of the node's CPU and memory is free too.
-    fn newly_stranded(&self, accelerator: ColumnId, shape: &Shape, columns: &Columns, node: NodeId) -> f64 {
-        let all = columns.allocatable(accelerator, node) as f64;
-        let stranded = |pods: i64| {
-            let free = |column: ColumnId| {
-                let cell = columns[column].at(node);
-                (cell.allocatable - cell.used).saturating_sub(pods * shape.footprint.amount(column)).max(0)
-                    as f64
-            };
-            let hosts = self.hosts.into_iter().filter(|column| columns.allocatable(*column, node) > 0);
-            let served =
-                hosts.map(|column| 2.0 * all * free(column) / columns.allocatable(column, node) as f64);
-            (free(accelerator) - served.fold(f64::INFINITY, f64::min)).max(0.0)
-        };
-        let after = stranded(1);
-        if after == 0.0 { 0.0 } else { (after - stranded(0)).max(0.0) }
+/// For a pod with accelerators.
+fn fragmentation(accelerators: impl Iterator<Item = Supply>, hosts: &[Supply; 2]) -> u64 {
+    let mut cost = 0.0;
+    for accelerator in accelerators {
+        let is_whole = accelerator.free == accelerator.all;
+        cost += accelerator.left as f64 * if is_whole { LEFT_OVER + NO_LONGER_WHOLE } else { LEFT_OVER };
+        cost += STRANDED * newly_stranded(accelerator, hosts);
     }
+    let cores = hosts[0].all.unsigned_abs() / 1000;
+    ((cost * STEPS_PER_COST) as u64).saturating_mul(MAX_CORES).saturating_add(cores.min(MAX_CORES - 1))
+}
+
+/// For a pod without. It counts whole accelerators, so that the other scores still spread such pods.
+fn intrusion(accelerators: impl Iterator<Item = Supply>, hosts: &[Supply; 2]) -> u64 {
+    accelerators.map(|accelerator| 1.0 + newly_stranded(accelerator, hosts).round()).sum::<f64>() as u64
+}
+
+/// A free accelerator is stranded unless half of its equal share of the node's CPU and memory is free too.
+fn newly_stranded(accelerator: Supply, hosts: &[Supply; 2]) -> f64 {
+    let stranded = |free: fn(&Supply) -> i64| {
+        let served = |host: &Supply| 2.0 * accelerator.all as f64 * free(host) as f64 / host.all as f64;
+        let served = hosts.iter().filter(|host| host.all > 0).map(served).fold(f64::INFINITY, f64::min);
+        (free(&accelerator) as f64 - served).max(0.0)
+    };
+    let after = stranded(|supply| supply.left);
+    if after == 0.0 { 0.0 } else { (after - stranded(|supply| supply.free)).max(0.0) }
 }
