@@ -26,11 +26,19 @@ enum Supposed<'a> {
 /// The placed pods that are taken off their nodes. A search toggles each many times, so they are not in the log.
 #[derive(Default)]
 struct Removals {
-    /// By the pod's index, for those that have been looked at.
-    known: Vec<Option<Removable>>,
+    /// Those that have been looked at, and by a pod's index one more than its place there. A search on one node thus
+    /// clears only four bytes for each pod of the cluster.
+    known: Vec<Removable>,
+    places: Vec<u32>,
     removed: FixedBitSet,
     moves_only_requests: bool,
     topics: BTreeSet<Topic>,
+}
+
+impl Removals {
+    fn get(&self, index: usize) -> Option<Removable> {
+        Some(self.known[self.places.get(index)?.checked_sub(1)? as usize])
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -107,18 +115,24 @@ impl<'a> Scenario<'a> {
     /// Reads what removing these pods needs. That is fastest in the order of their ids.
     pub(crate) fn prepare_to_remove(&mut self, pods: &[PodId]) {
         for &id in pods {
-            let known = row(&mut self.removals.known, id);
+            let place = row(&mut self.removals.places, id);
             // A pod on a node that does not exist stays, since it is in nobody's way.
-            if known.is_none()
+            if *place == 0
                 && let Some(node) = self.cluster.placements.node_of(id)
                 && self.cluster.nodes.spec(node).is_some()
             {
                 let pod = &self.cluster.pods[id];
-                *known =
-                    Some(Removable { pod: id, node, shape: pod.shape, uses_allocators: pod.uses_allocators });
+                let known = &mut self.removals.known;
+                known.push(Removable {
+                    pod: id,
+                    node,
+                    shape: pod.shape,
+                    uses_allocators: pod.uses_allocators,
+                });
+                *place = known.len() as u32;
             }
         }
-        self.removals.removed.grow(self.removals.known.len());
+        self.removals.removed.grow(self.removals.places.len());
     }
 
     /// Takes placed pods off their nodes.
@@ -142,7 +156,7 @@ impl<'a> Scenario<'a> {
 
     /// In the order of their ids.
     pub(crate) fn removed_pods(&self) -> Vec<PodId> {
-        self.removals.removed.ones().filter_map(|index| Some(self.removals.known[index]?.pod)).collect()
+        self.removals.removed.ones().filter_map(|index| Some(self.removals.get(index)?.pod)).collect()
     }
 
     /// What removing and restoring pods has changed since the last call, beside the resources on nodes.
@@ -199,7 +213,7 @@ impl<'a> Scenario<'a> {
     }
 
     fn set_removed(&mut self, id: PodId, removed: bool) {
-        let Some(&Some(placed)) = self.removals.known.get(id.index()) else { return };
+        let Some(placed) = self.removals.get(id.index()) else { return };
         if self.is_removed(id) == removed {
             return;
         }

@@ -51,7 +51,7 @@ impl CycleState {
         let mut state = Self { has_allocations: !classified.is_empty(), ..Self::default() };
 
         let nominees =
-            demand.nominees_to_respect(cluster).map(|(id, node)| (cluster.pod(id), node)).collect();
+            || demand.nominees_to_respect(cluster).map(|(id, node)| (cluster.pod(id), node)).collect();
         let (frameworks, layouts) = planner.frameworks_and_layouts();
         let mut ledger = LedgerBuilder::new(cluster, nominees, layouts);
         let mut kinds = Vec::new();

@@ -71,6 +71,9 @@ fn carriers(
 /// was evicted for them could block them again.
 fn near_nominees(kind: &PodKind, ledger: &mut LedgerBuilder) -> FixedBitSet {
     let (cluster, mut barred) = (ledger.cluster, FixedBitSet::new());
+    if kind.shape.needs.pod_affinity.is_empty() && kind.selected_by.is_empty() {
+        return barred;
+    }
     let mut barred_domains = BTreeMap::<_, FixedBitSet>::new();
     for (nominee, node) in ledger.nominees.clone() {
         let own = kind.shape.needs.pod_affinity.iter().map(|term| (term, nominee));

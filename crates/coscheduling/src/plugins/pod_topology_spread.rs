@@ -108,7 +108,7 @@ impl CrossFilter for PodTopologySpread {
                 None => (0..constraint.domains.count()).collect(),
             };
             let mut nominees = HashMap::default();
-            for (nominee, node) in &ledger.nominees {
+            for (nominee, node) in ledger.nominees.iter() {
                 if ledger.cluster.peers().selects(&constraint.pods, nominee) {
                     *nominees.entry(node.index()).or_default() += 1;
                 }

@@ -1,6 +1,6 @@
 //! A trial's counters of pods per topology domain.
 
-use std::{collections::BTreeSet, ops::Index, sync::Arc};
+use std::{cell::LazyCell, collections::BTreeSet, ops::Index, sync::Arc};
 
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
@@ -67,11 +67,14 @@ impl Counter {
     }
 }
 
+/// Each with its node.
+type Nominees<'a> = Vec<(&'a Pod, NodeId)>;
+
 /// A ledger whose counters are being opened, and are not filled yet.
 pub(crate) struct LedgerBuilder<'a> {
     pub cluster: &'a Cluster,
-    /// The nominated pods that the group must leave room for, with their nodes.
-    pub nominees: Vec<(&'a Pod, NodeId)>,
+    /// The nominated pods that the group must leave room for. They can be many, and most groups have no rule on them.
+    pub nominees: LazyCell<Nominees<'a>, Box<dyn FnOnce() -> Nominees<'a> + 'a>>,
     layouts: &'a mut Layouts,
     opened: Opened,
 }
@@ -86,10 +89,10 @@ pub(crate) struct Opened {
 impl<'a> LedgerBuilder<'a> {
     pub(crate) fn new(
         cluster: &'a Cluster,
-        nominees: Vec<(&'a Pod, NodeId)>,
+        nominees: impl FnOnce() -> Nominees<'a> + 'a,
         layouts: &'a mut Layouts,
     ) -> Self {
-        Self { cluster, nominees, layouts, opened: Opened::default() }
+        Self { cluster, nominees: LazyCell::new(Box::new(nominees)), layouts, opened: Opened::default() }
     }
 
     pub(crate) fn len(&self) -> usize {
