@@ -19,7 +19,7 @@ const PROTECTIONS: [(&str, &str); 2] = [
 const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 /// How long a pod stays on its node, and what may end it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Lifecycle {
     /// When it started, or else was bound, or else was created.
     pub started: Timestamp,
@@ -40,15 +40,18 @@ pub struct Lifecycle {
     /// Whether its controller keeps it running for ever, as a Deployment does.
     pub is_service: bool,
     /// Present if a scheduler has just marked it as a victim with its whole gang.
-    pub gang_preemption: Option<GangPreemption>,
+    pub gang_preemption: Option<Box<GangPreemption>>,
 }
 
 /// What every member of a gang that is preempted whole is marked with, before the first is deleted. It is the message
 /// of a condition, as JSON.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct GangPreemption {
     /// How many pods get the mark.
     pub pods: NonZeroU32,
+    /// The preemptor's. Only a scheduler of that name finishes the eviction.
+    pub scheduler_name: Box<str>,
 }
 
 impl GangPreemption {

@@ -174,7 +174,7 @@ impl Status {
 
     /// The mark of a gang that is preempted whole counts only with the `DisruptionTarget` that was set with it, which the
     /// disruption controller clears after two minutes.
-    pub(super) fn gang_preemption(&self) -> Option<GangPreemption> {
+    pub(super) fn gang_preemption(&self) -> Option<Box<GangPreemption>> {
         let set = |kind| self.condition(kind).filter(|condition| condition.status == "True");
         let (mark, target) = (set(GangPreemption::CONDITION)?, set("DisruptionTarget")?);
         if mark.last_transition_time == target.last_transition_time {

@@ -144,7 +144,7 @@ impl Evictor {
             let count =
                 NonZeroU32::new(pods.len() as u32).filter(|count| count.get() > 1 && preemptor.is_some());
             for &id in pods {
-                self.begin(id, count.map(|pods| GangPreemption { pods }), &order, cx.cluster);
+                self.begin(id, count, &order, cx.cluster);
             }
         }
         self.note_surplus(&units, gangs, cx.cluster);
@@ -330,7 +330,7 @@ impl Evictor {
         }
     }
 
-    fn begin(&mut self, id: PodId, gang: Option<GangPreemption>, order: &Order, cluster: &mut Cluster) {
+    fn begin(&mut self, id: PodId, gang_size: Option<NonZeroU32>, order: &Order, cluster: &mut Cluster) {
         let (reason, event_reason) = match order.purpose {
             Purpose::Preemption { .. } | Purpose::Remains => ("PreemptionByScheduler", "Preempted"),
             Purpose::Stall => (STALLED, STALLED),
@@ -346,13 +346,19 @@ impl Evictor {
         let request = Evict {
             pod: pod.object.clone(),
             grace: if shortens_grace { Some(pod.lifecycle.grace.min(SYSTEM_GRACE)) } else { None },
-            gang: if order.purpose == Purpose::Remains { pod.lifecycle.gang_preemption } else { gang },
+            gang: if order.purpose == Purpose::Remains {
+                pod.lifecycle.gang_preemption.clone()
+            } else {
+                gang_size.map(|pods| {
+                    Box::new(GangPreemption { pods, scheduler_name: (*order.scheduler_name).into() })
+                })
+            },
             reason,
             event_reason,
             message: fit_for_a_condition(&message).into(),
             scheduler_name: order.scheduler_name.clone(),
         };
-        let stage = if gang.is_some() { Stage::Mark } else { Stage::Delete };
+        let stage = if gang_size.is_some() { Stage::Mark } else { Stage::Delete };
         let eviction = Eviction {
             request,
             purpose: order.purpose,

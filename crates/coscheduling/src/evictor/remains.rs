@@ -36,12 +36,14 @@ impl Evictor {
     }
 }
 
-/// A group's running members, if all are marked, others that were have gone, and a minimum is no longer met.
+/// A group's running members, if we have marked all, others that were have gone, and a minimum is no longer met.
 fn remains(group: GroupId, gangs: &Gangs, cluster: &Cluster) -> Option<Vec<PodId>> {
     let (mut running, mut marked) = (Vec::new(), u32::MAX);
     for id in gangs.in_group(group).flat_map(|(_, gang)| &gang.members) {
         if cluster.pod(*id).runs() {
-            marked = marked.min(cluster.pod(*id).lifecycle.gang_preemption?.pods.get());
+            let mark = cluster.pod(*id).lifecycle.gang_preemption.as_ref()?;
+            cluster.profiles().find(&mark.scheduler_name)?;
+            marked = marked.min(mark.pods.get());
             running.push(*id);
         }
     }

@@ -23,7 +23,7 @@ pub(crate) struct MinResources {
     /// The shapes of the members that exist.
     shapes: BTreeSet<ShapeId>,
     subject: QuotaSubject,
-    /// What the waiting members request of each resource that has a quota. The quota counts that as used already.
+    /// What the waiting members request of each resource, if there are quotas. Those count that as used already.
     waiting: Vec<(Box<str>, i64)>,
 }
 
@@ -48,7 +48,8 @@ impl MinResources {
         if declared.is_empty() {
             return None;
         }
-        let subject = QuotaSubject::of(cluster.pod(*ready.first().or(arrived.first())?));
+        let first = cluster.pod(*ready.first().or(arrived.first())?);
+        let subject = QuotaSubject::of(first);
         let (mut rest, mut waiting) = (Vec::new(), Vec::new());
         for (name, amount) in declared.iter() {
             let hard = cluster.objects().quotas().limits(&subject, name).map(|limit| limit.hard).min();
@@ -57,7 +58,7 @@ impl MinResources {
             if left > 0 {
                 rest.push((name.into(), left));
             }
-            if hard.is_some() {
+            if cluster.objects().quotas().has_any_in(&first.object.namespace) {
                 waiting.push((name.into(), requested(name, one_each(ready, cluster), cluster)));
             }
         }
@@ -71,8 +72,11 @@ impl MinResources {
 
     /// How much of a resource the namespace's quotas leave for members without a node. `None` if they set no limit.
     pub(crate) fn allowed(&self, resource: &str, cluster: &Cluster) -> Option<i64> {
-        let limits = cluster.objects().quotas().limits(&self.subject, resource);
-        let left = limits.map(|limit| (limit.hard - limit.used).max(0)).min()?;
+        let left_of = |resource| {
+            let limits = cluster.objects().quotas().limits(&self.subject, resource);
+            limits.map(|limit| (limit.hard - limit.used).max(0)).min()
+        };
+        let left = if left_of("pods") == Some(0) { 0 } else { left_of(resource)? };
         let waiting = self.waiting.iter().find(|(name, _)| **name == *resource);
         Some(left.saturating_add(waiting.map_or(0, |(_, amount)| *amount)))
     }

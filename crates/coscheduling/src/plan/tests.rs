@@ -127,6 +127,23 @@ fn a_packing_profile_still_finds_a_placement_that_needs_a_mix_on_every_node() {
 }
 
 #[test]
+fn a_starving_gang_whose_pods_each_select_a_host_costs_the_same_on_ten_times_the_nodes() {
+    let [small, large] = [40, 400].map(|nodes| {
+        let mut sim = Sim::new().nodes(nodes, 1);
+        sim.create((0..40).map(|index| pod(&format!("running-{index:02}"), 1).on(&format!("n{index}"))));
+        sim.create(gang("g", 40, 1).enumerate().map(|(index, pod)| pod.selecting(&format!("n{index}"))));
+        sim.settle();
+        let before = sim.core.planner.rows_redone();
+        sim.run_for(Duration::from_secs(360));
+        sim.delete("running-00");
+        sim.run_for(Duration::from_secs(60));
+        assert_eq!(sim.core.overview().stats().held_gpus, 1);
+        sim.core.planner.rows_redone() - before
+    });
+    assert!(large <= 2 * small, "{small} rows, and {large}");
+}
+
+#[test]
 fn a_search_without_end_gives_up_and_lets_others_through() {
     let mut sim = Sim::new().nodes(30, 3);
     // Each member takes most of a node, and there is one node too few. No count of slots shows that.

@@ -1,5 +1,8 @@
 //! Making room by holding nodes while they drain.
 
+use std::sync::Arc;
+
+use fixedbitset::FixedBitSet;
 use jiff::Timestamp;
 use lockstep_apis::rest::HoldPurpose;
 
@@ -12,11 +15,21 @@ use super::{
 };
 use crate::{
     base::GroupId,
-    gangs::DrainPolicy,
+    gangs::{DrainPolicy, ReadyGroup},
     holds::{HoldSpec, Owner},
-    plan::{self, DrainRules, FuturePlan},
+    plan::{self, Demand, DrainRules, FuturePlan},
+    policy::Rank,
     protocol::Outcome,
 };
+
+/// What comes of looking for nodes to drain.
+enum Search {
+    Found(FuturePlan),
+    /// The budget allows no search now. A hold stays where it is.
+    Postponed,
+    /// With the work that it has cost.
+    Failed(usize),
+}
 
 /// Returns whether the group holds nodes to drain. None begins to before `cool_down_until`.
 pub(super) fn drain(
@@ -27,55 +40,55 @@ pub(super) fn drain(
 ) -> bool {
     let group = turn.group;
     let Some(policy) = &group.preemption.drain else { return false };
-    let Some((purpose, deadline)) = current_round(turn, policy, cx) else { return false };
-    let hold = cx.holds.of_group(group.id).filter(|hold| hold.is_draining());
-    let lent = hold.and_then(|hold| Some((hold.spec.lends_until?, hold.planned_nodes().collect())));
-    let (is_holding, has_same_purpose) =
-        (hold.is_some(), hold.is_some_and(|hold| hold.spec.purpose == purpose));
-
+    let Some((round, deadline)) = current_round(turn, policy, cx) else { return false };
+    let held_for =
+        cx.holds.of_group(group.id).filter(|hold| hold.is_draining()).map(|hold| hold.spec.purpose);
     let begins_at = cool_down_until.max(cx.holds.begins_at(&group.namespace, policy.max_idle));
-    if !is_holding && cx.now < begins_at {
+    if held_for.is_none() && cx.now < begins_at {
         turn.look_again_by(begins_at);
         return false;
     }
-    let rank = if purpose == HoldPurpose::Priority {
-        group.rank.clone().behind_equals()
-    } else {
-        group.rank.clone()
-    };
-    let demand = group.demand.targets().swap_remove(0);
-    let (usable, barred) =
-        (cx.planner.usable(demand.shapes(), cx.cluster), drainers.claimed_ahead(group.id, &rank));
+
+    let (demand, mut purpose) = (group.demand.targets().swap_remove(0), round);
+    let usable = cx.planner.usable(demand.shapes(), cx.cluster);
+    let barred = drainers.claimed_ahead(group.id, &rank_of(group, purpose));
     let competes = !usable.is_disjoint(&barred);
-    let mut found = Err(0);
-    if !(competes && usable.is_subset(&barred)) {
-        if has_same_purpose && !turn.budget.charge_move(cx.holds.len(), cx.now) {
-            return true;
+    let mut found = if competes && usable.is_subset(&barred) {
+        Search::Failed(0)
+    } else {
+        search(turn, &demand, purpose, barred, cx)
+    };
+    if competes && let Search::Failed(work) = found {
+        turn.budget.charge_failure(work, cx.now);
+        turn.has_failed |= work > 0;
+        found = Search::Failed(0);
+        drainers.wait_behind((rank_of(group, round), group.id));
+        // An earlier group's claim keeps it from no node that it would hold only against lower priorities.
+        if held_for != Some(HoldPurpose::Priority) && !outranks_a_waiter(group, cx) {
+            turn.awaits_lower_waiter = true;
+        } else if drainers.admit_beside(group.id, &rank_of(group, HoldPurpose::Priority), &usable) {
+            purpose = HoldPurpose::Priority;
+            found = search(turn, &demand, purpose, FixedBitSet::new(), cx);
         }
-        if !is_holding && !turn.may_look_for_nodes(cx.now) {
-            turn.wait_in(State::Queued);
-            return false;
-        }
-        let rules = DrainRules { barred, awaits_services: false, lent };
-        found = plan::drain(&demand, &mut cx.holds.ahead(group, &rank, cx.cluster), cx.planner, &rules);
     }
-    turn.history.has_failed_to_drain = found.is_err() && !competes;
 
     let FuturePlan { plan, awaited } = match found {
-        Ok(future) => future,
-        Err(work) => {
+        Search::Found(future) => future,
+        Search::Postponed => return held_for.is_some(),
+        Search::Failed(work) => {
+            turn.history.has_failed_to_drain = !competes;
             turn.history.rounds.abandon();
             if competes {
                 turn.budget.charge_failure(work, cx.now);
                 cx.holds.excuse(Owner::Group(group.id));
-                drainers.wait_behind((rank, group.id));
             } else {
                 turn.search_failed(work);
             }
-            turn.has_failed |= work > 0;
             return false;
         }
     };
+    turn.history.has_failed_to_drain = false;
+    let rank = rank_of(group, purpose);
     let lends_until = awaited.iter().filter_map(|id| cx.cluster.pod(*id).ends_by()).max();
     let namespace = group.namespace.clone();
     let spec = HoldSpec { purpose, namespace, rank: rank.clone(), has_victims: false, deadline, lends_until };
@@ -84,11 +97,42 @@ pub(super) fn drain(
     let Some(progress) = cx.holds.of_group(group.id).map(|hold| hold.progress(cx.cluster.columns())) else {
         return false;
     };
-    turn.history.rounds.hold(purpose, deadline, progress.filled, cx.now);
+    turn.history.rounds.hold(round, deadline, progress.filled, cx.now);
     for later in drainers.claim((rank, group.id), usable, progress.main_resource) {
         cx.queue.wake(later);
     }
     true
+}
+
+fn rank_of(group: &ReadyGroup, purpose: HoldPurpose) -> Rank {
+    if purpose == HoldPurpose::Priority { group.rank.clone().behind_equals() } else { group.rank.clone() }
+}
+
+fn outranks_a_waiter(group: &ReadyGroup, cx: &Context) -> bool {
+    cx.queue.lowest_priority().is_some_and(|lowest| lowest < group.rank.priority())
+}
+
+fn search(
+    turn: &mut Turn,
+    demand: &Arc<Demand>,
+    purpose: HoldPurpose,
+    barred: FixedBitSet,
+    cx: &mut Context,
+) -> Search {
+    let (group, hold) = (turn.group, cx.holds.of_group(turn.group.id).filter(|hold| hold.is_draining()));
+    if hold.is_some_and(|hold| hold.spec.purpose == purpose)
+        && !turn.budget.charge_move(cx.holds.len(), cx.now)
+    {
+        return Search::Postponed;
+    }
+    if hold.is_none() && !turn.may_look_for_nodes(cx.now) {
+        turn.wait_in(State::Queued);
+        return Search::Postponed;
+    }
+    let lent = hold.and_then(|hold| Some((hold.spec.lends_until?, hold.planned_nodes().collect())));
+    let rules = DrainRules { barred, awaits_services: false, lent };
+    let cluster = &mut cx.holds.ahead(group, &rank_of(group, purpose), cx.cluster);
+    plan::drain(demand, cluster, cx.planner, &rules).map_or_else(Search::Failed, Search::Found)
 }
 
 /// The purpose and deadline of the round that the group is in, or may begin.
@@ -96,9 +140,7 @@ fn current_round(turn: &mut Turn, policy: &DrainPolicy, cx: &Context) -> Option<
     if let Some(time) = turn.history.rounds.starves_at(policy).filter(|time| cx.now < *time) {
         turn.look_again_by(time);
     }
-    let outranks_a_waiter =
-        cx.queue.lowest_priority().is_some_and(|lowest| lowest < turn.group.rank.priority());
-    match turn.history.rounds.phase(policy, outranks_a_waiter, cx.now) {
+    match turn.history.rounds.phase(policy, outranks_a_waiter(turn.group, cx), cx.now) {
         Phase::Draining(purpose, deadline) => return Some((purpose, deadline)),
         Phase::Early => turn.awaits_lower_waiter = true,
         Phase::Resting(end) => {
@@ -121,7 +163,7 @@ pub(super) fn review(group: GroupId, rounds: &mut Rounds, drainers: &Drainers, c
         longest_run: drainers.longest_run(group),
         has_overspent: cx.holds.has_overspent(&hold.spec.namespace, policy.max_idle),
         is_costly: progress.has_main_resource && cx.holds.has_cost_anything(hold),
-        is_in_the_way: drainers.is_anybody_behind(),
+        is_in_the_way: drainers.keeps_others_waiting(group),
     };
     let outcome = rounds.review(&policy, &review, cx.now);
     let job = cx.gangs.job_name(group, cx.cluster);

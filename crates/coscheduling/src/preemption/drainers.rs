@@ -1,7 +1,8 @@
 //! The groups that drain nodes, and those that wait to.
 //!
 //! A group that drains moves to any node that frees sooner, so it *claims* all that it could use, and no later group
-//! drains those. Otherwise a long queue would keep the whole cluster draining.
+//! drains those. Otherwise a long queue would keep the whole cluster draining. A few later groups may still hold such
+//! nodes against lower priorities.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -20,6 +21,9 @@ use crate::{
     policy::Rank,
 };
 
+/// How many groups drain the same nodes at most. Each looks for better ones whenever a slot frees.
+const MAX_SIDE_BY_SIDE: usize = 8;
+
 #[derive(Debug, Clone, Default)]
 pub(super) struct Drainers {
     draining: BTreeMap<GroupId, Drainer>,
@@ -27,6 +31,9 @@ pub(super) struct Drainers {
     behind: BTreeSet<Position>,
     rank_behind: HashMap<GroupId, Rank>,
     succession: Option<Succession>,
+    /// Those of them that found [`MAX_SIDE_BY_SIDE`] ahead, and how many of those are to look again.
+    crowded_out: BTreeSet<Position>,
+    vacancies: usize,
 }
 
 #[derive(Debug, Clone)]
@@ -49,8 +56,8 @@ impl Drainers {
         self.draining.contains_key(&group)
     }
 
-    pub(super) fn is_anybody_behind(&self) -> bool {
-        !self.behind.is_empty()
+    pub(super) fn keeps_others_waiting(&self, group: GroupId) -> bool {
+        !self.behind.is_empty() && !self.rank_behind.contains_key(&group)
     }
 
     /// See [`Review::longest_run`](super::rounds::Review::longest_run).
@@ -67,6 +74,18 @@ impl Drainers {
             nodes.union_with(&drainer.claim);
         }
         nodes
+    }
+
+    /// Whether a group that is behind others may hold beside them. If not, it is woken when a claim ends.
+    pub(super) fn admit_beside(&mut self, group: GroupId, rank: &Rank, usable: &FixedBitSet) -> bool {
+        let is_ahead = |(other, drainer): &(&GroupId, &Drainer)| {
+            **other != group && drainer.rank < *rank && !drainer.claim.is_disjoint(usable)
+        };
+        let has_room = self.draining.iter().filter(is_ahead).count() < MAX_SIDE_BY_SIDE;
+        if !has_room {
+            self.crowded_out.extend(self.rank_behind.get(&group).map(|rank| (rank.clone(), group)));
+        }
+        has_room
     }
 
     /// Returns the later groups that must look again, since they drain some of these nodes.
@@ -101,6 +120,7 @@ impl Drainers {
 
     pub(super) fn end_claim(&mut self, group: GroupId) {
         if let Some(drainer) = self.draining.remove(&group) {
+            self.vacancies = self.crowded_out.len().min(self.vacancies + 1);
             self.offer(&drainer.claim);
         }
     }
@@ -112,16 +132,22 @@ impl Drainers {
 
     pub(super) fn stop_waiting(&mut self, group: GroupId) {
         if let Some(rank) = self.rank_behind.remove(&group) {
-            self.behind.remove(&(rank, group));
+            let position = (rank, group);
+            self.behind.remove(&position);
+            self.crowded_out.remove(&position);
         }
     }
 
     pub(super) fn has_succession(&self) -> bool {
-        self.succession.is_some()
+        self.succession.is_some() || self.vacancies > 0
     }
 
-    /// The next group to which unclaimed nodes are offered.
+    /// The next group to which unclaimed nodes are offered, or else a place beside others.
     pub(super) fn pop_successor(&mut self) -> Option<GroupId> {
+        if self.succession.is_none() {
+            self.vacancies = self.vacancies.checked_sub(1)?;
+            return Some(self.crowded_out.pop_first()?.1);
+        }
         let next = self.next_successor().cloned();
         let mut succession = self.succession.take().filter(|succession| !succession.unclaimed.is_clear())?;
         let (rank, group) = next?;

@@ -115,7 +115,7 @@ pub struct Evict {
     /// The deletion's grace period, in place of the pod's own.
     pub grace: Option<Duration>,
     /// Present if it goes with its whole gang. [`MarkVictim`](Effect::MarkVictim) then writes its conditions.
-    pub gang: Option<GangPreemption>,
+    pub gang: Option<Box<GangPreemption>>,
     /// The condition's reason.
     pub reason: &'static str,
     /// The event's reason.

@@ -309,7 +309,11 @@ impl Sim {
 
     /// Gives the namespace a quota of GPUs, of which so many are used.
     pub(crate) fn set_quota(&mut self, gpus: i64, used: i64) {
-        self.core.handle(server::object(Kind::ResourceQuota, objects::quota(gpus, used)), self.now);
+        self.set_quota_on("requests.nvidia.com/gpu", gpus, used);
+    }
+
+    pub(crate) fn set_quota_on(&mut self, key: &str, hard: i64, used: i64) {
+        self.core.handle(server::object(Kind::ResourceQuota, objects::quota(key, hard, used)), self.now);
     }
 
     pub(crate) fn add_priority_class(&mut self, name: &str, value: i32, is_open: bool) {

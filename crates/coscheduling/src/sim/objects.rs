@@ -139,7 +139,7 @@ pub(crate) struct PodDef {
     pub never_preempts: bool,
     pub message: Option<String>,
     /// How many pods were marked with it as a gang that is preempted whole.
-    pub marked_with: Option<u32>,
+    pub marked_with: Option<(u32, Box<str>)>,
     pub parsed: Memo,
 }
 
@@ -363,10 +363,10 @@ impl PodDef {
             put!(r#""nominatedNodeName":"{node}","#);
         }
         put!(r#""conditions":["#);
-        if let Some(pods) = self.marked_with {
+        if let Some((pods, scheduler)) = &self.marked_with {
             put!(r#"{{"type":"DisruptionTarget","status":"True"}},"#);
             put!(
-                r#"{{"type":"scheduling.lockstep/GangPreempted","status":"True","message":"{{\"pods\":{pods}}}"}},"#
+                r#"{{"type":"scheduling.lockstep/GangPreempted","status":"True","message":"{{\"pods\":{pods},\"schedulerName\":\"{scheduler}\"}}"}},"#
             );
         }
         put!(r#"{{"type":"PodScheduled""#);
@@ -430,11 +430,11 @@ pub(super) fn priority_class(name: &str, value: i32, is_open: bool) -> Value {
     json!({"metadata": {"name": name, "annotations": annotations}, "value": value})
 }
 
-pub(super) fn quota(gpus: i64, used: i64) -> Value {
-    let amount = |gpus: i64| json!({format!("requests.{GPU}"): gpus.to_string()});
+pub(super) fn quota(key: &str, hard: i64, used: i64) -> Value {
+    let amount = |amount: i64| json!({key: amount.to_string()});
     json!({
-        "metadata": {"namespace": NAMESPACE, "name": "gpus"},
-        "spec": {"hard": amount(gpus)},
+        "metadata": {"namespace": NAMESPACE, "name": "quota"},
+        "spec": {"hard": amount(hard)},
         "status": {"used": amount(used)},
     })
 }

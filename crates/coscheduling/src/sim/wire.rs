@@ -125,7 +125,8 @@ impl Sim {
             Effect::MarkVictim(evict) => {
                 if self.server.world.pods.contains_key(&*evict.pod.uid) {
                     self.server.edit_pod(&evict.pod.uid, |pod| {
-                        pod.marked_with = evict.gang.map(|gang| gang.pods.get())
+                        pod.marked_with =
+                            evict.gang.clone().map(|gang| (gang.pods.get(), gang.scheduler_name))
                     });
                 }
                 Ok(true)

@@ -112,7 +112,9 @@ pub(super) async fn mark_disrupted(client: &Client, evict: &Evict) -> Result<(),
     let now = Time(Timestamp::now());
     let condition = |kind: &str, message: &str| json!({"type": kind, "status": "True", "reason": evict.reason, "message": message, "lastTransitionTime": now});
     let mut conditions = vec![condition("DisruptionTarget", &evict.message)];
-    conditions.extend(evict.gang.map(|gang| condition(GangPreemption::CONDITION, &json!(gang).to_string())));
+    conditions.extend(
+        evict.gang.as_ref().map(|gang| condition(GangPreemption::CONDITION, &json!(gang).to_string())),
+    );
     let patch = json!({"metadata": {"uid": evict.pod.uid}, "status": {"conditions": conditions}});
     patch_status(client, &evict.pod, patch).await
 }

@@ -63,10 +63,11 @@ fn budgets_count_first_then_priority_then_the_work_destroyed() {
         json!({"currentHealthy": 1, "desiredHealthy": 1, "expectedPods": 1, "disruptionsAllowed": 0});
     lab.patch_status(&budget, counts.with(json!({"observedGeneration": 1})));
 
-    let _scheduler = preempting(&lab);
+    let scheduler = preempting(&lab);
     for (name, victim) in [("a", young), ("b", old), ("c", low), ("d", guarded)] {
         assert_victims(&lab, name, 1, &victim);
     }
+    assert!(scheduler.log().contains("gang ml/a evicts 1 of the running pods: pod ml/young-0"));
     lab.wait_event(&pod("a"), "Preempting", "gang ml/a preempts pod ml/young-0");
     lab.wait_event(&pod("d"), "Preempting", "this breaks PodDisruptionBudget ml/guarded");
 }

@@ -191,8 +191,9 @@ impl History {
         let world = self.sim.world();
         let runs = |pod: &&PodDef| pod.node.is_some() && !pod.has_ended() && !pod.terminating;
         let running: Vec<_> = job.members(world).filter(runs).collect();
-        let is_left_behind =
-            |pod: &&PodDef| pod.marked_with.is_some_and(|marked| running.len() < marked as usize);
+        let is_left_behind = |pod: &&PodDef| {
+            pod.marked_with.as_ref().is_some_and(|(marked, _)| running.len() < *marked as usize)
+        };
         if !running.is_empty() && running.iter().all(is_left_behind) && !job.lost_pod_group {
             let is_met = |minimum: Minimum| minimum.members(world).filter(runs).count() >= minimum.count;
             assert!(job.minimums().all(is_met), "{} is left running in part", running[0].name);

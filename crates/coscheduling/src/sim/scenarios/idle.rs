@@ -70,6 +70,19 @@ fn a_namespace_holds_no_more_for_later_pods_than_its_quota_has_left() {
 }
 
 #[test]
+fn nothing_is_held_for_pods_that_a_quota_on_their_number_would_refuse() {
+    let mut sim = Sim::new().nodes(2, 8);
+    for (used, held) in [(0, 16), (1, 0)] {
+        sim.set_quota_on("count/pods", 1, used);
+        if used == 0 {
+            declare(&mut sim, "a", 16);
+        }
+        sim.run_for(Duration::from_secs(10));
+        assert_eq!((sim.bound("a"), sim.core.overview().stats().held_gpus), (1, held));
+    }
+}
+
+#[test]
 fn a_hold_shrinks_when_other_pods_use_the_quota_but_not_for_its_own() {
     let mut sim = Sim::new().nodes(1, 4);
     sim.set_quota(4, 0);

@@ -69,3 +69,40 @@ fn the_next_starving_gang_takes_over_before_anybody_else_gets_what_the_first_lea
     sim.settle();
     assert_eq!((sim.bound("first"), sim.bound("second"), sim.bound("small")), (2, 0, 0));
 }
+
+#[test]
+fn groups_behind_the_first_keep_room_from_lower_priorities_too() {
+    for waited in [0, 6] {
+        let mut sim = Sim::new().nodes(2, 2);
+        for name in ["ending", "staying"] {
+            occupy(&mut sim, name, 2, |pod| pod.priority(5));
+        }
+        sim.create(["a", "b"].into_iter().flat_map(|name| gang(name, 1, 2)).map(|pod| pod.priority(5)));
+        sim.run_for(minutes(waited));
+        sim.create([pod("low", 1)]);
+        sim.settle();
+        sim.delete("ending");
+        sim.settle();
+        assert_eq!((sim.bound("low"), holds(&sim).len()), (0, 2), "after {waited} minutes");
+        sim.delete("staying");
+        sim.settle();
+        assert_eq!((sim.bound("a"), sim.bound("b")), (1, 1));
+    }
+}
+
+#[test]
+fn eight_groups_hold_at_a_time_and_the_next_follows_when_one_starts() {
+    let mut sim = Sim::new().nodes(10, 1);
+    occupy(&mut sim, "running", 10, |pod| pod.priority(5));
+    sim.create(
+        (0..12)
+            .flat_map(|job| gang(&format!("job{job:02}"), 1, 1).collect::<Vec<_>>())
+            .map(|pod| pod.priority(5)),
+    );
+    sim.create([pod("low", 1)]);
+    sim.settle();
+    assert_eq!(holds(&sim).len(), 8);
+    sim.delete("running-0");
+    sim.settle();
+    assert_eq!((sim.bound("job00"), holds(&sim).len()), (1, 8));
+}

@@ -142,3 +142,16 @@ fn equal_preemptors_each_take_the_cheapest_victim_that_is_left() {
     sim.settle();
     assert_eq!(sim.bound("urgent"), 5);
 }
+
+#[test]
+fn only_the_scheduler_that_marked_a_gang_evicts_the_rest_of_it() {
+    for (scheduler, evicted) in [("koord-scheduler", 1), ("another", 0)] {
+        let mut sim = Sim::new().nodes(2, 1);
+        sim.create(gang("victim", 2, 1));
+        sim.settle();
+        sim.edit("victim", |pod| pod.marked_with = Some((2, scheduler.into())));
+        sim.delete("victim-0");
+        sim.settle();
+        assert_eq!(sim.pods("victim").iter().filter(|pod| pod.terminating).count(), evicted, "{scheduler}");
+    }
+}
