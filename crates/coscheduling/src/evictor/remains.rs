@@ -47,6 +47,10 @@ fn remains(group: GroupId, gangs: &Gangs, cluster: &Cluster) -> Option<Vec<PodId
             running.push(*id);
         }
     }
-    let is_broken = || gangs.in_group(group).any(|(_, gang)| gang.runs_below_minimum(cluster));
+    // A gang that has lost all its pods may be gone from the group.
+    let is_broken = || {
+        let mut members = gangs.in_group(group);
+        members.any(|(id, gang)| gang.runs_below_minimum(cluster) || gangs.missing_sibling(id).is_some())
+    };
     if (1..marked as usize).contains(&running.len()) && is_broken() { Some(running) } else { None }
 }

@@ -83,7 +83,7 @@ impl Gangs {
     }
 
     /// A gang that this one lists and that is not in its group.
-    pub(super) fn missing_sibling(&self, gang: GangRef) -> Option<&GangId> {
+    pub(crate) fn missing_sibling(&self, gang: GangRef) -> Option<&GangId> {
         let group = self[gang].group;
         self[gang].listed().iter().find(|id| self.find(id).is_none_or(|other| self[other].group != group))
     }

@@ -155,3 +155,15 @@ fn only_the_scheduler_that_marked_a_gang_evicts_the_rest_of_it() {
         assert_eq!(sim.pods("victim").iter().filter(|pod| pod.terminating).count(), evicted, "{scheduler}");
     }
 }
+
+#[test]
+fn marked_workers_go_although_their_launchers_gang_has_gone_altogether() {
+    let mut sim = Sim::new().nodes(3, 1);
+    let job = gang("job-launcher", 1, 1).chain(gang("job-workers", 2, 1));
+    sim.create(job.map(|pod| pod.grouped(&["ml/job-launcher", "ml/job-workers"])));
+    sim.settle();
+    sim.edit("job", |pod| pod.marked_with = Some((3, "koord-scheduler".into())));
+    sim.delete("job-launcher");
+    sim.settle();
+    assert_eq!(sim.pods("job").iter().filter(|pod| pod.terminating).count(), 2);
+}
