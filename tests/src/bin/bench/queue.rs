@@ -21,7 +21,7 @@ const WARM_UP: Duration = Duration::from_secs(360);
 type Job = fn(&str, usize) -> Pods;
 
 /// Each with whether the targets apply to it.
-const QUEUES: [(&str, Job, bool); 3] = [
+const QUEUES: [(&str, Job, bool); 4] = [
     (
         "plain pods of 20 kinds",
         |name, index| pod(name).gpus(1).request("cpu", format!("{}m", 100 + index % 20)),
@@ -30,6 +30,11 @@ const QUEUES: [(&str, Job, bool); 3] = [
     (
         "NonStrict gangs of 2 to 5",
         |name, index| gang(name, 2 + index % 4).gpus(1).request("cpu", "100m").setting("mode", "NonStrict"),
+        true,
+    ),
+    (
+        "gangs of 2 to 5, of 3 priorities",
+        |name, index| gang(name, 2 + index % 4).gpus(1).spec(json!({"priority": index % 3})),
         true,
     ),
     ("plain pods, no two alike", |name, index| pod(name).gpus(1).request("memory", 1_000_000 + index), false),
