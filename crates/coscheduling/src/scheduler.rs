@@ -270,6 +270,9 @@ impl Scheduler {
                 } else {
                     attempt.victims = self.make_room(group, now);
                 }
+                if is_retry {
+                    self.preemption.charge_retry(&error, now);
+                }
                 if leaves_some_out && !self.holds.is_preempting(id) {
                     self.queue.wake(id);
                 } else {

@@ -102,6 +102,13 @@ pub(crate) struct FitError {
     pub work: usize,
 }
 
+impl FitError {
+    /// Whether the trial gave up after milliseconds of work.
+    pub(crate) fn is_costly(&self) -> bool {
+        self.deficit == Deficit::Unsure && self.work > 50_000
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Deficit {
     /// At least this many more slots must appear for the group's shapes.

@@ -33,7 +33,7 @@ use crate::{
     cluster::{Changes, Cluster, NodeChange, Topic},
     gangs::ReadyGroup,
     holds::Owner,
-    plan::{self, Plan},
+    plan::{self, FitError, Plan},
     queue::Queue,
 };
 
@@ -64,6 +64,13 @@ impl Preemption {
             .history(group)
             .and_then(|history| history.awaited.as_ref())
             .map_or(&[], |awaited| &awaited.pods)
+    }
+
+    /// Call after a [retry](Self::is_retry). Its trial is a part of what its search costs.
+    pub(crate) fn charge_retry(&mut self, error: &FitError, now: Timestamp) {
+        if error.is_costly() {
+            self.budget.charge_failure(error.work, now);
+        }
     }
 
     /// Call for each event.

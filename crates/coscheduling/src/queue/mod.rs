@@ -27,8 +27,7 @@ use crate::{
 
 /// This many sleeping groups are *near the front*.
 const FRONT: usize = 32;
-/// Trials that give up after more work than this share a budget, in which each unit of work earns this pause.
-const COSTLY: usize = 50_000;
+/// Costly trials share a budget, in which each unit of work earns this pause.
 const PAUSE_PER_WORK: Duration = Duration::from_micros(1);
 
 #[derive(Debug, Clone)]
@@ -233,8 +232,7 @@ impl Queue {
         if is_behind {
             return;
         }
-        if error.deficit == Deficit::Unsure
-            && error.work > COSTLY
+        if error.is_costly()
             && let Some(end) = &mut self.pauses_end
         {
             *end = after(

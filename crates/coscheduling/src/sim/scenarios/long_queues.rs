@@ -74,6 +74,21 @@ fn nor_does_one_in_a_pool_that_none_can_use_wake_a_gang_whose_search_gave_up() {
 }
 
 #[test]
+fn starving_gangs_whose_trials_are_costly_look_again_one_at_a_time() {
+    let mut sim = two_pools(Sim::new(), &[3; 30], &[3]);
+    for name in ["a", "b", "c"] {
+        let members = gang(name, 31, 2).zip(0..);
+        sim.create(members.map(|(pod, index)| PodDef { cpus: index % 4, ..pod.in_pool("a") }));
+    }
+    sim.create([pod("running", 3).on("b0")]);
+    sim.run_for(minutes(6));
+    let before = sim.trials;
+    sim.delete("running");
+    sim.run_for(Duration::from_millis(40));
+    assert!(sim.trials - before <= 1, "{} trials", sim.trials - before);
+}
+
+#[test]
 fn binds_that_one_namespace_waits_for_keep_no_other_from_its_trials() {
     let mut sim = Sim::new();
     sim.set_node(NodeDef { pod_slots: 2000, ..node("n0", 0) });
