@@ -1,4 +1,4 @@
-# For `--config`: a profile that spreads pods, one that packs GPUs, and two under the names that job operators force.
+# For `--config`: a profile that lets gangs preempt, one that spreads GPU pods too, and two under the names that job operators force.
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 profiles:
@@ -13,7 +13,7 @@ profiles:
           defaultTimeout: 300s
           enablePreemption: true
           awareNetworkTopology: true
-  - schedulerName: gpu-packer
+  - schedulerName: spreader
     plugins:
       multiPoint:
         enabled:
@@ -22,9 +22,6 @@ profiles:
       - name: NodeResourcesFit
         args:
           scoringStrategy:
-            type: MostAllocated
-            resources:
-              - name: nvidia.com/gpu
-                weight: 1
+            type: LeastAllocated
   - schedulerName: scheduler-plugins-scheduler
   - schedulerName: volcano
