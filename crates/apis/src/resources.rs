@@ -54,9 +54,7 @@ impl Resources {
     pub(crate) fn from_quantities<'a>(quantities: impl IntoIterator<Item = (&'a str, Quantity)>) -> Self {
         let mut amounts: Vec<(Box<str>, i64)> = quantities
             .into_iter()
-            .map(|(name, quantity)| {
-                (name.into(), if name == CPU { quantity.millis() } else { quantity.units() })
-            })
+            .map(|(name, quantity)| (name.into(), amount_of(name, quantity)))
             .filter(|(_, amount)| *amount > 0)
             .collect();
         // Of two amounts under one name, the larger stays.
@@ -64,6 +62,11 @@ impl Resources {
         amounts.dedup_by(|a, b| a.0 == b.0);
         Self(amounts.into())
     }
+}
+
+/// A quantity in the unit in which the named resource is counted.
+pub(crate) fn amount_of(name: &str, quantity: Quantity) -> i64 {
+    if name == CPU { quantity.millis() } else { quantity.units() }
 }
 
 /// Whether a resource is whole GPUs, of any maker.

@@ -130,7 +130,7 @@ pub enum HoldPurpose {
     NonStrict,
     /// A group that has waited too long.
     Starvation,
-    /// A group that has not waited that long, while one of lower priority waits too.
+    /// A group that keeps room only from lower priorities, while one of those waits too.
     Priority,
     /// A purpose of a later Lockstep.
     #[serde(other)]

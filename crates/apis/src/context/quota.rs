@@ -5,7 +5,7 @@ use serde::Deserialize;
 use crate::{
     meta::{Key, Parts, StringMap, Unreadable},
     quantity::Quantity,
-    resources::CPU,
+    resources::amount_of,
 };
 
 /// What some of a namespace's pods may request together.
@@ -87,7 +87,7 @@ impl ResourceQuota {
                 let quantity: Quantity = text.parse().map_err(|error| {
                     <serde_json::Error as serde::de::Error>::custom(format!("the quota on {name} {error}"))
                 })?;
-                Ok::<_, serde_json::Error>(if resource == CPU { quantity.millis() } else { quantity.units() })
+                Ok::<_, serde_json::Error>(amount_of(resource, quantity))
             };
             let used = status.used.get(name).map_or(Ok(0), |text| amount(text))?;
             limits.push(Limit { resource: resource.into(), hard: amount(hard)?, used });

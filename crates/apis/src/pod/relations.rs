@@ -37,6 +37,13 @@ pub struct AffinityTerm {
     pub weight: Option<i32>,
 }
 
+impl AffinityTerm {
+    /// Whether it is required anti-affinity.
+    pub fn repels(&self) -> bool {
+        self.is_anti && self.weight.is_none()
+    }
+}
+
 /// An entry of `topologySpreadConstraints`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct SpreadConstraint {

@@ -18,4 +18,4 @@ pub(crate) use maps::{change_entry, replace, row, set_member, tally};
 pub(crate) use natural_order::NaturalOrder;
 pub(crate) use pool::Pool;
 pub(crate) use shared::Shared;
-pub(crate) use time::{FIRST_REPEAT, FIRST_RETRY, MAX_DELAY, Timers, after, backoff, earliest};
+pub(crate) use time::{FIRST_REPEAT, FIRST_RETRY, MAX_DELAY, Timers, after, backoff, earliest, pause_for};

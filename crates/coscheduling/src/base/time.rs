@@ -24,6 +24,11 @@ pub(crate) fn backoff(first: Duration, cap: Duration, failures: u32) -> Duration
     first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(cap)
 }
 
+/// The pause that fruitless work earns, in nodes and pods looked at. Doing the work takes a fraction of that.
+pub(crate) fn pause_for(work: usize) -> Duration {
+    Duration::from_micros(1).saturating_mul(work.try_into().unwrap_or(u32::MAX))
+}
+
 /// At most one deadline per key.
 #[derive(Debug, Clone)]
 pub(crate) struct Timers<K> {

@@ -35,10 +35,6 @@ pub(super) fn build(config: &config::Profile, _: &mut Columns) -> Plugin {
 
 struct InterPodAffinity(InterPodAffinityArgs);
 
-fn repels(term: &AffinityTerm) -> bool {
-    term.is_anti && term.weight.is_none()
-}
-
 /// Counts, in the domains of `term`, the pods that match all of `terms`.
 fn matches_of(terms: &[&AffinityTerm], term: &AffinityTerm, ledger: &mut LedgerBuilder) -> CounterId {
     let selectors = terms.iter().map(|term| term.pods.clone()).collect();
@@ -79,7 +75,7 @@ fn near_nominees(kind: &PodKind, ledger: &mut LedgerBuilder) -> FixedBitSet {
         let own = kind.shape.needs.pod_affinity.iter().map(|term| (term, nominee));
         let theirs = cluster.shape(nominee.shape).needs.pod_affinity.iter().map(|term| (term, kind.pod));
         for (term, _) in
-            own.chain(theirs).filter(|(term, pod)| repels(term) && cluster.peers().selects(&term.pods, pod))
+            own.chain(theirs).filter(|(term, pod)| term.repels() && cluster.peers().selects(&term.pods, pod))
         {
             let domains = ledger.domains(&term.topology_key, false);
             let Some(domain) = domains.of(node.index()) else { continue };
@@ -104,7 +100,7 @@ impl CrossFilter for InterPodAffinity {
         let rule = Required {
             join: affine.iter().map(|term| matches_of(&affine, term, ledger)).collect(),
             avoid: anti.iter().map(|term| matches_of(&[term], term, ledger)).collect(),
-            avoided_by: carriers(kind, ledger, |term| repels(term).into()),
+            avoided_by: carriers(kind, ledger, |term| term.repels().into()),
             barred: near_nominees(kind, ledger),
         };
         for counter in rule.join.iter() {

@@ -4,10 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::base::after;
+use crate::base::{after, pause_for};
 
-/// The pause that one unit of fruitless work earns. Doing it takes a fraction of that.
-const PAUSE_PER_WORK: Duration = Duration::from_micros(1);
 /// Moving a hold wakes its owner and others, who may move theirs. With no event between, there are only this many moves
 /// for each hold, until they have stopped for [`QUIET`].
 const MOVES_PER_HOLD: usize = 16;
@@ -34,8 +32,7 @@ impl SearchBudget {
     }
 
     pub(super) fn charge_failure(&mut self, work: usize, now: Timestamp) {
-        let pause = PAUSE_PER_WORK.saturating_mul(work.try_into().unwrap_or(u32::MAX));
-        self.paused_until = self.paused_until.max(after(now, pause));
+        self.paused_until = self.paused_until.max(after(now, pause_for(work)));
     }
 
     pub(super) fn end_pause(&mut self) {

@@ -68,9 +68,7 @@ impl Drainers {
     /// The indexes of the nodes that others have claimed ahead of this rank.
     pub(super) fn claimed_ahead(&self, group: GroupId, rank: &Rank) -> FixedBitSet {
         let mut nodes = FixedBitSet::new();
-        for (_, drainer) in
-            self.draining.iter().filter(|(other, drainer)| **other != group && drainer.rank < *rank)
-        {
+        for drainer in self.ahead_of(group, rank) {
             nodes.union_with(&drainer.claim);
         }
         nodes
@@ -78,10 +76,8 @@ impl Drainers {
 
     /// Whether a group that is behind others may hold beside them. If not, it is woken when a claim ends.
     pub(super) fn admit_beside(&mut self, group: GroupId, rank: &Rank, usable: &FixedBitSet) -> bool {
-        let is_ahead = |(other, drainer): &(&GroupId, &Drainer)| {
-            **other != group && drainer.rank < *rank && !drainer.claim.is_disjoint(usable)
-        };
-        let has_room = self.draining.iter().filter(is_ahead).count() < MAX_SIDE_BY_SIDE;
+        let rivals = self.ahead_of(group, rank).filter(|drainer| !drainer.claim.is_disjoint(usable));
+        let has_room = rivals.count() < MAX_SIDE_BY_SIDE;
         if !has_room {
             self.crowded_out.extend(self.rank_behind.get(&group).map(|rank| (rank.clone(), group)));
         }
@@ -168,6 +164,11 @@ impl Drainers {
                 }
             }
         }
+    }
+
+    fn ahead_of(&self, group: GroupId, rank: &Rank) -> impl Iterator<Item = &Drainer> {
+        let others = self.draining.iter().filter(move |(other, _)| **other != group);
+        others.map(|(_, drainer)| drainer).filter(move |drainer| drainer.rank < *rank)
     }
 
     fn next_successor(&self) -> Option<&Position> {

@@ -69,10 +69,10 @@ pub(super) fn find_victims(
     }
 
     let cluster = &mut holds.ahead(group, &rank, cx.cluster);
+    let future = FuturePlan { plan: awaited.plan.clone(), awaited: awaited.pods.clone() };
     let mut wasted = 0;
     for demand in group.demand.targets() {
         let can_await = |cluster: &Cluster, id| preemptor.can_await(cluster.pod(id), now);
-        let future = FuturePlan { plan: awaited.plan.clone(), awaited: awaited.pods.clone() };
         if !future.plan.is_empty() && plan::still_stands(&future, &demand, cluster, cx.planner, can_await) {
             return Ok((
                 demand,

@@ -9,7 +9,6 @@ mod tests;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Duration,
 };
 
 use foldhash::HashMap;
@@ -18,7 +17,7 @@ use lines::{Lines, Request};
 use sleepers::{Sleepers, Wakeups};
 
 use crate::{
-    base::{GroupId, Timers, after, tally},
+    base::{GroupId, Timers, after, pause_for, tally},
     cluster::{Changes, Cluster, Topic},
     gangs::{Admission, Position, ReadyGroup},
     holds::{Hold, Holds},
@@ -27,8 +26,6 @@ use crate::{
 
 /// This many sleeping groups are *near the front*.
 const FRONT: usize = 32;
-/// Costly trials share a budget, in which each unit of work earns this pause.
-const PAUSE_PER_WORK: Duration = Duration::from_micros(1);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Entry {
@@ -56,7 +53,7 @@ pub(crate) struct Queue {
     lines: Lines,
     /// The groups that a change would have woken, but for their pause.
     paused: Timers<GroupId>,
-    /// When the last pause ends. `None` in a sandbox, which has none.
+    /// Costly trials pause one after another, and this is when the last pause ends. `None` in a sandbox, which has none.
     pauses_end: Option<Timestamp>,
 }
 
@@ -235,10 +232,7 @@ impl Queue {
         if error.is_costly()
             && let Some(end) = &mut self.pauses_end
         {
-            *end = after(
-                now.max(*end),
-                PAUSE_PER_WORK.saturating_mul(error.work.try_into().unwrap_or(u32::MAX)),
-            );
+            *end = after(now.max(*end), pause_for(error.work));
             entry.paused_until = *end;
         }
         self.sleepers.insert(group.clone(), error);

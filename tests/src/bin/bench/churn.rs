@@ -7,6 +7,9 @@ use lockstep_tests::*;
 use crate::rig::{Cost, Rig};
 use crate::target::milliseconds;
 
+/// Past the default `starvationTimeout`.
+pub(crate) const WARM_UP: Duration = Duration::from_secs(360);
+
 pub(crate) struct Churn {
     pub cost: Cost,
     pub exits: u32,

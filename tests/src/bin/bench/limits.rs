@@ -113,18 +113,16 @@ fn measure(variant: &Variant, node_count: usize) -> Result<(), String> {
         Rig::new(&scheduler_config(json!({})), &cluster)
     };
     let train = gang("train", size).gpus(1).request("cpu", 2).label("app", "train");
-    let (longest, total) = timed(|| {
-        let mut longest = Default::default();
+    let ((), total) = timed(|| {
         for index in 0..size {
             rig.create((variant.member)(&train, index));
             // The daemon steps between batches of events.
-            while (index % 100 == 0 || index + 1 == size) && rig.has_work() {
-                longest = timed(|| rig.core.step(rig.now)).1.max(longest);
-                rig.write();
+            if index % 100 == 0 || index + 1 == size {
+                rig.settle();
             }
         }
-        longest
     });
+    let longest = rig.cost.longest_step;
     let memory = peak_mebibytes().map_or("unknown".into(), |peak| format!("{peak} MiB"));
     println!("{:<28}{total:>10.2?}{longest:>15.2?}{memory:>14}", variant.name);
 

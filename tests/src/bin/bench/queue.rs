@@ -1,11 +1,9 @@
 //! What an exit costs the core while thousands of jobs wait on a full cluster.
 
-use std::time::Duration;
-
 use lockstep_tests::*;
 
 use crate::Options;
-use crate::churn::Churn;
+use crate::churn::{Churn, WARM_UP};
 use crate::rig::{Rig, at, running};
 use crate::target::{LONGEST_STEP, Target, milliseconds, short};
 
@@ -14,8 +12,6 @@ const GPUS: usize = 8;
 const JOBS: usize = 20_000;
 const EXITS_PER_SECOND: u32 = 5;
 const SECONDS: u32 = 120;
-/// Past the default `starvationTimeout`.
-const WARM_UP: Duration = Duration::from_secs(360);
 
 /// Makes the job with this name and index.
 type Job = fn(&str, usize) -> Pods;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use lockstep_tests::*;
 
 use crate::Options;
-use crate::churn::Churn;
+use crate::churn::{Churn, WARM_UP};
 use crate::rig::{Rig, at, running};
 use crate::target::{LONGEST_STEP, Target, milliseconds, short};
 
@@ -16,8 +16,6 @@ const RIVALS: usize = 20;
 const WORKERS: usize = 20;
 const EXITS_PER_SECOND: u32 = 10;
 const SECONDS: u32 = 30;
-/// Past the default `starvationTimeout`.
-const WARM_UP: Duration = Duration::from_secs(360);
 
 pub(crate) fn run(options: &Options) -> Vec<String> {
     let (nodes, mut misses) = (options.shrunk(NODES), Vec::new());

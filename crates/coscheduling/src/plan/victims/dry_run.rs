@@ -245,9 +245,7 @@ impl<'a> DryRun<'a> {
 pub(super) fn repel(one: PodId, other: PodId, cluster: &Cluster) -> bool {
     [(one, other), (other, one)].into_iter().any(|(carrier, target)| {
         let mut terms = cluster.shape_of(carrier).needs.pod_affinity.iter();
-        terms.any(|term| {
-            term.is_anti && term.weight.is_none() && cluster.peers().selects(&term.pods, cluster.pod(target))
-        })
+        terms.any(|term| term.repels() && cluster.peers().selects(&term.pods, cluster.pod(target)))
     })
 }
 
