@@ -29,7 +29,10 @@ scheduler:
     maxHoldTime: 15m
     maxIdleTime: 4h
     starvationTimeout: 5m
-    defaultMatchPolicy: once-satisfied
+    replacementHoldTime: 5m
+    waitForMinResources: true
+    # Empty gives each gang the policy of its dialect.
+    defaultMatchPolicy: ""
     controllerWorkers: 1
     enablePreemption: false
     awareNetworkTopology: false

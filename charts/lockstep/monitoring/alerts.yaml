@@ -43,6 +43,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Gangs partly bound for longer than their waiting time: {{ $value }}."
+      - alert: LockstepGangDegraded
+        expr: max(lockstep_scheduler_degraded_gangs) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Gangs that have started and are below their minimum: {{ $value }}."
       - alert: LockstepGangWaitsLong
         expr: max by (reason) (lockstep_scheduler_longest_wait_seconds{reason!="surplus"}) > 6 * 3600
         for: 5m

@@ -20,8 +20,16 @@
   verbs: [delete]
 {{- end }}
 - apiGroups: [apps]
-  resources: [replicasets, statefulsets]
+  resources: [deployments, replicasets, statefulsets, daemonsets]
   verbs: [list, watch]
+- apiGroups: [batch]
+  resources: [jobs, cronjobs]
+  verbs: [list, watch]
+{{- range $api, $resources := include "lockstep.operatorApis" . | fromYaml }}
+- apiGroups: [{{ $api }}]
+  resources: {{ toJson $resources }}
+  verbs: [list, watch]
+{{- end }}
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: [list, watch]
@@ -122,6 +130,14 @@
   resources: [pods/eviction]
   verbs: [create]
 {{- end }}
+{{- end }}
+
+{{- define "lockstep.operatorApis" -}}
+batch.volcano.sh: [jobs]
+jobset.x-k8s.io: [jobsets]
+kubeflow.org: [mpijobs, pytorchjobs]
+leaderworkerset.x-k8s.io: [leaderworkersets]
+ray.io: [rayclusters]
 {{- end }}
 
 {{- define "lockstep.podGroupApis" -}}

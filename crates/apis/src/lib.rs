@@ -37,3 +37,4 @@ pub mod storage;
 pub mod taint;
 pub mod text;
 pub mod topology;
+pub mod workload;

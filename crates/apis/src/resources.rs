@@ -34,7 +34,7 @@ impl Resources {
     }
 
     /// Lowers each amount by what `taken` says for its name.
-    pub(crate) fn less(self, taken: impl Fn(&str) -> i64) -> Self {
+    pub fn less(self, taken: impl Fn(&str) -> i64) -> Self {
         let mut left = self.0.into_vec();
         for (name, amount) in &mut left {
             *amount -= taken(name);

@@ -108,7 +108,7 @@ impl Default for ScheduleCycle {
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct GangExtension {
-    /// How far its start has come.
+    /// Where it is in its life.
     pub phase: Phase,
     /// The reason that the first of its waiting pods, by name, shows.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -116,6 +116,25 @@ pub struct GangExtension {
     /// The resources that are held for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
+    /// Present while it is degraded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub degraded: Option<Degraded>,
+}
+
+/// How a gang that has started falls short of its minimum.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Degraded {
+    /// Since when this scheduler knows it.
+    pub since: Timestamp,
+    /// Its members that are bound to a reachable node, and not being deleted.
+    pub running: u32,
+    /// How many it needs.
+    pub needed: u32,
+    /// The GPUs that the running members request.
+    pub idle_gpus: i64,
+    /// Such as `pod train-3 failed on node gpu-7`.
+    pub cause: String,
 }
 
 /// What resources are held for.
@@ -123,7 +142,11 @@ pub struct GangExtension {
 pub enum HoldPurpose {
     /// A preemptor, while its victims exit.
     Preemption,
-    /// The members of a started gang that do not exist yet.
+    /// The replacements of members that a running gang has lost.
+    Replacement,
+    /// The members that a workload creates once the others have nodes.
+    LaterPods,
+    /// What a started gang's `minResources` ask beyond its members.
     #[default]
     MinResources,
     /// A NonStrict gang, which holds resources as they become free.
@@ -137,7 +160,7 @@ pub enum HoldPurpose {
     Unknown,
 }
 
-/// How far a gang's start has come.
+/// Where a gang is in its life.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
     /// It has no plan.
@@ -153,7 +176,17 @@ pub enum Phase {
     Stalled,
     /// It has started whole.
     Started,
-    /// It has no pods yet, or they have all ended. Only [Lockstep's own routes](crate::explain) say so.
+    /// It has started whole, and has lost members that its minimum needs.
+    Degraded,
+    /// It has lost all its members, and their room is held for the next.
+    Restarting,
+    /// Its pods are being deleted, or its workload is suspended or deleted.
+    Terminating,
+    /// It has ended in failure.
+    Failed,
+    /// It has done its work.
+    Finished,
+    /// It has no pods. Only [Lockstep's own routes](crate::explain) say so.
     NoPods,
     /// A phase of a later Lockstep.
     #[serde(other)]

@@ -44,6 +44,8 @@ mod policy;
 
 mod workloads;
 
+mod seats;
+
 mod gangs;
 
 mod holds;

@@ -7,21 +7,23 @@ use lockstep_apis::{config::SchedulerConfig, priority_class::PriorityClass};
 
 use crate::{
     allocators,
-    base::{GroupId, earliest},
+    base::{GroupId, after, earliest},
     binder::Binder,
     cluster::{Cluster, Context},
     evictor::Evictor,
-    gangs::{Admission, Gangs, Members, ReadyGroup},
-    holds::{Holds, Owner},
-    plan::Planner,
+    gangs::{Admission, Gangs, GangsContext, Members, ReadyGroup},
+    holds::{Holds, Owner, Seating, SeatingContext},
+    plan::{Plan, Planner},
     policy::Policy,
     preemption::{self, Preemption},
     protocol::{Attempt, Decision, Effect, Effects, Event, Source},
     queue::{Entry, Queue},
+    seats::Seats,
     sources::Sources,
-    stalls::Stalls,
+    stalls::{DegradedGroups, Stalls},
     status::{Examiner, Status},
     views::Overview,
+    workloads::Workloads,
 };
 
 /// The scheduling core.
@@ -34,13 +36,17 @@ pub struct Scheduler {
     pub(crate) cluster: Cluster,
     pub(crate) planner: Planner,
     pub(crate) policy: Policy,
+    pub(crate) workloads: Workloads,
+    pub(crate) seats: Seats,
     pub(crate) gangs: Gangs,
     pub(crate) holds: Holds,
+    pub(crate) seating: Seating,
     pub(crate) queue: Queue,
     pub(crate) evictor: Evictor,
     pub(crate) preemption: Preemption,
     pub(crate) binder: Binder,
     pub(crate) stalls: Stalls,
+    pub(crate) degraded: DegradedGroups,
     pub(crate) status: Status,
     pub(crate) sources: Sources,
     pub(crate) effects: Effects,
@@ -71,7 +77,12 @@ impl Scheduler {
         let planner = Planner::new(config, &mut cluster);
         let (policy, gangs, holds, evictor, preemption, binder, stalls, status, sources, effects) =
             Default::default();
+        let (workloads, seats, seating, degraded) = Default::default();
         Self {
+            workloads,
+            seats,
+            seating,
+            degraded,
             cluster,
             planner,
             policy,
@@ -93,7 +104,22 @@ impl Scheduler {
     pub fn overview(&self) -> Overview<'_> {
         let Self { cluster, planner, policy, gangs, holds, queue, binder, stalls, status, sources, .. } =
             self;
-        Overview { cluster, planner, policy, gangs, holds, queue, binder, stalls, status, sources }
+        let Self { workloads, seats, degraded, .. } = self;
+        Overview {
+            cluster,
+            planner,
+            policy,
+            workloads,
+            seats,
+            gangs,
+            holds,
+            queue,
+            binder,
+            stalls,
+            degraded,
+            status,
+            sources,
+        }
     }
 
     /// The writes that have been decided since the last call, in order.
@@ -144,7 +170,14 @@ impl Scheduler {
                 self.sources.set_object(kind, &key, false);
                 self.cluster.set_object(kind, &key, None);
             }
-            Event::Unreadable(source, object) => self.sources.saw_unreadable(source, object),
+            Event::Unreadable(source, object) => {
+                if let Source::Objects(kind) = source
+                    && kind.is_workload()
+                {
+                    self.cluster.saw_unreadable_workload(kind, &object);
+                }
+                self.sources.saw_unreadable(source, object);
+            }
             Event::Listing(source) => self.sources.begin_list(source),
             Event::Listed(source) => self.end_list(source, None, now),
             Event::Unavailable(source, error) => {
@@ -174,8 +207,12 @@ impl Scheduler {
         if self.has_changes() || self.next_trial().is_some() {
             return Some(Timestamp::MIN);
         }
-        let of_any =
-            earliest([self.cluster.next_deadline(), self.holds.next_deadline(), self.binder.next_deadline()]);
+        let of_any = earliest([
+            self.cluster.next_deadline(),
+            self.seats.next_deadline(),
+            self.holds.next_deadline(),
+            self.binder.next_deadline(),
+        ]);
         if !self.is_leading {
             return of_any;
         }
@@ -188,6 +225,7 @@ impl Scheduler {
             preemption,
             self.queue.next_deadline(),
             self.stalls.next_deadline(),
+            self.degraded.next_deadline(),
             self.status.next_deadline(),
         ])
     }
@@ -238,6 +276,10 @@ impl Scheduler {
             self.observe(now);
             return false;
         }
+        if self.degraded.tick(&self.gangs, &self.workloads, &mut self.evictor, cx) {
+            self.observe(now);
+            return false;
+        }
         self.status.tick(&self.queue, &mut self.planner, cx);
         self.preemption.tick(&self.cluster, &mut self.queue, now);
         self.cluster.drop_spare_queries(|topic| self.queue.is_watched(topic));
@@ -256,10 +298,8 @@ impl Scheduler {
         let tried = if leaves_some_out { &Arc::new(demand.without_lower_members()) } else { demand };
         match self.queue.attempt(group, tried, (&self.holds, &mut self.planner), &mut self.cluster, now) {
             Ok(plan) => {
-                attempt.placed = plan.len();
                 self.preemption.start(id, &plan, preemption_context!(self, now));
-                let cx = &mut Context { cluster: &mut self.cluster, effects: &mut self.effects, now };
-                self.binder.commit(id, self.queue.get(id), &plan, &self.gangs, cx);
+                attempt.placed = self.commit(id, plan, now);
             }
             Err(error) => {
                 // A mere retry at making room is no reason to think that the message is out of date.
@@ -289,6 +329,29 @@ impl Scheduler {
         attempt
     }
 
+    /// Binds a plan's pods, and gives its stand-ins seats. Returns how many it binds.
+    fn commit(&mut self, group: GroupId, mut plan: Plan, now: Timestamp) -> usize {
+        let later = plan.extract_if(.., |placement| self.cluster.pod(placement.pod).is_stand_in);
+        let later: Vec<_> = later.map(|placement| (placement.pod, placement.node)).collect();
+        let cx = &mut Context { cluster: &mut self.cluster, effects: &mut self.effects, now };
+        self.binder.commit(group, self.queue.get(group), &plan, &self.gangs, cx);
+        if !later.is_empty() {
+            // The pods take their own seats first.
+            self.observe(now);
+            let settings = self.gangs.in_group(group).filter_map(|(_, gang)| gang.settings());
+            let deadline =
+                after(now, settings.map(|own| own.hold_time(&self.cluster)).max().unwrap_or_default());
+            self.seats.add_planned(
+                &self.gangs.job_name(group, &self.cluster),
+                &later,
+                deadline,
+                &mut self.cluster,
+                now,
+            );
+        }
+        plan.len()
+    }
+
     /// Returns how many pods the group evicts, if it looks for victims.
     fn make_room(&mut self, group: &ReadyGroup, now: Timestamp) -> Option<usize> {
         let is_preparing = |pod| self.binder.is_preparing(pod);
@@ -305,8 +368,11 @@ impl Scheduler {
         let cx = &mut Context { cluster: &mut self.cluster, effects: &mut self.effects, now };
         while let Some(changes) = cx.cluster.take_changes() {
             self.planner.observe(&changes);
-            self.gangs.observe(&changes, cx.cluster);
+            self.workloads.observe(&changes, cx.cluster);
+            let losses = self.gangs.observe(&changes, cx.cluster);
+            self.seats.observe(&changes, losses, &mut self.workloads, cx.cluster, now);
             self.holds.observe(&changes, cx.cluster, now);
+            self.seating.observe(&changes);
             self.queue.observe(&changes);
             self.status.observe(&changes, &self.gangs, &self.policy, cx);
             self.binder.observe(&changes, cx);
@@ -331,13 +397,16 @@ impl Scheduler {
             }
             match hold.owner {
                 Owner::Gang(gang) => self.gangs.touch(gang),
+                // Its seats have their own deadlines.
+                Owner::Workload(_) => {}
                 Owner::Group(group) => self.preemption.hold_is_due(group, preemption_context!(self, now)),
             }
         }
         self.cluster.tick(now);
+        self.seats.refresh(&self.workloads, &mut self.cluster, now);
         self.observe(now);
 
-        let refreshed = self.gangs.refresh(&mut self.cluster);
+        let refreshed = self.gangs.refresh(&self.workloads, &self.seats, &mut self.cluster);
         for gang in refreshed.removed_gangs {
             self.holds.remove(Owner::Gang(gang), &mut self.cluster);
         }
@@ -345,9 +414,14 @@ impl Scheduler {
             self.observe_group(group, &[], Admission::Idle, now);
         }
         for group in refreshed.changed_groups {
-            let (members, admission) = self.gangs.update(group, &mut self.cluster, &self.policy);
+            let Self { cluster, policy, workloads, seats, .. } = self;
+            let (members, admission) =
+                self.gangs.update(group, &mut GangsContext { cluster, policy, workloads, seats, now });
             self.observe_group(group, &members, admission, now);
         }
+        self.observe(now);
+        let Self { holds, seats, workloads, cluster, planner, effects, .. } = self;
+        self.seating.refresh(&mut SeatingContext { holds, seats, workloads, cluster, planner, effects, now });
         self.observe(now);
 
         for group in self.holds.take_displaced() {
@@ -362,6 +436,7 @@ impl Scheduler {
     fn observe_group(&mut self, group: GroupId, members: &[Members], admission: Admission, now: Timestamp) {
         self.holds.observe_group(group, members, (&self.gangs, &self.policy), &mut self.cluster, now);
         self.stalls.observe_group(group, members, &self.gangs, &self.cluster, now);
+        self.degraded.observe_group(group, &self.gangs, &self.cluster, now);
         self.evictor.observe_group(group, &self.gangs, &self.cluster);
         self.queue.admit(group, admission, now);
         self.status.observe_group(group, &self.queue, now);
@@ -374,6 +449,8 @@ impl Scheduler {
         let Self { cluster, gangs, holds, queue, binder, .. } = self;
         cluster.has_changes()
             || gangs.has_changes()
+            || self.seats.has_changes()
+            || self.seating.has_changes()
             || holds.has_changes()
             || queue.has_changes()
             || binder.has_changes()
@@ -406,7 +483,10 @@ impl Scheduler {
     fn set_leading(&mut self, is_leading: bool, now: Timestamp) {
         let cx = &mut Context { cluster: &mut self.cluster, effects: &mut self.effects, now };
         match (std::mem::replace(&mut self.is_leading, is_leading), is_leading) {
-            (false, true) => self.stalls.take_over(now),
+            (false, true) => {
+                self.stalls.take_over(now);
+                self.degraded.take_over(now);
+            }
             (true, false) => {
                 self.evictor.cancel_all(cx);
                 self.binder.step_down(cx);

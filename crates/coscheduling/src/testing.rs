@@ -10,10 +10,12 @@ use crate::{
     allocators,
     base::{NodeId, PodId},
     cluster::{Changes, Cluster, Context},
-    gangs::{Admission, Gangs, ReadyGroup},
+    gangs::{Admission, Gangs, GangsContext, Members, ReadyGroup},
     plan::Planner,
     policy::Policy,
     protocol::Effects,
+    seats::Seats,
+    workloads::Workloads,
 };
 
 pub(crate) const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
@@ -80,10 +82,17 @@ impl Bench {
     }
 
     pub(crate) fn admission(&mut self, pod: PodId) -> Admission {
+        self.update(pod).1
+    }
+
+    /// Brings a pod's group up to date.
+    pub(crate) fn update(&mut self, pod: PodId) -> (Vec<Members>, Admission) {
         self.changes();
-        self.gangs.refresh(&mut self.cluster);
+        let (workloads, seats) = (&Workloads::default(), &mut Seats::default());
+        self.gangs.refresh(workloads, seats, &mut self.cluster);
         let group = self.gangs.group_of(self.cluster.pod(pod)).unwrap();
-        self.gangs.update(group, &mut self.cluster, &Policy::default()).1
+        let (cluster, policy) = (&mut self.cluster, &Policy::default());
+        self.gangs.update(group, &mut GangsContext { cluster, policy, workloads, seats, now: NOW })
     }
 
     pub(crate) fn ready(&mut self, pod: PodId) -> Arc<ReadyGroup> {

@@ -47,6 +47,8 @@ pub(crate) struct Metrics {
     start_duration: Histogram,
     partly_bound: IntGauge,
     stalled: IntGauge,
+    degraded: IntGauge,
+    degraded_gpus: IntGauge,
     holds: IntGauge,
     held: GaugeVec,
     hold_deadlines: GaugeVec,
@@ -137,6 +139,14 @@ impl Metrics {
             stalled: gauge(
                 "lockstep_scheduler_stalled_gangs",
                 "Gang groups partly bound for longer than their waiting time.",
+            )?,
+            degraded: gauge(
+                "lockstep_scheduler_degraded_gangs",
+                "Gangs that have started and are below their minimum.",
+            )?,
+            degraded_gpus: gauge(
+                "lockstep_scheduler_degraded_gpus",
+                "GPUs that the running members of those gangs keep idle.",
             )?,
             held: amounts(
                 "lockstep_scheduler_held_resources",
@@ -266,6 +276,8 @@ impl Metrics {
         }
         self.partly_bound.set(stats.partly_bound_groups as i64);
         self.stalled.set(stats.stalled_groups as i64);
+        self.degraded.set(stats.degraded_gangs as i64);
+        self.degraded_gpus.set(stats.degraded_gpus);
         let held = [stats.held_cpu as f64 / 1000.0, stats.held_memory as f64, stats.held_gpus as f64];
         for (name, amount) in ["cpu", "memory", "gpu"].into_iter().zip(held) {
             self.held.with_label_values(&[name]).set(amount);

@@ -162,6 +162,9 @@ fn translate(error: QueryError) -> anyhow::Error {
         QueryError::UnknownJob { namespace, name } => UnknownJob { namespace, name }.into(),
         QueryError::UnknownNode(name) => anyhow!("the dump has no node {name:?}; name one that it has"),
         QueryError::OutOfTime => anyhow!("the simulation ran out of time; raise --request-timeout"),
-        QueryError::NotSynced | QueryError::TooManyNodes(_) | QueryError::Exists(_) => error.into(),
+        QueryError::NotSynced
+        | QueryError::NoPods(_)
+        | QueryError::TooManyNodes(_)
+        | QueryError::Exists(_) => error.into(),
     }
 }

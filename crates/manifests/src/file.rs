@@ -35,7 +35,7 @@ pub struct Manifests {
     pub notes: Vec<String>,
 }
 
-/// A Job, or an object of a kind that scheduling reads.
+/// An object of a kind that scheduling reads.
 #[derive(Debug, Clone)]
 pub struct Manifest {
     /// What messages call it, such as `Job "train"`.
@@ -104,8 +104,8 @@ impl Manifest {
     pub fn template_mut(&mut self) -> Option<&mut Value> {
         match Kind::of(&self.json) {
             Some(Kind::Pod) => Some(&mut self.json),
-            None => self.json.pointer_mut("/spec/template"),
-            Some(_) => None,
+            Some(Kind::JOB) => self.json.pointer_mut("/spec/template"),
+            _ => None,
         }
     }
 
@@ -170,14 +170,15 @@ pub(super) fn title(object: &Value) -> Option<String> {
 
 /// Whether the object would make pods, and why it does not count.
 fn reason_to_skip(object: &Value) -> Option<(bool, &'static str)> {
-    use context::Kind::{ReplicaSet, ReplicationController, StatefulSet};
     const MAKES_PODS: &str = "it would make pods, but only Pods and batch/v1 Jobs can be tried; \
                               describe its pods as one of those";
     match Kind::of(object) {
         Some(Kind::Node) => Some((false, "to try other nodes, use kubectl gang simulate")),
-        Some(Kind::Context(ReplicaSet | ReplicationController | StatefulSet)) => Some((true, MAKES_PODS)),
+        Some(Kind::JOB) => None,
+        Some(Kind::Context(kind)) if kind.is_workload() || kind == context::Kind::ReplicationController => {
+            Some((true, MAKES_PODS))
+        }
         Some(_) => None,
-        None if object["apiVersion"] == "batch/v1" && object["kind"] == "Job" => None,
         None if makes_pods(object) => Some((true, MAKES_PODS)),
         None => Some((false, "the scheduler does not read this kind")),
     }

@@ -38,6 +38,7 @@ static KINDS: LazyLock<Vec<(String, String, Kind)>> = LazyLock::new(|| {
 });
 
 impl Kind {
+    pub(super) const JOB: Self = Self::Context(context::Kind::Job);
     pub(super) const CLAIM: Self = Self::Context(context::Kind::PersistentVolumeClaim);
 
     pub(super) fn of(object: &Value) -> Option<Self> {
@@ -47,11 +48,11 @@ impl Kind {
         known.map(|(.., kind)| *kind)
     }
 
-    /// The name of a kind, or `Job`, from which the object's differs only in case or punctuation.
+    /// The name of a kind from which the object's differs only in case or punctuation.
     pub(super) fn misspelt(object: &Value) -> Option<&'static str> {
         let given = object["kind"].as_str()?;
         let letters = given.trim_matches(|character: char| !character.is_alphanumeric());
-        let known = KINDS.iter().map(|(version, name, _)| (&**version, &**name)).chain([("batch/v1", "Job")]);
+        let known = KINDS.iter().map(|(version, name, _)| (&**version, &**name));
         (known.filter(|(version, _)| object["apiVersion"] == *version).map(|(_, name)| name))
             .find(|name| *name != given && name.eq_ignore_ascii_case(letters))
     }

@@ -87,8 +87,8 @@ struct Builder<'a> {
     classes: Vec<PriorityClass>,
     now: String,
     submission: Submission,
-    /// The kind, namespace and name of each object so far. A Job's kind is `None`.
-    names: HashSet<(Option<Kind>, String)>,
+    /// The kind, namespace and name of each object so far.
+    names: HashSet<(Kind, String)>,
     serial: usize,
     pods: usize,
     bytes: usize,
@@ -96,8 +96,10 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     fn add(&mut self, mut object: Value, title: &str) -> Result<(), Fault> {
-        let Some(kind) = Kind::of(&object) else { return self.add_job(object, title) };
+        let kind =
+            Kind::of(&object).ok_or_else(|| illegal("kind", &object["kind"], "is not one that is read"))?;
         match kind {
+            Kind::JOB => return self.add_job(object, title),
             Kind::Pod => {
                 self.prepare_pods(&mut object, 1, title)?;
                 return self.add_pod(object, title);
@@ -117,12 +119,12 @@ impl Builder<'_> {
             }
             _ => {}
         }
-        self.assign_metadata(Some(kind), &mut object)?;
+        self.assign_metadata(kind, &mut object)?;
         self.store(kind, &object)
     }
 
     fn add_job(&mut self, mut object: Value, title: &str) -> Result<(), Fault> {
-        self.assign_metadata(None, &mut object)?;
+        self.assign_metadata(Kind::JOB, &mut object)?;
         let mut job = Job::read(&object)?;
         if object["spec"]["suspend"] == true {
             self.note(format!("{title} is suspended, and counts as resumed"));
@@ -136,7 +138,8 @@ impl Builder<'_> {
         for index in 0..job.pods {
             self.add_pod(job.pod(index), title).map_err(in_template)?;
         }
-        Ok(())
+        edit::remove(&mut object, "/spec", &["suspend"]);
+        self.store(Kind::JOB, &object)
     }
 
     /// Refuses too many or too large pods before any is made.
@@ -156,7 +159,7 @@ impl Builder<'_> {
     }
 
     fn add_pod(&mut self, mut pod: Value, title: &str) -> Result<(), Fault> {
-        self.assign_metadata(Some(Kind::Pod), &mut pod)?;
+        self.assign_metadata(Kind::Pod, &mut pod)?;
         defaults::merge_label_keys(&mut pod)?;
         self.store(Kind::Pod, &pod)?;
         for (index, volume) in edit::items(&pod["spec"]["volumes"]).iter().enumerate() {
@@ -186,7 +189,7 @@ impl Builder<'_> {
             "spec": template["spec"],
         });
         self.prepare_claim(&mut claim, &format!("a volume of {title}"))?;
-        self.assign_metadata(Some(Kind::CLAIM), &mut claim)?;
+        self.assign_metadata(Kind::CLAIM, &mut claim)?;
         self.store(Kind::CLAIM, &claim)
     }
 
@@ -198,12 +201,12 @@ impl Builder<'_> {
     }
 
     /// Gives an object its namespace, name, UID and time.
-    fn assign_metadata(&mut self, kind: Option<Kind>, object: &mut Value) -> Result<(), Fault> {
+    fn assign_metadata(&mut self, kind: Kind, object: &mut Value) -> Result<(), Fault> {
         self.serial += 1;
         if self.serial > MAX_OBJECTS {
             return Err(too_much(format!("{MAX_OBJECTS} objects")));
         }
-        if kind.is_none_or(Kind::is_namespaced) {
+        if kind.is_namespaced() {
             edit::set_default(object, &["metadata", "namespace"], self.namespace);
         } else {
             edit::remove(object, "/metadata", &["namespace"]);

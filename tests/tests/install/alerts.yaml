@@ -88,6 +88,17 @@ tests:
           - exp_labels: {severity: info, reason: no_room}
             exp_annotations: {summary: "A gang has waited for over six hours, with reason no_room."}
 
+  - name: a gang that stays degraded fires, but not one that is repaired in minutes
+    input_series:
+      - {series: 'lockstep_scheduler_degraded_gangs{pod="a"}', values: 1x6 0x4 2x20}
+    alert_rule_test:
+      - {eval_time: 11m, alertname: LockstepGangDegraded}
+      - eval_time: 25m
+        alertname: LockstepGangDegraded
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Gangs that have started and are below their minimum: 2."}
+
   - name: writes that keep failing fire, but not a burst or a lost race
     input_series:
       - {series: 'lockstep_scheduler_writes_total{kind="bind",result="refused"}', values: 0+4x20}

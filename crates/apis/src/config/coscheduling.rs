@@ -22,7 +22,11 @@ pub struct CoschedulingArgs {
     pub max_idle_time: Duration,
     /// How long a group waits before room is held for it. Zero is for ever.
     pub starvation_timeout: Duration,
-    /// Whether the bound members of a gang that is stalled are deleted, so that its controller can start again.
+    /// How long the room of a running gang's lost member is held for its replacement. Zero switches that off.
+    pub replacement_hold_time: Duration,
+    /// Whether a gang starts only once all of its `minResources` is free.
+    pub wait_for_min_resources: bool,
+    /// Whether the bound members of a gang that stays stalled or degraded are deleted, so that its controller can start again.
     pub evict_stalled_gangs: bool,
     /// How many PodGroups the controller reconciles at once; at least 1.
     pub controller_workers: usize,
@@ -30,8 +34,8 @@ pub struct CoschedulingArgs {
     pub enable_preemption: bool,
     /// Whether placement follows the cluster's network topology.
     pub aware_network_topology: bool,
-    /// The match policy of a gang that sets none.
-    pub default_match_policy: MatchPolicy,
+    /// The match policy of a gang that sets none. With `None`, that is the one that its dialect means.
+    pub default_match_policy: Option<MatchPolicy>,
     /// Obsolete; kept so that it shows in the effective configuration.
     pub skip_check_schedule_cycle: bool,
 }
@@ -43,11 +47,13 @@ impl Default for CoschedulingArgs {
             max_hold_time: Duration::from_secs(900),
             max_idle_time: Duration::from_secs(4 * 3600),
             starvation_timeout: Duration::from_secs(300),
+            replacement_hold_time: Duration::from_secs(300),
+            wait_for_min_resources: true,
             evict_stalled_gangs: false,
             controller_workers: 1,
             enable_preemption: false,
             aware_network_topology: false,
-            default_match_policy: MatchPolicy::default(),
+            default_match_policy: None,
             skip_check_schedule_cycle: false,
         }
     }
@@ -62,7 +68,7 @@ struct Wire {
     #[serde(rename = "ControllerWorkers")]
     old_controller_workers: Option<Positive>,
     #[serde(deserialize_with = "match_policy")]
-    default_match_policy: MatchPolicy,
+    default_match_policy: Option<MatchPolicy>,
     enable_preemption: bool,
     aware_network_topology: bool,
     skip_check_schedule_cycle: Option<bool>,
@@ -71,6 +77,8 @@ struct Wire {
     max_hold_time: Option<GoDuration>,
     max_idle_time: Option<GoDuration>,
     starvation_timeout: Option<GoDuration>,
+    replacement_hold_time: Option<GoDuration>,
+    wait_for_min_resources: Option<bool>,
     evict_stalled_gangs: bool,
     // The rest are scheduler-plugins'.
     permit_waiting_time_seconds: Natural,
@@ -115,6 +123,10 @@ impl CoschedulingArgs {
             max_hold_time: wire.max_hold_time.map_or(default.max_hold_time, |time| time.0),
             max_idle_time: wire.max_idle_time.map_or(default.max_idle_time, |time| time.0),
             starvation_timeout: wire.starvation_timeout.map_or(default.starvation_timeout, |time| time.0),
+            replacement_hold_time: wire
+                .replacement_hold_time
+                .map_or(default.replacement_hold_time, |time| time.0),
+            wait_for_min_resources: wire.wait_for_min_resources.unwrap_or(default.wait_for_min_resources),
             evict_stalled_gangs: wire.evict_stalled_gangs,
             controller_workers: one_value(&workers, args, path)?.unwrap_or(default.controller_workers),
             enable_preemption: wire.enable_preemption,
@@ -130,11 +142,13 @@ impl CoschedulingArgs {
             "maxHoldTime": duration::format(self.max_hold_time),
             "maxIdleTime": duration::format(self.max_idle_time),
             "starvationTimeout": duration::format(self.starvation_timeout),
+            "replacementHoldTime": duration::format(self.replacement_hold_time),
+            "waitForMinResources": self.wait_for_min_resources,
             "evictStalledGangs": self.evict_stalled_gangs,
             "controllerWorkers": self.controller_workers,
             "enablePreemption": self.enable_preemption,
             "awareNetworkTopology": self.aware_network_topology,
-            "defaultMatchPolicy": self.default_match_policy,
+            "defaultMatchPolicy": self.default_match_policy.map(|policy| policy.to_string()).unwrap_or_default(),
             "skipCheckScheduleCycle": self.skip_check_schedule_cycle,
         })
     }
@@ -180,9 +194,9 @@ fn one_value<T: Copy + PartialEq>(
     Ok(value)
 }
 
-fn match_policy<'de, D: Deserializer<'de>>(deserializer: D) -> Result<MatchPolicy, D::Error> {
+fn match_policy<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<MatchPolicy>, D::Error> {
     decode::checked(deserializer, &format!("a match policy ({})", MatchPolicy::ALLOWED), |value| {
-        if value == "" { Some(MatchPolicy::default()) } else { value.as_str()?.parse().ok() }
+        if value == "" { Some(None) } else { value.as_str()?.parse().ok().map(Some) }
     })
 }
 

@@ -151,7 +151,7 @@ fn coscheduling_reads_every_spelling() {
     assert_eq!(coscheduling("defaultTimeout: 0s").default_timeout, Duration::ZERO);
     assert_eq!(
         coscheduling("defaultMatchPolicy: only-waiting").default_match_policy,
-        MatchPolicy::OnlyWaiting
+        Some(MatchPolicy::OnlyWaiting)
     );
 }
 

@@ -16,9 +16,10 @@ use crate::{
     budget::Budget,
     colocation::NodeMetric,
     labels::LabelSelector,
-    meta::{Key, StringMap, Unreadable},
+    meta::{Key, Owner, StringMap, Unreadable},
     storage::{Attachment, Capacity, Claim, CsiDriver, CsiNode, StorageClass, Volume},
     topology::Network,
+    workload::{self, Workload},
 };
 
 /// Defines [`Content`] and [`Kind`] from one table, so that no kind can lack its resource or its reader.
@@ -44,6 +45,13 @@ macro_rules! watched_kinds {
         impl Kind {
             /// Every kind.
             pub const ALL: &[Self] = &[$($(Self::$kind,)+)+];
+
+            /// Whether objects of the kind are a [`Workload`].
+            pub fn is_workload(self) -> bool {
+                match self {
+                    $($(Self::$kind => stringify!($content) == "Workload",)+)+
+                }
+            }
 
             fn resource(self) -> Resource {
                 match self {
@@ -73,13 +81,27 @@ watched_kinds! {
     Namespace(StringMap) {
         Namespace: BuiltIn Cluster "v1" "Namespace" "namespaces" => selectors::namespace_labels,
     }
-    /// The selector of a Service or of a controller of pods. It is empty if there is none.
+    /// The selector of a Service or a ReplicationController. It is empty if there is none.
     Selector(LabelSelector) {
         Service: BuiltIn Namespaced "v1" "Service" "services" => selectors::label_map,
         ReplicationController: BuiltIn Namespaced "v1" "ReplicationController" "replicationcontrollers"
             => selectors::label_map,
-        ReplicaSet: BuiltIn Namespaced "apps/v1" "ReplicaSet" "replicasets" => selectors::label_selector,
-        StatefulSet: BuiltIn Namespaced "apps/v1" "StatefulSet" "statefulsets" => selectors::label_selector,
+    }
+    /// A controller of pods.
+    Workload(Arc<Workload>) {
+        Job: BuiltIn Namespaced "batch/v1" "Job" "jobs" => workload::job,
+        CronJob: BuiltIn Namespaced "batch/v1" "CronJob" "cronjobs" => workload::cron_job,
+        Deployment: BuiltIn Namespaced "apps/v1" "Deployment" "deployments" => workload::deployment,
+        ReplicaSet: BuiltIn Namespaced "apps/v1" "ReplicaSet" "replicasets" => workload::replica_set,
+        StatefulSet: BuiltIn Namespaced "apps/v1" "StatefulSet" "statefulsets" => workload::stateful_set,
+        DaemonSet: BuiltIn Namespaced "apps/v1" "DaemonSet" "daemonsets" => workload::daemon_set,
+        JobSet: Custom Namespaced "jobset.x-k8s.io/v1alpha2" "JobSet" "jobsets" => workload::job_set,
+        LeaderWorkerSet: Custom Namespaced "leaderworkerset.x-k8s.io/v1" "LeaderWorkerSet" "leaderworkersets"
+            => workload::leader_worker_set,
+        MpiJob: Custom Namespaced "kubeflow.org/v2beta1" "MPIJob" "mpijobs" => workload::mpi_job,
+        PyTorchJob: Custom Namespaced "kubeflow.org/v1" "PyTorchJob" "pytorchjobs" => workload::pytorch_job,
+        RayCluster: Custom Namespaced "ray.io/v1" "RayCluster" "rayclusters" => workload::ray_cluster,
+        VolcanoJob: Custom Namespaced "batch.volcano.sh/v1alpha1" "Job" "jobs" => workload::volcano_job,
     }
     /// A PersistentVolumeClaim.
     Claim(Arc<Claim>) {
@@ -156,6 +178,25 @@ impl Kind {
         let Resource { api_version, kind, plural, .. } = self.resource();
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural)
+    }
+
+    /// The kind of workload that an owner reference names, in whichever version.
+    pub fn of_workload(owner: &Owner) -> Option<Self> {
+        let group = |api_version: &'static str| api_version.split('/').next();
+        let is_named = |kind: &Self| {
+            kind.name() == &*owner.kind && group(kind.api_version()) == owner.api_version.split('/').next()
+        };
+        Self::ALL.iter().copied().find(|kind| is_named(kind) && kind.is_workload())
+    }
+
+    /// Its `kind`.
+    pub fn name(self) -> &'static str {
+        self.resource().kind
+    }
+
+    /// Its `apiVersion`.
+    pub fn api_version(self) -> &'static str {
+        self.resource().api_version
     }
 
     /// The resource as kubectl spells it: `services`, `replicasets.apps`.

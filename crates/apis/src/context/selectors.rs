@@ -22,9 +22,3 @@ pub(super) fn label_map(json: &str) -> Result<(Key, LabelSelector), Unreadable> 
     let Parts::<Spec<StringMap>> { metadata, spec, .. } = serde_json::from_str(json)?;
     Ok((metadata.key(), LabelSelector::equal_to(spec.selector.unwrap_or_default())))
 }
-
-/// Reads a `spec.selector` that has `matchLabels` and `matchExpressions`.
-pub(super) fn label_selector(json: &str) -> Result<(Key, LabelSelector), Unreadable> {
-    let Parts::<Spec<LabelSelector>> { metadata, spec, .. } = serde_json::from_str(json)?;
-    Ok((metadata.key(), spec.selector.unwrap_or_default()))
-}

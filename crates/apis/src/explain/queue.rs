@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::HIDDEN_JOB;
-use crate::rest::{Hold, Phase};
+use crate::rest::{Degraded, Hold, Phase};
 
 /// A job's identity. It shows as `gang ml/train` or `pod ml/web`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -66,7 +66,7 @@ pub struct Entry {
     /// The job.
     #[serde(flatten)]
     pub job: Job,
-    /// How far its start has come.
+    /// Where it is in its life.
     pub phase: Phase,
     /// Its place in the queue, from 1, if it has all that it needs to be tried. Gangs of one group share it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -77,7 +77,7 @@ pub struct Entry {
     pub minimum: u32,
     /// Its pods that have not ended.
     pub pods: usize,
-    /// How many of those pods have a node.
+    /// How many of those pods have a node that is reachable, and are not being deleted.
     pub bound: usize,
     /// The GPUs that its pods request together.
     pub gpus: i64,
@@ -86,9 +86,12 @@ pub struct Entry {
     /// When its oldest waiting pod was created.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting_since: Option<Timestamp>,
-    /// The reason that the first of its waiting pods, by name, shows.
+    /// What has degraded or ended it, or else the reason that the first of its waiting pods, by name, shows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// Present while it is degraded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub degraded: Option<Degraded>,
 }
 
 /// A job with its settings and members.
@@ -144,6 +147,8 @@ pub enum MemberState {
     Binding,
     /// It is bound.
     Bound,
+    /// It is bound to a node that does not answer, or no longer exists.
+    Unreachable,
     /// It is being deleted.
     Terminating,
     /// It ended well.

@@ -34,6 +34,9 @@ pub struct CommitMark {
 }
 
 impl CommitMark {
+    /// The annotation that stores it.
+    pub const ANNOTATION: &str = keys::COMMIT;
+
     /// A mark for a group of one gang.
     pub fn new(id: Arc<str>, size: u32, newest_member: Timestamp, pod_group: Option<Uid>) -> Self {
         Self { id, size, newest_member, pod_group, gangs: None, left_out: None }

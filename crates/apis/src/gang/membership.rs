@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{GangId, GangSpec, SettingError, Warning, keys, settings};
-use crate::{meta::Metadata, podgroup::Dialect, text::quoted};
+use crate::{meta::Metadata, podgroup::Dialect};
 
 /// A pod's place in a gang.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -71,12 +71,7 @@ impl Membership {
                 None => Ok(None),
             };
         };
-        if !settings::is_name(name) {
-            return Err(SettingError(format!(
-                "{place} {key} is {}, but must have at most 253 bytes and no slash or control character",
-                quoted(name)
-            )));
-        }
+        settings::check_name(place, key, name)?;
         warnings.extend(references.map(|other| {
             Warning::invalid(format!(
                 "the pod names a gang in two dialects: {place} {key} applies, and {} {} is ignored",
@@ -115,9 +110,14 @@ fn near_miss(metadata: &Metadata) -> Option<String> {
     {
         return Some(format!("{key} is a label here, but must be an annotation"));
     }
+    None
+}
+
+/// The fault of a pod that has a minimum and names no gang. Its workload may yet give it a name.
+pub(crate) fn nameless_minimum(metadata: &Metadata) -> Option<String> {
     let minimum =
         metadata.annotation(keys::MIN_AVAILABLE).or(metadata.label(keys::LIGHT_MIN_AVAILABLE_LABEL));
-    minimum.map(|_| format!("a gang minimum is set, but {} is not", keys::NAME))
+    minimum.map(|_| format!("a gang minimum is set, but {} is not, so the pod is in no gang", keys::NAME))
 }
 
 #[cfg(test)]
@@ -231,7 +231,6 @@ mod tests {
         for ((membership, _), hint) in [
             (read(&[(keys::NAME, "g")], &[]), "must be an annotation"),
             (read(&[], &[(keys::SCHEDULER_PLUGINS_POD_GROUP_LABEL, "g")]), "must be a label"),
-            (read(&[], &[(keys::MIN_AVAILABLE, "2")]), "a gang minimum is set"),
         ] {
             assert!(membership.unwrap_err().0.contains(hint), "{hint}");
         }

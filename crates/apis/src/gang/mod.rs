@@ -9,6 +9,7 @@ pub(crate) mod settings;
 use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc, time::Duration};
 
 pub use commit::CommitMark;
+pub(crate) use membership::nameless_minimum;
 pub use membership::{Declaration, Membership};
 use serde::Serialize;
 
@@ -34,6 +35,8 @@ impl fmt::Display for GangId {
 pub struct GangSpec {
     /// How many members must start together.
     pub min_members: u32,
+    /// Whether the minimum is instead as many pods as its workload runs at once.
+    pub is_sized_by_workload: bool,
     /// How many members the gang says it has. It is only reported.
     pub total_members: u32,
     /// How many of the minimum members must have each role.
@@ -44,6 +47,8 @@ pub struct GangSpec {
     pub mode: Mode,
     /// Which members count toward the minimum. `None` takes the profile's default.
     pub match_policy: Option<MatchPolicy>,
+    /// The policy that its dialect means, which applies if neither the gang nor the profile sets one.
+    pub implied_policy: Option<MatchPolicy>,
     /// How long resources may be held for the gang. `None` takes the profile's default.
     pub waiting_time: Option<Duration>,
     /// The gangs that must start with this one, sorted.
@@ -74,6 +79,11 @@ pub struct GatherRule {
 impl GatherRule {
     pub(crate) fn new(layer: GatherLayer, is_required: bool) -> Self {
         Self { layer, is_required, multiple: 1 }
+    }
+
+    /// Whether it forbids no placement.
+    pub fn is_preference(&self) -> bool {
+        !self.is_required && self.multiple == 1
     }
 }
 

@@ -17,18 +17,31 @@ pub(crate) fn from_pod(
     metadata: &Metadata,
     warnings: &mut Vec<Warning>,
 ) -> Result<Option<GangSpec>, SettingError> {
-    let minimum =
-        match (metadata.label(keys::LIGHT_MIN_AVAILABLE_LABEL), metadata.annotation(keys::MIN_AVAILABLE)) {
-            (Some(text), _) => Some(minimum("label", keys::LIGHT_MIN_AVAILABLE_LABEL, text)?),
-            (None, Some(text)) => Some(minimum("annotation", keys::MIN_AVAILABLE, text)?),
-            (None, None) => None,
-        };
-    let mut spec = from_annotations(metadata, minimum.unwrap_or(0), warnings)?;
+    let minimum = minimum_on_pod(metadata)?;
+    let spec = on_pod(metadata, minimum.unwrap_or(0), warnings)?;
+    Ok(minimum.map(|_| spec))
+}
+
+pub(crate) fn minimum_on_pod(metadata: &Metadata) -> Result<Option<u32>, SettingError> {
+    match (metadata.label(keys::LIGHT_MIN_AVAILABLE_LABEL), metadata.annotation(keys::MIN_AVAILABLE)) {
+        (Some(text), _) => minimum("label", keys::LIGHT_MIN_AVAILABLE_LABEL, text).map(Some),
+        (None, Some(text)) => minimum("annotation", keys::MIN_AVAILABLE, text).map(Some),
+        (None, None) => Ok(None),
+    }
+}
+
+/// A pod's settings beside its minimum.
+pub(crate) fn on_pod(
+    metadata: &Metadata,
+    min_members: u32,
+    warnings: &mut Vec<Warning>,
+) -> Result<GangSpec, SettingError> {
+    let mut spec = from_annotations(metadata, min_members, warnings)?;
     spec.waiting_time = lenient(metadata, keys::WAITING_TIME, warnings, |text| match duration::parse(text) {
         Ok(time) if time.is_zero() => Err("must be longer than zero".to_owned()),
         other => other.map_err(|error| error.to_string()),
     });
-    Ok(minimum.map(|_| spec))
+    Ok(spec)
 }
 
 /// The settings that pods and PodGroups share.
@@ -67,6 +80,16 @@ pub(crate) fn is_name(text: &str) -> bool {
     (1..=MAX_NAME_BYTES).contains(&text.len()) && !text.contains(|c: char| c == '/' || c.is_control())
 }
 
+pub(crate) fn check_name(place: &str, key: &str, name: &str) -> Result<(), SettingError> {
+    if is_name(name) {
+        return Ok(());
+    }
+    Err(SettingError(format!(
+        "{place} {key} is {}, but must have at most 253 bytes and no slash or control character",
+        quoted(name)
+    )))
+}
+
 /// Parses an annotation. An illegal one counts as absent, with a warning.
 fn lenient<T>(
     metadata: &Metadata,
@@ -87,7 +110,7 @@ fn count(text: &str) -> Option<u32> {
     text.parse::<i32>().ok()?.try_into().ok()
 }
 
-fn minimum(place: &str, key: &str, text: &str) -> Result<u32, SettingError> {
+pub(crate) fn minimum(place: &str, key: &str, text: &str) -> Result<u32, SettingError> {
     count(text).ok_or_else(|| {
         SettingError(format!(
             "{place} {key} is {}, but must be a whole number from 0 to {}",

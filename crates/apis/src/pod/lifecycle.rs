@@ -41,6 +41,19 @@ pub struct Lifecycle {
     pub is_service: bool,
     /// Present if a scheduler has just marked it as a victim with its whole gang.
     pub gang_preemption: Option<Box<GangPreemption>>,
+    /// What ends it from outside, as far as its status says.
+    pub disruption: Option<Disruption>,
+}
+
+/// What ends a pod from outside.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Disruption {
+    /// Its node's kubelet has refused to run it.
+    Rejected,
+    /// A scheduler has preempted it, or released its gang.
+    ByScheduler,
+    /// A drain, a taint or its kubelet has evicted it.
+    Evicted,
 }
 
 /// What every member of a gang that is preempted whole is marked with, before the first is deleted. It is the message
@@ -80,6 +93,7 @@ impl Lifecycle {
             belongs_to_node: is_static || is_owned_by("Node") || is_owned_by("DaemonSet"),
             is_service: ["ReplicaSet", "StatefulSet", "ReplicationController"].into_iter().any(is_owned_by),
             gang_preemption: status.gang_preemption(),
+            disruption: status.disruption(),
         }
     }
 }

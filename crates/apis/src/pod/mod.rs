@@ -14,7 +14,7 @@ mod wire;
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
-pub use lifecycle::{GangPreemption, Lifecycle};
+pub use lifecycle::{Disruption, GangPreemption, Lifecycle};
 pub use relations::{AffinityTerm, PodSelector, SpreadConstraint};
 use serde::Deserialize;
 pub use volumes::Mount;
@@ -23,7 +23,7 @@ pub use crate::load::EXTENDED_RESOURCE_SPEC;
 use crate::{
     colocation::{ConditionTimes, UsageEstimate},
     features::Feature,
-    gang::{CommitMark, Membership, Warning},
+    gang::{CommitMark, Membership, Warning, nameless_minimum},
     lossy::ReadablePart,
     meta::{Metadata, ObjectRef, Owner, Unreadable},
     resources::{PODS, Resources},
@@ -40,6 +40,8 @@ const MAX_PEER_NAME_BYTES: usize = 1024;
 /// Without any of these fields, a pod's requests are unknown.
 const REQUEST_FIELDS: [&str; 4] =
     ["spec.containers", "spec.initContainers", "spec.resources", "spec.overhead"];
+/// The API server's limit on the keys and values of an object's annotations together.
+const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 /// More pod slots than any node has.
 const ALL_POD_SLOTS: i64 = i32::MAX as i64;
 
@@ -96,6 +98,10 @@ pub struct Pod {
     pub mounts: Vec<Mount>,
     /// Why it cannot be placed anywhere: it asks for something that we cannot read or evaluate.
     pub unresolvable: Option<String>,
+    /// Whether that is only a minimum without a gang's name, which its workload may supply.
+    pub lacks_only_a_gang_name: bool,
+    /// How many more bytes its annotations may have, if it is unbound.
+    pub annotation_room: usize,
     /// Whether [`from_json_lossy`](Self::from_json_lossy) dropped part of its spec, so that an earlier version says more.
     pub has_partial_spec: bool,
     /// Warnings about its gang settings.
@@ -130,10 +136,30 @@ pub enum Scheduled {
     /// No scheduler has given a verdict.
     #[default]
     Untried,
-    /// It is unschedulable, with this message.
-    No(Arc<str>),
+    /// It waits, with this message.
+    No(WaitReason, Arc<str>),
     /// It was bound, at this time if the condition gives one.
     Yes(Option<Timestamp>),
+}
+
+/// The `reason` of the condition of a pod that waits.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum WaitReason {
+    /// More nodes can end the wait. Autoscalers buy nodes for this reason alone.
+    #[default]
+    Unschedulable,
+    /// They cannot.
+    SchedulingBlocked,
+}
+
+impl WaitReason {
+    /// As the condition spells it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Unschedulable => "Unschedulable",
+            Self::SchedulingBlocked => "SchedulingBlocked",
+        }
+    }
 }
 
 /// What a pod needs from a node. Pods with equal needs are interchangeable to the scheduler.
@@ -151,7 +177,7 @@ pub struct Needs {
     pub host_ports: Vec<HostPort>,
     /// Its terms of `podAffinity` and `podAntiAffinity`.
     pub pod_affinity: Vec<AffinityTerm>,
-    /// `spec.nodeSelector`. Like the fields below, it is empty for a bound pod without a gang.
+    /// `spec.nodeSelector`. Like the fields below, it is empty for a bound pod without a gang or a controller.
     pub node_selector: BTreeMap<String, String>,
     /// `spec.affinity.nodeAffinity`.
     pub node_affinity: NodeAffinity,
@@ -165,6 +191,18 @@ pub struct Needs {
     pub images: Vec<String>,
     /// A copy of [`Pod::usage_estimate`], made only for a load-aware profile, since only there it tells pods apart.
     pub usage_estimate: Option<Box<UsageEstimate>>,
+}
+
+impl Needs {
+    /// Drops what says only where a pod may go, for one that has its node and will have no replacement of ours.
+    pub fn forget_constraints(&mut self) {
+        self.node_selector.clear();
+        self.node_affinity = NodeAffinity::default();
+        self.tolerations = Vec::new();
+        self.spread = Vec::new();
+        self.features = Vec::new();
+        self.images = Vec::new();
+    }
 }
 
 /// A port on the node.
@@ -216,8 +254,16 @@ impl Pod {
             unresolvable =
                 illegal_name.or(unreadable_request).or_else(|| unsupported::find(&metadata, &spec, &needs));
         }
-        // A bound gang member's constraints still say where its siblings are likely to go.
-        if node_name.is_none() || membership.is_some() {
+        let lacks_name =
+            if node_name.is_none() && membership.is_none() { nameless_minimum(&metadata) } else { None };
+        let annotation_bytes = metadata.annotations.iter().map(|(key, value)| key.len() + value.len());
+        let annotation_room = MAX_ANNOTATION_BYTES.saturating_sub(annotation_bytes.sum());
+        // A bound gang member's constraints still say where its siblings and its replacement can go, and a controller
+        // can make any pod a member.
+        if node_name.is_none()
+            || membership.is_some()
+            || metadata.owner_references.iter().any(|owner| owner.controller)
+        {
             needs.features = features::needed(&spec);
             needs.node_selector = spec.node_selector;
             needs.node_affinity = spec.affinity.node_affinity;
@@ -262,7 +308,9 @@ impl Pod {
             scheduled: status.scheduled(),
             membership,
             needs,
-            unresolvable,
+            lacks_only_a_gang_name: unresolvable.is_none() && lacks_name.is_some(),
+            unresolvable: unresolvable.or(lacks_name),
+            annotation_room,
             has_partial_spec: false,
             warnings,
         })
@@ -275,6 +323,7 @@ impl Pod {
         let mut pod = Self::from_json(&readable.json)?;
         pod.has_partial_spec = readable.lost(|path| path.starts_with("spec"));
         if pod.node_name.is_none() {
+            pod.lacks_only_a_gang_name &= readable.fault().is_none();
             pod.unresolvable =
                 readable.fault().map(|fault| format!("the pod's {fault}")).or(pod.unresolvable);
         } else if readable.lost(|path| REQUEST_FIELDS.contains(&path)) {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    GangPreemption, Phase, Scheduled,
+    Disruption, GangPreemption, Phase, Scheduled, WaitReason,
     relations::{WireAffinity, WireSpread},
     volumes::WireVolume,
 };
@@ -125,6 +125,8 @@ pub(super) struct SchedulingGroup {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Status {
     pub phase: Phase,
+    reason: String,
+    message: String,
     pub start_time: Option<Timestamp>,
     pub nominated_node_name: Option<Arc<str>>,
     conditions: Vec<Condition>,
@@ -160,10 +162,14 @@ impl Status {
     pub(super) fn scheduled(&self) -> Scheduled {
         match self.condition("PodScheduled") {
             Some(condition) if condition.status == "True" => Scheduled::Yes(condition.last_transition_time),
-            Some(condition) if condition.reason == "Unschedulable" => {
-                Scheduled::No(condition.message.as_str().into())
+            Some(condition) => {
+                let reasons = [WaitReason::Unschedulable, WaitReason::SchedulingBlocked];
+                let reason = reasons.into_iter().find(|reason| reason.as_str() == condition.reason);
+                reason.map_or(Scheduled::Untried, |reason| {
+                    Scheduled::No(reason, condition.message.as_str().into())
+                })
             }
-            _ => Scheduled::Untried,
+            None => Scheduled::Untried,
         }
     }
 
@@ -182,6 +188,21 @@ impl Status {
         } else {
             None
         }
+    }
+
+    pub(super) fn disruption(&self) -> Option<Disruption> {
+        // Device plugins and resource managers each have a reason of their own, so only the message tells all.
+        let is_rejected = self.reason == "UnexpectedAdmissionError"
+            || self.reason.starts_with("OutOf")
+            || self.message.starts_with("Pod was rejected");
+        if self.phase == Phase::Failed && is_rejected {
+            return Some(Disruption::Rejected);
+        }
+        let target = self.condition("DisruptionTarget").filter(|condition| condition.status == "True")?;
+        Some(match target.reason.as_str() {
+            "PreemptionByScheduler" | "GangStalled" => Disruption::ByScheduler,
+            _ => Disruption::Evicted,
+        })
     }
 
     /// Whether the kubelet has refused the resize that the spec asks for.

@@ -6,7 +6,10 @@ use serde_json::{Map, Value};
 
 use super::Dialect;
 use crate::{
-    gang::{GangPriority, GangSpec, GatherLayer, GatherRule, SettingError, Warning, preemptable, settings},
+    gang::{
+        GangPriority, GangSpec, GatherLayer, GatherRule, MatchPolicy, SettingError, Warning, preemptable,
+        settings,
+    },
     meta::Metadata,
     quantity::Quantity,
     resources::Resources,
@@ -28,12 +31,15 @@ pub(super) fn read(
         .map(Value::Object)
         .map_err(|error| SettingError(format!("spec is unreadable: {}", clip(&error.to_string(), 100))))?;
     let is_protected = preemptable::read(metadata) == Some(false);
+    // All but Koordinator check the minimum at every attempt.
+    let implied_policy = (dialect != Dialect::Koordinator).then_some(MatchPolicy::WaitingAndRunning);
     if dialect == Dialect::Native {
-        return Ok(GangSpec { is_protected, ..native(metadata, &spec, warnings)? });
+        return Ok(GangSpec { is_protected, implied_policy, ..native(metadata, &spec, warnings)? });
     }
     let mut gang =
         settings::from_annotations(metadata, count("spec.minMember", &spec["minMember"])?, warnings)?;
     gang.is_protected = is_protected;
+    gang.implied_policy = implied_policy;
     gang.min_resources = min_resources(&spec["minResources"])?;
     if dialect == Dialect::Volcano {
         volcano(&mut gang, &spec, warnings)?;

@@ -49,6 +49,25 @@ impl<K: Copy + Ord + Hash> Timers<K> {
         self.by_time.insert((time, key));
     }
 
+    /// Sets it unless it is set to an earlier time.
+    pub(crate) fn set_earlier(&mut self, key: K, time: Timestamp) {
+        if self.by_key.get(&key).is_none_or(|known| time < *known) {
+            self.set(key, time);
+        }
+    }
+
+    /// Moves all that are earlier to this time.
+    pub(crate) fn postpone_to(&mut self, time: Timestamp) {
+        for key in std::iter::from_fn(|| self.pop_due(time)).collect::<Vec<_>>() {
+            self.set(key, time);
+        }
+    }
+
+    /// In the order of their times.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = K> {
+        self.by_time.iter().map(|(_, key)| *key)
+    }
+
     pub(crate) fn is_set(&self, key: K) -> bool {
         self.by_key.contains_key(&key)
     }

@@ -46,10 +46,26 @@ impl Marks {
     /// A pod's mark, and all annotations of its Binding.
     pub(super) fn for_pod(&self, pod: &Pod) -> (Option<Arc<CommitMark>>, Option<Annotations>) {
         let (mark, mut annotations) = pod.gang.and_then(|gang| self.0.get(&gang)).cloned().unzip();
-        if let Some(batch) = pod.wait.as_ref().and_then(|wait| wait.batch_annotation.as_deref()) {
+        let Some(wait) = &pod.wait else { return (mark, annotations) };
+        if let Some(batch) = wait.batch_annotation.as_deref() {
             Arc::make_mut(annotations.get_or_insert_default())
                 .insert(EXTENDED_RESOURCE_SPEC.into(), batch.into());
         }
+        if let Some(annotations) = &mut annotations {
+            fit_within(wait.annotation_room, annotations);
+        }
         (mark, annotations)
+    }
+}
+
+/// The API server does not check a Binding's annotations, and a pod with too many can never be updated again. Those that
+/// only Koordinator's tools read are dropped first, and the one that koordlet needs last.
+fn fit_within(room: usize, annotations: &mut Annotations) {
+    let kept_in_turn: [&[&str]; 3] =
+        [&[EXTENDED_RESOURCE_SPEC, CommitMark::ANNOTATION], &[EXTENDED_RESOURCE_SPEC], &[]];
+    for kept in kept_in_turn {
+        if annotations.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > room {
+            Arc::make_mut(annotations).retain(|key, _| kept.contains(&key.as_str()));
+        }
     }
 }

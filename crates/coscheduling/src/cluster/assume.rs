@@ -9,6 +9,7 @@ use super::{Backoff, Cluster, NodeChange, Place, PodChange, Readiness, Start, To
 use crate::{
     base::{NodeId, PodId},
     protocol::Effects,
+    reason::Fate,
 };
 
 impl Cluster {
@@ -99,6 +100,7 @@ impl Cluster {
     /// Makes a pod count as leaving, until the watch shows that or the eviction is forgotten.
     pub(crate) fn assume_eviction(&mut self, id: PodId, shortens_grace: bool) {
         self.objects.budgets_mut().spend(&self.pods[id]);
+        self.note_departure(id, Fate::Preempted);
         self.set_eviction(id, Some(AssumedEviction { due: None, shortens_grace }));
         self.changes.pods.push((id, PodChange::EvictionAssumed));
     }

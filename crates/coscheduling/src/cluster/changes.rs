@@ -7,7 +7,9 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{pod::Pod, quotas::QuotaChange};
+use lockstep_apis::{context::Kind, meta::Key, workload::Workload};
+
+use super::{departures::Departure, pod::Pod, quotas::QuotaChange};
 use crate::base::{ColumnId, GroupId, NodeId, PodId, QueryId, ShapeId, Shared, TermId};
 
 #[derive(Debug, Clone, Default)]
@@ -17,6 +19,13 @@ pub(crate) struct Changes {
     pub nodes: BTreeMap<NodeId, NodeChange>,
     pub topics: BTreeSet<Topic>,
     pub exits: Vec<Exit>,
+    pub departures: Vec<Departure>,
+    /// The members whose node is reachable again.
+    pub returned: Vec<PodId>,
+    /// The workloads that have changed, each as it was before.
+    pub workloads: Vec<(Kind, Key, Option<Arc<Workload>>)>,
+    /// The kinds of workload that can now be read, or no longer.
+    pub workload_kinds: Vec<Kind>,
     /// The groups whose nominations have changed.
     pub renominated: Vec<GroupId>,
     /// The shapes whose last pod has gone.
@@ -33,12 +42,15 @@ pub(crate) struct Changes {
 
 impl Changes {
     pub(super) fn is_empty(&self) -> bool {
-        // A nomination changes a topic too, and so do the network's layers. An exit changes a pod.
+        // A nomination changes a topic too, and so do the network's layers. An exit, a departure or a
+        // return changes a pod.
         self.pods.is_empty()
             && self.nodes.is_empty()
             && self.topics.is_empty()
             && self.removed_shapes.is_empty()
             && self.quotas.is_empty()
+            && self.workloads.is_empty()
+            && self.workload_kinds.is_empty()
             && !self.victims
     }
 

@@ -4,12 +4,14 @@
 //! Every real change goes through a method of [`Cluster`], which records it in [`Changes`] for the other owners.
 //! Whatever is only supposed goes through a [`Scenario`], which records nothing and is undone on drop.
 
+mod adoption;
 mod allocator;
 mod assume;
 mod budgets;
 mod changes;
 mod columns;
 mod context;
+mod departures;
 mod images;
 mod journal;
 mod labels;
@@ -28,20 +30,23 @@ mod quotas;
 mod scenario;
 mod selectors;
 mod shape;
+mod stand_ins;
 #[cfg(test)]
 mod tests;
 mod updates;
 
 use std::{collections::BTreeSet, sync::Arc};
 
+pub(crate) use adoption::{Adoption, Notice, Owned, SetRef};
 pub(crate) use allocator::{Affected, Allocator, Dependencies, Presence, Readiness};
 pub(crate) use changes::{Changes, NodeChange, PodChange, Topic};
 pub(crate) use columns::{Cell, Column, Columns};
 pub(crate) use context::Context;
+pub(crate) use departures::Departure;
 use jiff::Timestamp;
 pub(crate) use labels::ByLabel;
-use lockstep_apis::config::SchedulerConfig;
-pub(crate) use network::Tree;
+use lockstep_apis::{config::SchedulerConfig, pod::WaitReason};
+pub(crate) use network::{Strays, Tree};
 pub(crate) use node::{HOSTNAME, NodeSpec};
 pub(crate) use nodes::{Footprint, Nodes};
 pub(crate) use nominations::Nominations;
@@ -52,12 +57,12 @@ pub(crate) use placements::Placements;
 pub(crate) use pod::{Backoff, Place, Pod, STUCK_AFTER, SYSTEM_GRACE, Start};
 pub(crate) use pods::Pods;
 pub(crate) use profiles::{Profile, Profiles};
-pub(crate) use quotas::{QuotaChange, QuotaSubject};
+pub(crate) use quotas::{QuotaChange, QuotaSubject, Requested};
 pub(crate) use scenario::Scenario;
 pub(crate) use shape::Shape;
 use shape::Shapes;
 
-use crate::base::{GangRef, GroupId, NodeId, PodId, ShapeId, Shared, earliest};
+use crate::base::{GangRef, GroupId, NodeId, PodId, ShapeId, Shared, Timers, earliest};
 
 #[derive(Clone)]
 pub(crate) struct Cluster {
@@ -74,6 +79,8 @@ pub(crate) struct Cluster {
     /// The waiting pods that refer to other objects, and whether one of those may have changed since.
     dependents: BTreeSet<PodId>,
     dependents_are_stale: bool,
+    /// Until when other nodes are tried before each of these.
+    suspected: Timers<NodeId>,
     /// Whether a [`Scenario`] supposes that nodes report no use.
     is_supposed_idle: bool,
     changes: Changes,
@@ -94,6 +101,7 @@ impl Cluster {
             allocators,
             dependents: BTreeSet::new(),
             dependents_are_stale: false,
+            suspected: Timers::default(),
             is_supposed_idle: false,
             changes: Changes::default(),
         }
@@ -220,6 +228,7 @@ impl Cluster {
                 self.note_affected(Affected::Node(node));
             }
         }
+        while self.suspected.pop_due(now).is_some() {}
         if std::mem::take(&mut self.dependents_are_stale) {
             for pod in self.dependents.clone() {
                 self.resolve_dependencies(pod);
@@ -245,8 +254,9 @@ impl Cluster {
     }
 
     /// Notes that the API server has stored this message in a pod's condition.
-    pub(crate) fn set_condition(&mut self, pod: PodId, message: Arc<str>) {
+    pub(crate) fn set_condition(&mut self, pod: PodId, reason: Option<WaitReason>, message: Arc<str>) {
         if let Some(wait) = &mut self.pods[pod].wait {
+            wait.shown_reason = reason.unwrap_or(wait.shown_reason);
             wait.shown = Some(message);
         }
     }

@@ -29,16 +29,26 @@ pub(crate) struct Domain {
     pub span: Range<usize>,
 }
 
+/// What becomes of a node that lacks a layer's label.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Strays {
+    LeftOut,
+    /// It is a domain of its own if that is the lowest layer, and otherwise left out.
+    AloneInLowestLayer,
+    /// It is a domain of its own.
+    Alone,
+}
+
 impl Tree {
-    /// With `lets_nodes_stand_alone`, a node that lacks only the lowest layer is a domain of its own there.
-    pub(crate) fn new(layers: &[Layer], lets_nodes_stand_alone: bool, nodes: &Nodes) -> Self {
+    pub(crate) fn new(layers: &[Layer], strays: Strays, nodes: &Nodes) -> Self {
         let paths = nodes.iter().filter_map(|(node, spec)| {
             let step = |(index, layer): (usize, &Layer)| {
                 let label = layer
                     .label_keys
                     .iter()
                     .find_map(|key| spec.labels.get(key).filter(|value| !value.is_empty()));
-                let alone = lets_nodes_stand_alone && index + 1 == layers.len();
+                let alone = strays == Strays::Alone
+                    || (strays == Strays::AloneInLowestLayer && index + 1 == layers.len());
                 label.map(|name| (name, false)).or(alone.then_some((&*spec.name, true)))
             };
             let path: Option<Vec<_>> =

@@ -9,6 +9,7 @@ use lockstep_apis::{
 
 use super::{changes::NodeChange, labels::Labels};
 
+const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
 
 #[derive(Debug, Clone, PartialEq)]
@@ -36,6 +37,11 @@ impl NodeSpec {
             features: node.features,
             load: node.load,
         }
+    }
+
+    /// False once the node lifecycle controller has stopped hearing from its kubelet.
+    pub(crate) fn is_reachable(&self) -> bool {
+        self.taints.iter().all(|taint| taint.key != UNREACHABLE)
     }
 
     pub(super) fn change_from(&self, old: &Self) -> NodeChange {

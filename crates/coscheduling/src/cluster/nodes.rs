@@ -94,6 +94,10 @@ impl Nodes {
         self.slots.get(node)?.spec.as_ref()
     }
 
+    pub(crate) fn is_reachable(&self, node: NodeId) -> bool {
+        self.spec(node).is_some_and(NodeSpec::is_reachable)
+    }
+
     /// The nodes that exist.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (NodeId, &NodeSpec)> {
         self.slots.iter().filter_map(|(id, slot)| Some((id, slot.spec.as_ref()?)))

@@ -1,14 +1,20 @@
 //! The watched objects beside pods, nodes, PodGroups and PriorityClasses. Each is stored by the one that reads it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
+use foldhash::HashMap;
 use lockstep_apis::{
     context::{Content, Kind},
-    meta::Key,
+    meta::{Key, ObjectRef},
     topology::{self, Layer, Network},
+    workload::Workload,
 };
 
 use super::{Cluster, Topic, budgets::Budgets, labels::Labels, quotas::Quotas, selectors::DefaultSelectors};
+use crate::base::{Shared, set_member};
 
 /// What an `Option<&Content>` holds, if it is of this variant.
 macro_rules! content {
@@ -28,6 +34,9 @@ pub(crate) struct Objects {
     budgets: Budgets,
     quotas: Quotas,
     network: Option<Arc<Network>>,
+    workloads: Shared<HashMap<(Kind, Key), Arc<Workload>>>,
+    /// The kinds that have been listed, and can be read.
+    watched: BTreeSet<Kind>,
     /// Why a kind cannot be read.
     unavailable: BTreeMap<Kind, String>,
 }
@@ -47,6 +56,15 @@ impl Objects {
 
     pub(crate) fn quotas(&self) -> &Quotas {
         &self.quotas
+    }
+
+    pub(crate) fn workload(&self, kind: Kind, key: &Key) -> Option<&Arc<Workload>> {
+        self.workloads.get(&(kind, key.clone()))
+    }
+
+    /// Whether an object of this kind that is not here has been deleted, or is yet to be shown.
+    pub(crate) fn is_watched(&self, kind: Kind) -> bool {
+        self.watched.contains(&kind)
     }
 
     pub(crate) fn network(&self) -> Option<&Network> {
@@ -73,9 +91,23 @@ impl Cluster {
                 let labels = content!(new, Namespace).map(|labels| Labels::new(labels.clone(), None, pool));
                 self.peers.set_namespace(&key.name, labels.as_ref())
             }
-            Kind::Service | Kind::ReplicationController | Kind::ReplicaSet | Kind::StatefulSet => {
+            Kind::Service | Kind::ReplicationController => {
                 self.objects.selectors.set(kind, key, content!(new, Selector))
             }
+            Kind::ReplicaSet | Kind::StatefulSet => {
+                self.set_workload(kind, key, content!(new, Workload));
+                self.objects.selectors.set(kind, key, content!(new, Workload).map(|own| &own.selector))
+            }
+            Kind::Job
+            | Kind::CronJob
+            | Kind::Deployment
+            | Kind::DaemonSet
+            | Kind::JobSet
+            | Kind::LeaderWorkerSet
+            | Kind::MpiJob
+            | Kind::PyTorchJob
+            | Kind::RayCluster
+            | Kind::VolcanoJob => return self.set_workload(kind, key, content!(new, Workload)),
             Kind::PodDisruptionBudget => return self.objects.budgets.set(key, content!(new, Budget)),
             Kind::ResourceQuota => {
                 let change = self.objects.quotas.set(key, content!(new, Quota));
@@ -100,11 +132,35 @@ impl Cluster {
 
     /// Notes why a kind cannot be read, or that it can.
     pub(crate) fn set_unavailable(&mut self, kind: Kind, error: Option<String>) {
+        let has_changed = self.objects.is_watched(kind) != error.is_none()
+            || self.objects.unavailable.get(&kind) != error.as_ref();
+        if has_changed && kind.is_workload() {
+            self.changes.workload_kinds.push(kind);
+        }
+        set_member(&mut self.objects.watched, kind, error.is_none());
         match error {
             Some(error) => self.objects.unavailable.insert(kind, error),
             None => self.objects.unavailable.remove(&kind),
         };
         self.dependents_are_stale = true;
+    }
+
+    /// Notes that a workload exists which cannot be read. What is known of it stays.
+    pub(crate) fn saw_unreadable_workload(&mut self, kind: Kind, object: &ObjectRef) {
+        if self.objects.workload(kind, &object.key()).is_none_or(|known| known.object != *object) {
+            self.set_workload(kind, &object.key(), Some(&Arc::new(Workload::unreadable(object.clone()))));
+        }
+    }
+
+    /// Most updates change only what a workload's status counts, which is not read.
+    fn set_workload(&mut self, kind: Kind, key: &Key, new: Option<&Arc<Workload>>) {
+        if self.objects.workload(kind, key) != new {
+            let old = match new {
+                Some(new) => self.objects.workloads.insert((kind, key.clone()), new.clone()),
+                None => self.objects.workloads.remove(&(kind, key.clone())),
+            };
+            self.changes.workloads.push((kind, key.clone(), old));
+        }
     }
 
     /// Returns whether it has changed.

@@ -8,12 +8,15 @@ use lockstep_apis::{
     context::Kind,
     gang::{CommitMark, Membership, Warning},
     meta::{ObjectRef, Owner},
-    pod::{Lifecycle, Mount},
+    pod::{Lifecycle, Mount, WaitReason},
 };
 
-use super::labels::Labels;
+use super::{
+    adoption::{Adoption, Owned, SetRef},
+    labels::Labels,
+};
 use crate::{
-    base::{GangRef, NodeId, ProfileId, ShapeId, after},
+    base::{GangRef, NodeId, ProfileId, ShapeId, WorkloadId, after},
     reason::BindFailure,
 };
 
@@ -42,6 +45,9 @@ pub(crate) struct Pod {
     pub peers: Option<Arc<str>>,
     pub gated: bool,
     pub member: Option<Member>,
+    pub owned: Option<Box<Owned>>,
+    /// See [`Cluster::add_stand_in`](super::Cluster::add_stand_in).
+    pub is_stand_in: bool,
     /// Its gang, which for a plain pod is its own until it is bound.
     pub gang: Option<GangRef>,
     /// Present until the pod is bound.
@@ -99,6 +105,10 @@ pub(crate) struct Wait {
     pub since: Timestamp,
     /// What in its spec cannot be evaluated.
     pub unresolvable: Option<String>,
+    /// Whether that does not count once its workload has put it in a gang.
+    pub lacks_only_a_gang_name: bool,
+    /// How many more bytes its annotations may have.
+    pub annotation_room: usize,
     /// What it lacks of the objects that it refers to, such as its claims.
     pub unresolved: Option<String>,
     pub backoff: Option<Box<Backoff>>,
@@ -111,8 +121,9 @@ pub(crate) struct Wait {
     pub batch_annotation: Option<Arc<str>>,
     /// Its controller, if that can have a selector.
     pub workload: Option<(Kind, Arc<str>)>,
-    /// The message of its `PodScheduled=False` condition.
+    /// The message of its `PodScheduled=False` condition, and the reason.
     pub shown: Option<Arc<str>>,
+    pub shown_reason: WaitReason,
     pub warnings: Vec<Warning>,
 }
 
@@ -199,6 +210,40 @@ impl Pod {
 
     pub(crate) fn needs_gang(&self) -> bool {
         self.member.is_some() || self.is_alone_and_unbound()
+    }
+
+    /// Whether the cluster keeps its record. One that has ended matters only to a gang, which its workload may yet make.
+    pub(super) fn matters(&self) -> bool {
+        let is_undecided = self.owned.is_some() && self.adoption().is_none_or(|own| own.is_provisional);
+        self.needs_gang()
+            || self.foreign_nomination().is_some()
+            || self.place.node().is_some()
+            || is_undecided
+    }
+
+    pub(crate) fn adoption(&self) -> Option<&Adoption> {
+        self.owned.as_ref()?.adoption.as_ref()
+    }
+
+    /// The gang that a pod with a workload names itself.
+    pub(crate) fn declared(&self) -> Option<&Arc<Membership>> {
+        self.owned.as_ref()?.declared.as_ref()
+    }
+
+    pub(crate) fn set(&self) -> Option<SetRef> {
+        self.adoption()?.set
+    }
+
+    pub(crate) fn workload(&self) -> Option<WorkloadId> {
+        Some(self.set()?.workload)
+    }
+
+    /// It is known only of members and their stand-ins.
+    pub(super) fn priority_class(&self) -> Option<&Arc<str>> {
+        match &self.member {
+            Some(member) => member.priority_class.as_ref(),
+            None => self.owned.as_ref()?.priority_class.as_ref(),
+        }
     }
 
     /// Whether it is neither over nor leaving.

@@ -5,12 +5,15 @@ use std::ops::{Index, IndexMut};
 use foldhash::HashMap;
 use jiff::Timestamp;
 use lockstep_apis::{
+    context::Kind,
     gang::{CommitMark, Membership},
     meta::{Owner, Uid},
     pod::{self as api, Scheduled},
+    workload::GANG_LABEL,
 };
 
 use super::{
+    adoption::Owned,
     labels::{Label, Labels},
     pod::{Member, Place, Pod, Start, Wait},
     selectors::DefaultSelectors,
@@ -38,7 +41,7 @@ struct Pools {
 
 impl Pods {
     pub(crate) fn len(&self) -> usize {
-        self.pods.len()
+        self.by_uid.len()
     }
 
     pub(crate) fn find(&self, uid: &str) -> Option<PodId> {
@@ -50,8 +53,9 @@ impl Pods {
         self.pods.get(id).map(|pod| &**pod)
     }
 
+    /// Without stand-ins.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (PodId, &Pod)> {
-        self.pods.iter().map(|(id, pod)| (id, &**pod))
+        self.pods.iter().map(|(id, pod)| (id, &**pod)).filter(|(_, pod)| !pod.is_stand_in)
     }
 
     pub(super) fn label_pool(&mut self) -> &mut Pool<Label> {
@@ -59,15 +63,19 @@ impl Pods {
     }
 
     pub(super) fn insert(&mut self, pod: Pod) -> PodId {
-        let uid = pod.object.uid.clone();
+        let uid = if pod.is_stand_in { None } else { Some(pod.object.uid.clone()) };
         let id = self.pods.insert(Shared::new(pod));
-        self.by_uid.insert(uid, id);
+        if let Some(uid) = uid {
+            self.by_uid.insert(uid, id);
+        }
         id
     }
 
     pub(super) fn remove(&mut self, id: PodId) -> Shared<Pod> {
         let pod = self.pods.remove(id);
-        self.by_uid.remove(&pod.object.uid);
+        if !pod.is_stand_in {
+            self.by_uid.remove(&pod.object.uid);
+        }
         pod
     }
 
@@ -89,7 +97,7 @@ impl Pods {
         }
         let is_unbound = matches!(place, Place::Unplaced | Place::Binding(_));
         let wait = if is_unbound { Some(Box::new(wait(&mut update, old, now))) } else { None };
-        let member = member(&mut update, old, &mut self.pools);
+        let (member, owned) = member(&mut update, old, profile.is_some(), &mut self.pools);
         update.object.namespace = self.pools.names.share(update.object.namespace);
         let mut pod = Pod {
             object: update.object,
@@ -106,6 +114,8 @@ impl Pods {
             peers: update.peers,
             gated: update.gated,
             member,
+            owned,
+            is_stand_in: false,
             gang: old.and_then(|old| old.gang),
             wait,
             eviction: None,
@@ -126,14 +136,19 @@ fn wait(update: &mut api::Pod, old: Option<&Pod>, now: Timestamp) -> Wait {
     let mut wait = Wait {
         since: now,
         unresolvable: update.unresolvable.take(),
+        lacks_only_a_gang_name: update.lacks_only_a_gang_name,
+        annotation_room: update.annotation_room,
         nominated: update.nominated_node.take(),
         topology_index: update.topology_index,
         batch_annotation: update.batch_annotation.take(),
         workload: DefaultSelectors::controller(&update.owners),
-        shown: if let Scheduled::No(message) = &update.scheduled { Some(message.clone()) } else { None },
         warnings: std::mem::take(&mut update.warnings),
         ..Wait::default()
     };
+    if let Scheduled::No(reason, message) = &update.scheduled {
+        wait.shown = Some(message.clone());
+        wait.shown_reason = *reason;
+    }
     if let Some(Pod { wait: Some(kept), gated: was_gated, .. }) = old {
         if !was_gated {
             wait.since = kept.since;
@@ -145,26 +160,47 @@ fn wait(update: &mut api::Pod, old: Option<&Pod>, now: Timestamp) -> Wait {
     wait
 }
 
-fn member(update: &mut api::Pod, old: Option<&Pod>, pools: &mut Pools) -> Option<Member> {
-    let membership = update.membership.take()?;
-    let old = old.and_then(|old| old.member.as_ref()).filter(|old| old.membership.gang == membership.gang);
-    let commit = match old {
-        Some(old) if update.node_name.is_none() => old.commit.clone(),
-        _ => update.commit.take().map(|commit| pools.commits.share(commit)),
-    };
-    let shown_bound_at = match update.scheduled {
-        Scheduled::Yes(time) if old.is_none() || update.node_name.is_some() => time,
-        _ => None,
-    };
+/// Whether a pod of ours can be put in a gang by its workload, or asks for that.
+pub(super) fn may_be_adopted(update: &api::Pod) -> bool {
+    update.labels.contains_key(GANG_LABEL)
+        || update.owners.iter().any(|owner| owner.controller && Kind::of_workload(owner).is_some())
+}
+
+fn member(
+    update: &mut api::Pod,
+    old: Option<&Pod>,
+    is_ours: bool,
+    pools: &mut Pools,
+) -> (Option<Member>, Option<Box<Owned>>) {
+    let is_owned = is_ours && may_be_adopted(update);
+    if !is_owned && update.membership.is_none() {
+        return (None, None);
+    }
     let controller = update.owners.drain(..).find(|owner| owner.controller);
-    Some(Member {
-        membership: pools.memberships.share(membership),
+    let owned = Owned {
         controller: controller.map(|owner| pools.controllers.share(owner)),
+        declared: update.membership.take().map(|membership| pools.memberships.share(membership)),
+        adoption: old.and_then(Pod::adoption).filter(|_| is_owned).cloned(),
         priority_class: update.priority_class.take().map(|name| pools.names.share(name)),
-        commit,
-        bound_at: old.and_then(|old| old.bound_at).or(shown_bound_at),
-        start: old.map_or(Start::Unjudged, |old| old.start),
-    })
+        commit: update.commit.take().map(|commit| pools.commits.share(commit)),
+        bound_at: if let Scheduled::Yes(time) = update.scheduled { time } else { None },
+    };
+    let adopted = owned.adoption.as_ref().and_then(|adoption| adoption.membership.as_ref());
+    let member = adopted.or(owned.declared.as_ref()).map(|membership| {
+        let old =
+            old.and_then(|old| old.member.as_ref()).filter(|old| old.membership.gang == membership.gang);
+        // The watch may not show our bind yet.
+        let ahead = old.filter(|_| update.node_name.is_none());
+        Member {
+            membership: membership.clone(),
+            controller: owned.controller.clone(),
+            priority_class: owned.priority_class.clone(),
+            commit: ahead.map_or(&owned.commit, |old| &old.commit).clone(),
+            bound_at: old.and_then(|old| old.bound_at).or(owned.bound_at.filter(|_| ahead.is_none())),
+            start: old.map_or(Start::Unjudged, |old| old.start),
+        }
+    });
+    (member, is_owned.then(|| Box::new(owned)))
 }
 
 impl Index<PodId> for Pods {

@@ -1,6 +1,6 @@
 //! The settings behind each scheduler name. Its plugins are a `Framework`.
 
-use std::{ops::Index, sync::Arc};
+use std::{ops::Index, sync::Arc, time::Duration};
 
 use lockstep_apis::config::{CoschedulingArgs, SchedulerConfig};
 
@@ -12,6 +12,14 @@ pub(crate) struct Profile {
     pub coscheduling: CoschedulingArgs,
     pub preempts_for_plain_pods: bool,
     goes_by_load: bool,
+}
+
+impl Profile {
+    /// A `maxHoldTime` of zero switches every hold off.
+    pub(crate) fn replacement_hold_time(&self) -> Duration {
+        let args = &self.coscheduling;
+        if args.max_hold_time.is_zero() { Duration::ZERO } else { args.replacement_hold_time }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -39,6 +47,10 @@ impl Profiles {
 
     pub(crate) fn any_follows_the_network(&self) -> bool {
         self.0.iter().any(|profile| profile.coscheduling.aware_network_topology)
+    }
+
+    pub(crate) fn any_breaks_gangs(&self) -> bool {
+        self.0.iter().any(|profile| profile.coscheduling.enable_preemption)
     }
 
     pub(super) fn any_goes_by_load(&self) -> bool {

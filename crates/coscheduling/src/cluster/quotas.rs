@@ -6,10 +6,11 @@ use foldhash::HashMap;
 use lockstep_apis::{
     context::{Limit, ResourceQuota},
     meta::Key,
+    resources::{PODS, Resources},
 };
 
 use super::pod::Pod;
-use crate::base::change_entry;
+use crate::{base::change_entry, reason::Hindrance};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Quotas {
@@ -28,8 +29,21 @@ impl QuotaSubject {
     pub(crate) fn of(pod: &Pod) -> Self {
         Self {
             namespace: pod.object.namespace.clone(),
-            priority_class: pod.member.as_ref().and_then(|member| member.priority_class.clone()),
+            priority_class: pod.priority_class().cloned(),
             has_deadline: pod.lifecycle.active_deadline.is_some(),
+        }
+    }
+}
+
+/// What some pods that do not exist yet would request together.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Requested(BTreeMap<Box<str>, i64>);
+
+impl Requested {
+    pub(crate) fn add(&mut self, requests: &Resources, pods: u32) {
+        for (name, amount) in requests.iter().chain([(PODS, 1)]) {
+            let sum = self.0.entry(name.into()).or_default();
+            *sum = sum.saturating_add(amount.saturating_mul(pods.into()));
         }
     }
 }
@@ -47,17 +61,30 @@ impl Quotas {
         subject: &'a QuotaSubject,
         resource: &'a str,
     ) -> impl Iterator<Item = &'a Limit> {
-        let covers = |quota: &&Arc<ResourceQuota>| {
+        self.covering(subject).map(|(_, limit)| limit).filter(move |limit| &*limit.resource == resource)
+    }
+
+    /// A quota that would not admit such pods beside those that it counts.
+    pub(crate) fn refusal(&self, subject: &QuotaSubject, requested: &Requested) -> Option<Hindrance> {
+        let is_exceeded = |limit: &Limit| {
+            requested.0.get(&limit.resource).is_some_and(|more| limit.used.saturating_add(*more) > limit.hard)
+        };
+        let (name, limit) = self.covering(subject).find(|(_, limit)| is_exceeded(limit))?;
+        Some(Hindrance::Quota { name: name.clone(), resource: limit.resource.clone() })
+    }
+
+    /// The limits that apply to a pod, each with its quota's name.
+    fn covering<'a>(&'a self, subject: &'a QuotaSubject) -> impl Iterator<Item = (&'a Arc<str>, &'a Limit)> {
+        let covers = |quota: &ResourceQuota| {
             quota
                 .scopes
                 .iter()
                 .all(|scope| scope.matches(subject.priority_class.as_deref(), subject.has_deadline))
         };
-        let quotas = self.by_namespace.get(&subject.namespace).into_iter().flat_map(BTreeMap::values);
+        let quotas = self.by_namespace.get(&subject.namespace).into_iter().flatten();
         quotas
-            .filter(covers)
-            .flat_map(|quota| &quota.limits)
-            .filter(move |limit| &*limit.resource == resource)
+            .filter(move |(_, quota)| covers(quota))
+            .flat_map(|(name, quota)| quota.limits.iter().map(move |limit| (name, limit)))
     }
 
     pub(crate) fn has_any_in(&self, namespace: &str) -> bool {

@@ -11,13 +11,23 @@ use lockstep_apis::{
     pod::{self as api, Needs, Phase},
 };
 
-use super::{Cluster, Dependencies, NodeChange, Place, Pod, PodChange, Start, Topic, changes::Exit};
-use crate::base::{NodeId, PodId, ProfileId, ShapeId, Shared, set_member};
+use super::{
+    Cluster, Dependencies, NodeChange, Place, Pod, PodChange, Start, Topic, changes::Exit,
+    pods::may_be_adopted,
+};
+use crate::{
+    base::{NodeId, PodId, ProfileId, ShapeId, Shared, set_member},
+    reason::Fate,
+};
 
 impl Cluster {
     pub(crate) fn apply_node(&mut self, node: Node) -> NodeId {
         let id = self.node_id(&node.name);
+        let was_reachable = self.nodes.is_reachable(id);
         let change = self.nodes.apply(id, node, self.pods.label_pool());
+        if self.nodes.is_reachable(id) != was_reachable {
+            self.note_reachability(id);
+        }
         if !change.is_empty() {
             self.changes.node(id, change);
         }
@@ -29,7 +39,11 @@ impl Cluster {
 
     pub(crate) fn remove_node(&mut self, name: &str) {
         if let Some(node) = self.nodes.find_existing(name) {
+            let was_reachable = self.nodes.is_reachable(node);
             self.nodes.remove(node);
+            if was_reachable {
+                self.note_reachability(node);
+            }
             self.free_node_if_unused(node);
             self.changes.node(node, NodeChange::REMOVED);
             self.changes.topics.insert(Topic::Layout);
@@ -44,10 +58,8 @@ impl Cluster {
             None => self.add_pod(update, is_watched, now),
         };
         self.set_owner(id, owner);
-        let pod = &self.pods[id];
-        let is_nominee = pod.foreign_nomination().is_some();
-        self.nominations.set_foreign(id, is_nominee);
-        if pod.needs_gang() || is_nominee || pod.place.node().is_some() {
+        self.nominations.set_foreign(id, self.pods[id].foreign_nomination().is_some());
+        if self.pods[id].matters() {
             self.resolve_dependencies(id);
         } else {
             self.remove_pod(id);
@@ -56,6 +68,7 @@ impl Cluster {
 
     pub(crate) fn remove_pod(&mut self, id: PodId) {
         self.note_exit(id);
+        self.note_departure(id, Fate::Deleted);
         self.give_back_reserved(id);
         self.dependents.remove(&id);
         self.note_end_of_nomination(id);
@@ -124,6 +137,12 @@ impl Cluster {
             _ => {}
         }
         let new = self.record(update, Some(id), now);
+        if !new.runs()
+            && let Some(fate) = self.fate_of(&new)
+        {
+            self.note_departure(id, fate);
+            self.note_rejection(id, &new, now);
+        }
         let old = &self.pods[id];
         let (old_shape, new_shape) = (&self.shapes[old.shape], &self.shapes[new.shape]);
         let (old_node, new_node) = (old.place.node(), new.place.node());
@@ -179,6 +198,10 @@ impl Cluster {
         };
         let profile = self.profiles.find(&update.scheduler_name);
         let mut needs = std::mem::take(&mut update.needs);
+        let may_be_member = update.membership.is_some() || (profile.is_some() && may_be_adopted(&update));
+        if update.node_name.is_some() && !may_be_member {
+            needs.forget_constraints();
+        }
         // Estimates of use would otherwise split shapes for nothing.
         if self.profiles.any_goes_by_load() {
             needs.usage_estimate = Some(Box::new(std::mem::take(&mut update.usage_estimate)));
@@ -272,7 +295,7 @@ impl Cluster {
         }
     }
 
-    fn acquire_shape(&mut self, profile: ProfileId, needs: Needs) -> ShapeId {
+    pub(super) fn acquire_shape(&mut self, profile: ProfileId, needs: Needs) -> ShapeId {
         let (id, is_new) = self.shapes.acquire(profile, needs, self.nodes.columns_mut(), &mut self.peers);
         if is_new {
             for allocator in &mut self.allocators {
@@ -282,7 +305,7 @@ impl Cluster {
         id
     }
 
-    fn release_shape(&mut self, shape: ShapeId) {
+    pub(super) fn release_shape(&mut self, shape: ShapeId) {
         if self.shapes.release(shape, self.nodes.columns_mut(), &mut self.peers) {
             self.changes.removed_shapes.push(shape);
         }

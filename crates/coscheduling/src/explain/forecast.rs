@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use lockstep_apis::{
     explain::{Forecast, JobForecast, Kind, Outcome},
-    meta::Uid,
+    meta::{ObjectRef, Uid},
     object::Object,
     pod::Pod,
     text::clip,
@@ -31,6 +31,22 @@ struct Question {
     other_scheduler: Option<String>,
 }
 
+/// What a question needs of a pod that has been handed to the sandbox.
+struct NewPod {
+    object: ObjectRef,
+    /// The scheduler that it asks for, unless it has a node.
+    scheduler: Option<String>,
+}
+
+impl NewPod {
+    fn of(pod: &Pod) -> Self {
+        Self {
+            object: pod.object.clone(),
+            scheduler: pod.node_name.is_none().then(|| clip(&pod.scheduler_name, 253)),
+        }
+    }
+}
+
 type Questions = BTreeMap<JobName, Question>;
 
 impl Snapshot {
@@ -42,20 +58,8 @@ impl Snapshot {
         has_time: HasTime,
     ) -> Result<Forecast, QueryError> {
         let view = self.sandbox.overview();
-        let pods = objects
-            .iter()
-            .filter_map(|object| if let Object::Pod(pod) = object { Some(&**pod) } else { None });
-        check_names(view, pods.clone())?;
-        let questions = questions_about(view, pods);
-        for job in questions.keys().filter(|job| job.kind == Kind::Gang) {
-            let known = view.find_job(&job.namespace, &job.name);
-            if known.is_some_and(|known| {
-                view.name_of(known) == *job && listing::entry(view, known, None).pods > 0
-            }) {
-                notes.push(format!("{job} has pods already, and the new ones would join them"));
-            }
-        }
-
+        check_names(view, &objects)?;
+        let pods: Vec<_> = pods_among(&objects).map(NewPod::of).collect();
         let mut copy = self.sandbox.clone();
         for mut object in objects {
             // Applying a PodGroup that exists edits it.
@@ -68,6 +72,15 @@ impl Snapshot {
                 new.created = old.created;
             }
             copy.submit(object.into());
+        }
+        let questions = questions_about(view, copy.overview(), pods);
+        for job in questions.keys().filter(|job| job.kind == Kind::Gang) {
+            let known = view.find_job(&job.namespace, &job.name);
+            if known.is_some_and(|known| {
+                view.name_of(known) == *job && listing::entry(view, known, None).pods > 0
+            }) {
+                notes.push(format!("{job} has pods already, and the new ones would join them"));
+            }
         }
         Ok(Forecast { notes, ..forecast(&mut copy, questions, MAX_EXPLAINED, has_time)? })
     }
@@ -91,10 +104,21 @@ impl Snapshot {
     }
 }
 
-/// Only a gang's pods show whether their Job exists.
-fn check_names<'a>(view: Overview, pods: impl Iterator<Item = &'a Pod>) -> Result<(), QueryError> {
+fn pods_among(objects: &[Object]) -> impl Iterator<Item = &Pod> {
+    objects.iter().filter_map(|object| if let Object::Pod(pod) = object { Some(&**pod) } else { None })
+}
+
+/// Where Jobs cannot be read, a gang's pods show whether theirs exists.
+fn check_names(view: Overview, objects: &[Object]) -> Result<(), QueryError> {
+    for object in objects {
+        if let Object::Context(own) = object
+            && view.cluster.objects().workload(own.kind, &own.key).is_some()
+        {
+            return Err(QueryError::Exists(format!("{} {}", own.kind.name(), own.key)));
+        }
+    }
     let (mut names, mut controllers) = (BTreeSet::new(), BTreeMap::new());
-    for Pod { object, owners, .. } in pods {
+    for Pod { object, owners, .. } in pods_among(objects) {
         names.insert((&object.name, &object.namespace));
         let own = owners.iter().filter(|owner| owner.controller);
         controllers.extend(own.map(|owner| ((&owner.name, &owner.kind, &object.namespace), &owner.uid)));
@@ -114,17 +138,23 @@ fn check_names<'a>(view: Overview, pods: impl Iterator<Item = &'a Pod>) -> Resul
     Ok(())
 }
 
-fn questions_about<'a>(view: Overview, pods: impl Iterator<Item = &'a Pod>) -> Questions {
+/// A pod's workload may put it in a gang, which only the cluster `with_them` shows.
+fn questions_about(view: Overview, with_them: Overview, pods: Vec<NewPod>) -> Questions {
     let mut questions = Questions::new();
-    for pod in pods {
-        let gang = pod.membership.as_ref().map(|own| &own.gang);
+    for NewPod { object, scheduler } in pods {
+        let member = with_them
+            .cluster
+            .pods()
+            .find(&object.uid)
+            .and_then(|id| with_them.cluster.pod(id).member.as_ref());
+        let gang = member.map(|own| &own.membership.gang);
         let question =
-            questions.entry(gang.map_or_else(|| JobName::of_pod(&pod.object), JobName::of_gang)).or_default();
-        question.pods.push(pod.object.uid.clone());
+            questions.entry(gang.map_or_else(|| JobName::of_pod(&object), JobName::of_gang)).or_default();
+        question.pods.push(object.uid);
         question.is_surplus =
             gang.and_then(|id| view.gangs.find(id)).is_some_and(|id| view.gangs[id].needs_no_quorum());
-        if pod.node_name.is_none() && view.cluster.profiles().find(&pod.scheduler_name).is_none() {
-            question.other_scheduler = Some(clip(&pod.scheduler_name, 253));
+        if let Some(name) = scheduler.filter(|name| view.cluster.profiles().find(name).is_none()) {
+            question.other_scheduler = Some(name);
         }
     }
     questions

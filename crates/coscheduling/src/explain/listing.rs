@@ -9,6 +9,7 @@ use lockstep_apis::{
     explain::{Description, Entry, Kind, Listing, Member, MemberState},
     resources::{self, is_gpu},
     rest::Phase,
+    workload::GANG_LABEL,
 };
 
 use super::{QueryError, Snapshot, find_job};
@@ -90,11 +91,14 @@ pub(super) fn entry(view: Overview, job: JobRef, place: Option<usize>) -> Entry 
     let gated = ids.iter().filter(|id| view.member_state(**id) == MemberState::Gated).count();
     let gates = || if gated > 0 { Some(held_by_gates(&name, gated)) } else { None };
     let requests = pods().flat_map(|pod| view.cluster.shape(pod.shape).needs.requests.iter());
+    let named = gang.filter(|gang| gang.id.is_some());
     let pod_groups = gang.into_iter().flat_map(|gang| gang.pod_groups.values());
     Entry {
         job: name.to_job(),
         phase: match gang {
+            Some(gang) if gang.id.is_some() && !ids.is_empty() => view.phase(gang),
             _ if pods().next().is_none() => Phase::NoPods,
+            _ if pods().all(|pod| pod.is_leaving()) => Phase::Terminating,
             Some(gang) => view.phase(gang),
             None if unbound().next().is_some() => Phase::Waiting,
             None => Phase::Started,
@@ -103,7 +107,7 @@ pub(super) fn entry(view: Overview, job: JobRef, place: Option<usize>) -> Entry 
         priority: priority.unwrap_or(0),
         minimum: if name.kind == Kind::Pod { 1 } else { spec.map_or(0, |spec| spec.min_members) },
         pods: pods().count(),
-        bound: pods().filter(|pod| pod.place.node().is_some()).count(),
+        bound: pods().filter(|pod| pod.is_binding() || view.cluster.is_running(pod)).count(),
         gpus: requests
             .filter(|(name, _)| is_gpu(name))
             .map(|(_, amount)| amount)
@@ -114,7 +118,11 @@ pub(super) fn entry(view: Overview, job: JobRef, place: Option<usize>) -> Entry 
             .min()
             .unwrap_or_default(),
         waiting_since: unbound().map(|pod| pod.created).min(),
-        reason: view.first_message(ids.iter().copied()).or_else(gates),
+        reason: named
+            .and_then(|gang| view.story(gang))
+            .or_else(|| view.first_message(ids.iter().copied()))
+            .or_else(gates),
+        degraded: named.and_then(Overview::degraded_view),
     }
 }
 
@@ -139,8 +147,13 @@ fn member(view: Overview, id: PodId, common_reason: Option<&str>) -> Member {
 fn settings_of(view: Overview, gang: &Gang) -> Vec<(String, String)> {
     let Some(settings) = gang.settings() else { return Vec::new() };
     let (spec, joined) = (&settings.spec, |parts: Vec<String>| parts.join(", "));
-    let source =
-        settings.pod_group.map_or("its pods".to_owned(), |dialect| format!("a PodGroup of {dialect}"));
+    let owners = gang.workloads.iter().filter_map(|id| view.workloads.object(*id));
+    let owners = joined(owners.map(|(kind, object)| format!("{} {}", kind.name(), object.name)).collect());
+    let source = match settings.pod_group {
+        Some(dialect) => format!("a PodGroup of {dialect}"),
+        None if spec.is_sized_by_workload => format!("the label {GANG_LABEL}"),
+        None => "its pods".to_owned(),
+    };
     let roles = spec.role_minimums.iter().map(|(role, count)| format!("{role}={count}"));
     let amounts = spec
         .min_resources
@@ -149,6 +162,7 @@ fn settings_of(view: Overview, gang: &Gang) -> Vec<(String, String)> {
     let group = gang.group.map(|group| view.gangs.group_names(group)).filter(|names| names.len() > 1);
     let all = [
         ("Defined by", source),
+        ("Workload", owners),
         ("Scheduler", view.cluster.profiles()[settings.profile].name.to_string()),
         ("Mode", format!("{:?}", spec.mode)),
         ("Match policy", settings.policy.to_string()),

@@ -11,7 +11,8 @@ mod why;
 
 use jiff::Timestamp;
 use lockstep_apis::{
-    config::SchedulerConfig, object::Object, pod::Scheduled, priority_class::PriorityClass, text::clip,
+    config::SchedulerConfig, gang::GangId, object::Object, pod::Scheduled, priority_class::PriorityClass,
+    text::clip,
 };
 
 use crate::{
@@ -39,6 +40,9 @@ pub enum QueryError {
         /// What was looked for.
         name: String,
     },
+    /// There is no such gang yet, for the cause that this sentence gives.
+    #[error("{0}")]
+    NoPods(String),
     /// There is no node of this name.
     #[error("cannot find node {0:?}")]
     UnknownNode(String),
@@ -143,6 +147,12 @@ impl Snapshot {
 }
 
 fn find_job(view: Overview, namespace: &str, name: &str) -> Result<JobRef, QueryError> {
-    let unknown = || QueryError::UnknownJob { namespace: clip(namespace, 253), name: clip(name, 253) };
+    let unknown = || match view
+        .workloads
+        .suspended(&GangId { namespace: namespace.into(), name: name.into() })
+    {
+        Some(hindrance) => QueryError::NoPods(format!("gang {namespace}/{name} has no pods: {hindrance}")),
+        None => QueryError::UnknownJob { namespace: clip(namespace, 253), name: clip(name, 253) },
+    };
     view.find_job(namespace, name).ok_or_else(unknown)
 }

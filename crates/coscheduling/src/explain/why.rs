@@ -95,10 +95,16 @@ pub(super) fn cause(sandbox: &mut Sandbox, job: JobRef) -> (Cause, String) {
     };
     let [gated, elsewhere, bound] =
         [MemberState::Gated, MemberState::Elsewhere, MemberState::Bound].map(|state| with(state).count());
+    let story = view.gang_of(job).and_then(|gang| view.story(&view.gangs[gang])).filter(|_| name.is_gang());
     match pods.iter().filter(|id| view.cluster.pod(**id).is_waiting()).map(own_message).min() {
         Some(None) => (Cause::Starting, format!("{name} fits, and is about to be tried")),
         Some(Some(message)) => (Cause::BlockedPod, message.to_string()),
         None if gated > 0 => (Cause::BlockedPod, held_by_gates(&name, gated)),
+        None if let Some(story) = story => {
+            let lacks_pods = pods.is_empty()
+                || view.gang_of(job).is_some_and(|gang| view.gangs[gang].degraded().is_some());
+            (if lacks_pods { Cause::TooFewPods } else { Cause::NotWaiting }, story)
+        }
         None if elsewhere > 0 => {
             let pods = counted(elsewhere, "unbound pod");
             (Cause::NotWaiting, format!("{name} has {pods} with another scheduler's spec.schedulerName"))

@@ -1,24 +1,31 @@
 //! Whether a group can be tried, and what a trial must then place.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use lockstep_apis::gang::{GangId, GangSpec, MatchPolicy};
+use lockstep_apis::gang::{GangId, GangSpec};
 
 use super::{
-    Gangs,
+    Gangs, GangsContext,
+    drain_policy::DrainPolicy,
     gang::Gang,
     limits,
     members::{Members, count_roles},
     preemption_policy::PreemptionPolicy,
+    repair,
     settings::{Definition, Settings},
-    topology,
+    supply, topology,
 };
 use crate::{
-    base::{GangRef, GroupId, NaturalOrder, PodId},
-    cluster::{Cluster, Profile},
+    base::{GangRef, GroupId, NaturalOrder, PodId, WorkloadId},
+    cluster::{Cluster, Pod, Profile},
     plan::{Class, Demand, MinResources, Minimum},
-    policy::{Policy, Rank},
-    reason::{Need, Reason, SiblingState, Supply},
+    policy::Rank,
+    reason::{Reason, SiblingState},
 };
 
 #[derive(Debug, Clone)]
@@ -52,6 +59,8 @@ pub(crate) struct ReadyGroup {
     pub namespace: Arc<str>,
     pub rank: Rank,
     pub demand: Arc<Demand>,
+    /// Those of the pods to place, whose seats it may use.
+    pub workloads: BTreeSet<WorkloadId>,
     pub preemption: PreemptionPolicy,
     /// The longest that any of its waiting pods can run, if each has `activeDeadlineSeconds`.
     pub run_time: Option<Duration>,
@@ -66,13 +75,8 @@ impl ReadyGroup {
     }
 }
 
-pub(super) fn admit(
-    id: GroupId,
-    group: &[Members],
-    gangs: &Gangs,
-    cluster: &Cluster,
-    policy: &Policy,
-) -> Admission {
+pub(super) fn admit(id: GroupId, group: &[Members], gangs: &Gangs, cx: &GangsContext) -> Admission {
+    let (cluster, policy) = (&*cx.cluster, cx.policy);
     if group.iter().all(|members| members.ready.is_empty()) {
         let is_busy = group.iter().any(|members| members.has_binding || !members.blocked.is_empty());
         return if is_busy { Admission::Parked } else { Admission::Idle };
@@ -82,11 +86,10 @@ pub(super) fn admit(
         return Admission::Parked;
     }
     let profile = profile_of(group, gangs, cluster);
-    let DemandBuilder { demand, is_interrupted, .. } =
-        match DemandBuilder::of(group, profile, gangs, cluster, policy) {
-            Ok(builder) => builder,
-            Err(reason) => return Admission::Blocked(reason),
-        };
+    let DemandBuilder { demand, is_interrupted, .. } = match DemandBuilder::of(group, profile, gangs, cx) {
+        Ok(builder) => builder,
+        Err(reason) => return Admission::Blocked(reason),
+    };
     let settings = group.iter().filter_map(|members| gangs[members.gang].settings());
     let Some((created, uid)) = settings.map(|settings| settings.origin.clone()).min() else {
         return Admission::Parked;
@@ -98,11 +101,21 @@ pub(super) fn admit(
     let rank = Rank::new(lowest, created, uid)
         .interrupted(is_interrupted && ready().all(|pod| gangs.takeover.has_had_its_turn(pod)))
         .nominated(ready().any(|pod| pod.nominated_node_name().is_some()));
+    let is_repair = repair::is_repair(group, &demand, gangs, cx.seats, cluster);
+    let workloads: BTreeSet<_> = ready().filter_map(Pod::workload).collect();
+    let mut preemption = PreemptionPolicy::of(group, profile, demand.priority, gangs, cluster, policy);
+    if workloads.iter().flat_map(|id| cx.seats.of(*id)).any(|seat| !seat.is_lapsed) {
+        // Its seats drain nodes for it.
+        preemption.drain = None;
+    } else if is_repair {
+        preemption.drain = preemption.drain.map(DrainPolicy::starving);
+    }
     Admission::Ready(Arc::new(ReadyGroup {
         id,
         namespace: cluster.pod(demand.classes[0].pods[0]).object.namespace.clone(),
-        rank,
-        preemption: PreemptionPolicy::of(group, profile, demand.priority, gangs, cluster, policy),
+        rank: if is_repair { repair::repair_rank(rank, cluster) } else { rank },
+        workloads,
+        preemption,
         run_time: ready()
             .try_fold(Duration::ZERO, |longest, pod| Some(longest.max(pod.lifecycle.active_deadline?))),
         demand: Arc::new(demand),
@@ -129,9 +142,9 @@ impl DemandBuilder {
         group: &[Members],
         profile: &Profile,
         gangs: &Gangs,
-        cluster: &Cluster,
-        policy: &Policy,
+        cx: &GangsContext,
     ) -> Result<Self, GroupReason> {
+        let cluster = &*cx.cluster;
         limits::check(group, cluster).map_err(|reason| GroupReason::new(group[0].gang, reason))?;
         let mut builder = Self::default();
         builder.demand.topology = topology::constraint(group, profile, gangs, cluster)
@@ -141,10 +154,19 @@ impl DemandBuilder {
             // A sibling that has ended, or lost its PodGroup, does not hold up a group that has started.
             if !(gang.satisfied && gang.settings().is_none() && members.ready.is_empty()) {
                 builder
-                    .add(members, gangs, cluster, policy)
+                    .add(members, profile, gangs, cx)
                     .map_err(|reason| GroupReason::new(members.gang, reason))?;
             }
         }
+        // A plan must bind something, even if later pods alone could meet the minimums.
+        if builder.lowest_required.is_none()
+            && builder.demand.missing() > 0
+            && let Some(class) =
+                builder.demand.classes.iter().find(|class| !cluster.pod(class.pods[0]).is_stand_in)
+        {
+            builder.demand.minimums[class.minimum].missing += 1;
+        }
+        builder.demand.classes.sort_by_key(|class| cluster.pod(class.pods[0]).is_stand_in);
         builder.demand.priority = builder.lowest_required.or(builder.highest).unwrap_or(0);
         Ok(builder)
     }
@@ -152,10 +174,11 @@ impl DemandBuilder {
     fn add(
         &mut self,
         members: &Members,
+        profile: &Profile,
         gangs: &Gangs,
-        cluster: &Cluster,
-        policy: &Policy,
+        cx: &GangsContext,
     ) -> Result<(), Reason> {
+        let (cluster, policy) = (&*cx.cluster, cx.policy);
         let (id, gang) = (members.gang, &gangs[members.gang]);
         let spec = &settings_of(gang, gangs)?.spec;
         if !gang.needs_no_quorum()
@@ -165,7 +188,7 @@ impl DemandBuilder {
         }
 
         let minimums = minimums(members, spec, !gang.needs_no_quorum(), cluster);
-        check_supply(&minimums, gang, members, cluster)?;
+        let later = supply::check(&minimums, (gang, members), cx.workloads, cluster)?;
         let first = self.demand.minimums.len();
         let mut unmet: Vec<_> = minimums.iter().map(|minimum| minimum.missing).collect();
         let mut classes = BTreeMap::new();
@@ -195,10 +218,23 @@ impl DemandBuilder {
             self.demand.classes[class].pods.push(member);
         }
 
+        for (own, role) in &later {
+            let pod = cluster.pod(own.stand_in);
+            self.demand.classes.push(Class {
+                gang: id,
+                shape: pod.shape,
+                priority: pod.priority,
+                queue_priority: policy.priority(Some(spec), pod),
+                minimum: first,
+                role_minimum: role.map(|index| first + index),
+                pods: vec![own.stand_in; own.count as usize],
+            });
+        }
         self.is_interrupted |= members.has_interrupted && minimums.iter().any(|minimum| minimum.missing > 0);
         let required: u32 = minimums.iter().map(|minimum| minimum.missing).sum();
         self.demand.minimums.extend(minimums);
-        if !gang.satisfied && !members.arrived.iter().any(|id| cluster.pod(*id).profile.is_some()) {
+        let has_begun = gang.satisfied || members.arrived.iter().any(|id| cluster.pod(*id).profile.is_some());
+        if !has_begun && profile.coscheduling.wait_for_min_resources {
             let rest = MinResources::of(id, &spec.min_resources, &members.arrived, &members.ready, cluster);
             // Most operators declare what the required members request, which then adds nothing to a trial.
             let are_all_required = members.ready.len() as u32 <= required;
@@ -245,8 +281,10 @@ fn minimums(members: &Members, spec: &GangSpec, needs_quorum: bool, cluster: &Cl
         Minimum { gang: members.gang, role, pods, bound, missing }
     };
     let by_role = count_roles(&members.counted, cluster);
-    let mut minimums = vec![minimum(None, spec.min_members, members.counted.len() as u32)];
-    for (role, pods) in &spec.role_minimums {
+    let quorum = members.quorum.unwrap_or(spec.min_members);
+    let mut minimums = vec![minimum(None, quorum, members.counted.len() as u32)];
+    // The minimums of roles add up to no more than the gang's, and may to more than a lower quorum.
+    for (role, pods) in spec.role_minimums.iter().filter(|_| quorum == spec.min_members) {
         let of_role = minimum(Some(role.clone()), *pods, by_role.get(role).copied().unwrap_or(0));
         minimums[0].missing = minimums[0].missing.saturating_sub(of_role.missing);
         minimums.push(of_role);
@@ -254,42 +292,9 @@ fn minimums(members: &Members, spec: &GangSpec, needs_quorum: bool, cluster: &Cl
     minimums
 }
 
-/// Checks that enough members exist to fill the minimums.
-fn check_supply(
-    minimums: &[Minimum],
-    gang: &Gang,
-    members: &Members,
-    cluster: &Cluster,
-) -> Result<(), Reason> {
-    let by_role = count_roles(&members.ready, cluster);
-    let ready = |minimum: &Minimum| match &minimum.role {
-        Some(role) => by_role.get(role).copied().unwrap_or(0),
-        None => members.ready.len() as u32,
-    };
-    let short = match minimums[1..].iter().find(|minimum| ready(minimum) < minimum.missing) {
-        Some(role) => role,
-        None if ready(&minimums[0]) < minimums.iter().map(|minimum| minimum.missing).sum() => &minimums[0],
-        None => return Ok(()),
-    };
-    let example = members.blocked.iter().map(|id| cluster.pod(*id)).min_by_key(|pod| &pod.object.name);
-    let only_waiting = gang.settings().is_some_and(|own| own.policy == MatchPolicy::OnlyWaiting);
-    let supply = Supply {
-        usable: short.bound + ready(short),
-        gated: members.gated,
-        of_other_schedulers: members.of_other_schedulers,
-        disregards_bound: only_waiting && members.arrived.len() > members.counted.len(),
-        blocked: example
-            .and_then(|pod| Some((members.blocked.len(), pod.object.clone(), gang.own_reason(pod)?))),
-    };
-    Err(Reason::TooFewPods(
-        Need { gang: gang.name(), role: short.role.clone(), pods: short.pods },
-        Box::new(supply),
-    ))
-}
-
 /// Highest priority first, then the oldest, then by name: `w-2` comes before `w-10`. Along the network, a pod's
 /// index replaces its age.
-fn in_order_of_preference(members: &[PodId], is_ranked: bool, cluster: &Cluster) -> Vec<PodId> {
+pub(super) fn in_order_of_preference(members: &[PodId], is_ranked: bool, cluster: &Cluster) -> Vec<PodId> {
     let key = |id: &PodId| {
         let pod = cluster.pod(*id);
         let index = if is_ranked { pod.wait.as_ref().and_then(|wait| wait.topology_index) } else { None };

@@ -8,14 +8,17 @@ use lockstep_apis::{
 use super::{
     gang::Gang,
     settings::{Definition, Settings},
+    sizing,
 };
 use crate::{
     base::ProfileId,
     cluster::{Cluster, Pod},
+    seats::{Origin, Seats},
+    workloads::Workloads,
 };
 
 impl Definition {
-    pub(super) fn of(gang: &Gang, cluster: &Cluster) -> Self {
+    pub(super) fn of(gang: &Gang, workloads: &Workloads, seats: &Seats, cluster: &Cluster) -> Self {
         let members = || gang.pods(cluster).filter(|pod| !gang.replaced_controllers.own(pod));
         // Pods left from an earlier run must not define the next one.
         let any_live = members().any(Pod::is_live);
@@ -28,15 +31,23 @@ impl Definition {
         } else {
             ProfileId::default()
         };
-        let known = |spec: &GangSpec, origin, pod_group| {
+        let known = |spec: &GangSpec, origin: Origin, pod_group| {
             let defaults = &cluster.profiles()[profile].coscheduling;
+            let chosen_policy = spec.match_policy.or(defaults.default_match_policy);
+            let mut spec = spec.clone();
+            sizing::fit_to_workloads(&mut spec, gang, gang.seats(seats).next().is_some(), workloads, cluster);
+            let kept = gang.workloads.iter().filter_map(|id| seats.origin(*id)).min();
+            let origin = kept.filter(|kept| **kept < origin).cloned().unwrap_or(origin);
             Self::Known(Box::new(Settings {
-                spec: spec.clone(),
-                policy: spec.match_policy.unwrap_or(defaults.default_match_policy),
+                policy: chosen_policy.or(spec.implied_policy).unwrap_or_default(),
+                counts_succeeded: chosen_policy.is_none()
+                    && spec.implied_policy.is_some()
+                    && gang.wants.is_none(),
                 waiting_time: spec.waiting_time.unwrap_or(defaults.default_timeout),
                 profile,
                 origin,
                 pod_group,
+                spec,
             }))
         };
         let known_from_pod =
@@ -56,7 +67,9 @@ impl Definition {
             };
         }
         let legal = declarations().filter_map(|(pod, declaration)| match declaration {
-            Declaration::Inline(spec) => Some((pod, &**spec)),
+            Declaration::Inline(spec) if !spec.is_sized_by_workload || gang.wants.is_some() => {
+                Some((pod, &**spec))
+            }
             _ => None,
         });
         let illegal = declarations().filter_map(|(pod, declaration)| match declaration {

@@ -33,4 +33,10 @@ impl DrainPolicy {
         non_strict.or(starvation_timeout)?;
         Some(Self { since, non_strict, starvation_timeout, max_hold, max_idle: args.max_idle_time })
     }
+
+    /// The same for a group that must not wait for its first round.
+    pub(super) fn starving(self) -> Self {
+        let since = self.since.checked_sub(self.starvation_timeout.unwrap_or_default()).unwrap_or(self.since);
+        Self { since, ..self }
+    }
 }

@@ -9,12 +9,17 @@ use lockstep_apis::{
     podgroup::{Dialect, PodGroup},
 };
 
-use super::settings::{Definition, Settings};
+use super::{
+    life::Life,
+    settings::{Definition, Settings},
+    sizing::Copies,
+};
 use crate::{
-    base::{GroupId, PodId},
+    base::{GangRef, GroupId, PodId, WorkloadId},
     cluster::{Cluster, Pod},
-    reason::Reason,
-    workloads::ReplacedControllers,
+    reason::{Degradation, Reason},
+    seats::{Seat, Seats},
+    workloads::{LaterPods, ReplacedControllers, Wants, Workloads},
 };
 
 #[derive(Debug, Clone, Default)]
@@ -30,6 +35,13 @@ pub(crate) struct Gang {
     pub group: Option<GroupId>,
     /// When the first pod of its present run was bound, even if that pod is gone.
     pub first_bound: Option<Timestamp>,
+    /// The workloads that it has members or seats of, and what they want if all are known.
+    pub workloads: Vec<WorkloadId>,
+    pub wants: Option<Wants>,
+    pub copies: Option<Copies>,
+    pub life: Option<Life>,
+    /// The pods that its workloads will create once others have nodes.
+    pub(super) later: Vec<LaterPods>,
     pub(super) definition: Definition,
     pub(super) links: Links,
     pub(super) replaced_controllers: ReplacedControllers,
@@ -96,6 +108,30 @@ impl Gang {
         self.members.iter().map(|id| cluster.pod(*id))
     }
 
+    /// Those of its workloads, which may have other gangs too.
+    pub(crate) fn seats<'a>(&'a self, seats: &'a Seats) -> impl Iterator<Item = &'a Seat> + Clone {
+        self.workloads.iter().flat_map(|id| seats.of(*id))
+    }
+
+    /// How it falls short, and since when.
+    pub(crate) fn degraded(&self) -> Option<(&Degradation, Timestamp)> {
+        self.life.as_ref()?.degraded.as_ref().map(|(degradation, since)| (degradation, *since))
+    }
+
+    /// Derives all that does not depend on other gangs.
+    pub(super) fn refresh(&mut self, own: GangRef, workloads: &Workloads, seats: &Seats, cluster: &Cluster) {
+        self.replaced_controllers = ReplacedControllers::among(self.pods(cluster));
+        if let Some(id) = &self.id {
+            let absent = self.seats(seats).filter(|seat| seat.gang == own).map(|seat| seat.set);
+            let of_members = self.pods(cluster).filter_map(Pod::workload);
+            let all: BTreeSet<_> = of_members.chain(absent.clone().map(|set| set.workload)).collect();
+            self.wants = workloads.wants(id, self.pods(cluster), absent, cluster);
+            self.workloads = all.into_iter().collect();
+        }
+        self.definition = Definition::of(self, workloads, seats, cluster);
+        self.copies = Copies::among(self, workloads, cluster);
+    }
+
     /// The members whose bind is not confirmed.
     pub(crate) fn binding(&self, cluster: &Cluster) -> impl Iterator<Item = PodId> {
         self.members.iter().copied().filter(|id| cluster.pod(*id).is_binding())
@@ -119,8 +155,16 @@ impl Gang {
     /// Why a waiting member cannot be tried, whatever its siblings do.
     pub(crate) fn own_reason(&self, pod: &Pod) -> Option<Reason> {
         let wait = pod.wait.as_ref()?;
-        if let Some(text) = &wait.unresolvable {
+        if let Some(text) = pod.adoption().and_then(|adoption| adoption.obstacle.as_deref()) {
+            return Some(Reason::Unresolvable(text.to_owned()));
+        }
+        if let Some(text) =
+            wait.unresolvable.as_ref().filter(|_| !(wait.lacks_only_a_gang_name && pod.member.is_some()))
+        {
             return Some(Reason::Unresolvable(text.clone()));
+        }
+        if let Some(copies) = self.copies.as_ref().filter(|copies| copies.excludes(pod)) {
+            return Some(Reason::Rivalry(copies.rivalry.clone()));
         }
         if let Some(owner) = pod.controller()
             && self.replaced_controllers.own(pod)

@@ -35,6 +35,8 @@ pub(crate) struct Members {
     pub has_interrupted: bool,
     /// Those from such a start that still take resources.
     pub stranded: Vec<PodId>,
+    /// What a repair must bring it back to, in place of its minimum.
+    pub quorum: Option<u32>,
 }
 
 impl Members {
@@ -42,6 +44,8 @@ impl Members {
         let only_waiting =
             gang.settings().is_some_and(|settings| settings.policy == MatchPolicy::OnlyWaiting);
         let current = gang.pods(cluster).filter(|pod| !gang.replaced_controllers.own(pod));
+        let is_of_a_copy = |pod| gang.copies.as_ref().is_some_and(|copies| copies.excludes(pod));
+        let counts_succeeded = gang.settings().is_some_and(|settings| settings.counts_succeeded);
         let leftovers = Leftovers::among(current, gang.spec().map_or(0, |spec| spec.min_members));
         let mut members = Self {
             gang: id,
@@ -55,6 +59,7 @@ impl Members {
             has_whole: false,
             has_interrupted: false,
             stranded: Vec::new(),
+            quorum: None,
         };
         for &id in &gang.members {
             let pod = cluster.pod(id);
@@ -70,7 +75,7 @@ impl Members {
                     members.arrived.push(id);
                 }
                 Place::Failed => {}
-                _ if gang.replaced_controllers.own(pod) => {}
+                _ if gang.replaced_controllers.own(pod) || is_of_a_copy(pod) => {}
                 Place::Succeeded if leftovers.has_succeeded(is_whole) => {}
                 Place::Bound(_) if gang.predates_pod_group(pod) && leftovers.has_outlived_pod_group(pod) => {}
                 Place::Bound(_) | Place::Succeeded => {
@@ -78,7 +83,7 @@ impl Members {
                     let is_starting = !is_whole && gang.commit_of(pod).is_some();
                     let is_running = pod.place != Place::Succeeded;
                     let counts_as_running = !only_waiting || (!is_whole && pod.profile.is_none());
-                    if is_starting || (is_running && counts_as_running) {
+                    if is_starting || (is_running && counts_as_running) || (is_whole && counts_succeeded) {
                         members.counted.push(id);
                     }
                     if is_running || is_whole || is_starting {

@@ -8,13 +8,19 @@ mod definition;
 mod drain_policy;
 mod gang;
 mod groups;
+mod life;
 mod limits;
 mod members;
 mod preemption_policy;
+mod presumed;
+mod repair;
 mod settings;
+mod sizing;
 mod start;
+mod supply;
 mod takeover;
 mod topology;
+mod update;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -33,15 +39,18 @@ use lockstep_apis::{
     podgroup::{Dialect, PodGroup},
 };
 pub(crate) use members::Members;
+pub(crate) use repair::repair_rank;
 use settings::Definition;
 use takeover::Takeover;
+pub(crate) use topology::ignored_preference;
+pub(crate) use update::GangsContext;
 
 use crate::{
     base::{Arena, GangRef, GroupId, PodId, Shared},
-    cluster::{Changes, Cluster, Place, Pod, PodChange, QuotaChange},
-    policy::Policy,
+    cluster::{Changes, Cluster, Departure, Place, Pod, PodChange, QuotaChange},
     reason::JobName,
-    workloads::ReplacedControllers,
+    seats::{RequiredLoss, Seats},
+    workloads::{Workloads, gangs_named_by},
 };
 
 #[derive(Debug, Clone, Default)]
@@ -56,6 +65,11 @@ pub(crate) struct Gangs {
     /// Why a dialect's PodGroups cannot be read.
     unavailable: BTreeMap<Dialect, String>,
     takeover: Takeover,
+    /// The gangs whose reason or later pods depend on what their ResourceQuotas leave.
+    awaiting_pods: BTreeSet<GangRef>,
+    /// The gangs of the first refresh have had a life that this scheduler did not see.
+    has_refreshed_before: bool,
+    has_refreshed: bool,
 }
 
 /// What [`Gangs::refresh`] found.
@@ -103,7 +117,14 @@ impl Gangs {
         }
     }
 
-    pub(crate) fn observe(&mut self, changes: &Changes, cluster: &mut Cluster) {
+    /// Returns the departures that have taken gangs below their minimums.
+    pub(crate) fn observe<'a>(
+        &mut self,
+        changes: &'a Changes,
+        cluster: &mut Cluster,
+    ) -> Vec<RequiredLoss<'a>> {
+        let losses =
+            changes.departures.iter().filter_map(|departure| self.note_departure(departure)).collect();
         for (id, change) in &changes.pods {
             if let PodChange::Removed(old) = change
                 && let Some(gang) = old.gang
@@ -132,11 +153,33 @@ impl Gangs {
                 let first = GangId { namespace: namespace.clone(), name: "".into() };
                 let gangs = self.by_id.range(first..).take_while(|(id, _)| id.namespace == *namespace);
                 self.changed.extend(gangs.map(|(_, gang)| *gang));
+            } else {
+                let is_in_it = |gang: &&GangRef| {
+                    self.gangs[**gang].id.as_ref().is_some_and(|id| id.namespace == *namespace)
+                };
+                self.changed.extend(self.awaiting_pods.iter().filter(is_in_it));
+            }
+        }
+        // A workload without pods shows only in the reasons of the gangs that it names.
+        for (kind, key, old) in &changes.workloads {
+            for workload in old.iter().chain(cluster.objects().workload(*kind, key)) {
+                self.changed.extend(gangs_named_by(workload).filter_map(|id| self.by_id.get(&id)));
             }
         }
         if changes.network_layers {
             self.touch_where(|gang| gang.spec().is_some_and(|spec| !spec.gather.is_empty()));
         }
+        losses
+    }
+
+    fn note_departure<'a>(&mut self, departure: &'a Departure) -> Option<RequiredLoss<'a>> {
+        let id = departure.pod.gang.filter(|id| !departure.is_repeated && self.gangs.get(*id).is_some())?;
+        let gang = &mut *self.gangs[id];
+        if !gang.life.as_mut()?.note_departure(departure) {
+            return None;
+        }
+        let origin = gang.settings().map(|settings| settings.origin.clone());
+        Some(RequiredLoss { departure, job: JobName::of_gang(gang.id.as_ref()?), origin })
     }
 
     pub(crate) fn apply_pod_group(&mut self, new: PodGroup) {
@@ -210,14 +253,19 @@ impl Gangs {
     }
 
     /// Brings the settings and groups of all changed gangs up to date, and drops gangs of which nothing is left.
-    pub(crate) fn refresh(&mut self, cluster: &mut Cluster) -> Refreshed {
+    pub(crate) fn refresh(
+        &mut self,
+        workloads: &Workloads,
+        seats: &Seats,
+        cluster: &mut Cluster,
+    ) -> Refreshed {
+        self.has_refreshed_before = std::mem::replace(&mut self.has_refreshed, true);
         let mut refreshed = Refreshed::default();
         let mut unlinked = BTreeSet::new();
         let changed = std::mem::take(&mut self.changed);
         for &id in &changed {
             let gang = &mut *self.gangs[id];
-            gang.replaced_controllers = ReplacedControllers::among(gang.pods(cluster));
-            gang.definition = Definition::of(gang, cluster);
+            gang.refresh(id, workloads, seats, cluster);
             start::forget_if_pod_group_replaced(gang, cluster);
             let links = Links::of(gang, cluster);
             let is_empty = gang.members.is_empty() && gang.pod_groups.is_empty();
@@ -225,9 +273,14 @@ impl Gangs {
                 self.relink(id, links, &mut unlinked, &mut refreshed);
             }
             if is_empty {
-                if let Some(name) = &self.gangs.remove(id).id {
+                let gang = self.gangs.remove(id);
+                if let Some(name) = &gang.id {
                     self.by_id.remove(name);
                 }
+                for later in &gang.later {
+                    cluster.remove_stand_in(later.stand_in);
+                }
+                self.awaiting_pods.remove(&id);
                 refreshed.removed_gangs.push(id);
             }
         }
@@ -235,22 +288,6 @@ impl Gangs {
         refreshed.changed_groups.extend(changed.iter().filter_map(|id| self.gangs.get(*id)?.group));
         refreshed.changed_groups.retain(|group| self.groups.contains_key(group));
         refreshed
-    }
-
-    /// Judges a changed group's starts, sorts each gang's members, and says whether the group can be tried.
-    pub(crate) fn update(
-        &mut self,
-        group: GroupId,
-        cluster: &mut Cluster,
-        policy: &Policy,
-    ) -> (Vec<Members>, Admission) {
-        let members = start::judge(group, self, cluster);
-        // A running gang's settings and members decide which of its pods can be victims.
-        if members.iter().any(|own| self[own.gang].first_bound.is_some()) {
-            cluster.touch_victims();
-        }
-        let admission = admission::admit(group, &members, self, cluster, policy);
-        (members, admission)
     }
 
     /// Puts a pod in the gang that it names, or else in a gang of one for as long as it is unbound.
@@ -313,6 +350,7 @@ fn differs_to_its_gang(old: &Pod, new: &Pod) -> bool {
     let is_marked_differently = old.lifecycle.gang_preemption != new.lifecycle.gang_preemption;
     facts(old) != facts(new)
         || old.member != new.member
+        || old.adoption() != new.adoption()
         || is_marked_differently
         || waits_differently
         || plans_differently

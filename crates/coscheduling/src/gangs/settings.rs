@@ -9,7 +9,7 @@ use lockstep_apis::{
     podgroup::Dialect,
 };
 
-use crate::base::ProfileId;
+use crate::{base::ProfileId, cluster::Cluster};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) enum Definition {
@@ -30,4 +30,14 @@ pub(crate) struct Settings {
     /// The creation time and UID of the defining pod or PodGroup, which order the queue.
     pub origin: (Timestamp, Uid),
     pub pod_group: Option<Dialect>,
+    /// Whether members that have succeeded count toward the minimum, as they do in Volcano. Where the workload is known,
+    /// it lowers the minimum instead.
+    pub counts_succeeded: bool,
+}
+
+impl Settings {
+    /// How long room is held for pods that come after its start.
+    pub(crate) fn hold_time(&self, cluster: &Cluster) -> Duration {
+        self.waiting_time.min(cluster.profiles()[self.profile].coscheduling.max_hold_time)
+    }
 }

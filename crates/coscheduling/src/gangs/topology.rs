@@ -14,7 +14,8 @@ use crate::{
     reason::Reason,
 };
 
-/// The rules of every gang apply to the whole group. It fails with the gang whose rule cannot be followed.
+/// The rules of every gang apply to the whole group. It fails with the gang whose rule cannot be followed,
+/// unless that is a preference.
 pub(super) fn constraint(
     group: &[Members],
     profile: &Profile,
@@ -23,11 +24,18 @@ pub(super) fn constraint(
 ) -> Result<Option<TopologyConstraint>, (GangRef, Reason)> {
     let is_aware = profile.coscheduling.aware_network_topology;
     let mut constraint = None;
-    for (id, gang) in group.iter().map(|members| (members.gang, &gangs[members.gang])) {
+    // Preferences come last, so that none keeps a requirement from applying.
+    for (are_preferences, id) in
+        [false, true].into_iter().flat_map(|last| group.iter().map(move |own| (last, own.gang)))
+    {
+        let gang = &gangs[id];
         let Some(settings) = gang.settings() else { continue };
-        for rule in &settings.spec.gather {
-            apply(rule, is_aware, &mut constraint, cluster)
-                .map_err(|fault| (id, Reason::NoTopology { gang: gang.name(), fault }))?;
+        for rule in settings.spec.gather.iter().filter(|rule| rule.is_preference() == are_preferences) {
+            if let Err(fault) = apply(rule, is_aware, &mut constraint, cluster)
+                && !rule.is_preference()
+            {
+                return Err((id, Reason::NoTopology { gang: gang.name(), fault }));
+            }
         }
     }
     let Some(constraint) = constraint else { return Ok(None) };
@@ -40,16 +48,25 @@ pub(super) fn constraint(
     }))
 }
 
+/// Why one of these rules, which is a preference, has no effect.
+pub(crate) fn ignored_preference(
+    rules: &[GatherRule],
+    profile: &Profile,
+    cluster: &Cluster,
+) -> Option<String> {
+    let mut preferences = rules.iter().filter(|rule| rule.is_preference());
+    preferences
+        .find_map(|rule| apply(rule, profile.coscheduling.aware_network_topology, &mut None, cluster).err())
+}
+
 fn apply(
     rule: &GatherRule,
     is_aware: bool,
     constraint: &mut Option<TopologyConstraint>,
     cluster: &Cluster,
 ) -> Result<(), String> {
-    let is_preference = !rule.is_required && rule.multiple == 1;
     let (layers, is_network) = match &rule.layer {
         GatherLayer::Label(key) => (vec![Layer::of_label(key)], false),
-        _ if !is_aware && is_preference => return Ok(()),
         _ if !is_aware => return Err("the scheduler's profile does not set awareNetworkTopology".to_owned()),
         GatherLayer::Any if cluster.objects().network().is_none() || constraint.is_some() => return Ok(()),
         _ => {

@@ -7,7 +7,7 @@ use lockstep_apis::rest::HoldPurpose;
 
 use super::{idle::Meter, planned::Planned, spread::Spread};
 use crate::{
-    base::{ColumnId, GangRef, GroupId, NodeId, after},
+    base::{ColumnId, GangRef, GroupId, NodeId, WorkloadId, after},
     cluster::{Columns, Footprint},
     gangs::ReadyGroup,
     plan::MinResources,
@@ -18,6 +18,8 @@ use crate::{
 pub(crate) enum Owner {
     /// A started gang, for the rest of its `minResources`.
     Gang(GangRef),
+    /// A workload, for its seats.
+    Workload(WorkloadId),
     /// A waiting group, for its required members and what its `minResources` ask beyond them.
     Group(GroupId),
 }
@@ -139,6 +141,7 @@ impl Hold {
     pub(crate) fn belongs_to(&self, group: &ReadyGroup) -> bool {
         match self.owner {
             Owner::Gang(gang) => group.demand.includes(gang),
+            Owner::Workload(id) => group.workloads.contains(&id),
             Owner::Group(id) => id == group.id,
         }
     }
@@ -150,9 +153,12 @@ impl Hold {
     }
 
     /// A hold yields to any group ahead in the queue. But resources that were promised, or that pods were evicted from,
-    /// yield only to a higher priority, and the latter also to a start that is partly bound.
+    /// yield only to a higher priority, and the latter also to a start that is partly bound. Seats yield only to
+    /// those who could break their gang.
     pub(crate) fn yields_to(&self, rank: &Rank) -> bool {
-        if self.spec.purpose == HoldPurpose::MinResources {
+        if matches!(self.owner, Owner::Workload(_)) {
+            rank.may_break(&self.spec.rank)
+        } else if self.spec.purpose == HoldPurpose::MinResources {
             rank.has_higher_priority_than(&self.spec.rank)
         } else if self.spec.has_victims {
             rank.is_more_urgent_than(&self.spec.rank)

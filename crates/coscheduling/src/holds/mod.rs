@@ -1,21 +1,21 @@
 //! Holds: the one way to keep resources. They serve a preemptor whose victims are exiting, a group that waits for nodes
-//! to drain, and the part of a started gang's `minResources` whose pods do not exist yet.
+//! to drain, a started gang's seats, and the part of its `minResources` whose pods do not exist yet.
 //!
 //! A hold takes resources on nodes as a pod does. It takes them as they free until it is complete, never overfills a
 //! node, yields only to a group ahead of its owner, and lapses at its deadline. Holds are never stored.
 
 mod hold;
 mod idle;
-mod later_pods;
+mod min_resources;
 mod planned;
 mod quota;
 mod scenarios;
+mod seating;
 mod spread;
 #[cfg(test)]
 mod tests;
 
 use std::{
-    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
@@ -25,12 +25,13 @@ pub(crate) use hold::{Hold, HoldSpec, Owner};
 use hold::{HoldTarget, share_of};
 use idle::IdleTime;
 use jiff::Timestamp;
-use later_pods::{LaterPods, for_later_pods};
 use lockstep_apis::rest::HoldPurpose;
+use min_resources::{Rest, rest_of_min_resources};
+pub(crate) use seating::{Seating, SeatingContext};
 use spread::Spread;
 
 use crate::{
-    base::{GroupId, NodeId, Timers, change_entry, earliest, set_member},
+    base::{GroupId, NodeId, Timers, WorkloadId, change_entry, earliest, set_member},
     cluster::{Changes, Cluster, NodeChange, PodChange},
     gangs::{Gangs, Members, ReadyGroup},
     plan::{Demand, MinResources, Plan, Planner},
@@ -45,6 +46,8 @@ pub(crate) struct Holds {
     deadlines: Timers<Owner>,
     /// The groups whose plan has lost a node or a victim, and that must plan again.
     displaced: BTreeSet<GroupId>,
+    /// The same for workloads' seats.
+    unseated: BTreeSet<WorkloadId>,
     /// The holds that may be able to take more, or have lost some.
     stale: BTreeSet<Owner>,
     /// Those that would take more on any node.
@@ -62,10 +65,11 @@ impl Holds {
         self.get(Owner::Group(group))
     }
 
-    /// Whether a group or one of its gangs has a hold.
+    /// Whether a group, or one of its gangs or workloads, has a hold.
     pub(crate) fn has_any_of(&self, group: &ReadyGroup) -> bool {
         let gangs = group.demand.minimums.iter().map(|minimum| Owner::Gang(minimum.gang));
-        gangs.chain([Owner::Group(group.id)]).any(|owner| self.holds.contains_key(&owner))
+        let workloads = group.workloads.iter().map(|id| Owner::Workload(*id));
+        gangs.chain(workloads).chain([Owner::Group(group.id)]).any(|owner| self.holds.contains_key(&owner))
     }
 
     pub(crate) fn is_preempting(&self, group: GroupId) -> bool {
@@ -206,8 +210,8 @@ impl Holds {
     ) {
         for members in group {
             let owner = Owner::Gang(members.gang);
-            match for_later_pods(members, gangs, policy, cluster) {
-                LaterPods::Expected(spec, rest, max_idle)
+            match rest_of_min_resources(members, gangs, policy, cluster) {
+                Rest::Expected(spec, rest, max_idle)
                     if spec.deadline > now
                         && (self.holds.contains_key(&owner)
                             || self.begins_at(&spec.namespace, max_idle) <= now) =>
@@ -222,11 +226,11 @@ impl Holds {
                         cluster.touch_victims();
                     }
                 }
-                LaterPods::Arrived => {
+                Rest::Arrived => {
                     self.excuse(owner);
                     self.remove(owner, cluster);
                 }
-                LaterPods::Expected(..) | LaterPods::NotExpected => _ = self.remove(owner, cluster),
+                Rest::Expected(..) | Rest::NotExpected => _ = self.remove(owner, cluster),
             }
         }
         // The group's next trial renews its hold, but the spread part refers to shapes that may be gone by then.
@@ -237,7 +241,7 @@ impl Holds {
     }
 
     pub(crate) fn has_changes(&self) -> bool {
-        !self.stale.is_empty() || !self.displaced.is_empty()
+        !self.stale.is_empty() || !self.displaced.is_empty() || !self.unseated.is_empty()
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
@@ -261,11 +265,15 @@ impl Holds {
         std::mem::take(&mut self.displaced)
     }
 
+    fn take_unseated(&mut self) -> BTreeSet<WorkloadId> {
+        std::mem::take(&mut self.unseated)
+    }
+
     /// Lets incomplete holds take what is free.
     pub(crate) fn top_up(&mut self, cluster: &mut Cluster, planner: &mut Planner) {
         let mut stale: Vec<_> =
             std::mem::take(&mut self.stale).into_iter().filter_map(|owner| self.get(owner)).collect();
-        stale.sort_by_key(|hold| (Reverse(hold.spec.rank.priority()), hold.is_draining(), &hold.spec.rank));
+        stale.sort_by_key(|hold| (hold.spec.rank.urgency(), hold.is_draining(), &hold.spec.rank));
         for owner in stale.into_iter().map(|hold| hold.owner).collect::<Vec<_>>() {
             let Some(hold) = self.holds.get_mut(&owner) else { continue };
             hold.planned.top_up(cluster);
@@ -280,8 +288,8 @@ impl Holds {
                 owner,
                 hold.spread.as_ref().is_some_and(|spread| !spread.is_complete()),
             );
-            // A preemptor's priority pays for what it holds.
-            let is_metered = hold.spec.purpose != HoldPurpose::Preemption;
+            // A preemptor's priority pays for what it holds, and a replacement's room was its gang's already.
+            let is_metered = !matches!(hold.spec.purpose, HoldPurpose::Preemption | HoldPurpose::Replacement);
             let share =
                 if is_metered { share_of(hold.held().map(|(_, held)| held), cluster.columns()) } else { 0.0 };
             self.idle.set_share(&mut hold.meter, share);
@@ -364,10 +372,10 @@ impl Holds {
         let Some(hold) = self.holds.get_mut(&owner) else { return };
         self.stale.insert(owner);
         let mut freed = vec![node];
-        if hold.planned.release(node, cluster)
-            && let Owner::Group(group) = owner
-        {
-            self.displaced.insert(group);
+        match (hold.planned.release(node, cluster), owner) {
+            (true, Owner::Group(group)) => _ = self.displaced.insert(group),
+            (true, Owner::Workload(workload)) => _ = self.unseated.insert(workload),
+            (true, Owner::Gang(_)) | (false, _) => {}
         }
         if drops_node {
             hold.planned.drop_from_target(node);

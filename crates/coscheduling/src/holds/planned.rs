@@ -42,6 +42,15 @@ impl Planned {
         &self.held
     }
 
+    /// The least part that it has of any resource on any node, from 0 to 1.
+    pub(super) fn least_filled(&self) -> f64 {
+        let parts = self.target.iter().flat_map(|(node, whole)| {
+            let has = |column| self.held.get(node).map_or(0, |held| held.amount(column));
+            whole.amounts.iter().map(move |(column, wanted)| has(*column) as f64 / *wanted as f64)
+        });
+        parts.fold(1.0, f64::min)
+    }
+
     /// Takes a new target, and returns its nodes that are new. With `keeps_equal_nodes`, a plan that moves by a node or
     /// two keeps what it has on the others, and wakes nobody for them.
     pub(super) fn retarget(

@@ -51,8 +51,16 @@ impl Holds {
         rank: &Rank,
         cluster: &'a mut Cluster,
     ) -> Scenario<'a> {
-        let is_usable = |hold: &Hold| hold.belongs_to(group) || hold.yields_to(rank);
-        let mut scenario = self.without(is_usable, cluster);
+        self.ahead_without(|hold| hold.belongs_to(group) || hold.yields_to(rank), cluster)
+    }
+
+    /// The same without the chosen holds.
+    pub(super) fn ahead_without<'a>(
+        &'a self,
+        is_usable: impl Fn(&Hold) -> bool,
+        cluster: &'a mut Cluster,
+    ) -> Scenario<'a> {
+        let mut scenario = self.without(&is_usable, cluster);
         for hold in self.iter().filter(|hold| !is_usable(hold)) {
             for (node, held) in hold.planned.held() {
                 scenario.remove_hold(*node, held);

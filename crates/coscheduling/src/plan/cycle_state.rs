@@ -31,7 +31,7 @@ pub(super) struct CycleState {
 pub(super) struct ClassState {
     rules: usize,
     pub increments: Vec<Increment>,
-    /// The nodes on which its pods have just failed.
+    /// The nodes on which its pods have just failed, or whose kubelets reject pods.
     pub avoided_nodes: Vec<usize>,
 }
 
@@ -73,7 +73,11 @@ impl CycleState {
                 }
                 let avoided_nodes =
                     avoided_nodes.into_iter().flatten().filter_map(|name| cluster.nodes().find(name));
-                kinds.push((class, pods, avoided_nodes.map(Id::index).collect::<Vec<_>>()));
+                kinds.push((
+                    class,
+                    pods,
+                    avoided_nodes.chain(cluster.suspected_nodes()).map(Id::index).collect::<Vec<_>>(),
+                ));
             }
         }
 

@@ -10,7 +10,7 @@ use lockstep_apis::topology::{CLUSTER_LAYER, Layer, NODE_LAYER};
 use super::min_resources::MinResources;
 use crate::{
     base::{GangRef, NodeId, PodId, ShapeId},
-    cluster::{Cluster, Pod, Scenario, Topic},
+    cluster::{Cluster, Pod, Scenario, Strays, Topic},
 };
 
 /// A group's waiting members. Any of them may make up the minimum.
@@ -36,7 +36,7 @@ pub(crate) struct Class {
     /// The index of its gang's minimum.
     pub minimum: usize,
     pub role_minimum: Option<usize>,
-    /// In the order in which they get nodes.
+    /// In the order in which they get nodes. A stand-in is here once for each pod that it stands for.
     pub pods: Vec<PodId>,
 }
 
@@ -70,6 +70,17 @@ impl TopologyConstraint {
     pub(crate) fn layer(&self, level: usize) -> &str {
         let Some(index) = level.checked_sub(1) else { return CLUSTER_LAYER };
         self.layers.get(index).map_or(NODE_LAYER, |layer| &layer.name)
+    }
+
+    /// A preference keeps no member from any node.
+    pub(super) fn strays(&self) -> Strays {
+        if self.level == 0 && !self.has_multiples() {
+            Strays::Alone
+        } else if self.is_network {
+            Strays::AloneInLowestLayer
+        } else {
+            Strays::LeftOut
+        }
     }
 
     pub(super) fn has_multiples(&self) -> bool {

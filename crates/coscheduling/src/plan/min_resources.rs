@@ -53,13 +53,12 @@ impl MinResources {
         let (mut rest, mut waiting) = (Vec::new(), Vec::new());
         for (name, amount) in declared.iter() {
             let hard = cluster.objects().quotas().limits(&subject, name).map(|limit| limit.hard).min();
-            let left =
-                amount.min(hard.unwrap_or(amount)) - requested(name, one_each(arrived, cluster), cluster);
+            let left = amount.min(hard.unwrap_or(amount)) - requested_by(name, arrived, cluster);
             if left > 0 {
                 rest.push((name.into(), left));
             }
             if cluster.objects().quotas().has_any_in(&first.object.namespace) {
-                waiting.push((name.into(), requested(name, one_each(ready, cluster), cluster)));
+                waiting.push((name.into(), requested_by(name, ready, cluster)));
             }
         }
         if rest.is_empty() {
@@ -97,8 +96,7 @@ impl MinResources {
             let planned: Vec<_> = planned.collect();
             for (name, amount) in &own.rest {
                 let sum = rest.entry(name.clone()).or_default();
-                *sum = sum
-                    .saturating_add((amount - requested(name, one_each(&planned, cluster), cluster)).max(0));
+                *sum = sum.saturating_add((amount - requested_by(name, &planned, cluster)).max(0));
             }
         }
         let rest: Vec<_> = rest.into_iter().filter(|(_, amount)| *amount > 0).collect();
@@ -175,13 +173,18 @@ pub(crate) fn outgrown(
         }
     }
     for (name, declared) in declared.iter() {
-        let wanted = requested(name, one_each(&live, cluster), cluster);
+        let wanted = requested_by(name, &live, cluster);
         // Once bound members have used it all, the rest are ordinary surplus and no mismatch.
-        if wanted > declared && requested(name, one_each(&bound, cluster), cluster) < declared {
+        if wanted > declared && requested_by(name, &bound, cluster) < declared {
             return Some(Outgrown { resource: name.into(), requested: wanted, declared });
         }
     }
     None
+}
+
+/// What these pods request of one resource.
+pub(crate) fn requested_by(name: &str, pods: &[PodId], cluster: &Cluster) -> i64 {
+    requested(name, one_each(pods, cluster), cluster)
 }
 
 fn one_each(members: &[PodId], cluster: &Cluster) -> impl Iterator<Item = (ShapeId, u32)> {

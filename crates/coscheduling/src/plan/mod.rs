@@ -26,12 +26,10 @@ mod view;
 mod views;
 
 pub(crate) use cycle_state::MAX_COUNTERS;
-#[cfg(test)]
-pub(crate) use demand::Placement;
-pub(crate) use demand::{Class, Deficit, Demand, FitError, Minimum, Plan, TopologyConstraint};
+pub(crate) use demand::{Class, Deficit, Demand, FitError, Minimum, Placement, Plan, TopologyConstraint};
 pub(crate) use diagnose::{Diagnosis, diagnose};
 pub(crate) use explain::{Explanation, explain};
-pub(crate) use min_resources::{MinResources, outgrown};
+pub(crate) use min_resources::{MinResources, outgrown, requested_by};
 pub(crate) use place::{is_particular, plan, plan_beside};
 pub(crate) use planner::Planner;
 pub(crate) use victims::{

@@ -8,7 +8,7 @@ use lockstep_apis::{config::SchedulerConfig, topology::Layer};
 use super::{view::View, views::Views};
 use crate::{
     base::{ColumnId, Id, NodeId, PodId, ShapeId},
-    cluster::{Changes, Cluster, Shape, Tree},
+    cluster::{Changes, Cluster, Shape, Strays, Tree},
     plugins::{Framework, cross::Layouts},
     reason::Misfit,
 };
@@ -81,13 +81,8 @@ impl Planner {
     }
 
     /// See [`Tree::new`].
-    pub(crate) fn tree(
-        &mut self,
-        layers: &[Layer],
-        lets_nodes_stand_alone: bool,
-        cluster: &Cluster,
-    ) -> Arc<Tree> {
-        self.layouts.tree(layers, lets_nodes_stand_alone, cluster.nodes())
+    pub(crate) fn tree(&mut self, layers: &[Layer], strays: Strays, cluster: &Cluster) -> Arc<Tree> {
+        self.layouts.tree(layers, strays, cluster.nodes())
     }
 
     /// Why a pod that is being bound could no longer run on its node.

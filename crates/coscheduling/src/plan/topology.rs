@@ -46,7 +46,7 @@ pub(super) fn allowed_domains(
     cluster: &Cluster,
     planner: &mut Planner,
 ) -> Vec<Vec<usize>> {
-    let tree = planner.tree(&constraint.layers, constraint.is_network, cluster);
+    let tree = planner.tree(&constraint.layers, constraint.strays(), cluster);
     let siblings = tree.sum(constraint.siblings.iter().map(|node| (*node, 1)));
     let is_allowed = |domain: &usize| {
         tree.domains[*domain].level == constraint.level && (siblings[0] == 0 || siblings[*domain] > 0)
@@ -78,7 +78,7 @@ struct DomainSlots<'a> {
 
 impl<'a> DomainSlots<'a> {
     fn of(trial: &mut Trial, constraint: &'a TopologyConstraint, avoided_nodes: &BTreeSet<usize>) -> Self {
-        let tree = trial.planner.tree(&constraint.layers, constraint.is_network, &trial.cluster);
+        let tree = trial.planner.tree(&constraint.layers, constraint.strays(), &trial.cluster);
         let siblings = tree.sum(constraint.siblings.iter().map(|node| (*node, 1)));
         let on_nodes =
             constraint.peers.iter().flat_map(|name| trial.cluster.placements().network_peers(name));

@@ -12,7 +12,10 @@ pub(crate) struct Rank {
     system: Reverse<bool>,
     /// A start that is partly bound is finished before any other priority.
     interrupted: Reverse<bool>,
+    /// So is the repair of a running gang, unless a higher priority may break one. It then goes ahead of its equals.
+    repairs_first: Reverse<bool>,
     priority: Reverse<i32>,
+    repairs: Reverse<bool>,
     /// A hold of such a rank keeps resources only from lower priorities.
     is_behind_equals: bool,
     /// After a restart, a preemptor gets its resources back before its equals can take them.
@@ -27,7 +30,9 @@ impl Rank {
         Self {
             system,
             interrupted: Reverse(false),
+            repairs_first: Reverse(false),
             priority,
+            repairs: Reverse(false),
             is_behind_equals: false,
             nominated: Reverse(false),
             created,
@@ -39,12 +44,22 @@ impl Rank {
         Self { interrupted: Reverse(is_interrupted), ..self }
     }
 
+    pub(crate) fn repairing(self, is_ahead_of_priorities: bool) -> Self {
+        Self { repairs_first: Reverse(is_ahead_of_priorities), repairs: Reverse(true), ..self }
+    }
+
     pub(crate) fn nominated(self, is_nominated: bool) -> Self {
         Self { nominated: Reverse(is_nominated), ..self }
     }
 
     pub(crate) fn behind_equals(self) -> Self {
-        Self { is_behind_equals: true, interrupted: Reverse(false), ..self }
+        Self {
+            is_behind_equals: true,
+            interrupted: Reverse(false),
+            repairs_first: Reverse(false),
+            repairs: Reverse(false),
+            ..self
+        }
     }
 
     pub(crate) fn at_priority(self, priority: i32) -> Self {
@@ -57,6 +72,20 @@ impl Rank {
 
     pub(crate) fn is_interrupted(&self) -> bool {
         self.interrupted.0
+    }
+
+    pub(crate) fn is_repairing(&self) -> bool {
+        self.repairs.0
+    }
+
+    /// The order in which holds take what is free: the least first.
+    pub(crate) fn urgency(&self) -> impl Ord + use<> {
+        (self.system, self.repairs_first, self.priority, self.repairs)
+    }
+
+    /// Whether it may take the room of a running gang whose repair has the other rank.
+    pub(crate) fn may_break(&self, repair: &Self) -> bool {
+        self.has_higher_priority_than(repair) && (self.system.0 || !repair.repairs_first.0)
     }
 
     pub(crate) fn is_nominated(&self) -> bool {

@@ -122,7 +122,8 @@ fn carry_out(turn: &mut Turn, demand: &Demand, found: plan::Preemption, earlier:
 
     let mut nominees = Vec::new();
     if has_victims {
-        nominees.extend(future.plan.iter().map(|placement| (placement.pod, placement.node)));
+        let existing = future.plan.iter().filter(|placement| !cx.cluster.pod(placement.pod).is_stand_in);
+        nominees.extend(existing.map(|placement| (placement.pod, placement.node)));
     }
     cx.cluster.nominate(group.id, &nominees, demand.priority);
     let (gangs, (evictor, mut cx)) = (cx.gangs, cx.evictor());

@@ -27,6 +27,8 @@ pub enum Outcome {
     Aborted(Arc<str>),
     /// It has been partly bound for longer than its waiting time.
     Stalled,
+    /// It has started, and has fallen below its minimum in this way.
+    Degraded(Arc<str>),
     /// So many pods are evicted: those of these jobs, with this message.
     Evicts(usize, Arc<str>, Arc<str>),
     /// Room is held for it, until this time unless it makes progress.
@@ -50,6 +52,7 @@ impl fmt::Display for Outcome {
             Self::Waits(message) => write!(f, "waits: {message}"),
             Self::Aborted(cause) => write!(f, "is planned again: {cause}"),
             Self::Stalled => f.write_str("is stalled: partly bound for longer than its waiting time"),
+            Self::Degraded(how) => write!(f, "is degraded: it {how}"),
             Self::Evicts(pods, jobs, message) => {
                 write!(f, "evicts {pods} of the running pods: {jobs}. {message}")
             }

@@ -3,9 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use lockstep_apis::{
+    context::Kind,
     gang::Warning,
     meta::{ObjectRef, Uid},
-    pod::GangPreemption,
+    pod::{GangPreemption, WaitReason},
     podgroup::Dialect,
     topology,
 };
@@ -62,6 +63,8 @@ pub struct Condition {
     pub pod: ObjectRef,
     /// The write must be conditional on this version, or it could overwrite a bind's condition.
     pub resource_version: Arc<str>,
+    /// Whether more nodes can end the wait.
+    pub reason: WaitReason,
     /// Why the pod waits.
     pub message: Arc<str>,
     /// The pod's `status.nominatedNodeName`. `None` clears it.
@@ -161,4 +164,6 @@ pub enum Subject {
     Pod,
     /// A PodGroup.
     PodGroup(Dialect),
+    /// A workload.
+    Workload(Kind),
 }

@@ -43,6 +43,7 @@ impl Request {
         let (demand, topology) = (&group.demand, group.demand.topology.as_ref());
         let has_past = group.rank.is_interrupted()
             || group.rank.is_nominated()
+            || group.rank.is_repairing()
             || group.preemption.not_before.is_some()
             || demand.minimums.iter().any(|minimum| minimum.bound > 0)
             || topology.is_some_and(|topology| !topology.siblings.is_empty());

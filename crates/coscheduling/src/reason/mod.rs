@@ -1,6 +1,7 @@
 //! Why a pod waits, as data. Every decision is made on the data; [`text`] alone puts it into words.
 
 mod job_name;
+mod life;
 mod rejection;
 mod text;
 mod victims;
@@ -8,7 +9,8 @@ mod victims;
 use std::sync::Arc;
 
 pub(crate) use job_name::JobName;
-use lockstep_apis::{explain::Cause, gang::GangId, meta::ObjectRef, podgroup::Dialect};
+pub(crate) use life::{Degradation, Fate, Hindrance, Loss, Setback};
+use lockstep_apis::{explain::Cause, gang::GangId, meta::ObjectRef, pod::WaitReason, podgroup::Dialect};
 pub(crate) use rejection::{COSCHEDULING, Rejection, Rejections};
 pub(crate) use text::{counted, fit_for_a_condition};
 pub(crate) use victims::{BrokenBudget, VictimList};
@@ -67,6 +69,8 @@ pub(crate) enum Reason {
     /// For a pod that needs no others: one without a gang, or a member above its gang's minimum.
     NoNodeFits {
         gang: Option<GangId>,
+        /// Whether the gang is below its minimum after all, and only its match policy asks for no quorum.
+        is_degraded: bool,
         rejections: Option<Rejections>,
         outgrown: Option<Outgrown>,
         gangs_keep_minimum: bool,
@@ -89,6 +93,8 @@ pub(crate) enum Reason {
         kind: Arc<str>,
         name: Arc<str>,
     },
+    /// Another workload that names its gang starts first.
+    Rivalry(Rivalry),
     BindFailed(Arc<BindFailure>),
 
     // What a pod that has its node waits for.
@@ -123,6 +129,17 @@ pub(crate) struct Supply {
     pub disregards_bound: bool,
     /// How many have a reason of their own, and the first of them.
     pub blocked: Option<(usize, ObjectRef, Reason)>,
+    pub hindrance: Option<Hindrance>,
+    /// Whether its workloads want enough pods, so that the rest should come.
+    pub is_expected: bool,
+}
+
+/// Two workloads, such as `Job train`, that name one gang although each can meet its minimum alone.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Rivalry {
+    pub gang: String,
+    pub first: String,
+    pub second: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -186,6 +203,8 @@ pub(crate) enum Disruption {
         bound: usize,
         evicts: bool,
     },
+    /// It has stayed below its minimum for its waiting time.
+    Degraded(JobName),
 }
 
 impl Disruption {
@@ -216,11 +235,20 @@ impl Reason {
             }
             Self::Preempting { .. } => Cause::Preempting,
             Self::Sibling { reason, .. } => reason.cause(),
-            Self::Unresolvable(_) | Self::ControllerReplaced { .. } | Self::BindFailed(_) => {
-                Cause::BlockedPod
-            }
+            Self::Unresolvable(_)
+            | Self::ControllerReplaced { .. }
+            | Self::Rivalry(_)
+            | Self::BindFailed(_) => Cause::BlockedPod,
             Self::Preparing(_) => Cause::Volumes,
             Self::RepeatingBind { .. } | Self::GivingUpBind { .. } => Cause::Starting,
+        }
+    }
+
+    /// Autoscalers buy nodes for every pod that is `Unschedulable`.
+    pub(crate) fn wait_reason(&self) -> WaitReason {
+        match self.cause() {
+            Cause::NoRoom | Cause::Preempting => WaitReason::Unschedulable,
+            _ => WaitReason::SchedulingBlocked,
         }
     }
 
@@ -295,6 +323,7 @@ impl Reason {
             | Self::Preempting { .. }
             | Self::Unresolvable(_)
             | Self::ControllerReplaced { .. }
+            | Self::Rivalry(_)
             | Self::BindFailed(_)
             | Self::Preparing(_)
             | Self::RepeatingBind { .. }
@@ -325,7 +354,13 @@ mod tests {
         let lacking = |counts: &[(&'static str, u32)]| {
             let counts = counts.iter().map(|(object, nodes)| (Rejection::would("Test", object), *nodes));
             let rejections = Some(Rejections::new(counts.collect()));
-            Reason::NoNodeFits { gang: None, rejections, outgrown: None, gangs_keep_minimum: false }
+            Reason::NoNodeFits {
+                gang: None,
+                is_degraded: false,
+                rejections,
+                outgrown: None,
+                gangs_keep_minimum: false,
+            }
         };
         let before = lacking(&[("a", 1), ("b", 2)]);
         assert!(before.differs_only_in_counts(&lacking(&[("a", 7), ("b", 1)])));

@@ -28,7 +28,8 @@ impl<'a> Rejection<'a> {
 
     pub(crate) fn held(purpose: HoldPurpose) -> Self {
         let object = match purpose {
-            HoldPurpose::MinResources => "room for another gang's later pods",
+            HoldPurpose::MinResources | HoldPurpose::LaterPods => "room for another gang's later pods",
+            HoldPurpose::Replacement => "room for a gang that has lost a member",
             HoldPurpose::Preemption => "room for a preemptor",
             _ => "room for a gang that is ahead in the queue",
         };
@@ -80,8 +81,13 @@ impl Rejections {
     }
 
     pub(super) fn without_counts(&self) -> Self {
-        let holds = [HoldPurpose::MinResources, HoldPurpose::Preemption, HoldPurpose::Starvation]
-            .map(Rejection::held);
+        let holds = [
+            HoldPurpose::MinResources,
+            HoldPurpose::Replacement,
+            HoldPurpose::Preemption,
+            HoldPurpose::Starvation,
+        ]
+        .map(Rejection::held);
         let is_hold = |counted: &Counted| holds.contains(&counted.rejection());
         let lasting = self.0.iter().filter(|counted| !is_hold(counted));
         Self(lasting.map(|counted| Counted { nodes: 0, ..counted.clone() }).collect())

@@ -7,7 +7,9 @@ use std::fmt::{Display, Formatter, Result};
 
 use lockstep_apis::{explain::HIDDEN_JOB, podgroup::Dialect, resources, text::clip};
 
-use super::{BindFailure, Dependency, Disruption, Misfit, Need, Outgrown, Reason, SiblingState, Supply};
+use super::{
+    BindFailure, Dependency, Disruption, Misfit, Need, Outgrown, Reason, Rivalry, SiblingState, Supply,
+};
 
 /// The most that an event's note can hold.
 const MAX_MESSAGE_BYTES: usize = 1024;
@@ -81,9 +83,10 @@ impl Display for Reason {
                 let [needed, free] = [needed, free].map(|amount| resources::display(resource, *amount));
                 write!(f, "gang {gang} needs {needed} {resource} for its minResources, {free} free")
             }
-            Self::NoNodeFits { gang, rejections, outgrown, gangs_keep_minimum } => {
+            Self::NoNodeFits { gang, is_degraded, rejections, outgrown, gangs_keep_minimum } => {
                 if let Some(gang) = gang {
-                    write!(f, "gang {gang} needs no more pods to run, and for this one ")?;
+                    let state = if *is_degraded { "is degraded" } else { "needs no more pods to run" };
+                    write!(f, "gang {gang} {state}, and for this one ")?;
                 }
                 f.write_str("no node fits")?;
                 if let Some(rejections) = rejections {
@@ -114,6 +117,7 @@ impl Display for Reason {
                 let (kind, name) = (clip(kind, 64), clip(name, 253));
                 write!(f, "the pod is left over: its {kind} {name} has been created again")
             }
+            Self::Rivalry(rivalry) => rivalry.fmt(f),
             Self::BindFailed(failure) => failure.fmt(f),
             Self::Preparing(Dependency { noun, state }) => {
                 write!(f, "nodes are chosen, and wait for {noun}s: {state}")
@@ -172,7 +176,23 @@ impl Display for Supply {
         if let Some((count, pod, reason)) = &self.blocked {
             write!(f, "; {count} cannot, such as {pod}: {reason}")?;
         }
-        f.write_str(if are_all_usable { "; create the rest, or lower the minimum" } else { "" })
+        match &self.hindrance {
+            Some(hindrance) => write!(f, "; {hindrance}"),
+            None if !are_all_usable => Ok(()),
+            None if self.is_expected => f.write_str("; its workload has yet to create the rest"),
+            None => f.write_str("; create the rest, or lower the minimum"),
+        }
+    }
+}
+
+impl Display for Rivalry {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        let Self { gang, first, second } = self;
+        write!(
+            f,
+            "{first} and {second} both name gang {gang}, and each meets its minimum alone, so {first} starts \
+             first; give each a gang of its own"
+        )
     }
 }
 
@@ -227,6 +247,10 @@ impl Display for Disruption {
             Self::PreemptedInPart => {
                 f.write_str("Preempted with the rest of its gang, which has lost its minimum")
             }
+            Self::Degraded(job) => write!(
+                f,
+                "{job} has been degraded for over its waiting time; its pods are deleted, so that it can start again"
+            ),
             Self::Stalled { job, bound, evicts } => {
                 write!(
                     f,

@@ -8,7 +8,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use lockstep_apis::podgroup::Dialect;
+use lockstep_apis::{pod::WaitReason, podgroup::Dialect};
 use serde_json::{Value, json};
 
 use crate::Event;
@@ -138,6 +138,7 @@ pub(crate) struct PodDef {
     pub run_seconds: Option<u64>,
     pub never_preempts: bool,
     pub message: Option<String>,
+    pub wait_reason: WaitReason,
     /// How many pods were marked with it as a gang that is preempted whole.
     pub marked_with: Option<(u32, Box<str>)>,
     pub parsed: Memo,
@@ -373,7 +374,11 @@ impl PodDef {
         match (&self.node, &self.message) {
             (Some(_), _) => put!(r#","status":"True","lastTransitionTime":{}"#, quoted(&self.bound_at)),
             (None, Some(message)) => {
-                put!(r#","status":"False","reason":"Unschedulable","message":{}"#, quoted(message))
+                put!(
+                    r#","status":"False","reason":"{}","message":{}"#,
+                    self.wait_reason.as_str(),
+                    quoted(message)
+                )
             }
             (None, None) => {}
         }

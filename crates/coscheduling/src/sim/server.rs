@@ -200,15 +200,16 @@ impl Server {
         };
         assert!(pod.node.is_none(), "{} is bound, yet called unschedulable", pod.name);
         // A patch that changes nothing keeps the version.
-        if pod.message.as_deref() != Some(&condition.message) {
+        if (pod.wait_reason, pod.message.as_deref()) != (condition.reason, Some(&condition.message)) {
             let mut parsed = pod.parsed.0.get().cloned();
             self.edit_pod(&condition.pod.uid, |pod| {
+                pod.wait_reason = condition.reason;
                 pod.message = Some(condition.message.to_string());
                 pod.nominated = condition.nominated_node.as_deref().map(str::to_owned);
                 // Most versions of pods come from here, and parsing each would be a third of the simulator's time.
                 if let Some(Event::Pod(own)) = parsed.as_deref_mut() {
                     own.resource_version = pod.version.to_string().into();
-                    own.scheduled = Scheduled::No(condition.message.clone());
+                    own.scheduled = Scheduled::No(condition.reason, condition.message.clone());
                     own.nominated_node = condition.nominated_node.clone();
                 }
                 pod.parsed.0 = parsed.map(OnceCell::from).unwrap_or_default();

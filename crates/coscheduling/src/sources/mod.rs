@@ -64,9 +64,7 @@ impl Sources {
         match source {
             Source::Pods | Source::PodGroups(_) => self.saw(source, &object.uid),
             Source::Nodes | Source::PriorityClasses => self.saw(source, &object.name),
-            Source::Objects(kind) => {
-                self.saw_object(kind, Key { namespace: object.namespace, name: object.name })
-            }
+            Source::Objects(kind) => self.set_object(kind, &object.key(), true),
         }
     }
 

@@ -1,7 +1,10 @@
 //! Groups that are partly bound: noticing them, saying so once their waiting time is over, and evicting on request.
 
+mod degraded;
+
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+pub(crate) use degraded::DegradedGroups;
 use jiff::Timestamp;
 use lockstep_apis::gang::Warning;
 
@@ -83,11 +86,7 @@ impl Stalls {
 
     /// A standby's deadlines have passed without a try, so it starts them again when it takes over.
     pub(crate) fn take_over(&mut self, now: Timestamp) {
-        let end = after(now, GRACE);
-        let due: Vec<_> = std::iter::from_fn(|| self.deadlines.pop_due(end)).collect();
-        for group in due {
-            self.deadlines.set(group, end);
-        }
+        self.deadlines.postpone_to(after(now, GRACE));
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
@@ -150,10 +149,7 @@ fn warn(group: GroupId, disruption: &Disruption, scheduler_name: &Arc<str>, gang
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        policy::Policy,
-        testing::{Bench, NOW, member, on},
-    };
+    use crate::testing::{Bench, NOW, member, on};
 
     #[test]
     fn a_partly_bound_group_is_stalled_at_its_deadline_and_forgotten_when_it_goes() {
@@ -164,7 +160,7 @@ mod tests {
         bench.apply(bound);
         let waiting = bench.apply(member("b", 8, 2));
         let group = bench.ready(waiting).id;
-        let (members, _) = bench.gangs.update(group, &mut bench.cluster, &Policy::default());
+        let (members, _) = bench.update(waiting);
         let gangs = bench.gangs.clone();
         stalls.observe_group(group, &members, &gangs, &bench.cluster, NOW);
         let deadline = stalls.next_deadline().expect("a partly bound group");

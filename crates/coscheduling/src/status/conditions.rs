@@ -8,7 +8,7 @@ use super::warnings::Warnings;
 use crate::{
     base::{PodId, SideTable},
     binder::BindNews,
-    cluster::{Changes, Cluster, Context, PodChange},
+    cluster::{Changes, Cluster, Context, Pod, PodChange},
     gangs::Gangs,
     policy::Policy,
     protocol::{Condition, Effect},
@@ -68,6 +68,7 @@ impl Conditions {
     }
 
     pub(super) fn observe(&mut self, changes: &Changes, gangs: &Gangs, policy: &Policy, cx: &mut Context) {
+        self.warnings.observe(changes);
         for &(id, ref change) in &changes.pods {
             let (pod, old) = match (change, cx.cluster.pods().get(id)) {
                 (PodChange::Removed(pod), _) => (&**pod, None),
@@ -84,6 +85,8 @@ impl Conditions {
             if (wait.is_none() || pod.is_terminating()) && self.take_sent(id) {
                 cx.effects.push(Effect::CancelCondition(pod.object.uid.clone()));
             }
+            let notice = |pod: &Pod| pod.adoption().and_then(|adoption| adoption.notice.clone());
+            let has_new_notice = matches!(change, PodChange::Updated(old) if notice(old) != notice(pod));
             match (wait, old) {
                 (None, _) => _ = self.pods.remove(id),
                 // A pod that already shows a condition got its warnings from an earlier scheduler.
@@ -94,7 +97,7 @@ impl Conditions {
                     );
                 }
                 (Some(wait), Some(old)) => {
-                    if wait.warnings != old.warnings
+                    if (wait.warnings != old.warnings || has_new_notice)
                         && let Some(status) = self.pods.get_mut(id)
                     {
                         status.are_warnings_due = true;
@@ -175,7 +178,9 @@ impl Conditions {
         cx: &mut Context,
     ) {
         self.send_warnings(id, gangs, policy, cx);
-        if self.message_on(id, cx.cluster) != Some(&message.text) {
+        if self.message_on(id, cx.cluster) != Some(&message.text)
+            || self.shows_another_reason(id, &message, cx.cluster)
+        {
             self.write(id, message, Purpose::News, cx);
         } else if self.reason_on(id, cx.cluster).is_none()
             && let Some(status) = self.pods.get_mut(id)
@@ -191,9 +196,19 @@ impl Conditions {
             if let Some(sent) = &sent {
                 cluster.set_nominated_node_name(id, sent.reason.nominated_node().cloned());
             }
+            cluster.set_condition(id, sent.as_ref().map(|sent| sent.reason.wait_reason()), text);
             status.known = sent;
-            cluster.set_condition(id, text);
         }
+    }
+
+    /// Another scheduler may have written the same message with the reason `Unschedulable`.
+    fn shows_another_reason(&self, id: PodId, message: &Message, cluster: &Cluster) -> bool {
+        self.pods.get(id).is_some_and(|status| status.sent.is_none())
+            && cluster
+                .pod(id)
+                .wait
+                .as_ref()
+                .is_some_and(|wait| wait.shown_reason != message.reason.wait_reason())
     }
 
     /// The reason behind [`message_on`](Self::message_on). `None` also for a message that a predecessor wrote.
@@ -209,6 +224,7 @@ impl Conditions {
         cx.effects.push(Effect::Condition(Condition {
             pod: pod.object.clone(),
             resource_version: pod.resource_version.clone(),
+            reason: message.reason.wait_reason(),
             message: message.text.clone(),
             is_transition: wait.shown.is_none(),
             nominated_node: message.reason.nominated_node().cloned(),

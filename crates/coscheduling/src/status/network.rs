@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::{
     base::after,
-    cluster::{Changes, Context, Topic},
+    cluster::{Changes, Context, Strays, Topic},
     plan::Planner,
     protocol::Effect,
 };
@@ -43,7 +43,7 @@ impl NetworkStatus {
             && let Some(network) = cx.cluster.objects().network()
             && let Ok(layers) = &network.layers
         {
-            let status = planner.tree(layers, true, cx.cluster).status();
+            let status = planner.tree(layers, Strays::AloneInLowestLayer, cx.cluster).status();
             if status != network.status {
                 cx.effects.push(Effect::NetworkStatus(status));
             }

@@ -81,7 +81,30 @@ impl Examiner<'_> {
                 (cause, messages)
             }
         };
-        Verdict { cause: Some(cause), messages, has_missed_wakeup: false }
+        Verdict {
+            cause: Some(cause),
+            messages: self.tell_the_rest(group, messages),
+            has_missed_wakeup: false,
+        }
+    }
+
+    /// A repair leaves members out of its demand, and those wait for the same.
+    fn tell_the_rest(&self, group: GroupId, mut messages: Messages) -> Messages {
+        let is_repair = self.queue.ready(group).is_some_and(|ready| !ready.workloads.is_empty());
+        if is_repair
+            && let Some((_, message)) = messages.first().cloned()
+            && message.reason.nominated_node().is_none()
+        {
+            let told: std::collections::BTreeSet<_> = messages.iter().map(|(pod, _)| *pod).collect();
+            for (_, gang) in self.gangs.in_group(group) {
+                let is_left_out = |id: &&PodId| {
+                    let pod = self.cluster.pod(**id);
+                    pod.is_waiting() && !told.contains(id) && gang.own_reason(pod).is_none()
+                };
+                messages.extend(gang.members.iter().filter(is_left_out).map(|id| (*id, message.clone())));
+            }
+        }
+        messages
     }
 
     /// The figures behind the message of a group that does not fit.
@@ -171,7 +194,8 @@ impl Examiner<'_> {
         let job = self.gangs.job_name(group.id, self.cluster);
         let reason =
             |pod| Reason::Preempting { job: job.clone(), node: self.cluster.own_nomination(pod).cloned() };
-        group.demand.pods().map(|pod| (pod, Message::new(reason(pod)))).collect()
+        let existing = group.demand.pods().filter(|pod| !self.cluster.pod(*pod).is_stand_in);
+        existing.map(|pod| (pod, Message::new(reason(pod)))).collect()
     }
 
     fn tell_each_class(&mut self, group: &ReadyGroup, classes: Vec<(Class, Option<Rejections>)>) -> Messages {
@@ -181,10 +205,16 @@ impl Examiner<'_> {
             let gang = &self.gangs[classes[0].0.gang];
             let outgrown =
                 gang.spec().and_then(|spec| plan::outgrown(&spec.min_resources, &gang.members, self.cluster));
+            let is_degraded = gang.degraded().is_some();
             for (class, rejections) in classes {
                 let (gang, rejections, outgrown) = (gang.id.clone(), rejections.clone(), outgrown.clone());
-                let message =
-                    Message::new(Reason::NoNodeFits { gang, rejections, outgrown, gangs_keep_minimum });
+                let message = Message::new(Reason::NoNodeFits {
+                    gang,
+                    is_degraded,
+                    rejections,
+                    outgrown,
+                    gangs_keep_minimum,
+                });
                 messages.extend(class.pods.iter().map(|pod| (*pod, message.clone())));
             }
         }

@@ -1,25 +1,37 @@
 //! Warning events about gang settings that are illegal, or have no effect.
 
-use lockstep_apis::gang::{GatherRule, Warning};
+use std::collections::BTreeMap;
+
+use lockstep_apis::{
+    context::Kind,
+    gang::{GatherRule, Warning},
+    meta::{Key, ObjectRef},
+};
 
 use crate::{
     base::{GangRef, PodId, SideTable},
-    cluster::Context,
-    gangs::Gangs,
+    cluster::{Changes, Context, Notice, Pod},
+    gangs::{Gang, Gangs, ignored_preference},
     policy::Policy,
     protocol::{Effect, Subject, WarningEvent},
+    reason::fit_for_a_condition,
 };
-
-const TOPOLOGY_IS_OFF: &str =
-    "the network topology has no effect, since the scheduler's profile does not set awareNetworkTopology";
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Warnings {
     /// The `warnings_version` at which each gang's PodGroup last got its events.
     warned: SideTable<GangRef, u32>,
+    /// What each workload was last warned of, since it last changed.
+    of_workloads: BTreeMap<(Kind, Key), Vec<Warning>>,
 }
 
 impl Warnings {
+    pub(super) fn observe(&mut self, changes: &Changes) {
+        for (kind, key, _) in &changes.workloads {
+            self.of_workloads.remove(&(*kind, key.clone()));
+        }
+    }
+
     /// Warns a pod of its own settings and of what is illegal in its PodGroup. The PodGroup itself is warned once.
     pub(super) fn send(&mut self, id: PodId, gangs: &Gangs, policy: &Policy, cx: &mut Context) {
         let pod = cx.cluster.pod(id);
@@ -32,18 +44,18 @@ impl Warnings {
         let mut of_pod = wait.warnings.clone();
         let mut of_pod_group = pod_group.map(|own| own.warnings.clone()).unwrap_or_default();
         if let Some(settings) = gang.settings() {
-            let (spec, args) = (&settings.spec, &cx.cluster.profiles()[settings.profile].coscheduling);
+            let (spec, profile) = (&settings.spec, &cx.cluster.profiles()[settings.profile]);
             of_pod_group.extend(policy.unknown_class_warning(spec));
             if is_pod_group_due {
                 of_pod_group.extend(policy.raise_warning(spec, gang.pods(cx.cluster)));
             }
-            let is_preference = |rule: &GatherRule| !rule.is_required && rule.multiple == 1;
-            if !args.aware_network_topology
-                && !spec.gather.is_empty()
-                && spec.gather.iter().all(is_preference)
+            if spec.gather.iter().all(GatherRule::is_preference)
+                && let Some(fault) = ignored_preference(&spec.gather, profile, cx.cluster)
             {
                 let warnings = if pod_group.is_some() { &mut of_pod_group } else { &mut of_pod };
-                warnings.push(Warning::unenforced(TOPOLOGY_IS_OFF.to_owned()));
+                warnings.push(Warning::unenforced(fit_for_a_condition(&format!(
+                    "the network topology has no effect, since {fault}"
+                ))));
             }
         }
 
@@ -56,6 +68,21 @@ impl Warnings {
                 scheduler_name,
             }));
         };
+        for Notice { workload, warnings } in notices(pod, gang) {
+            if let Some((kind, object)) = workload
+                && self.of_workloads.insert((kind, object.key()), warnings.clone()).as_ref()
+                    != Some(&warnings)
+            {
+                for warning in &warnings {
+                    warn(&object, Subject::Workload(kind), warning);
+                }
+            }
+            for warning in warnings {
+                if !of_pod.contains(&warning) {
+                    of_pod.push(warning);
+                }
+            }
+        }
         for warning in of_pod.iter().chain(of_pod_group.iter().filter(|warning| warning.is_invalid())) {
             warn(&pod.object, Subject::Pod, warning);
         }
@@ -66,4 +93,23 @@ impl Warnings {
             }
         }
     }
+}
+
+/// What is wrong with a pod's workload.
+fn notices(pod: &Pod, gang: &Gang) -> impl Iterator<Item = Notice> {
+    let of_copies = gang.copies.as_ref().map(|copies| {
+        let workload = pod.controller().and_then(|owner| {
+            let object = ObjectRef {
+                namespace: pod.object.namespace.clone(),
+                name: owner.name.clone(),
+                uid: owner.uid.clone(),
+            };
+            Some((Kind::of_workload(owner)?, object))
+        });
+        Notice {
+            workload,
+            warnings: vec![Warning::new("SharedGangName", fit_for_a_condition(&copies.rivalry.to_string()))],
+        }
+    });
+    pod.adoption().and_then(|adoption| adoption.notice.as_deref().cloned()).into_iter().chain(of_copies)
 }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use lockstep_apis::{explain::MemberState, gang::GangId, rest::Phase};
+use lockstep_apis::{explain::MemberState, gang::GangId};
 
 use super::Overview;
 use crate::{
     base::{GangRef, GroupId, PodId},
     cluster::{Cluster, Place},
-    gangs::{Gang, Gangs},
+    gangs::Gangs,
     holds::Owner,
     reason::JobName,
 };
@@ -59,6 +59,9 @@ impl<'a> Overview<'a> {
     pub(crate) fn name_of_owner(self, owner: Owner) -> JobName {
         match owner {
             Owner::Gang(gang) => self.name_of(JobRef::Gang(gang)),
+            Owner::Workload(workload) => {
+                self.seats.row(workload).map(|row| row.job.clone()).unwrap_or_default()
+            }
             Owner::Group(group) => self.gangs.job_name(group, self.cluster),
         }
     }
@@ -93,29 +96,13 @@ impl<'a> Overview<'a> {
         messages.min().map(|(_, message)| message.to_string())
     }
 
-    pub(crate) fn phase(self, gang: &Gang) -> Phase {
-        let is_partly_bound = gang.group.is_some_and(|group| self.stalls.is_partly_bound(group));
-        if gang.group.is_some_and(|group| self.stalls.is_stalled(group)) {
-            Phase::Stalled
-        } else if gang.satisfied && !is_partly_bound {
-            Phase::Started
-        } else if gang.binding(self.cluster).any(|pod| !self.binder.is_unsent(pod)) {
-            Phase::Binding
-        } else if gang.binding(self.cluster).next().is_some() {
-            Phase::Preparing
-        } else if is_partly_bound {
-            Phase::Interrupted
-        } else {
-            Phase::Waiting
-        }
-    }
-
     pub(crate) fn member_state(self, id: PodId) -> MemberState {
         let pod = self.cluster.pod(id);
         match pod.place {
             Place::Succeeded => MemberState::Succeeded,
             Place::Failed => MemberState::Failed,
             _ if pod.is_leaving() => MemberState::Terminating,
+            Place::Bound(_) if self.cluster.is_cut_off(pod) => MemberState::Unreachable,
             Place::Bound(_) => MemberState::Bound,
             Place::Binding(_) => MemberState::Binding,
             Place::Unplaced if pod.gated => MemberState::Gated,

@@ -1,6 +1,7 @@
 //! Reading the scheduler without changing it: the REST API's objects, counts for metrics, and jobs by name.
 
 mod jobs;
+mod phase;
 mod rest;
 mod stats;
 
@@ -8,8 +9,18 @@ pub(crate) use jobs::JobRef;
 pub use stats::{Stats, Waiting};
 
 use crate::{
-    binder::Binder, cluster::Cluster, gangs::Gangs, holds::Holds, plan::Planner, policy::Policy,
-    queue::Queue, sources::Sources, stalls::Stalls, status::Status,
+    binder::Binder,
+    cluster::Cluster,
+    gangs::Gangs,
+    holds::Holds,
+    plan::Planner,
+    policy::Policy,
+    queue::Queue,
+    seats::Seats,
+    sources::Sources,
+    stalls::{DegradedGroups, Stalls},
+    status::Status,
+    workloads::Workloads,
 };
 
 /// A scheduler's state, to read.
@@ -18,11 +29,14 @@ pub struct Overview<'a> {
     pub(crate) cluster: &'a Cluster,
     pub(crate) planner: &'a Planner,
     pub(crate) policy: &'a Policy,
+    pub(crate) workloads: &'a Workloads,
+    pub(crate) seats: &'a Seats,
     pub(crate) gangs: &'a Gangs,
     pub(crate) holds: &'a Holds,
     pub(crate) queue: &'a Queue,
     pub(crate) binder: &'a Binder,
     pub(crate) stalls: &'a Stalls,
+    pub(crate) degraded: &'a DegradedGroups,
     pub(crate) status: &'a Status,
     pub(crate) sources: &'a Sources,
 }

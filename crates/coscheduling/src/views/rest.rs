@@ -64,10 +64,11 @@ impl<'a> Overview<'a> {
         Some(info)
     }
 
-    /// Its group's hold, or else its own.
+    /// Its group's hold, or else that of its seats or its `minResources`.
     pub(crate) fn hold_of(self, gang: GangRef) -> Option<rest::Hold> {
         let of_group = self.gangs[gang].group.and_then(|group| self.holds.of_group(group));
-        Some(self.hold_view(of_group.or(self.holds.get(Owner::Gang(gang)))?))
+        let of_seats = self.gangs[gang].workloads.iter().find_map(|id| self.holds.get(Owner::Workload(*id)));
+        Some(self.hold_view(of_group.or(of_seats).or(self.holds.get(Owner::Gang(gang)))?))
     }
 
     fn gang_view(self, id: GangRef) -> rest::Gang {
@@ -79,7 +80,8 @@ impl<'a> Overview<'a> {
         let mut view = rest::Gang::default();
         view.name = gang.name();
         view.create_time = members().map(|pod| pod.created).min().unwrap_or_default();
-        view.gang_match_policy = cluster.profiles()[ProfileId::default()].coscheduling.default_match_policy;
+        view.gang_match_policy =
+            cluster.profiles()[ProfileId::default()].coscheduling.default_match_policy.unwrap_or_default();
         view.gang_group = gang.group.map_or_else(|| vec![gang.name()], |group| self.gangs.group_names(group));
         view.children = names(|_| true);
         view.pending_children = names(|pod| pod.place == Place::Unplaced);
@@ -112,6 +114,7 @@ impl<'a> Overview<'a> {
         view.lockstep.reason =
             self.first_message(gang.members.iter().copied().filter(|id| cluster.pod(*id).is_waiting()));
         view.lockstep.phase = self.phase(gang);
+        view.lockstep.degraded = Self::degraded_view(gang);
         view.lockstep.hold = self.hold_of(id);
         view
     }

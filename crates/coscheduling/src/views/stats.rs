@@ -39,6 +39,10 @@ pub struct Stats {
     pub partly_bound_groups: usize,
     /// Those that have been so for longer than their waiting time.
     pub stalled_groups: usize,
+    /// Gangs that have started, and are below their minimum.
+    pub degraded_gangs: usize,
+    /// The GPUs that their running members request.
+    pub degraded_gpus: i64,
     /// Gangs and pods for which room is held.
     pub holds: usize,
     /// The CPU that holds keep idle, in thousandths of a core.
@@ -85,6 +89,11 @@ impl Overview<'_> {
             missed_wakeups: self.status.missed_wakeups(),
             ..Stats::default()
         };
+        let degraded = self.degraded.groups().flat_map(|group| self.gangs.in_group(group));
+        for (degradation, _) in degraded.filter_map(|(_, gang)| gang.degraded()) {
+            stats.degraded_gangs += 1;
+            stats.degraded_gpus = stats.degraded_gpus.saturating_add(degradation.idle_gpus);
+        }
         let mut groups: HashMap<GroupId, Unbound> = HashMap::default();
         for (id, pod) in self.cluster.pods().iter() {
             stats.placed_pods += usize::from(pod.place.node().is_some());
@@ -109,8 +118,9 @@ impl Overview<'_> {
                 own.since = own.since.min(pod.created);
                 own.any_waits |= pod.is_waiting();
                 own.any_is_unsent |= pod.is_binding();
-                own.any_is_blocked |=
-                    pod.is_backing_off() || wait.unresolvable.is_some() || wait.unresolved.is_some();
+                own.any_is_blocked |= pod.is_backing_off()
+                    || (wait.unresolvable.is_some() && !wait.lacks_only_a_gang_name)
+                    || wait.unresolved.is_some();
             }
         }
         for (group, unbound) in groups {
@@ -130,7 +140,9 @@ impl Overview<'_> {
         match &entry.admission {
             _ if unbound.any_is_unsent => Cause::Volumes,
             Admission::Ready(_) if entry.is_active() => Cause::Starting,
-            Admission::Ready(ready) if ready.demand.missing() == 0 => Cause::Surplus,
+            Admission::Ready(ready) if ready.demand.missing() == 0 && !self.degraded.contains(group) => {
+                Cause::Surplus
+            }
             Admission::Ready(_) => Cause::NoRoom,
             Admission::Blocked(blocked) => match blocked.reason.cause() {
                 Cause::TooFewPods if unbound.any_is_blocked => Cause::BlockedPod,

@@ -16,8 +16,9 @@ const notices = find("#notices", HTMLElement);
  */
 export function showTotals(listing, map) {
   const jobs = listing?.items ?? [];
-  const started = jobs.filter((job) => job.phase === "Started").length;
-  const waiting = jobs.filter((job) => job.phase !== "Started" && job.phase !== "NoPods").length;
+  const count = (/** @type {string[]} */ ...phases) => jobs.filter((job) => phases.includes(job.phase)).length;
+  const [started, degraded] = [count("Started"), count("Degraded")];
+  const waiting = count("Waiting", "Preparing", "Binding", "Interrupted", "Stalled", "Restarting");
   const more = listing?.omitted ? "+" : "";
   const sum = (/** @type {(node: MapNode) => number} */ amount) =>
     map?.nodes.reduce((total, node) => total + amount(node), 0) ?? 0;
@@ -26,6 +27,7 @@ export function showTotals(listing, map) {
     totals,
     listing && figure(number(waiting) + (started ? "" : more), "waiting"),
     listing && figure(number(started) + more, "started"),
+    degraded > 0 && figure(number(degraded), "degraded"),
     map && figure(number(map.nodes.length), map.nodes.length === 1 ? "node" : "nodes"),
     gpus > 0 && [
       figure(number(used), `of ${number(gpus)} GPUs in use`),

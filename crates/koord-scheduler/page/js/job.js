@@ -25,7 +25,8 @@ export function showJob(chosen, job, failure) {
   } else {
     // If nothing answers at all, the page's notice says so.
     const warning = failure && failure.status > 0 && h("p", { class: "callout" }, absence(failure));
-    draw(head, title(job, job.phase), figures(job), warning);
+    const degraded = job.degraded && h("p", { class: "callout" }, `It is below its minimum: ${job.degraded.cause}.`);
+    draw(head, title(job, job.phase), figures(job), degraded, warning);
   }
   const settings = job?.settings.map(([name, text]) => h("div", {}, h("dt", {}, name), h("dd", {}, text))) ?? [];
   draw(
@@ -66,6 +67,7 @@ function figures(job) {
     ["Placed", `${number(job.bound)} of ${number(job.pods)}`],
     ["Minimum", job.kind === "Gang" && job.minimum > 0 && number(job.minimum)],
     ["GPUs", job.gpus > 0 && number(job.gpus)],
+    ["Idle GPUs", job.degraded && job.degraded.idleGpus > 0 && number(job.degraded.idleGpus)],
     ["Priority", String(job.priority)],
   ];
   const known = all.filter(([, value]) => value);

@@ -14,6 +14,7 @@ export type Entry = Job & {
   created: string;
   waitingSince?: string;
   reason?: string;
+  degraded?: { since: string; running: number; needed: number; idleGpus: number; cause: string };
 };
 export type Listing = { time: string; items: Entry[]; omitted: number };
 

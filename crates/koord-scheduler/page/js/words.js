@@ -48,6 +48,8 @@ export function quantities(resources) {
 
 const PURPOSES = new Map([
   ["Preemption", "while its victims exit"],
+  ["Replacement", "for the replacements of lost members"],
+  ["LaterPods", "for pods yet to be created"],
   ["MinResources", "for pods yet to be created"],
   ["NonStrict", "as it frees up"],
   ["Starvation", "after waiting too long"],

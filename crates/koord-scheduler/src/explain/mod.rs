@@ -187,7 +187,7 @@ impl From<QueryError> for Failure {
     fn from(error: QueryError) -> Self {
         let status = match error {
             QueryError::NotSynced => StatusCode::SERVICE_UNAVAILABLE,
-            QueryError::UnknownJob { .. } => StatusCode::NOT_FOUND,
+            QueryError::UnknownJob { .. } | QueryError::NoPods(_) => StatusCode::NOT_FOUND,
             QueryError::OutOfTime => StatusCode::GATEWAY_TIMEOUT,
             QueryError::UnknownNode(_) | QueryError::TooManyNodes(_) | QueryError::Exists(_) => {
                 StatusCode::BAD_REQUEST

@@ -169,6 +169,9 @@ impl Outbox {
                 let (reason, note) = (warning.reason, warning.message.into());
                 let regarding = match subject {
                     Subject::Pod => Regarding::core("Pod", object),
+                    Subject::Workload(kind) => {
+                        Regarding { api_version: kind.api_version().into(), kind: kind.name(), object }
+                    }
                     Subject::PodGroup(dialect) => {
                         Regarding { api_version: dialect.to_string().into(), kind: "PodGroup", object }
                     }

@@ -99,7 +99,7 @@ pub(super) async fn bind(client: &Client, bind: &Bind) -> Result<(), kube::Error
 
 /// With the pod's version, so that it cannot overwrite the condition of a bind that came first.
 pub(super) async fn set_unschedulable(client: &Client, condition: &Condition) -> Result<(), kube::Error> {
-    let mut written = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": condition.message});
+    let mut written = json!({"type": "PodScheduled", "status": "False", "reason": condition.reason.as_str(), "message": condition.message});
     if condition.is_transition {
         written["lastTransitionTime"] = json!(Time(Timestamp::now()));
     }

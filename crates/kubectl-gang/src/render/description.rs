@@ -60,7 +60,7 @@ fn members(members: &[Member]) -> Vec<Row> {
         let style = match member.state {
             MemberState::Bound | MemberState::Succeeded => GOOD,
             MemberState::Waiting | MemberState::Gated | MemberState::Nominated => WAITING,
-            MemberState::Failed => BAD,
+            MemberState::Failed | MemberState::Unreachable => BAD,
             MemberState::Elsewhere
             | MemberState::Binding
             | MemberState::Terminating

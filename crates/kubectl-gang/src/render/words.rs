@@ -39,10 +39,10 @@ pub(super) fn amounts(amounts: &BTreeMap<String, String>) -> String {
 pub(super) fn phase(entry: &Entry) -> Cell {
     let phase = entry.phase;
     let style = match phase {
-        Phase::Started => GOOD,
-        Phase::Waiting => WAITING,
-        Phase::Interrupted | Phase::Stalled => BAD,
-        Phase::NoPods => DIM,
+        Phase::Started | Phase::Finished => GOOD,
+        Phase::Waiting | Phase::Restarting => WAITING,
+        Phase::Interrupted | Phase::Stalled | Phase::Degraded | Phase::Failed => BAD,
+        Phase::NoPods | Phase::Terminating => DIM,
         Phase::Preparing | Phase::Binding | Phase::Unknown => PLAIN,
     };
     Cell(style, format!("{phase:?}"))
@@ -58,7 +58,8 @@ pub(super) fn wait(entry: &Entry, now: Timestamp) -> Option<String> {
 pub(super) fn purpose(purpose: HoldPurpose) -> &'static str {
     match purpose {
         HoldPurpose::Preemption => "while its victims exit",
-        HoldPurpose::MinResources => "for its pods that do not exist yet",
+        HoldPurpose::Replacement => "for the replacements of its lost members",
+        HoldPurpose::MinResources | HoldPurpose::LaterPods => "for its pods that do not exist yet",
         HoldPurpose::NonStrict => "to gather what it needs",
         HoldPurpose::Starvation => "since it has waited too long",
         HoldPurpose::Priority => "against jobs of lower priority",

@@ -43,7 +43,7 @@ impl Member {
         owners.sort();
         let (bound_at, reason) = match &pod.scheduled {
             Scheduled::Yes(time) => (*time, None),
-            Scheduled::No(message) if pod.node_name.is_none() => {
+            Scheduled::No(_, message) if pod.node_name.is_none() => {
                 (None, Some(clip(message, MAX_TEXT_BYTES).into()))
             }
             _ => (None, None),

@@ -7,7 +7,7 @@ use lockstep_apis::topology::Layer;
 
 use crate::{
     base::Id,
-    cluster::{Nodes, Tree},
+    cluster::{Nodes, Strays, Tree},
 };
 
 const NONE: u32 = u32::MAX;
@@ -45,25 +45,20 @@ type NodesByValue = HashMap<Box<str>, Vec<usize>>;
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Layouts {
     by_key: HashMap<(Arc<str>, bool), Arc<Domains>>,
-    trees: HashMap<(Vec<Layer>, bool), Arc<Tree>>,
+    trees: HashMap<(Vec<Layer>, Strays), Arc<Tree>>,
     by_label: HashMap<Box<str>, Arc<NodesByValue>>,
     made_at: u64,
 }
 
 impl Layouts {
     /// See [`Tree::new`].
-    pub(crate) fn tree(
-        &mut self,
-        layers: &[Layer],
-        lets_nodes_stand_alone: bool,
-        nodes: &Nodes,
-    ) -> Arc<Tree> {
+    pub(crate) fn tree(&mut self, layers: &[Layer], strays: Strays, nodes: &Nodes) -> Arc<Tree> {
         self.forget_if_outdated(nodes);
         if self.trees.len() > MAX_TREES {
             self.trees.clear();
         }
-        let make = || Arc::new(Tree::new(layers, lets_nodes_stand_alone, nodes));
-        self.trees.entry((layers.to_vec(), lets_nodes_stand_alone)).or_insert_with(make).clone()
+        let make = || Arc::new(Tree::new(layers, strays, nodes));
+        self.trees.entry((layers.to_vec(), strays)).or_insert_with(make).clone()
     }
 
     /// The indexes of the nodes that have a label, in order.

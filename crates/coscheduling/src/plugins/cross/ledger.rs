@@ -9,7 +9,7 @@ use lockstep_apis::pod::Mount;
 use super::{Domains, Layouts};
 use crate::{
     base::{Id, NodeId, TermId},
-    cluster::{Cluster, Pod, Query, Scenario, Topic, Tree},
+    cluster::{Cluster, Pod, Query, Scenario, Strays, Topic, Tree},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -114,7 +114,7 @@ impl<'a> LedgerBuilder<'a> {
 
     pub(crate) fn network(&mut self) -> Option<Arc<Tree>> {
         let layers = self.cluster.objects().network_layers()?;
-        Some(self.layouts.tree(layers, true, self.cluster.nodes()))
+        Some(self.layouts.tree(layers, Strays::AloneInLowestLayer, self.cluster.nodes()))
     }
 
     /// A counter for a score, of the pods on these nodes or on all.

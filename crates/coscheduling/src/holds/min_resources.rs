@@ -14,7 +14,7 @@ use crate::{
     policy::{Policy, Rank},
 };
 
-pub(super) enum LaterPods {
+pub(super) enum Rest {
     NotExpected,
     /// With the profile's `maxIdleTime`.
     Expected(HoldSpec, Box<MinResources>, Duration),
@@ -22,20 +22,23 @@ pub(super) enum LaterPods {
     Arrived,
 }
 
-pub(super) fn for_later_pods(
+pub(super) fn rest_of_min_resources(
     members: &Members,
     gangs: &Gangs,
     policy: &Policy,
     cluster: &Cluster,
-) -> LaterPods {
+) -> Rest {
     let gang = &gangs[members.gang];
     let (Some(settings), Some(since)) = (gang.settings(), gang.first_bound) else {
-        return LaterPods::NotExpected;
+        return Rest::NotExpected;
     };
-    let declared = &settings.spec.min_resources;
-    let Some(rest) = MinResources::of(members.gang, declared, &members.arrived, &members.ready, cluster)
+    let mut declared = settings.spec.min_resources.clone();
+    if let Some(life) = &gang.life {
+        declared = life.unspent(&declared, &members.arrived, cluster);
+    }
+    let Some(rest) = MinResources::of(members.gang, &declared, &members.arrived, &members.ready, cluster)
     else {
-        return LaterPods::Arrived;
+        return Rest::Arrived;
     };
     let ours = members
         .arrived
@@ -44,15 +47,15 @@ pub(super) fn for_later_pods(
         .filter(|pod| pod.profile.is_some() && pod.is_live());
     // The highest, so that the hold does not weaken when a driver's first executor is bound.
     let highest = ours.map(|pod| (policy.priority(Some(&settings.spec), pod), &pod.object.namespace)).max();
-    let Some((priority, namespace)) = highest else { return LaterPods::NotExpected };
+    let Some((priority, namespace)) = highest else { return Rest::NotExpected };
     let args = &cluster.profiles()[settings.profile].coscheduling;
     let spec = HoldSpec {
         purpose: HoldPurpose::MinResources,
         namespace: namespace.clone(),
         rank: Rank::new(priority, since, Default::default()),
         has_victims: false,
-        deadline: after(since, settings.waiting_time.min(args.max_hold_time)),
+        deadline: after(since, settings.hold_time(cluster)),
         lends_until: None,
     };
-    LaterPods::Expected(spec, Box::new(rest), args.max_idle_time)
+    Rest::Expected(spec, Box::new(rest), args.max_idle_time)
 }

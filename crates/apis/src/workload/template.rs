@@ -1,0 +1,118 @@
+//! What the readers of operators' workloads share. A CRD's schema may let anything through, so they go field by field.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Condition, Creation, PodSet, State, Workload};
+use crate::{
+    meta::{Key, Metadata, Parts, Unreadable},
+    pod::Pod,
+};
+
+/// A workload with more counts as unreadable.
+const MAX_SETS: usize = 1000;
+
+/// A custom resource, and the sets that have been read from it so far.
+pub(super) struct Reader<'a> {
+    pub metadata: &'a Metadata,
+    pub spec: &'a Value,
+    pub status: &'a Value,
+    pub sets: Vec<PodSet>,
+    templates: Vec<Metadata>,
+}
+
+/// `read` returns `None` for a spec that makes no sense. The object's own label then still counts.
+pub(super) fn read_custom(
+    json: &str,
+    read: impl FnOnce(Reader) -> Option<Workload>,
+) -> Result<(Key, Workload), Unreadable> {
+    let Parts::<Value, Value> { metadata, spec, status } = serde_json::from_str(json)?;
+    let reader =
+        Reader { metadata: &metadata, spec: &spec, status: &status, sets: Vec::new(), templates: Vec::new() };
+    let workload = read(reader).unwrap_or_else(|| Workload::new(&metadata, State::Active, &[]));
+    Ok((metadata.key(), workload))
+}
+
+impl Reader<'_> {
+    /// With `comes_later`, its pods are created only once others have nodes.
+    pub(super) fn add_set(
+        &mut self,
+        name: &str,
+        pods: u32,
+        template: &Value,
+        comes_later: bool,
+    ) -> Option<&mut PodSet> {
+        if self.sets.len() == MAX_SETS {
+            return None;
+        }
+        let metadata = Option::<Metadata>::deserialize(&template["metadata"]).ok()?.unwrap_or_default();
+        let metadata = Metadata { namespace: self.metadata.namespace.clone(), ..metadata };
+        let mut set = PodSet::new(name, pods, &metadata);
+        // Pods that cannot be planned are waited for, as if they were about to be created.
+        if comes_later && let Some(pod) = self.future_pod(name, template) {
+            set.creation = Creation::Later(Arc::new(pod));
+        }
+        self.templates.push(metadata);
+        self.sets.push(set);
+        self.sets.last_mut()
+    }
+
+    pub(super) fn state_by_conditions(&self, suspend: &Value) -> State {
+        let conditions = Vec::<Condition>::deserialize(&self.status["conditions"]).unwrap_or_default();
+        State::of(&conditions, suspend == true)
+    }
+
+    pub(super) fn finish(self, state: State, set_label: &'static str) -> Workload {
+        Workload {
+            runs_in_part: self.sets.iter().any(|set| set.done > 0 || set.creation == Creation::NextStage),
+            set_label: Some(set_label),
+            sets: Some(self.sets),
+            ..Workload::new(self.metadata, state, &self.templates)
+        }
+    }
+
+    /// A pod of a template, with the requests and tolerations that the API server would give it.
+    fn future_pod(&self, set: &str, template: &Value) -> Option<Pod> {
+        let mut spec = template["spec"].as_object()?.clone();
+        let mut tolerations = items(&template["spec"]["tolerations"]).to_vec();
+        for list in ["initContainers", "containers"] {
+            for container in spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+                let [limits, requests] =
+                    ["limits", "requests"].map(|field| quantities(&container["resources"][field]));
+                let requests: serde_json::Map<_, _> = limits.clone().into_iter().chain(requests).collect();
+                // The admission plugin ExtendedResourceToleration adds these, and without it users do.
+                let extended = requests.keys().filter(|name| name.contains('/'));
+                tolerations.extend(
+                    extended.map(|key| json!({"key": key, "operator": "Exists", "effect": "NoSchedule"})),
+                );
+                container
+                    .as_object_mut()?
+                    .insert("resources".into(), json!({"limits": limits, "requests": requests}));
+            }
+        }
+        spec.insert("tolerations".into(), tolerations.into());
+        spec.remove("nodeName");
+        let name = format!("{}-{set}", self.metadata.name);
+        let labels = &template["metadata"]["labels"];
+        let metadata = json!({"namespace": self.metadata.namespace, "name": name, "labels": labels});
+        let pod = Pod::from_json(&json!({"metadata": metadata, "spec": spec}).to_string()).ok()?;
+        if pod.unresolvable.is_none() || pod.lacks_only_a_gang_name { Some(pod) } else { None }
+    }
+}
+
+/// A custom resource may have numbers where a pod has strings.
+fn quantities(amounts: &Value) -> serde_json::Map<String, Value> {
+    let text = |amount: &Value| if amount.is_number() { amount.to_string().into() } else { amount.clone() };
+    amounts.as_object().into_iter().flatten().map(|(name, amount)| (name.clone(), text(amount))).collect()
+}
+
+pub(super) fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// `None` if it is there and is no count.
+pub(super) fn count(value: &Value, default: u32) -> Option<u32> {
+    if value.is_null() { Some(default) } else { value.as_u64()?.try_into().ok() }
+}
