@@ -31,6 +31,9 @@ pub struct CommitMark {
     /// How many members that were no newer it left unbound. That they still wait does not show an interruption.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub left_out: Option<u32>,
+    /// The most members that this pod's gang had run at once by the end of it, if that is not `size`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak: Option<u32>,
 }
 
 impl CommitMark {
@@ -39,7 +42,7 @@ impl CommitMark {
 
     /// A mark for a group of one gang.
     pub fn new(id: Arc<str>, size: u32, newest_member: Timestamp, pod_group: Option<Uid>) -> Self {
-        Self { id, size, newest_member, pod_group, gangs: None, left_out: None }
+        Self { id, size, newest_member, pod_group, gangs: None, left_out: None, peak: None }
     }
 
     /// Our annotation, and those that Koordinator puts on pods that it releases together.

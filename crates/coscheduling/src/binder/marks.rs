@@ -32,11 +32,17 @@ impl Marks {
         let waiting =
             members.filter(|pod| pod.place == Place::Unplaced && pod.profile.is_some() && pod.is_live());
         let left_out = (waiting.filter(|pod| pod.created <= newest).count() - plan.len()) as u32;
+        let mut planned_in = BTreeMap::new();
+        for gang in planned().filter_map(|pod| pod.gang) {
+            *planned_in.entry(gang).or_default() += 1;
+        }
         for (gang_ref, gang) in named() {
             let pod_group = gang.pod_group().map(|pod_group| pod_group.object.uid.clone());
             let mut mark = CommitMark::new(id.clone(), plan.len() as u32, newest, pod_group);
             mark.gangs = group_digest.clone();
             mark.left_out = if left_out > 0 { Some(left_out) } else { None };
+            let peak = gang.peak_with(planned_in.get(&gang_ref).copied().unwrap_or(0), cluster);
+            mark.peak = Some(peak).filter(|peak| *peak != mark.size);
             let annotations = Arc::new(mark.annotations(&group_id));
             marks.insert(gang_ref, (Arc::new(mark), annotations));
         }

@@ -203,6 +203,13 @@ fn member(
     (member, is_owned.then(|| Box::new(owned)))
 }
 
+#[cfg(test)]
+impl Pods {
+    pub(crate) fn stand_ins(&self) -> usize {
+        self.pods.len() - self.by_uid.len()
+    }
+}
+
 impl Index<PodId> for Pods {
     type Output = Pod;
 

@@ -113,6 +113,13 @@ impl Gang {
         self.workloads.iter().flat_map(|id| seats.of(*id))
     }
 
+    /// The most members that it will have run at once, when so many more have started.
+    pub(crate) fn peak_with(&self, more: u32, cluster: &Cluster) -> u32 {
+        let placed =
+            self.pods(cluster).filter(|pod| pod.is_binding() || cluster.is_running(pod)).count() as u32;
+        (placed + more).max(self.life.as_ref().map_or(0, |life| life.peak))
+    }
+
     /// How it falls short, and since when.
     pub(crate) fn degraded(&self) -> Option<(&Degradation, Timestamp)> {
         self.life.as_ref()?.degraded.as_ref().map(|(degradation, since)| (degradation, *since))

@@ -1,7 +1,5 @@
 //! What a scheduler that has just started can tell of a gang's life from the objects alone.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 use lockstep_apis::{pod::Needs, workload::State};
 
@@ -17,10 +15,11 @@ use crate::{
 /// The most seats that one gang gets this way.
 const MAX_SEATS: u32 = 10_000;
 
-/// The life of a gang that has members of a whole start on nodes, if only leaving. It gives a seat to each that the
+/// The life of a gang whose group has members of a whole start on nodes, if only leaving. It gives a seat to each that the
 /// commit marks show to be missing.
 pub(super) fn life(
     (gang, members): (&Gang, &Members),
+    is_group_running: bool,
     workloads: &Workloads,
     seats: &mut Seats,
     cluster: &mut Cluster,
@@ -33,13 +32,16 @@ pub(super) fn life(
     };
     let started: Vec<_> = gang.members.iter().copied().filter(|id| is_of_a_start(cluster.pod(*id))).collect();
     let pods = || started.iter().map(|id| cluster.pod(*id));
-    pods().find(|pod| pod.place.node().is_some())?;
+    if !is_group_running && pods().all(|pod| pod.place.node().is_none()) {
+        return None;
+    }
 
-    let marks = pods().filter_map(|pod| pod.member.as_ref()?.commit.as_ref());
-    // The mark of a group counts the pods of all its gangs.
-    let sizes: BTreeMap<_, _> = marks.map(|mark| (&mark.id, mark.size)).collect();
-    let succeeded = pods().filter(|pod| pod.place == Place::Succeeded).count() as u32;
-    let had = sizes.into_values().fold(0, u32::saturating_add).saturating_sub(succeeded);
+    let marks = pods()
+        .filter_map(|pod| pod.member.as_ref())
+        .filter_map(|own| Some((own.bound_at, own.commit.as_ref()?)));
+    let (_, peak) =
+        marks.map(|(time, mark)| (time, mark.peak.unwrap_or(mark.size))).max().unwrap_or_default();
+    let had = peak.saturating_sub(pods().filter(|pod| pod.place == Place::Succeeded).count() as u32);
     let wanted = gang.wants.as_ref().map(|wants| wants.pods());
     let minimum = gang.spec().map(|spec| spec.min_members).or(wanted)?.min(wanted.unwrap_or(u32::MAX));
     let running = pods().filter(|pod| cluster.is_running(pod)).count() as u32;

@@ -55,7 +55,14 @@ impl Gangs {
             // An eviction may yet be refused.
             let goes_on = is_group_running || gang.pods(cx.cluster).any(Pod::is_being_evicted);
             if !self.has_refreshed_before {
-                life = presumed::life((gang, members), cx.workloads, cx.seats, cx.cluster, cx.now);
+                life = presumed::life(
+                    (gang, members),
+                    is_group_running,
+                    cx.workloads,
+                    cx.seats,
+                    cx.cluster,
+                    cx.now,
+                );
             }
             if life.is_none() && gang.satisfied {
                 life = Some(Life::default());

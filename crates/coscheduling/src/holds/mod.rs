@@ -11,6 +11,7 @@ mod planned;
 mod quota;
 mod scenarios;
 mod seating;
+mod seeking;
 mod spread;
 #[cfg(test)]
 mod tests;

@@ -42,6 +42,17 @@ impl Planned {
         &self.held
     }
 
+    /// The nodes on which it has less than its target.
+    pub(super) fn unfilled_nodes(&self) -> impl Iterator<Item = NodeId> {
+        let lacks = |node: &NodeId, (column, wanted): &(ColumnId, i64)| {
+            self.held.get(node).is_none_or(|held| held.amount(*column) < *wanted)
+        };
+        self.target
+            .iter()
+            .filter(move |(node, whole)| whole.amounts.iter().any(|own| lacks(node, own)))
+            .map(|(node, _)| *node)
+    }
+
     /// The least part that it has of any resource on any node, from 0 to 1.
     pub(super) fn least_filled(&self) -> f64 {
         let parts = self.target.iter().flat_map(|(node, whole)| {

@@ -1,20 +1,17 @@
 //! Holds the room of seats. A seat stays on its node for as long as that can take its pod. Otherwise it *seeks*: it takes
 //! room that is free, or else the nodes that are nearest to free, ahead of the queue.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use lockstep_apis::rest::HoldPurpose;
 
-use super::{Hold, HoldSpec, HoldTarget, Holds, Owner, planned::footprints};
+use super::{Hold, HoldSpec, HoldTarget, Holds, Owner, planned::footprints, seeking::Seeker};
 use crate::{
-    base::{NodeId, PodId, ShapeId, WorkloadId},
+    base::{NodeId, PodId, WorkloadId},
     cluster::{Changes, Cluster, NodeChange},
     gangs::repair_rank,
-    plan::{self, Class, Demand, DrainRules, Minimum, Placement, Plan, Planner},
+    plan::{Placement, Plan, Planner},
     policy::Rank,
     protocol::{Effects, Outcome},
     seats::{Row, Seat, SeatKind, Seats},
@@ -31,12 +28,6 @@ pub(crate) struct Seating {
     seeking: BTreeMap<WorkloadId, Seeker>,
     /// The nodes that have gained room since those last looked.
     gains: BTreeSet<NodeId>,
-}
-
-#[derive(Debug, Clone)]
-struct Seeker {
-    stand_ins: BTreeMap<ShapeId, PodId>,
-    has_a_node_for_each: bool,
 }
 
 /// The owners that seating acts through.
@@ -65,71 +56,62 @@ impl Seating {
 
     /// Call before holds take what is free, and before any trial.
     pub(crate) fn refresh(&mut self, cx: &mut SeatingContext) {
-        self.stale.append(&mut cx.seats.take_changed());
+        for id in cx.seats.take_changed() {
+            self.stale.insert(id);
+            self.stale.extend(oust_claims(id, cx));
+        }
         self.stale.append(&mut cx.holds.take_unseated());
-        let gains = std::mem::take(&mut self.gains);
-        for (id, seeker) in &self.seeking {
-            if !self.stale.contains(id)
-                && seeker.gains_from(&gains, cx.holds.get(Owner::Workload(*id)), cx.cluster, cx.planner)
-            {
-                self.stale.insert(*id);
+        let mut gains = std::mem::take(&mut self.gains);
+        let mut searches = 0;
+        // What one seeker leaves, another must get before the queue does.
+        loop {
+            for (id, seeker) in &self.seeking {
+                if !self.stale.contains(id)
+                    && seeker.gains_from(&gains, cx.holds.get(Owner::Workload(*id)), cx.cluster, cx.planner)
+                {
+                    self.stale.insert(*id);
+                }
+            }
+            gains.clear();
+            // All keep their own nodes first, so that no seeker takes those.
+            for (spec, id, lacking) in self.settle_all(&mut gains, cx) {
+                searches += 1;
+                if searches > MAX_SEARCHES_PER_STEP {
+                    self.stale.insert(id);
+                    continue;
+                }
+                self.seeking.insert(id, Seeker::seek(id, &spec.rank, &lacking, cx));
+                gains.extend(hold(id, spec, cx));
+            }
+            if gains.is_empty() || searches >= MAX_SEARCHES_PER_STEP {
+                return;
             }
         }
-        // All keep their own nodes first, so that no seeker takes those.
+    }
+
+    /// Brings the holds of the stale workloads up to date, and adds the nodes that they leave to `gains`. Returns those
+    /// that must seek, in their order, each with the indexes of those seats.
+    fn settle_all(
+        &mut self,
+        gains: &mut BTreeSet<NodeId>,
+        cx: &mut SeatingContext,
+    ) -> Vec<(HoldSpec, WorkloadId, Vec<usize>)> {
         let mut unsettled = Vec::new();
         for id in std::mem::take(&mut self.stale) {
             self.seeking.remove(&id);
-            let Some(spec) = cx
-                .seats
-                .row(id)
-                .and_then(|row| spec_of(row, cx.cluster))
-                .filter(|spec| may_hold(id, spec, cx))
-            else {
-                let are_filled = cx.seats.of(id).is_empty()
-                    && cx.workloads.members(id).any(|pod| cx.cluster.pod(pod).is_live());
-                if are_filled {
-                    cx.holds.excuse(Owner::Workload(id));
-                }
-                cx.holds.remove(Owner::Workload(id), cx.cluster);
+            let spec = cx.seats.row(id).and_then(|row| spec_of(row, cx.cluster));
+            let Some(spec) = spec.filter(|spec| may_hold(id, spec, cx)) else {
+                gains.extend(end_hold(id, cx));
                 continue;
             };
             let lacking = settle(id, &spec.rank, cx);
-            hold(id, spec.clone(), cx);
+            gains.extend(hold(id, spec.clone(), cx));
             if !lacking.is_empty() {
                 unsettled.push((spec, id, lacking));
             }
         }
         unsettled.sort_by(|(one, ..), (other, ..)| one.rank.cmp(&other.rank));
-        for (searches, (spec, id, lacking)) in unsettled.into_iter().enumerate() {
-            if searches >= MAX_SEARCHES_PER_STEP {
-                self.stale.insert(id);
-                continue;
-            }
-            self.seeking.insert(id, seek(id, &spec.rank, &lacking, cx));
-            hold(id, spec, cx);
-        }
-    }
-}
-
-impl Seeker {
-    /// Whether one of these nodes is now nearer to taking a pod than the worst of those that it waits for.
-    fn gains_from(
-        &self,
-        gains: &BTreeSet<NodeId>,
-        hold: Option<&Hold>,
-        cluster: &Cluster,
-        planner: &Planner,
-    ) -> bool {
-        let worst =
-            hold.filter(|_| self.has_a_node_for_each).map_or(-1.0, |hold| hold.planned.least_filled());
-        let is_nearer = |stand_in: &PodId, node: NodeId| {
-            let shape = cluster.shape_of(*stand_in);
-            let free =
-                |(column, amount): &(_, i64)| cluster.columns().free(*column, node) as f64 / *amount as f64;
-            can_take(*stand_in, node, cluster, planner)
-                && shape.footprint.amounts.iter().map(free).fold(1.0, f64::min) > worst
-        };
-        gains.iter().any(|node| self.stand_ins.values().any(|stand_in| is_nearer(stand_in, *node)))
+        unsettled
     }
 }
 
@@ -157,13 +139,44 @@ fn may_hold(id: WorkloadId, spec: &HoldSpec, cx: &SeatingContext) -> bool {
         || cx.seats.of(id).iter().all(|seat| cx.holds.begins_at(&spec.namespace, max_idle(seat)) <= cx.now)
 }
 
-fn can_take(stand_in: PodId, node: NodeId, cluster: &Cluster, planner: &Planner) -> bool {
+/// Room that a gang's own member frees is that gang's, even if another has been waiting for the node to drain. Returns
+/// the workloads that must seek again.
+fn oust_claims(id: WorkloadId, cx: &mut SeatingContext) -> BTreeSet<WorkloadId> {
+    let at_home = cx.seats.of(id).iter().filter(|seat| seat.is_at_home && !seat.is_lapsed);
+    let homes: BTreeSet<_> = at_home.filter_map(|seat| seat.node).collect();
+    let owners = homes.iter().flat_map(|node| cx.holds.on(*node)).map(|hold| hold.owner);
+    let mut others: BTreeSet<_> = owners
+        .filter_map(|owner| if let Owner::Workload(other) = owner { Some(other) } else { None })
+        .collect();
+    others.retain(|other| {
+        let is_claim = |seat: &Seat| {
+            *other != id && !seat.is_at_home && seat.node.is_some_and(|node| homes.contains(&node))
+        };
+        let seats = cx.seats.of(*other).iter().enumerate();
+        let claims: Vec<_> =
+            seats.filter(|(_, seat)| is_claim(seat)).map(|(index, _)| (index, None)).collect();
+        let Some(spec) = cx
+            .holds
+            .get(Owner::Workload(*other))
+            .filter(|_| !claims.is_empty())
+            .map(|hold| hold.spec.clone())
+        else {
+            return false;
+        };
+        cx.seats.move_seats(*other, claims.into_iter());
+        hold(*other, spec, cx);
+        true
+    });
+    others
+}
+
+pub(super) fn can_take(stand_in: PodId, node: NodeId, cluster: &Cluster, planner: &Planner) -> bool {
     let shape = cluster.shape_of(stand_in);
     let spec = cluster.nodes().spec(node).filter(|spec| spec.is_reachable());
     spec.is_some_and(|spec| planner.framework(shape).admits(&shape.needs, spec).is_ok())
 }
 
-fn placements<'a>(seats: impl Iterator<Item = &'a Seat>) -> Plan {
+pub(super) fn placements<'a>(seats: impl Iterator<Item = &'a Seat>) -> Plan {
     let placement = |seat: &Seat| Some(Placement { pod: seat.stand_in, node: seat.node?, is_required: true });
     seats.filter(|seat| !seat.is_lapsed).filter_map(placement).collect()
 }
@@ -194,69 +207,32 @@ fn settle(id: WorkloadId, rank: &Rank, cx: &mut SeatingContext) -> Vec<usize> {
     seats.filter(|(_, seat)| !seat.node.is_some_and(has_room)).map(|(index, _)| index).collect()
 }
 
-/// Finds nodes for the seats with these indexes.
-fn seek(id: WorkloadId, rank: &Rank, lacking: &[usize], cx: &mut SeatingContext) -> Seeker {
-    let seats = cx.seats.of(id);
-    let others = seats.iter().enumerate().filter(|(index, _)| lacking.binary_search(index).is_err());
-    let settled = placements(others.map(|(_, seat)| seat));
-    let mut demand = demand_of(lacking.iter().map(|index| &seats[*index]), cx.cluster);
-    demand.topology = cx.seats.row(id).and_then(|row| row.topology.clone());
-    if let Some(topology) = &mut demand.topology {
-        topology.siblings.extend(settled.iter().map(|placement| placement.node));
-    }
-    let mut as_many_as_fit = demand.clone();
-    as_many_as_fit.minimums[0].missing = 0;
-    let (demand, kept) = (Arc::new(demand), footprints(&settled, cx.cluster));
-
-    let is_usable = |hold: &Hold| hold.owner == Owner::Workload(id) || hold.yields_to(rank);
-    let mut cluster = cx.holds.ahead_without(is_usable, cx.cluster);
-    for (node, footprint) in &kept {
-        cluster.add_hold(*node, footprint);
-    }
-    let plan = plan::plan(&demand, &mut cluster, cx.planner)
-        .ok()
-        .or_else(|| Some(plan::drain(&demand, &mut cluster, cx.planner, &DrainRules::default()).ok()?.plan))
-        .or_else(|| plan::plan(&Arc::new(as_many_as_fit), &mut cluster, cx.planner).ok());
-    drop(cluster);
-
-    let nodes: BTreeMap<_, _> =
-        plan.iter().flatten().map(|placement| (placement.pod, placement.node)).collect();
-    let moves: Vec<_> =
-        lacking.iter().map(|index| (*index, nodes.get(&seats[*index].stand_in).copied())).collect();
-    cx.seats.move_seats(id, moves.into_iter());
-    let stand_ins = demand.classes.iter().map(|class| (class.shape, class.pods[0])).collect();
-    Seeker { stand_ins, has_a_node_for_each: nodes.len() == lacking.len() }
-}
-
-fn demand_of<'a>(seats: impl Iterator<Item = &'a Seat>, cluster: &Cluster) -> Demand {
-    let mut classes = BTreeMap::new();
-    for seat in seats {
-        let pod = cluster.pod(seat.stand_in);
-        let (gang, shape, priority) = (seat.gang, pod.shape, pod.priority);
-        let new = || Class {
-            gang,
-            shape,
-            priority,
-            queue_priority: priority,
-            minimum: 0,
-            role_minimum: None,
-            pods: Vec::new(),
-        };
-        classes.entry(shape).or_insert_with(new).pods.push(seat.stand_in);
-    }
-    let mut demand = Demand { classes: classes.into_values().collect(), ..Demand::default() };
-    let (gang, pods) = (demand.classes[0].gang, demand.pod_count() as u32);
-    demand.priority = demand.classes[0].priority;
-    demand.minimums.push(Minimum { gang, role: None, pods, bound: 0, missing: pods });
-    demand
-}
-
-fn hold(id: WorkloadId, spec: HoldSpec, cx: &mut SeatingContext) {
+/// Makes a workload's hold follow its seats. Returns the nodes on which it now keeps something else.
+fn hold(id: WorkloadId, spec: HoldSpec, cx: &mut SeatingContext) -> Vec<NodeId> {
     let (owner, nodes) = (Owner::Workload(id), footprints(&placements(cx.seats.of(id).iter()), cx.cluster));
-    if let Some(row) = cx.seats.row(id)
-        && cx.holds.get(owner).is_none()
-    {
+    let old = cx.holds.get(owner).map(|hold| hold.planned.target());
+    let left = old
+        .into_iter()
+        .flatten()
+        .filter(|(node, whole)| nodes.get(node) != Some(whole))
+        .map(|(node, _)| *node)
+        .collect();
+    if let (None, Some(row)) = (old, cx.seats.row(id)) {
         cx.effects.decide(&row.job, Outcome::Holds(spec.purpose, spec.deadline));
     }
     cx.holds.set(owner, spec, HoldTarget { nodes, anywhere: None }, cx.cluster);
+    left
+}
+
+/// Returns its nodes.
+fn end_hold(id: WorkloadId, cx: &mut SeatingContext) -> Vec<NodeId> {
+    let owner = Owner::Workload(id);
+    let nodes = cx.holds.get(owner).into_iter().flat_map(Hold::planned_nodes).collect();
+    let are_filled =
+        cx.seats.of(id).is_empty() && cx.workloads.members(id).any(|pod| cx.cluster.pod(pod).is_live());
+    if are_filled {
+        cx.holds.excuse(owner);
+    }
+    cx.holds.remove(owner, cx.cluster);
+    nodes
 }

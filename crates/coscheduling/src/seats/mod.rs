@@ -165,7 +165,17 @@ impl Seats {
     ) {
         let (Some(set), Some(gang)) = (like.set(), like.gang) else { return };
         let stand_in = cluster.add_stand_in(like, needs, set);
-        let seat = Seat { stand_in, set, gang, kind, node, since: now, deadline, is_lapsed: deadline <= now };
+        let seat = Seat {
+            stand_in,
+            set,
+            gang,
+            kind,
+            node,
+            is_at_home: node.is_some(),
+            since: now,
+            deadline,
+            is_lapsed: deadline <= now,
+        };
         self.insert(set.workload, job, seat);
         self.deadlines.set_earlier(set.workload, deadline);
         self.quota_checks.request(&like.object.namespace, cluster, now);
@@ -211,7 +221,9 @@ impl Seats {
     ) {
         if let Some(row) = self.rows.get_mut(&workload) {
             for (index, node) in nodes {
-                row.seats[index].node = node;
+                let seat = &mut row.seats[index];
+                seat.is_at_home &= seat.node == node;
+                seat.node = node;
             }
         }
     }
@@ -383,5 +395,12 @@ impl Seats {
                 self.quota_checks.request(&cluster.pod(seat.stand_in).object.namespace, cluster, now);
             }
         }
+    }
+}
+
+#[cfg(test)]
+impl Seats {
+    pub(crate) fn len(&self) -> usize {
+        self.rows.values().map(|row| row.seats.len()).sum::<usize>() + self.taken.len()
     }
 }

@@ -18,6 +18,8 @@ pub(crate) struct Seat {
     pub kind: SeatKind,
     /// Where its room is held, or is draining.
     pub node: Option<NodeId>,
+    /// Whether that is the node of the member that was lost, or of the plan. Other workloads' claims give way there.
+    pub is_at_home: bool,
     pub since: Timestamp,
     pub deadline: Timestamp,
     pub is_lapsed: bool,

@@ -81,3 +81,8 @@ pub(super) fn assert_planner_cache_is_current(core: &mut Scheduler) {
         core.planner.assert_view_is_fresh(pod.shape, &core.cluster);
     }
 }
+
+/// Each belongs to a seat, since the Jobs of histories create no pods later.
+pub(super) fn assert_no_stand_in_is_left_over(core: &Scheduler) {
+    assert_eq!(core.cluster.pods().stand_ins(), core.seats.len());
+}

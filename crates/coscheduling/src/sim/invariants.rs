@@ -28,6 +28,9 @@ impl Sim {
             }
         }
         self.check_nodes(&holds);
+        if *super::TRACES && holds != self.holds {
+            println!("{} {holds:?}", self.now);
+        }
         self.holds = holds;
         self.nominees = inside::nominated_pods(&self.core).into_keys().collect();
     }
@@ -103,7 +106,12 @@ impl Sim {
     /// All that is taken of a node is a bound pod, a commit, or a hold that REST shows.
     fn check_nodes(&self, holds: &[rest::Hold]) {
         for hold in holds {
-            let cap = self.config.profiles[0].coscheduling.max_hold_time;
+            let args = &self.config.profiles[0].coscheduling;
+            let cap = if hold.purpose == rest::HoldPurpose::Replacement {
+                args.max_hold_time.max(args.replacement_hold_time)
+            } else {
+                args.max_hold_time
+            };
             assert!(hold.deadline <= self.now.saturating_add(cap).unwrap(), "{hold:?} outlasts the cap");
         }
         for node in self.told.nodes.values() {

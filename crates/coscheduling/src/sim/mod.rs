@@ -15,6 +15,7 @@ mod scenarios;
 mod server;
 mod storage;
 mod wire;
+mod workloads;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -44,6 +45,7 @@ pub(crate) use oracle::World;
 use server::{Change, Server};
 use storage::{ClaimDef, DYNAMIC, LOCAL, VolumeDef, claim};
 use wire::{Fate, sources};
+use workloads::{WorkloadDef, job, template, workload};
 
 use lockstep_apis::explain::Cause;
 
@@ -288,7 +290,9 @@ impl Sim {
         for fixture in &self.fixtures {
             self.core.handle(fixture.clone(), self.now);
         }
-        for source in sources(&self.config) {
+        let further: BTreeSet<_> =
+            self.world().workloads.keys().map(|(kind, _)| Source::Objects(*kind)).collect();
+        for source in sources(&self.config).into_iter().chain(further) {
             self.relist(source);
         }
     }

@@ -8,9 +8,10 @@ use std::{
 };
 
 use jiff::Timestamp;
-use lockstep_apis::{pod::WaitReason, podgroup::Dialect};
+use lockstep_apis::{context::Kind, pod::WaitReason, podgroup::Dialect};
 use serde_json::{Value, json};
 
+use super::workloads::owner_reference;
 use crate::Event;
 
 pub(super) const NAMESPACE: &str = "ml";
@@ -64,6 +65,7 @@ pub(crate) struct NodeDef {
     /// Tainted with `PreferNoSchedule`.
     pub discouraged: bool,
     pub cordoned: bool,
+    pub unreachable: bool,
     pub parsed: Memo,
 }
 
@@ -81,11 +83,15 @@ impl NodeDef {
     }
 
     pub(super) fn json(&self) -> Value {
-        let taints = [(self.tainted, "NoSchedule"), (self.discouraged, "PreferNoSchedule")];
+        let taints = [
+            (self.tainted, "special", "NoSchedule"),
+            (self.discouraged, "special", "PreferNoSchedule"),
+            (self.unreachable, "node.kubernetes.io/unreachable", "NoSchedule"),
+        ];
         let taints: Vec<_> = taints
             .iter()
-            .filter(|(on, _)| *on)
-            .map(|(_, effect)| json!({"key": "special", "effect": effect}))
+            .filter(|(on, ..)| *on)
+            .map(|(_, key, effect)| json!({"key": key, "effect": effect}))
             .collect();
         let allocatable = json!({GPU: self.gpus.to_string(), "cpu": self.cpus.to_string(), "pods": self.pod_slots.to_string()});
         json!({
@@ -107,6 +113,8 @@ pub(crate) struct PodDef {
     pub annotations: BTreeMap<String, String>,
     /// Its controller's UID, of which the part before any `#` is the name.
     pub owner: Option<&'static str>,
+    /// A controller that the scheduler can read.
+    pub controller: Option<(Kind, String)>,
     /// The UID of the pod that owns it.
     pub owning_pod: Option<String>,
     /// Whether a ReplicaSet controls it.
@@ -121,6 +129,8 @@ pub(crate) struct PodDef {
     pub preferred_pool: Option<&'static str>,
     pub tolerant: bool,
     pub port: Option<i32>,
+    /// The label that its relations go by, in place of `app`.
+    pub relation_key: Option<&'static str>,
     pub near: Option<Relation>,
     pub apart: Option<Relation>,
     /// With a `maxSkew` of 1.
@@ -131,6 +141,10 @@ pub(crate) struct PodDef {
     pub node: Option<String>,
     pub bound_at: Option<Timestamp>,
     pub phase: &'static str,
+    /// Whether its kubelet has refused to run it.
+    pub is_rejected: bool,
+    /// Whether the scheduler has evicted it.
+    pub is_victim: bool,
     pub terminating: bool,
     /// When its grace period ends, which the server sets.
     pub deleted: Option<Timestamp>,
@@ -257,7 +271,7 @@ impl PodDef {
     }
 
     pub(super) fn is(&self, app: &str) -> bool {
-        self.labels.get("app").is_some_and(|own| own == app)
+        self.labels.get(self.relation_key.unwrap_or("app")).is_some_and(|own| own == app)
     }
 
     /// `namespace/name`.
@@ -294,6 +308,9 @@ impl PodDef {
         if let Some(uid) = self.owner {
             let name = uid.split('#').next().unwrap();
             put!(r#""ownerReferences":[{{"name":"{name}","uid":"{uid}","controller":true}}],"#);
+        }
+        if let Some((kind, name)) = &self.controller {
+            put!(r#""ownerReferences":[{}],"#, owner_reference(*kind, name));
         }
         if let Some(uid) = &self.owning_pod {
             put!(r#""ownerReferences":[{{"kind":"Pod","uid":"{uid}","controller":true}}],"#);
@@ -335,8 +352,9 @@ impl PodDef {
         if let Some(claim) = &self.claim {
             put!(r#""volumes":[{{"persistentVolumeClaim":{{"claimName":"{claim}"}}}}],"#);
         }
+        let label = self.relation_key.unwrap_or("app");
         let term = |(key, app): Relation| {
-            format!(r#""topologyKey":"{key}","labelSelector":{{"matchLabels":{{"app":"{app}"}}}}"#)
+            format!(r#""topologyKey":"{key}","labelSelector":{{"matchLabels":{{"{label}":"{app}"}}}}"#)
         };
         if let Some(spread) = self.spread {
             put!(r#""topologySpreadConstraints":[{{"maxSkew":1,{}}}],"#, term(spread));
@@ -360,12 +378,17 @@ impl PodDef {
         }
 
         put!(r#"}}}}}},"status":{{"phase":"{phase}","#);
+        if self.is_rejected {
+            put!(r#""reason":"UnexpectedAdmissionError","#);
+        }
         if let Some(node) = &self.nominated {
             put!(r#""nominatedNodeName":"{node}","#);
         }
         put!(r#""conditions":["#);
+        if self.is_victim || self.marked_with.is_some() {
+            put!(r#"{{"type":"DisruptionTarget","status":"True","reason":"PreemptionByScheduler"}},"#);
+        }
         if let Some((pods, scheduler)) = &self.marked_with {
-            put!(r#"{{"type":"DisruptionTarget","status":"True"}},"#);
             put!(
                 r#"{{"type":"scheduling.lockstep/GangPreempted","status":"True","message":"{{\"pods\":{pods},\"schedulerName\":\"{scheduler}\"}}"}},"#
             );

@@ -6,10 +6,10 @@ use std::{
 };
 
 use jiff::Timestamp;
-use lockstep_apis::{podgroup::Dialect, rest};
+use lockstep_apis::{context::Kind, podgroup::Dialect, rest};
 
 use super::{
-    ClaimDef, MetricDef, NodeDef, PodDef, PodGroupDef, VolumeDef,
+    ClaimDef, MetricDef, NodeDef, PodDef, PodGroupDef, VolumeDef, WorkloadDef,
     load::BY_LOAD,
     objects::{GPU, Relation},
     server::{CLAIMS, Change, METRICS, VOLUMES},
@@ -25,6 +25,7 @@ pub(crate) struct World {
     pub claims: BTreeMap<String, Rc<ClaimDef>>,
     pub volumes: BTreeMap<String, Rc<VolumeDef>>,
     pub metrics: BTreeMap<String, Rc<MetricDef>>,
+    pub workloads: BTreeMap<(Kind, String), Rc<WorkloadDef>>,
     /// The time at which reports are judged.
     pub now: Timestamp,
     /// The nodes of pods whose bind is decided, though the pod does not show it.
@@ -78,6 +79,7 @@ impl World {
         match change {
             Change::Node(name, node) => set(&mut self.nodes, name, node),
             Change::PodGroup(key, group) => set(&mut self.pod_groups, key, group),
+            Change::Workload(key, workload) => set(&mut self.workloads, key, workload),
             Change::Claim(name, claim) => set(&mut self.claims, name, claim),
             Change::Volume(name, volume) => set(&mut self.volumes, name, volume),
             Change::Metric(name, metric) => set(&mut self.metrics, name, metric),
@@ -106,6 +108,7 @@ impl World {
             METRICS => all(&self.metrics, Change::Metric),
             _ => all(&self.pod_groups, Change::PodGroup)
                 .into_iter()
+                .chain(all(&self.workloads, Change::Workload))
                 .filter(|change| change.source() == source)
                 .collect(),
         }
@@ -156,7 +159,7 @@ impl World {
             beside().all(|other| other.port != pod.port)
                 && !self.holds.iter().any(|hold| hold.nodes.contains_key(&node.name))
         };
-        !node.cordoned
+        !(node.cordoned || node.unreachable)
             && (!node.tainted || pod.tolerant)
             && pod.pool.is_none_or(|pool| pool == node.pool)
             && pod.host.as_ref().is_none_or(|host| *host == node.name)

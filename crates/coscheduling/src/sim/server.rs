@@ -17,10 +17,13 @@ use lockstep_apis::{
     podgroup::{Dialect, PodGroup},
 };
 
-use super::{ClaimDef, MetricDef, NodeDef, PodDef, PodGroupDef, VolumeDef, World, objects::NAMESPACE};
+use super::{
+    ClaimDef, MetricDef, NodeDef, PodDef, PodGroupDef, VolumeDef, WorkloadDef, World, objects::NAMESPACE,
+};
 use crate::{Bind, Condition, Event, Source};
 
 pub(super) const CLAIMS: Source = Source::Objects(Kind::PersistentVolumeClaim);
+pub(super) const JOBS: Source = Source::Objects(Kind::Job);
 pub(super) const METRICS: Source = Source::Objects(Kind::NodeMetric);
 pub(super) const VOLUMES: Source = Source::Objects(Kind::PersistentVolume);
 
@@ -33,6 +36,7 @@ pub(super) enum Change {
     Claim(String, Option<Rc<ClaimDef>>),
     Volume(String, Option<Rc<VolumeDef>>),
     Metric(String, Option<Rc<MetricDef>>),
+    Workload((Kind, String), Option<Rc<WorkloadDef>>),
 }
 
 /// What a watch shows next.
@@ -53,6 +57,7 @@ impl Change {
         let (Self::Node(name, _)
         | Self::Pod(name, _)
         | Self::PodGroup((_, name), _)
+        | Self::Workload((_, name), _)
         | Self::Claim(name, _)
         | Self::Volume(name, _)
         | Self::Metric(name, _)) = self;
@@ -64,6 +69,7 @@ impl Change {
             Self::Node(name, _) => Self::Node(name, None),
             Self::Pod(uid, _) => Self::Pod(uid, None),
             Self::PodGroup(key, _) => Self::PodGroup(key, None),
+            Self::Workload(key, _) => Self::Workload(key, None),
             Self::Claim(name, _) => Self::Claim(name, None),
             Self::Volume(name, _) => Self::Volume(name, None),
             Self::Metric(name, _) => Self::Metric(name, None),
@@ -75,6 +81,7 @@ impl Change {
             Self::Node(..) => Source::Nodes,
             Self::Pod(..) => Source::Pods,
             Self::PodGroup((dialect, _), _) => Source::PodGroups(*dialect),
+            Self::Workload((kind, _), _) => Source::Objects(*kind),
             Self::Claim(..) => CLAIMS,
             Self::Volume(..) => VOLUMES,
             Self::Metric(..) => METRICS,
@@ -102,6 +109,8 @@ impl Change {
             Self::Claim(_, Some(claim)) => {
                 claim.parsed.event(|| object(Kind::PersistentVolumeClaim, claim.json()))
             }
+            Self::Workload((kind, _), Some(workload)) => object(*kind, workload.json()),
+            Self::Workload((kind, _), None) => Event::ObjectDeleted(*kind, key(NAMESPACE)),
             Self::Claim(_, None) => Event::ObjectDeleted(Kind::PersistentVolumeClaim, key(NAMESPACE)),
             Self::Volume(_, Some(volume)) => {
                 volume.parsed.event(|| object(Kind::PersistentVolume, volume.json()))

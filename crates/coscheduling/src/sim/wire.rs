@@ -4,7 +4,7 @@ use lockstep_apis::config::SchedulerConfig;
 
 use super::{
     Sim, TRACES,
-    server::{CLAIMS, METRICS, Sight, VOLUMES},
+    server::{CLAIMS, JOBS, METRICS, Sight, VOLUMES},
 };
 use crate::{BindOutcome, Effect, Event, EvictOutcome, Source};
 
@@ -21,7 +21,7 @@ pub(super) enum Fate {
 
 /// What a scheduler with this config watches.
 pub(super) fn sources(config: &SchedulerConfig) -> Vec<Source> {
-    Source::all().chain([CLAIMS, VOLUMES, METRICS]).filter(|source| source.matters_to(config)).collect()
+    Source::all().chain([CLAIMS, VOLUMES, JOBS, METRICS]).filter(|source| source.matters_to(config)).collect()
 }
 
 impl Sim {
@@ -132,6 +132,9 @@ impl Sim {
                 Ok(true)
             }
             Effect::Evict(evict) => {
+                if self.server.world.pods.get(&*evict.pod.uid).is_some_and(|pod| !pod.is_victim) {
+                    self.server.edit_pod(&evict.pod.uid, |pod| pod.is_victim = true);
+                }
                 self.server.evict(&evict.pod.uid, evict.grace, self.now);
                 Ok(true)
             }

@@ -2,15 +2,17 @@
 
 use std::{rc::Rc, time::Duration};
 
-use lockstep_apis::{gang::MatchPolicy, podgroup::Dialect};
+use lockstep_apis::{context::Kind, gang::MatchPolicy, podgroup::Dialect};
 use serde_json::json;
 
 use super::{CLASSES, History, random::POOLS, random_node, random_pod, random_relations};
 use crate::Effect;
 use crate::sim::{
     ClaimDef, DYNAMIC, Fate, LOCAL, MetricDef, POOL, PodDef, PodGroupDef, SYSTEM, VolumeDef, World, claim,
-    load::EXPIRY, objects::PREEMPTABLE, pod, server::Change,
+    job, load::EXPIRY, objects::PREEMPTABLE, pod, server::Change,
 };
+
+const MOST_MEMBERS: usize = 4;
 
 /// One or two gangs that start together.
 pub(super) struct Job {
@@ -164,10 +166,16 @@ impl History {
             if let Some((role, _)) = role_minimums.get(index) {
                 pod = pod.role(role);
             }
+            if self.has_workloads {
+                pod = pod.owned_by(Kind::Job, &name);
+            }
             templates.push(match dialect {
                 Some(dialect) => pod.in_pod_group(dialect, &name),
                 None => PodDef { annotations: settings.annotations.clone(), ..pod }.in_gang(&name, minimum),
             });
+        }
+        if self.has_workloads {
+            self.sim.set_workload(&job(&name, MOST_MEMBERS));
         }
         let rng = &mut self.rng;
         let gpus = if rng.u8(..3) == 0 { rng.u8(..8) } else { 0 };
@@ -208,7 +216,9 @@ impl History {
         let Self { sim, rng, jobs, names, .. } = self;
         let Some(job) = rng.choice(&*jobs) else { return };
         for gang in &job.gangs {
-            for _ in 0..rng.usize(0..=2).min(4usize.saturating_sub(gang.members(&sim.server.world).count())) {
+            for _ in
+                0..rng.usize(0..=2).min(MOST_MEMBERS.saturating_sub(gang.members(&sim.server.world).count()))
+            {
                 *names += 1;
                 let (name, template) =
                     (format!("{}-{names}", gang.name), rng.choice(&gang.templates).unwrap());
@@ -297,6 +307,23 @@ impl History {
         }
         for job in self.jobs.iter_mut().filter(|job| job.gangs.iter().any(|gang| gang.owns(&pod))) {
             job.lost_unbound_pod |= pod.node.is_none();
+        }
+    }
+
+    /// Once what can start has, a job loses one member or all, or a node stops answering.
+    pub(super) fn lose_members(&mut self) {
+        let Self { sim, rng, jobs, .. } = self;
+        sim.run_for(Duration::ZERO);
+        let Some(job) = rng.choice(&*jobs) else { return };
+        let mut bound: Vec<_> =
+            job.members(sim.world()).filter(|pod| pod.node.is_some() && !pod.has_ended()).cloned().collect();
+        rng.shuffle(&mut bound);
+        let Some(first) = bound.first() else { return };
+        match (rng.u8(..4), first.node.as_deref().filter(|node| sim.world().nodes.contains_key(*node))) {
+            (0, _) => sim.edit(&first.name, |pod| pod.phase = "Failed"),
+            (1, Some(node)) => sim.edit_node(node, |node| node.unreachable = true),
+            (2, _) => sim.terminate(&first.name),
+            _ => bound.iter().for_each(|pod| sim.delete(&pod.name)),
         }
     }
 

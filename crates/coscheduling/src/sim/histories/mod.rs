@@ -4,6 +4,7 @@
 
 mod checks;
 mod jobs;
+mod losses;
 mod order;
 mod random;
 mod rebuild;
@@ -43,6 +44,8 @@ struct History {
     /// Whether it has pods of a system class, and PodGroups with priority classes and protections.
     has_classes: bool,
     has_roles: bool,
+    /// Whether a Job owns the pods of each gang, so that the room of lost members is held.
+    has_workloads: bool,
     /// The name of a second profile, which most jobs ask for.
     second_profile: Option<&'static str>,
     ever_refused: BTreeSet<String>,
@@ -67,6 +70,7 @@ impl History {
             has_non_strict_jobs,
             has_classes: seed % 4 == 3,
             has_roles: seed % 3 == 1,
+            has_workloads: seed % 5 < 2,
             second_profile,
             ever_refused: BTreeSet::new(),
             leads: true,
@@ -94,6 +98,10 @@ impl History {
             }
             if second_profile == Some(BY_LOAD) && history.rng.u8(..4) == 0 {
                 history.report_load();
+            }
+            if history.has_workloads && history.rng.u8(..8) == 0 {
+                history.lose_members();
+                history.check_commits();
             }
             history.act();
             history.check_commits();

@@ -6,7 +6,7 @@ use lockstep_apis::rest::{self, Phase};
 
 use super::{History, jobs::Job};
 use crate::{
-    Event, Scheduler, Stats,
+    Effect, Event, Scheduler, Stats,
     sim::{World, inside, sources},
 };
 
@@ -29,16 +29,23 @@ impl History {
     pub(super) fn check_against_rebuild(&mut self) {
         let sim = &mut self.sim;
         let (world, now) = (&sim.server.world, sim.now);
-        let mut rebuilt = Scheduler::new(&sim.config);
+        // A scheduler that starts gives a gang's missing members their time anew, so this one starts that much earlier.
+        let hold_time = if self.has_workloads {
+            sim.config.profiles[0].coscheduling.replacement_hold_time
+        } else {
+            Default::default()
+        };
+        let (mut rebuilt, then) = (Scheduler::new(&sim.config), now - hold_time);
         for fixture in &sim.fixtures {
-            rebuilt.handle(fixture.clone(), now);
+            rebuilt.handle(fixture.clone(), then);
         }
         for source in sources(&sim.config) {
             for change in world.list(source) {
-                rebuilt.handle(change.event(), now);
+                rebuilt.handle(change.event(), then);
             }
-            rebuilt.handle(Event::Listed(source), now);
+            rebuilt.handle(Event::Listed(source), then);
         }
+        rebuilt.step(then);
         let in_doubt: Vec<_> = self.jobs.iter().filter(|job| job.start_is_in_doubt(world)).collect();
         let stats = sim.core.overview().stats();
         assert_eq!((stats.nodes, stats.assumed_pods), (world.nodes.len(), 0));
@@ -55,19 +62,37 @@ impl History {
         } else {
             rebuilt.handle(Event::Leading(true), now);
             while rebuilt.step(now).is_some() {}
-            assert_eq!(rebuilt.take_effects(), []);
+            // The server stores neither the network's status nor the event that a gang is degraded.
+            let mut effects = rebuilt.take_effects();
+            effects.retain(|effect| match effect {
+                Effect::Warning(event) => event.warning.reason != "GangDegraded",
+                other => !matches!(other, Effect::NetworkStatus(_)),
+            });
+            assert_eq!(effects, []);
             // The gangs' phases say which groups are partly bound.
-            assert_eq!(
-                Stats { partly_bound_groups: stats.partly_bound_groups, ..rebuilt.overview().stats() },
-                stats
-            );
+            let Stats { partly_bound_groups, degraded_gangs, degraded_gpus, shapes, .. } = stats;
+            let mut twin = Stats { partly_bound_groups, ..rebuilt.overview().stats() };
+            if !in_doubt.is_empty() {
+                twin = Stats { degraded_gangs, degraded_gpus, shapes, ..twin };
+            }
+            assert_eq!(twin, stats);
         }
 
         let comparable = |mut gang: rest::Gang| {
             if gang.lockstep.phase == Phase::Stalled {
                 gang.lockstep.phase = Phase::Interrupted;
             }
+            // Only a scheduler that saw a loss knows its time, and its cause once the pod is gone.
+            if let Some(degraded) = &mut gang.lockstep.degraded {
+                degraded.since = now;
+                degraded.cause.clear();
+            }
+            // Nor does any object show the place in the queue that a workload has kept.
+            if self.has_workloads {
+                gang.create_time = now;
+            }
             if in_doubt.iter().any(|job| job.has_gang(&gang.name)) {
+                gang.lockstep.degraded = None;
                 gang.lockstep.phase = Phase::Unknown;
                 gang.once_resource_satisfied = false;
                 gang.gang_group_info.once_resource_satisfied = false;
@@ -83,6 +108,7 @@ impl History {
                 (rebuilt.overview().node(name).unwrap(), sim.core.overview().node(name).unwrap());
             assert_eq!(twin, rest::NodeInfo { generation: twin.generation, ..own });
         }
+        inside::assert_no_stand_in_is_left_over(&sim.core);
         inside::assert_planner_cache_is_current(&mut sim.core);
     }
 }

@@ -129,14 +129,14 @@ fn on_request_the_bound_members_of_a_stalled_gang_are_evicted() {
 #[test]
 fn a_gang_that_started_and_lost_pods_is_not_stalled() {
     for policy in ["once-satisfied", "waiting-and-running", "only-waiting"] {
-        let mut sim = Sim::with_args("evictStalledGangs: true").nodes(3, 1);
+        let mut sim = Sim::new().nodes(3, 1);
         sim.create(gang("g", 3, 1).map(|pod| pod.set("match-policy", policy)));
         sim.settle();
         sim.delete("g-0");
         sim.run_for(minutes(30));
         sim.restart();
         sim.run_for(minutes(30));
-        assert_eq!((sim.view("g").lockstep.phase, stall_events(&sim)), (Phase::Started, 0), "{policy}");
+        assert_eq!((sim.view("g").lockstep.phase, stall_events(&sim)), (Phase::Degraded, 0), "{policy}");
     }
 }
 
@@ -181,14 +181,14 @@ fn the_rest_of_an_interrupted_start_avoids_the_nodes_that_a_preemptor_has_cleare
 
 #[test]
 fn a_successor_does_not_take_a_waiting_surplus_for_an_interrupted_start() {
-    let mut sim = Sim::with_args("evictStalledGangs: true").nodes(2, 1);
+    let mut sim = Sim::new().nodes(2, 1);
     sim.create(pods("g", 3).map(|pod| pod.in_gang("g", 2)));
     sim.settle();
     sim.delete("g-1");
     sim.delete_node("n1");
     sim.restart();
     sim.run_for(minutes(30));
-    assert_eq!((sim.view("g").lockstep.phase, sim.terminating()), (Phase::Started, String::new()));
+    assert_eq!((sim.view("g").lockstep.phase, stall_events(&sim)), (Phase::Degraded, 0));
 }
 
 /// A gang of two whose second bind meets this fate, as does every later write for `seconds`, while no watch delivers.

@@ -128,7 +128,7 @@ fn a_job_is_found_by_any_of_its_pods() {
     assert_eq!(listed, ["pod ml/huge", "gang ml/g"]);
     sim.edit("g", |pod| pod.phase = "Succeeded");
     sim.settle();
-    assert_eq!(sim.why("g").entry.phase, Phase::NoPods);
+    assert_eq!(sim.why("g").entry.phase, Phase::Finished);
     assert_eq!(sim.snapshot().list(Some("other")).items, []);
     assert!(matches!(sim.snapshot().describe("other", "g"), Err(QueryError::UnknownJob { .. })));
 }

@@ -140,7 +140,7 @@ fn member_of_second(gang: &str, name: &str) -> PodDef {
 
 #[test]
 fn a_gang_without_pods_does_not_make_its_group_preempt_under_the_first_profile() {
-    let settings = pod("", 0).grouped(&["ml/leader", "ml/worker"]);
+    let settings = pod("", 0).set("match-policy", "once-satisfied").grouped(&["ml/leader", "ml/worker"]);
     let mut sim =
         group_that_lost_its_leader(["enablePreemption: true", "enablePreemption: false"], &settings);
     sim.create([pod("low", 1).on("a0"), member_of_second("worker", "worker-1")]);
@@ -150,7 +150,10 @@ fn a_gang_without_pods_does_not_make_its_group_preempt_under_the_first_profile()
 
 #[test]
 fn a_gang_without_pods_does_not_block_its_group_for_the_first_profiles_lack_of_topology() {
-    let settings = pod("", 0).grouped(&["ml/leader", "ml/worker"]).gathered(POOL, "MustGather", 1);
+    let settings = pod("", 0)
+        .set("match-policy", "once-satisfied")
+        .grouped(&["ml/leader", "ml/worker"])
+        .gathered(POOL, "MustGather", 1);
     let mut sim = group_that_lost_its_leader(["", "awareNetworkTopology: true"], &settings);
     sim.create([member_of_second("worker", "worker-1")]);
     sim.settle();

@@ -9,6 +9,8 @@ mod explanations;
 mod groups;
 mod holds;
 mod idle;
+mod later_pods;
+mod lifecycle;
 mod limits;
 mod load;
 mod long_queues;
@@ -24,10 +26,12 @@ mod reporting;
 mod topology;
 mod victims;
 mod volumes;
+mod workloads;
 
 use std::time::Duration;
 
 use lockstep_apis::{
+    context::Kind,
     podgroup::Dialect::{Koordinator, SchedulerPlugins, Volcano},
     rest::{HoldPurpose, Phase},
 };
@@ -35,13 +39,29 @@ use serde_json::json;
 
 use super::{
     ClaimDef, DYNAMIC, Fate, HOST, LOCAL, NodeDef, POOL, PodDef, PodGroupDef, RACK, SYSTEM, Sim, VolumeDef,
-    claim, gang, inside, node, pod,
+    WorkloadDef, claim, gang, inside, job, node, pod, template, workload,
 };
-use crate::{Effect, Event, Source};
+use crate::{Effect, Event, Source, Subject, WarningEvent};
 
 /// Pods `name-0`, `name-1`, … of one GPU each, without a gang.
 fn pods(name: &str, count: usize) -> impl Iterator<Item = PodDef> {
     (0..count).map(move |index| pod(&format!("{name}-{index}"), 1))
+}
+
+/// A pod of the first replica of the LeaderWorkerSet `serve`. The leader has index 0.
+fn lws_pod(name: &str, index: usize, gpus: i64) -> PodDef {
+    let labels = [("name", "serve"), ("group-index", "0"), ("worker-index", &index.to_string())];
+    let label = |pod: PodDef, (key, value)| pod.label(&format!("leaderworkerset.sigs.k8s.io/{key}"), value);
+    labels.into_iter().fold(pod(name, gpus).owned_by(Kind::StatefulSet, "serve-0"), label)
+}
+
+/// The Warning events so far that have this reason.
+fn warnings<'a>(sim: &'a Sim, reason: &str) -> Vec<&'a WarningEvent> {
+    let events = sim
+        .log
+        .iter()
+        .filter_map(|effect| if let Effect::Warning(event) = effect { Some(event) } else { None });
+    events.filter(|event| event.warning.reason == reason).collect()
 }
 
 fn minutes(count: u64) -> Duration {

@@ -99,9 +99,25 @@ fn volcanos_tiers_are_the_layers_from_below() {
 }
 
 #[test]
+fn a_preference_that_cannot_be_followed_only_warns() {
+    let sim = placed(1, "Block", "PreferGather", 1);
+    assert_eq!((sim.bound("g"), warnings(&sim, "UnenforcedGangSetting").len()), (1, 1));
+}
+
+#[test]
+fn a_preference_keeps_no_member_from_a_node_without_topology_labels() {
+    let mut sim = two_pools(Sim::with_args("awareNetworkTopology: true"), &[1], &[]);
+    sim.set_node(node("head", 0));
+    let members = [pod("g-worker", 1), pod("g-launcher", 0).selecting("head")];
+    sim.create(members.map(|pod| pod.in_gang("g", 2).gathered(RACK, "PreferGather", 1)));
+    sim.settle();
+    assert_eq!(nodes_of(&sim, "g"), "a0 head");
+}
+
+#[test]
 fn a_rule_that_cannot_be_followed_keeps_the_gang_waiting() {
     assert!(
-        placed(1, "Block", "PreferGather", 1)
+        placed(1, "Block", "MustGather", 1)
             .reason("g")
             .ends_with(r#"no layer "Block", only ClusterTopologyLayer, pool, rack, NodeTopologyLayer"#)
     );
