@@ -60,6 +60,7 @@ const CASES: &[(&str, Case, Option<&str>)] = &[
     ("queue", queue::run, None),
     ("stalls", stalls::run, None),
     ("contention", contention::run, None),
+    ("failures", contention::run_with_failures, None),
     ("why", why::run, None),
     #[cfg(target_os = "linux")]
     ("node-agent", node_agent::run, Some("koordlet")),

@@ -8,11 +8,12 @@ use jiff::{SignedDuration, Timestamp};
 use lockstep_apis::{
     config::SchedulerConfig,
     context::{Kind, Object},
+    meta::Key,
     node::Node,
     pod::Pod,
 };
 use lockstep_coscheduling::{Bind, BindOutcome, Effect, Event, EvictOutcome, Scheduler, Source};
-use lockstep_tests::{Value, With, coscheduling_config, json};
+use lockstep_tests::{NAMESPACE, Value, With, coscheduling_config, json};
 use rustix::time::{ClockId, clock_gettime};
 
 /// A time on the virtual clock.
@@ -116,7 +117,24 @@ impl Rig {
         self.handle(Event::PodDeleted(name));
     }
 
-    fn handle(&mut self, event: Event) {
+    /// Creates an object in the usual namespace, or with `None` deletes it.
+    pub(crate) fn set_object(&mut self, kind: Kind, name: &str, object: Option<Value>) {
+        let Some(object) = object else {
+            return self
+                .handle(Event::ObjectDeleted(kind, Key { namespace: NAMESPACE.into(), name: name.into() }));
+        };
+        let object = object.with(json!({"metadata": {"namespace": NAMESPACE, "name": name}}));
+        self.handle(Event::Object(Box::new(
+            Object::from_json(kind, &object.to_string()).expect("an object"),
+        )));
+    }
+
+    /// The first whole second on the clock at which the core has work.
+    pub(crate) fn next_second(&self) -> Option<i64> {
+        self.core.next_deadline().map(|time| at(0).duration_until(time).as_secs_f64().ceil() as i64)
+    }
+
+    pub(crate) fn handle(&mut self, event: Event) {
         self.cost.events += timed(|| self.core.handle(event, self.now)).1;
     }
 

@@ -1,5 +1,6 @@
 //! Days of jobs on a full cluster, through the core alone: do large ones starve, and what does preventing it cost?
 
+mod failures;
 mod plot;
 mod replay;
 mod stream;
@@ -19,6 +20,7 @@ use summary::{Summary, Waits};
 
 const LOAD: f64 = 1.1;
 const MOST_POINTS_LOST: f64 = 3.0;
+const MOST_IDLE_IN_DEGRADED: f64 = 1.0;
 const PLOT: &str = "target/contention.svg";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,12 +49,53 @@ impl Policy {
     }
 }
 
-pub(crate) fn run(options: &Options) -> Vec<String> {
-    let Some(data) = data_or_skip() else { return Vec::new() };
+/// openb's GPU nodes, and the run times of its pods.
+fn read_trace(options: &Options) -> Option<(Vec<Value>, Vec<u64>)> {
+    let data = data_or_skip()?;
     let mut nodes = trace::nodes(&data.join("openb/openb_node_list_all_node.csv"), options.shrink.into());
     nodes.retain(|node| trace::gpus_of(node) > 0);
+    Some((nodes, trace::run_times(&data.join("openb/openb_pod_list_default.csv"))))
+}
+
+pub(crate) fn run_with_failures(options: &Options) -> Vec<String> {
+    let Some((nodes, run_times)) = &read_trace(options) else { return Vec::new() };
+    let (gpus, mut misses) = (nodes.iter().map(trace::gpus_of).sum(), Vec::new());
+    for seed in (options.seed..).take(options.runs.get()) {
+        for workload in [Workload::Short, Workload::Long] {
+            let jobs = &stream::generate(workload, run_times, (LOAD, gpus), options.shrink.into(), seed);
+            let replay = |args| {
+                move || failures::replay(jobs, workload.horizon(), nodes, &coscheduling_config(args), seed)
+            };
+            let [defaults, off] = std::thread::scope(|scope| {
+                let threads =
+                    [json!({}), json!({"replacementHoldTime": "0s"})].map(|args| scope.spawn(replay(args)));
+                threads.map(|thread| thread.join().expect("a replay"))
+            });
+            let name = format!("{}, seed {seed}", workload.name());
+            for (policy, own) in [("defaults", &defaults), ("replacementHoldTime 0s", &off)] {
+                let mean = own.outages.iter().sum::<f64>() / own.outages.len().max(1) as f64;
+                println!(
+                    "{name}, {policy}: goodput {:.1}%, idle in degraded gangs {:.2}%; {} node failures broke a gang {} \
+                     times, for {mean:.2} h on average and {:.1} h at most; the longest step {:.0?}",
+                    own.whole,
+                    own.degraded,
+                    own.failures,
+                    own.outages.len(),
+                    own.outages.iter().copied().fold(0.0, f64::max),
+                    own.longest_step,
+                );
+                misses.extend(judge_step(&name, own.longest_step).err());
+            }
+            let what = format!("{name}: % of GPU time idle in degraded gangs");
+            misses.extend(Target::AtMost(MOST_IDLE_IN_DEGRADED).judge(&what, Some(defaults.degraded)));
+        }
+    }
+    misses
+}
+
+pub(crate) fn run(options: &Options) -> Vec<String> {
+    let Some((nodes, run_times)) = &read_trace(options) else { return Vec::new() };
     let gpus = nodes.iter().map(trace::gpus_of).sum();
-    let run_times = &trace::run_times(&data.join("openb/openb_pod_list_default.csv"));
     println!("Synthetic jobs on {} nodes with {gpus} GPUs, at an offered load of {LOAD}", nodes.len());
 
     let compare = |workload: Workload, seed: u64| {
@@ -60,7 +103,7 @@ pub(crate) fn run(options: &Options) -> Vec<String> {
         let (mut results, mut report, mut misses) = (Results::new(), String::new(), Vec::new());
         let hopeless = (workload == Workload::Long).then_some(Policy::BesideHopelessGangs);
         for policy in [Policy::Fifo, Policy::HoldsOff, Policy::Defaults].into_iter().chain(hopeless) {
-            let ((starts, step), cpu) = timed(|| replay::replay(&jobs, workload.horizon(), &nodes, policy));
+            let ((starts, step), cpu) = timed(|| replay::replay(&jobs, workload.horizon(), nodes, policy));
             let summary = Summary::of(&jobs, &starts, workload, gpus);
             let name = format!("{}, seed {seed}, {}", workload.name(), policy.name());
             _ = writeln!(

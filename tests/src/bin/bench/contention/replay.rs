@@ -57,8 +57,7 @@ pub(super) fn replay(
             ends.insert((now + jobs[index].run_time, index));
             started += 1;
         }
-        let timer =
-            rig.core.next_deadline().map(|time| at(0).duration_until(time).as_secs_f64().ceil() as i64);
+        let timer = rig.next_second();
         let arrival = jobs.get(created).map(|job| job.arrival).filter(|arrival| *arrival > now);
         now = [timer, arrival, ends.first().map(|(end, _)| *end)]
             .into_iter()

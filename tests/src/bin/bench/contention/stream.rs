@@ -1,11 +1,11 @@
 //! A seeded stream of synthetic jobs. `docs/contention-benchmark.md` says where its distributions come from.
 
-use lockstep_tests::{Objects, Value, gang, json};
+use lockstep_tests::{Objects, Pods, Value, gang, json};
 
 use crate::rig::at;
 
 pub(super) const HOUR: i64 = 3600;
-const DAY: i64 = 24 * HOUR;
+pub(super) const DAY: i64 = 24 * HOUR;
 const LARGEST_JOB: u64 = 1024;
 const LARGEST_POD: u64 = 8;
 
@@ -50,11 +50,13 @@ impl Job {
     }
 
     /// Every node has enough CPU and memory for its GPUs, so that only those are scarce.
-    pub(super) fn pods(&self, index: usize) -> Vec<Value> {
+    pub(super) fn sized(&self, pods: Pods) -> Pods {
         let gpus = self.gpus.min(LARGEST_POD);
-        let members = gang(&name(index), self.pod_count()).gpus(gpus);
-        let mut pods =
-            members.request("cpu", 4 * gpus).request("memory", format!("{}Gi", 16 * gpus)).manifests();
+        pods.gpus(gpus).request("cpu", 4 * gpus).request("memory", format!("{}Gi", 16 * gpus))
+    }
+
+    pub(super) fn pods(&self, index: usize) -> Vec<Value> {
+        let mut pods = self.sized(gang(&name(index), self.pod_count())).manifests();
         for pod in &mut pods {
             pod["metadata"]["creationTimestamp"] = json!(at(self.arrival));
         }
