@@ -157,7 +157,8 @@ impl Cluster {
         self.client.send_all(method, requests, 1);
     }
 
-    fn path(&self, object: &Value) -> String {
+    /// The path of an object on the API server.
+    pub fn path(&self, object: &Value) -> String {
         format!("{}/{}", self.locate(object).0, name(object))
     }
 

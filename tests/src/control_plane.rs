@@ -111,6 +111,20 @@ impl ControlPlane {
             .start()
     }
 
+    /// kube-controller-manager with the controllers of workloads and of the nodes' health, yet to be started. The
+    /// caller removes what they create.
+    pub fn workload_controllers(&self) -> Launch {
+        // Events about nodes go there.
+        self.ensure_namespace("default");
+        self.component("kube-controller-manager")
+            .flag(
+                "controllers",
+                "job,deployment,replicaset,statefulset,nodelifecycle,taint-eviction-controller",
+            )
+            .args(["--kube-api-qps=1000", "--kube-api-burst=1000"])
+            .quiet()
+    }
+
     /// Starts the controllers that bind claims to volumes, and that create the claims of ephemeral volumes.
     pub fn volume_controllers(&self) -> Daemon {
         // Events about volumes go there.

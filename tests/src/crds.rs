@@ -2,11 +2,21 @@
 
 use std::path::PathBuf;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{Cluster, data_or_skip, read_manifests, repository, require, wait_for};
 
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+
+/// The group, version and kind of each job operator's objects.
+const OPERATORS: [(&str, &str, &str); 6] = [
+    ("jobset.x-k8s.io", "v1alpha2", "JobSet"),
+    ("leaderworkerset.x-k8s.io", "v1", "LeaderWorkerSet"),
+    ("kubeflow.org", "v2beta1", "MPIJob"),
+    ("trainer.kubeflow.org", "v1alpha1", "TrainJob"),
+    ("ray.io", "v1", "RayCluster"),
+    ("batch.volcano.sh", "v1alpha1", "Job"),
+];
 
 /// Which CRDs a cluster has.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,6 +27,8 @@ pub enum Crds {
     Ours,
     /// The CRDs in a folder.
     In(PathBuf),
+    /// The CRDs in a folder, and minimal ones for the kinds of job operators.
+    WithOperators(PathBuf),
 }
 
 impl Crds {
@@ -36,6 +48,11 @@ impl Crds {
             Self::None => return Vec::new(),
             Self::Ours => repository().join("charts/lockstep/crds"),
             Self::In(folder) => folder.clone(),
+            Self::WithOperators(folder) => {
+                let mut definitions = Self::In(folder.clone()).definitions();
+                definitions.extend(OPERATORS.map(schemaless));
+                return definitions;
+            }
         };
         let files = folder.read_dir().unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
         let files = files.map(|file| file.expect("list the CRDs").path());
@@ -44,6 +61,17 @@ impl Crds {
             .flat_map(|file| read_manifests(&file))
             .collect()
     }
+}
+
+/// A namespaced CRD that takes any fields, and has a status.
+fn schemaless((group, version, kind): (&str, &str, &str)) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let version = json!({"name": version, "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
+    json!({
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]},
+    })
 }
 
 impl Cluster {

@@ -50,6 +50,14 @@ impl Kubelet<'_> {
         }
     }
 
+    /// Gives every running pod the condition `Ready`, for which a rolling update waits.
+    pub fn pass_probes(&self) {
+        for pod in self.0.pods().iter().filter(|pod| pod.phase == "Running" && pod.scheduled.is_some()) {
+            let conditions = json!([pod.scheduled, {"type": "Ready", "status": "True"}]);
+            self.send(pod, "PATCH", "/status", &json!({"status": {"conditions": conditions}}));
+        }
+    }
+
     fn set_phase(&self, pods: &impl Objects, phase: &str) {
         for pod in self.0.states(pods) {
             assert!(pod.node.is_some(), "no kubelet would know of {pod:?}");

@@ -5,6 +5,7 @@ mod gangs;
 mod nodes;
 mod pods;
 mod volumes;
+mod workloads;
 
 use std::path::Path;
 
@@ -16,6 +17,7 @@ pub use pods::{NAMESPACE, Pods, Priority, SCHEDULER_NAME, pod, pods};
 pub use volumes::{
     DRIVER, claim, csi_driver, csi_node, local_class, only_on, storage_capacity, storage_class, volume,
 };
+pub use workloads::GANG_LABEL;
 
 /// The extended resource that `gpus` offers and requests.
 pub const GPU: &str = "nvidia.com/gpu";

@@ -42,8 +42,8 @@ impl Priority {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Pods {
-    prefix: String,
-    indices: Range<usize>,
+    pub(super) prefix: String,
+    pub(super) indices: Range<usize>,
     pub(super) template: Value,
     pub(super) gang: Option<Gang>,
 }

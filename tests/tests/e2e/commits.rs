@@ -132,3 +132,19 @@ fn a_successor_finishes_the_start_that_a_crash_cut_short() {
     let _successor = lab.scheduler();
     lab.wait_bound(&train);
 }
+
+#[test]
+fn a_pod_whose_annotations_are_nearly_full_can_be_updated_after_its_bind() {
+    let lab = Lab::new();
+    let _scheduler = lab.scheduler();
+    lab.create(&nodes("n", 1));
+    // The API server allows 256 KiB, of which this leaves fewer bytes than a commit mark takes.
+    let train = gang("train", 2).annotation("notes", &"x".repeat(256 * 1024 - 120));
+    lab.create(&train);
+    lab.wait_bound(&train);
+    lab.kubelet().run(&train);
+    lab.patch(&train, json!({"metadata": {"labels": {"updated": "true"}}}));
+    assert!(
+        lab.states(&train).iter().all(|pod| pod.phase == "Running" && pod.labels.contains_key("updated"))
+    );
+}

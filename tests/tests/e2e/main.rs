@@ -23,6 +23,7 @@ mod installer;
 mod kubectl_plugin;
 mod lab;
 mod leadership;
+mod lifecycle;
 mod limits;
 mod membership;
 mod metrics;

@@ -28,6 +28,7 @@ mod other_cpusets;
 mod pods;
 mod recovery;
 mod repair;
+mod replacement;
 mod stages;
 mod tenant;
 mod upgrade;

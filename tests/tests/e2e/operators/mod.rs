@@ -5,6 +5,7 @@
 mod kubeflow;
 mod leader_worker_set;
 mod ray;
+mod recordings;
 mod spark;
 mod volcano;
 
