@@ -95,13 +95,17 @@ fn nothing_that_a_tenant_writes_shields_a_pod_from_a_system_class() {
         "spec": {"maxUnavailable": 0, "selector": {"matchLabels": {"app": "budgeted"}}},
     }));
     lab.create(&[storage_class("never"), claim("never", "never")]);
-    let _scheduler = lab.scheduler();
 
-    // The bind's own annotation takes this pod over the limit, so that every update of it is refused.
+    // A Binding's annotations take this pod over the limit, so that every update of it is refused.
     let bloated = gang("bloated", 1).gpus(1).annotation("filler", &"x".repeat(256 * 1024 - 120));
+    lab.create(&bloated);
+    let metadata = json!({"name": "bloated-0", "annotations": {"more": "x".repeat(120)}});
+    let binding = json!({"metadata": metadata, "target": {"name": "n-0"}});
+    lab.client().send("POST", &format!("{}/binding", lab.path(&bloated.manifest(0))), &binding);
+
+    let _scheduler = lab.scheduler();
     let preparing = pod("preparing").gpus(1).claim("never");
-    lab.create(&[&bloated, &preparing]);
-    lab.wait_bound(&bloated);
+    lab.create(&preparing);
     lab.catch_up();
     shielded.extend(bloated.manifests());
 

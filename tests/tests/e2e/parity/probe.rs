@@ -96,7 +96,7 @@ impl<'a> Schedulers<'a> {
 
     /// Gives each scheduler a copy of the pod that also requests these resources, and then deletes the copies.
     pub(super) fn ask(&self, pod: &Value, profile: usize, resources: &[String]) -> Answers {
-        let mut pod = pod.clone();
+        let mut pod = self.with_real_owner(pod.clone());
         for resource in resources {
             pod["spec"]["containers"][0]["resources"]["limits"][resource] = json!(1);
         }
@@ -116,6 +116,24 @@ impl<'a> Schedulers<'a> {
             return Answers { chosen, our_message, feasible, their_message };
         }
         panic!("a scheduler never sees the ephemeral claims of {pod}:\n{last}");
+    }
+
+    /// Lockstep keeps a pod waiting until it has seen the workload with its owner's UID. So an owner that exists gets its
+    /// UID, and one that does not is left out, which kube-scheduler treats alike.
+    fn with_real_owner(&self, mut pod: Value) -> Value {
+        let owner = &pod["metadata"]["ownerReferences"][0];
+        if owner["apiVersion"] != "apps/v1" {
+            return pod;
+        }
+        let metadata = json!({"name": owner["name"], "namespace": pod["metadata"]["namespace"]});
+        let path = self.cluster.path(&owner.clone().with(json!({"metadata": metadata})));
+        let response = self.cluster.client().try_send("GET", &path, &Value::Null).expect("read an owner");
+        if response.status == 404 {
+            pod["metadata"]["ownerReferences"] = Value::Null;
+        } else {
+            pod["metadata"]["ownerReferences"][0]["uid"] = response.json()["metadata"]["uid"].take();
+        }
+        pod
     }
 
     fn submit(&self, pod: &Value, scheduler: &str) -> Value {
