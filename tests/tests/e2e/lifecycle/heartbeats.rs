@@ -18,13 +18,13 @@ impl Heartbeat {
     pub(super) fn start(lab: &Lab, node: &str) -> Self {
         let metadata = json!({"name": node, "namespace": "kube-node-lease"});
         let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata});
-        lab.create(&lease);
+        // The controller never notices the renewal of a Lease that it first saw without a time.
+        lab.create(&lease.clone().with(renewal()));
         let (client, path) = (lab.client().clone(), lab.path(&lease));
         let (stop, stopped) = channel();
         let thread = std::thread::spawn(move || {
             while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                let now = format!("{:.6}", jiff::Timestamp::now());
-                client.send("PATCH", &path, &json!({"spec": {"renewTime": now}}));
+                client.send("PATCH", &path, &renewal());
             }
         });
         Self { stop, thread: Some(thread) }
@@ -38,4 +38,8 @@ impl Drop for Heartbeat {
             let _ = thread.join();
         }
     }
+}
+
+fn renewal() -> Value {
+    json!({"spec": {"renewTime": format!("{:.6}", jiff::Timestamp::now())}})
 }

@@ -71,6 +71,7 @@ fn a_drained_pods_replacement_gets_the_next_free_node(midway: fn(&Site)) {
 
     site.kubelet().sync();
     site.wait_pods("train", SIZE - 1, 1, "gang ml/train");
+    assert_reported(&site, &set, &format!("pod {} was evicted", lost.name));
     site.delete(&filler());
     assert_whole(&site);
 }

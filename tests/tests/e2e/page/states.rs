@@ -1,4 +1,4 @@
-//! An empty cluster, an unknown job, a standby, a proxy's prefix, and a scheduler that goes away.
+//! An empty cluster, an unknown job, a standby, a proxy's prefix, a scheduler that goes away, and a degraded gang.
 
 use super::*;
 
@@ -43,6 +43,11 @@ fn it_says_when_there_is_nothing_and_outlasts_the_scheduler() {
     browser.wait_text("#marks", "Placed on");
     wait_texts(&browser, "#notices", &[""]);
     assert_clean(&browser, &root, &["net::ERR_", "503"]);
+
+    lab.kubelet().fail(&gang("train", 1));
+    refresh_until(&browser, "#totals", "0 started 1 degraded");
+    refresh_until(&browser, "#job .callout", "It is below its minimum: pod train-0 failed on node n-");
+    browser.screenshot("degraded");
 }
 
 #[test]

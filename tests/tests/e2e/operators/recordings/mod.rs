@@ -8,7 +8,8 @@ mod unknown_kinds;
 
 use lockstep_tests::*;
 
-use self::stage::Stage;
+use self::player::Player;
+use self::stage::{Stage, queue};
 
 #[test]
 fn a_deployment_with_volcanos_minimum_starts_whole_under_volcanos_controller() {
@@ -21,7 +22,31 @@ fn a_deployment_with_volcanos_minimum_starts_whole_under_volcanos_controller() {
 
 #[test]
 fn a_job_set_keeps_its_room_through_a_restart() {
+    job_set_restarts(|_| {});
+}
+
+#[test]
+fn a_labelled_job_set_keeps_its_room_through_a_restart() {
+    job_set_restarts(Player::use_the_label);
+}
+
+#[test]
+fn with_replacement_holds_off_the_queue_takes_a_job_sets_room() {
+    let config = coscheduling_config(json!({"replacementHoldTime": "0s"}));
+    let Some(mut stage) = Stage::with_config("jobset-restart", &["a-0", "a-1", "a-2"], &config) else {
+        return;
+    };
+    stage.play();
+    stage.start(&["b-0"]);
+    stage.step("one pod fails");
+    stage.released = 8;
+    stage.play_until("Pod", "train-w-0-1");
+    stage.lab.wait_split(&queue(), 8, "no node fits");
+}
+
+fn job_set_restarts(edit: fn(&mut Player)) {
     let Some(mut stage) = Stage::new("jobset-restart", &["a-0", "a-1", "a-2"]) else { return };
+    edit(&mut stage.player);
     stage.play();
     stage.start(&["b-0"]);
     stage.step("one pod fails");
@@ -51,7 +76,17 @@ fn a_leader_with_an_exclusive_topology_waits_for_a_rack_that_takes_its_workers()
 
 #[test]
 fn a_leader_worker_set_keeps_its_room_through_an_update_and_a_restart() {
+    leader_worker_set_restarts(|_| {});
+}
+
+#[test]
+fn a_labelled_leader_worker_set_keeps_its_room_through_an_update_and_a_restart() {
+    leader_worker_set_restarts(Player::use_the_label);
+}
+
+fn leader_worker_set_restarts(edit: fn(&mut Player)) {
     let Some(mut stage) = Stage::new("lws-update-and-restart", &["a-0", "a-1"]) else { return };
+    edit(&mut stage.player);
     stage.play();
     stage.start(&["a-2", "b-0", "b-1", "b-2"]);
 

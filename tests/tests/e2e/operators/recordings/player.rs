@@ -35,6 +35,16 @@ impl Player {
         Self { events, uids: BTreeMap::new(), objects: BTreeMap::new(), unstarted: Vec::new() }
     }
 
+    /// Has the label on the recording's workload declare its gangs, in place of annotations and PodGroups.
+    pub(super) fn use_the_label(&mut self) {
+        self.events.retain(|event| event["kind"] != "PodGroup");
+        for event in &mut self.events {
+            let text = event.to_string().replace(GANG, "example.com");
+            *event = serde_json::from_str(&text.replace("scheduling.k8s.io/", "example.com/")).unwrap();
+        }
+        self.events[0]["object"]["metadata"]["labels"][GANG_LABEL] = json!("true");
+    }
+
     pub(super) fn play(&mut self, lab: &Lab, event: &Value) {
         // UIDs are also in labels, and in the names of PodGroups.
         let text = self.uids.iter().fold(event.to_string(), |text, (old, new)| text.replace(old, new));

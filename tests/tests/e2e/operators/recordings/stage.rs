@@ -22,7 +22,7 @@ pub(super) fn lab_or_skip() -> Option<(Lab, MutexGuard<'static, ()>)> {
 pub(super) struct Stage {
     pub(super) scheduler: Scheduler,
     pub(super) lab: Lab,
-    player: Player,
+    pub(super) player: Player,
     /// How many queued pods may have nodes by now.
     pub(super) released: usize,
     _turn: MutexGuard<'static, ()>,
@@ -31,15 +31,20 @@ pub(super) struct Stage {
 impl Stage {
     /// With only these nodes free, or `None` without the recordings.
     pub(super) fn new(recording: &str, free: &[&str]) -> Option<Self> {
+        let profiles = [SCHEDULER_NAME, "scheduler-plugins-scheduler", "volcano"];
+        let config = json!({"profiles": profiles.map(|name| json!({"schedulerName": name}))});
+        Self::with_config(recording, free, &scheduler_config(config))
+    }
+
+    /// The same with this config for the scheduler.
+    pub(super) fn with_config(recording: &str, free: &[&str], config: &str) -> Option<Self> {
         let (lab, turn) = lab_or_skip()?;
         let player = Player::open(&data_or_skip()?.join(format!("operators/{recording}.jsonl")));
         lab.create(&["a", "b"].map(|rack| nodes(rack, 3).gpus(8).label(RACK, rack)));
         for node in NODES.iter().filter(|node| !free.contains(node)) {
             lab.create(&filler(node));
         }
-        let profiles = [SCHEDULER_NAME, "scheduler-plugins-scheduler", "volcano"];
-        let config = json!({"profiles": profiles.map(|name| json!({"schedulerName": name}))});
-        let scheduler = lab.scheduler_with(&scheduler_config(config));
+        let scheduler = lab.scheduler_with(config);
         Some(Self { scheduler, lab, player, released: 0, _turn: turn })
     }
 
@@ -161,6 +166,6 @@ fn filler(node: &str) -> Pods {
 }
 
 /// More than three nodes can take.
-fn queue() -> Pods {
+pub(super) fn queue() -> Pods {
     pods("queued", 25).namespace(OTHERS).gpus(1)
 }
