@@ -20,7 +20,12 @@ fn the_label_makes_a_gang_that_follows_scaling() {
         site.wait_pods(name, 0, 3, &format!("gang ml/{name} needs 3 pods, 2 fit"));
 
         site.patch(&workload, json!({"spec": {size_field: 2}}));
-        site.wait_whole(name, 2);
+        wait_for("the smaller gang to start", || {
+            // The controller may choose to delete a pod that is being bound, and then replaces it.
+            site.kubelet().sync();
+            let pods = site.live(name);
+            require(pods.len() == 2 && pods.iter().all(|pod| pod.phase == "Running"), site.pods())
+        });
 
         // A running gang that grows has lost nothing.
         site.patch(&workload, json!({"spec": {size_field: 3}}));

@@ -154,7 +154,11 @@ impl Stage {
 
     #[track_caller]
     fn assert_room_is_kept(&self, after: &Value) {
-        self.lab.catch_up();
+        // It is bound after the older pods have had their turn, and far sooner than `catch_up` would hear a reason.
+        let sentinel = pod("sentinel").namespace(OTHERS);
+        self.lab.create(&sentinel);
+        self.lab.wait_bound(&sentinel);
+        self.lab.delete(&sentinel);
         let pods = self.lab.pods();
         let bound = pods.iter().filter(|pod| pod.name.starts_with("queued") && pod.node.is_some()).count();
         assert!(bound <= self.released, "queued pods took the gang's room after {after}: {pods:#?}");
