@@ -116,12 +116,16 @@ fn each_daemon_names_exactly_the_rights_that_the_chart_grants_and_recovers() {
     ];
 
     let custom_kinds = Kind::ALL.iter().filter(|kind| kind.is_custom_resource());
-    let mut optional: Vec<_> = custom_kinds.map(|kind| kind.api_resource().plural).collect();
-    optional.extend(["podgroups", "priorityclasses", "nodeslos"].map(String::from));
+    let custom: Vec<_> = custom_kinds.map(|kind| kind.api_resource()).collect();
+    let is_optional = |right: &str| {
+        // Volcano's Jobs are optional, and Kubernetes' own are not.
+        custom.iter().any(|api| right.contains(&api.plural) && right.ends_with(&format!(" of {}", api.group)))
+            || ["podgroups", "priorityclasses", "nodeslos"].iter().any(|resource| right.contains(resource))
+    };
     for (component, daemon) in components.iter().zip(&daemons) {
         let mut required = release.granted(component);
         if *component != "colocation" {
-            required.retain(|right| !optional.iter().any(|resource| right.contains(resource)));
+            required.retain(|right| !is_optional(right));
         }
         wait_missing(daemon, &required);
         assert_eq!(daemon.metric("lockstep_missing_rights", &[]), Some(required.len() as f64));
