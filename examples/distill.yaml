@@ -3,15 +3,13 @@ apiVersion: batch/v1
 kind: Job
 metadata:
   name: distill
+  labels:
+    scheduling.lockstep/gang: "true"
 spec:
   completionMode: Indexed
   completions: 3
   parallelism: 3
   template:
-    metadata:
-      annotations:
-        gang.scheduling.koordinator.sh/name: distill
-        gang.scheduling.koordinator.sh/min-available: "3"
     spec:
       schedulerName: koord-scheduler
       restartPolicy: Never

@@ -58,8 +58,9 @@ pub(crate) fn pod(mut pod: Value) -> Value {
                 "team": format!("team-{}", random.usize(..20)),
             },
             "annotations": {"batch.kubernetes.io/job-completion-index": index},
+            // The owner is never created, and pods would wait for one of a kind that the scheduler reads.
             "ownerReferences": [
-                {"apiVersion": "batch/v1", "kind": "Job", "name": job, "uid": uid, "controller": true, "blockOwnerDeletion": true},
+                {"apiVersion": "example.com/v1", "kind": "Run", "name": job, "uid": uid, "controller": true, "blockOwnerDeletion": true},
             ],
         },
         "spec": {
