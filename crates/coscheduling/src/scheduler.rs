@@ -372,7 +372,7 @@ impl Scheduler {
             let losses = self.gangs.observe(&changes, cx.cluster);
             self.seats.observe(&changes, losses, &mut self.workloads, cx.cluster, now);
             self.holds.observe(&changes, cx.cluster, now);
-            self.seating.observe(&changes);
+            self.seating.observe(&changes, cx.cluster);
             self.queue.observe(&changes);
             self.status.observe(&changes, &self.gangs, &self.policy, cx);
             self.binder.observe(&changes, cx);

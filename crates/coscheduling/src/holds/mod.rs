@@ -277,7 +277,7 @@ impl Holds {
         stale.sort_by_key(|hold| (hold.spec.rank.urgency(), hold.is_draining(), &hold.spec.rank));
         for owner in stale.into_iter().map(|hold| hold.owner).collect::<Vec<_>>() {
             let Some(hold) = self.holds.get_mut(&owner) else { continue };
-            hold.planned.top_up(cluster);
+            hold.planned.top_up(.., cluster);
             if let Some(spread) = hold.spread.as_mut().filter(|spread| !spread.is_complete()) {
                 spread.top_up(cluster, planner);
                 for node in spread.held().keys() {
@@ -294,6 +294,13 @@ impl Holds {
             let share =
                 if is_metered { share_of(hold.held().map(|(_, held)| held), cluster.columns()) } else { 0.0 };
             self.idle.set_share(&mut hold.meter, share);
+        }
+    }
+
+    /// Lets one hold take what is free on a node, out of its turn.
+    fn top_up_on(&mut self, owner: Owner, node: NodeId, cluster: &mut Cluster) {
+        if let Some(hold) = self.holds.get_mut(&owner) {
+            hold.planned.top_up(node..=node, cluster);
         }
     }
 

@@ -1,6 +1,9 @@
 //! The part of a hold that keeps the nodes of a plan, taking resources there as they free.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeBounds,
+};
 
 use crate::{
     base::{ColumnId, NodeId},
@@ -99,9 +102,9 @@ impl Planned {
         self.target.remove(&node);
     }
 
-    /// Takes as much of the target as is free.
-    pub(super) fn top_up(&mut self, cluster: &mut Cluster) {
-        for (&node, whole) in &self.target {
+    /// Takes as much of the target as is free on these nodes.
+    pub(super) fn top_up(&mut self, nodes: impl RangeBounds<NodeId>, cluster: &mut Cluster) {
+        for (&node, whole) in self.target.range(nodes) {
             let old = self.held.get(&node);
             let has = |column| old.map_or(0, |old| old.amount(column));
             let could_have = whole.amounts.iter().map(|&(column, wanted)| {

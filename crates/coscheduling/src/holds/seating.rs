@@ -9,7 +9,7 @@ use lockstep_apis::rest::HoldPurpose;
 use super::{Hold, HoldSpec, HoldTarget, Holds, Owner, planned::footprints, seeking::Seeker};
 use crate::{
     base::{NodeId, PodId, WorkloadId},
-    cluster::{Changes, Cluster, NodeChange},
+    cluster::{Changes, Cluster, NodeChange, PodChange},
     gangs::repair_rank,
     plan::{Placement, Plan, Planner},
     policy::Rank,
@@ -28,6 +28,8 @@ pub(crate) struct Seating {
     seeking: BTreeMap<WorkloadId, Seeker>,
     /// The nodes that have gained room since those last looked.
     gains: BTreeSet<NodeId>,
+    /// The nodes that members have left since the last refresh, each with the member's workload.
+    vacated: Vec<(WorkloadId, NodeId)>,
 }
 
 /// The owners that seating acts through.
@@ -46,7 +48,14 @@ impl Seating {
         !self.stale.is_empty() || !self.gains.is_empty()
     }
 
-    pub(crate) fn observe(&mut self, changes: &Changes) {
+    pub(crate) fn observe(&mut self, changes: &Changes, cluster: &Cluster) {
+        for (id, change) in &changes.pods {
+            if let PodChange::Updated(old) | PodChange::Removed(old) = change
+                && cluster.pods().get(*id).is_none_or(|pod| pod.place.has_ended())
+            {
+                self.vacated.extend(old.workload().zip(old.place.node()));
+            }
+        }
         if !self.seeking.is_empty() {
             // A hold that ends also changes who could be a victim. One that only moves must not start a chase.
             let released = if changes.victims { NodeChange::HOLD_RELEASED } else { NodeChange::empty() };
@@ -56,6 +65,14 @@ impl Seating {
 
     /// Call before holds take what is free, and before any trial.
     pub(crate) fn refresh(&mut self, cx: &mut SeatingContext) {
+        self.place_seats(cx);
+        // Two gangs may have seats on one node, and each gets what its own member frees.
+        for (id, node) in std::mem::take(&mut self.vacated) {
+            cx.holds.top_up_on(Owner::Workload(id), node, cx.cluster);
+        }
+    }
+
+    fn place_seats(&mut self, cx: &mut SeatingContext) {
         for id in cx.seats.take_changed() {
             self.stale.insert(id);
             self.stale.extend(oust_claims(id, cx));

@@ -54,6 +54,26 @@ fn a_failed_members_room_is_kept_for_its_replacement_even_from_a_higher_priority
 }
 
 #[test]
+fn of_two_gangs_with_seats_on_one_node_each_gets_what_its_own_member_frees() {
+    let (mut sim, jobs) = (Sim::new().nodes(1, 4), ["slow", "quick"].map(|name| job(name, 2).labelled()));
+    for job in &jobs {
+        sim.set_workload(job);
+        sim.create(job.pods(2, 1));
+    }
+    sim.settle();
+    sim.terminate("slow-1");
+    sim.settle();
+    sim.run_for(Duration::from_secs(1));
+    fail(&mut sim, "quick-1");
+    sim.create(jobs.iter().map(|job| job.pod(2, 1)));
+    sim.settle();
+    assert_eq!((sim.bound("quick-2"), sim.bound("slow-2")), (1, 0));
+    sim.delete("slow-1");
+    sim.settle();
+    assert_eq!(sim.bound("slow-2"), 1);
+}
+
+#[test]
 fn the_workload_is_warned_once() {
     let (mut sim, _) = running("");
     fail(&mut sim, "train-1");
