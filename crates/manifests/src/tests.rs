@@ -75,7 +75,11 @@ fn elaborate_job() -> Value {
 #[test]
 fn a_job_becomes_the_pods_and_claims_that_the_cluster_would_store() {
     let submission = read(elaborate_job()).unwrap();
-    let [_, _, Object::Pod(second), Object::Context(claim)] = &submission.objects[..] else { panic!() };
+    let [_, _, Object::Pod(second), Object::Context(claim), Object::Context(job)] = &submission.objects[..]
+    else {
+        panic!()
+    };
+    assert!(matches!(job.content, Content::Workload(_)));
     let lenient = |key| json!({"key": key, "operator": "Exists", "effect": "NoExecute"});
     let selector = json!({"matchExpressions": [{"key": "job-name", "operator": "In", "values": ["j"]}]});
     let stored = json!({
@@ -124,7 +128,8 @@ fn a_job_runs_the_lesser_of_its_parallelism_and_completions() {
         (json!({"parallelism": 4, "completions": null}), 4),
         (json!({"parallelism": 4, "completions": 3}), 3),
     ] {
-        assert_eq!(read(job(spec, json!({}))).unwrap().objects.len(), count);
+        let objects = read(job(spec, json!({}))).unwrap().objects;
+        assert_eq!(objects.iter().filter(|object| matches!(object, Object::Pod(_))).count(), count);
     }
     let suspended = read(job(json!({"suspend": true}), json!({}))).unwrap();
     assert_eq!(suspended.notes, [r#"Job "j" is suspended, and counts as resumed"#]);

@@ -28,7 +28,12 @@ impl History {
         // Brute force knows nothing of what a nominee keeps from others.
         let has_nominees = told.pods.values().any(|pod| pod.nominated.is_some() && pod.scheduler == "other")
             || (self.has_relations && !told.nominees.is_empty());
-        if has_nominees || placed.pods.iter().any(has_own_right) {
+        // So has a gang with seats, even if none of its pods is left. The histories of losses check that order.
+        let has_seats = told.holds.iter().any(|hold| {
+            matches!(hold.purpose, HoldPurpose::Replacement | HoldPurpose::LaterPods)
+                && placed.is_called(&hold.owner)
+        });
+        if has_nominees || has_seats || placed.pods.iter().any(has_own_right) {
             return;
         }
 
