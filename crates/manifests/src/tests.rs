@@ -86,6 +86,7 @@ fn a_job_becomes_the_pods_and_claims_that_the_cluster_would_store() {
         "metadata": {
             "name": "j-1-xxxxx", "namespace": "ml", "uid": "what-if-000004", "resourceVersion": "1",
             "creationTimestamp": NOW,
+            "annotations": {"batch.kubernetes.io/job-completion-index": "1"},
             "labels": {
                 "job-name": "j", "batch.kubernetes.io/job-name": "j",
                 "controller-uid": "what-if-000001", "batch.kubernetes.io/controller-uid": "what-if-000001",
