@@ -217,11 +217,25 @@ fn settle(id: WorkloadId, rank: &Rank, cx: &mut SeatingContext) -> Vec<usize> {
             cluster.free_requests(pod, node);
         }
     }
-    let has_room = |node: NodeId| {
-        target[&node].amounts.iter().all(|(column, amount)| cluster.columns().free(*column, node) >= *amount)
-    };
-    let seats = cx.seats.of(id).iter().enumerate().filter(|(_, seat)| !seat.is_lapsed);
-    seats.filter(|(_, seat)| !seat.node.is_some_and(has_room)).map(|(index, _)| index).collect()
+    // A node may have room for only some of its seats. Those that its own members left come first.
+    let mut seats: Vec<_> = cx.seats.of(id).iter().enumerate().filter(|(_, seat)| !seat.is_lapsed).collect();
+    seats.sort_by_key(|(_, seat)| !seat.is_at_home);
+    let (mut lacking, mut taken) = (Vec::new(), BTreeMap::<_, i64>::new());
+    for (index, seat) in seats {
+        let amounts = &cluster.shape_of(seat.stand_in).footprint.amounts;
+        let left =
+            |column, node| cluster.columns().free(column, node) - taken.get(&(node, column)).unwrap_or(&0);
+        let has_room = |node: &NodeId| amounts.iter().all(|(column, amount)| left(*column, *node) >= *amount);
+        let Some(node) = seat.node.filter(has_room) else {
+            lacking.push(index);
+            continue;
+        };
+        for (column, amount) in amounts {
+            *taken.entry((node, *column)).or_default() += amount;
+        }
+    }
+    lacking.sort_unstable();
+    lacking
 }
 
 /// Makes a workload's hold follow its seats. Returns the nodes on which it now keeps something else.
