@@ -74,6 +74,12 @@ pub fn is_gpu(name: &str) -> bool {
     name.ends_with("/gpu")
 }
 
+/// How many GPUs these ask for together, of whatever vendor.
+pub fn total_gpus<'a>(requests: impl Iterator<Item = &'a Resources>) -> i64 {
+    let gpus = requests.flat_map(Resources::iter).filter(|(name, _)| is_gpu(name));
+    gpus.map(|(_, amount)| amount).fold(0, i64::saturating_add)
+}
+
 /// Words in the names of extended resources that are network interfaces, host devices or amounts of the host's own.
 const NOT_ACCELERATORS: &[&str] = &[
     "batch",

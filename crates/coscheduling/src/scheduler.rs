@@ -403,7 +403,9 @@ impl Scheduler {
             }
         }
         self.cluster.tick(now);
-        self.seats.refresh(&self.workloads, &mut self.cluster, now);
+        for gang in self.seats.refresh(&self.workloads, &mut self.cluster, now) {
+            self.gangs.touch(gang);
+        }
         self.observe(now);
 
         let refreshed = self.gangs.refresh(&self.workloads, &self.seats, &mut self.cluster);

@@ -7,7 +7,7 @@ use std::{
 
 use lockstep_apis::{
     explain::{Description, Entry, Kind, Listing, Member, MemberState},
-    resources::{self, is_gpu},
+    resources::{self, total_gpus},
     rest::Phase,
     workload::GANG_LABEL,
 };
@@ -90,7 +90,7 @@ pub(super) fn entry(view: Overview, job: JobRef, place: Option<usize>) -> Entry 
     let priority = in_queue.or_else(of_pods).or_else(|| view.policy.asked_priority(spec?));
     let gated = ids.iter().filter(|id| view.member_state(**id) == MemberState::Gated).count();
     let gates = || if gated > 0 { Some(held_by_gates(&name, gated)) } else { None };
-    let requests = pods().flat_map(|pod| view.cluster.shape(pod.shape).needs.requests.iter());
+    let requests = pods().map(|pod| &view.cluster.shape(pod.shape).needs.requests);
     let named = gang.filter(|gang| gang.id.is_some());
     let pod_groups = gang.into_iter().flat_map(|gang| gang.pod_groups.values());
     Entry {
@@ -108,10 +108,7 @@ pub(super) fn entry(view: Overview, job: JobRef, place: Option<usize>) -> Entry 
         minimum: if name.kind == Kind::Pod { 1 } else { spec.map_or(0, |spec| spec.min_members) },
         pods: pods().count(),
         bound: pods().filter(|pod| pod.is_binding() || view.cluster.is_running(pod)).count(),
-        gpus: requests
-            .filter(|(name, _)| is_gpu(name))
-            .map(|(_, amount)| amount)
-            .fold(0, i64::saturating_add),
+        gpus: total_gpus(requests),
         created: all()
             .map(|pod| pod.created)
             .chain(pod_groups.map(|own| own.created))

@@ -77,7 +77,12 @@ pub(super) fn cause(sandbox: &mut Sandbox, job: JobRef) -> (Cause, String) {
         (Some(Cause::Preempting), Some(_)) => {
             return (Cause::Preempting, Reason::Preempting { job: name, node: None }.to_string());
         }
-        (Some(cause), Some((_, message))) => return (cause, message.text.to_string()),
+        (Some(cause), Some((_, message))) => {
+            // A pod's message leaves the loss out, since a successor could not write the same.
+            let degraded = view.gang_of(job).and_then(|gang| view.gangs[gang].degraded());
+            let loss = degraded.map(|(own, _)| format!("; the gang became degraded because {}", own.setback));
+            return (cause, format!("{}{}", message.text, loss.unwrap_or_default()));
+        }
         _ => {}
     }
 

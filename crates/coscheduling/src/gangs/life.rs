@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use lockstep_apis::{
     gang::GangSpec,
-    resources::{Resources, is_gpu},
+    resources::{Resources, total_gpus},
     workload::State,
 };
 
@@ -111,9 +111,7 @@ impl Life {
         if shortfall == 0 {
             self.setback = None;
         } else if is_wanted && is_ours {
-            let requests = running.iter().flat_map(|id| cluster.shape_of(*id).needs.requests.iter());
-            let idle_gpus =
-                requests.filter(|(name, _)| is_gpu(name)).map(|(_, gpus)| gpus).fold(0, i64::saturating_add);
+            let idle_gpus = total_gpus(running.iter().map(|id| &cluster.shape_of(*id).needs.requests));
             let setback = self
                 .setback
                 .get_or_insert(if overdue > 0 { Setback::Overdue } else { Setback::Unknown })

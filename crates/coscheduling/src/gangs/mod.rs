@@ -67,9 +67,8 @@ pub(crate) struct Gangs {
     takeover: Takeover,
     /// The gangs whose reason or later pods depend on what their ResourceQuotas leave.
     awaiting_pods: BTreeSet<GangRef>,
-    /// The gangs of the first refresh have had a life that this scheduler did not see.
-    has_refreshed_before: bool,
-    has_refreshed: bool,
+    /// How many refreshes have begun. The gangs of the first have had a life that this scheduler did not see.
+    refreshes: u64,
 }
 
 /// What [`Gangs::refresh`] found.
@@ -228,9 +227,11 @@ impl Gangs {
         self.touch(id);
     }
 
-    /// Has a gang looked at in the next refresh.
+    /// Has a gang looked at in the next refresh, unless it is gone.
     pub(crate) fn touch(&mut self, gang: GangRef) {
-        self.changed.insert(gang);
+        if self.gangs.get(gang).is_some() {
+            self.changed.insert(gang);
+        }
     }
 
     pub(crate) fn has_changes(&self) -> bool {
@@ -259,7 +260,7 @@ impl Gangs {
         seats: &Seats,
         cluster: &mut Cluster,
     ) -> Refreshed {
-        self.has_refreshed_before = std::mem::replace(&mut self.has_refreshed, true);
+        self.refreshes += 1;
         let mut refreshed = Refreshed::default();
         let mut unlinked = BTreeSet::new();
         let changed = std::mem::take(&mut self.changed);

@@ -54,7 +54,7 @@ impl Gangs {
             let (gang, members) = (&self[id], &group[index]);
             // An eviction may yet be refused.
             let goes_on = is_group_running || gang.pods(cx.cluster).any(Pod::is_being_evicted);
-            if !self.has_refreshed_before {
+            if self.refreshes == 1 {
                 life = presumed::life(
                     (gang, members),
                     is_group_running,

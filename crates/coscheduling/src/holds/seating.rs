@@ -101,6 +101,7 @@ impl Seating {
                 gains.extend(hold(id, spec, cx));
             }
             if gains.is_empty() || searches >= MAX_SEARCHES_PER_STEP {
+                self.gains = gains;
                 return;
             }
         }
@@ -207,9 +208,9 @@ fn settle(id: WorkloadId, rank: &Rank, cx: &mut SeatingContext) -> Vec<usize> {
     let lost: Vec<_> = seats.filter(|(_, seat)| is_lost(seat)).map(|(index, _)| (index, None)).collect();
     cx.seats.move_seats(id, lost.into_iter());
 
-    let target = footprints(&placements(cx.seats.of(id).iter()), cx.cluster);
+    let nodes: BTreeSet<_> = placements(cx.seats.of(id).iter()).iter().map(|own| own.node).collect();
     let is_usable = |hold: &Hold| hold.owner == Owner::Workload(id) || hold.yields_to(rank);
-    let mut cluster = cx.holds.without_on(target.keys().copied(), is_usable, cx.cluster);
+    let mut cluster = cx.holds.without_on(nodes.into_iter(), is_usable, cx.cluster);
     for pod in cx.workloads.members(id) {
         if let Some(node) = cluster.pod(pod).place.node()
             && cluster.pod(pod).is_exiting(cx.now)

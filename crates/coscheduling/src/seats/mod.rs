@@ -113,13 +113,22 @@ impl Seats {
             .extend(changed.filter(|id| self.rows.contains_key(id) || self.origins.contains_key(id)));
     }
 
-    /// Lets seats lapse, and drops those that their workloads no longer want. It touches the gangs concerned.
-    pub(crate) fn refresh(&mut self, workloads: &Workloads, cluster: &mut Cluster, now: Timestamp) {
+    /// Lets seats lapse, and drops those that their workloads no longer want. It touches the workloads' pods, and returns
+    /// the seats' gangs, which may have no pods, or be gone.
+    pub(crate) fn refresh(
+        &mut self,
+        workloads: &Workloads,
+        cluster: &mut Cluster,
+        now: Timestamp,
+    ) -> BTreeSet<GangRef> {
+        let mut gangs = BTreeSet::new();
         let mut affected = self.quota_checks.tick(&mut self.rows, workloads, cluster, now);
         affected.extend(std::iter::from_fn(|| self.deadlines.pop_due(now)));
         for id in std::mem::take(&mut self.unchecked).union(&affected.clone()) {
-            if self.trim(*id, workloads, cluster, now) {
+            let before: BTreeSet<_> = self.of(*id).iter().map(|seat| seat.gang).collect();
+            if self.trim(*id, workloads, cluster, now) || affected.contains(id) {
                 affected.insert(*id);
+                gangs.extend(before);
             }
         }
         for id in affected {
@@ -128,6 +137,7 @@ impl Seats {
                 cluster.touch_pod(pod);
             }
         }
+        gangs
     }
 
     /// Drops a running gang's seats for replacements beyond so many, and notes what it asks of the network.
@@ -256,8 +266,7 @@ impl Seats {
             Fate::Failed | Fate::Deleted | Fate::Evicted => Some(*node),
             Fate::Rejected | Fate::NodeUnreachable | Fate::NodeDeleted => None,
         };
-        let deadline =
-            after(now, cluster.profiles()[pod.profile.unwrap_or_default()].replacement_hold_time());
+        let deadline = replacement_deadline(pod, cluster, now);
         self.add(&loss.job, pod, Needs::clone(needs), (SeatKind::Replacement, node, deadline), cluster, now);
     }
 
@@ -269,8 +278,7 @@ impl Seats {
         if let Some(seat) =
             row.seats.iter_mut().find(|seat| cluster.pod(seat.stand_in).object.uid == pod.object.uid)
         {
-            seat.deadline =
-                after(now, cluster.profiles()[pod.profile.unwrap_or_default()].replacement_hold_time());
+            seat.deadline = replacement_deadline(pod, cluster, now);
             seat.is_lapsed = seat.deadline <= now;
             self.deadlines.set(id, now);
         }
@@ -396,6 +404,10 @@ impl Seats {
             }
         }
     }
+}
+
+fn replacement_deadline(lost: &Pod, cluster: &Cluster, now: Timestamp) -> Timestamp {
+    after(now, cluster.profiles()[lost.profile.unwrap_or_default()].replacement_hold_time())
 }
 
 #[cfg(test)]

@@ -90,8 +90,8 @@ impl Examiner<'_> {
 
     /// A repair leaves members out of its demand, and those wait for the same.
     fn tell_the_rest(&self, group: GroupId, mut messages: Messages) -> Messages {
-        let is_repair = self.queue.ready(group).is_some_and(|ready| !ready.workloads.is_empty());
-        if is_repair
+        let may_be_a_repair = self.queue.ready(group).is_some_and(|ready| !ready.workloads.is_empty());
+        if may_be_a_repair
             && let Some((_, message)) = messages.first().cloned()
             && message.reason.nominated_node().is_none()
         {

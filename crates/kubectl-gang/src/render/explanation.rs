@@ -16,12 +16,6 @@ impl Answer for Explanation {
     fn text(&self, style: Style) -> String {
         let mut page = Page::new(style);
         page.line(BOLD, &self.text);
-        // While a replacement waits, the first sentence is about that pod.
-        if let Some(degraded) = &self.entry.degraded
-            && !self.text.contains(&degraded.cause)
-        {
-            page.line(BAD, &format!("It is degraded: {}.", degraded.cause));
-        }
         if let Some(wait) = words::wait(&self.entry, self.time) {
             page.line(DIM, &format!("Waiting {wait}."));
         }

@@ -2,6 +2,7 @@
 
 use std::{rc::Rc, time::Duration};
 
+use jiff::Timestamp;
 use lockstep_apis::{context::Kind, gang::MatchPolicy, podgroup::Dialect};
 use serde_json::json;
 
@@ -29,6 +30,8 @@ pub(super) struct Job {
     pub lost_unbound_pod: bool,
     pub lost_pod_group: bool,
     pub saw_restart: bool,
+    /// When its first pod was created. A workload that loses its pods keeps that place in the queue.
+    pub first_created: Option<Timestamp>,
 }
 
 pub(super) struct JobGang {
@@ -147,6 +150,7 @@ impl History {
             lost_unbound_pod: false,
             lost_pod_group: false,
             saw_restart: false,
+            first_created: None,
         });
     }
 
@@ -214,7 +218,7 @@ impl History {
 
     pub(super) fn add_members(&mut self) {
         let Self { sim, rng, jobs, names, .. } = self;
-        let Some(job) = rng.choice(&*jobs) else { return };
+        let Some(job) = rng.choice(&mut *jobs) else { return };
         for gang in &job.gangs {
             for _ in
                 0..rng.usize(0..=2).min(MOST_MEMBERS.saturating_sub(gang.members(&sim.server.world).count()))
@@ -232,6 +236,7 @@ impl History {
                     member.claim = Some(name.clone());
                 }
                 sim.server.create_pod(member, sim.now);
+                job.first_created.get_or_insert(sim.now);
             }
         }
     }

@@ -67,7 +67,11 @@ impl History {
             |own: &Contender| own.pods.iter().map(|pod| self.sim.priority_of(pod, told)).collect::<Vec<_>>();
         let times = |own: &Contender| -> Vec<Timestamp> {
             let pod_groups = own.pods.iter().filter_map(|pod| told.pod_group_of(pod));
-            own.pods.iter().map(|pod| pod.created).chain(pod_groups.map(|group| group.created)).collect()
+            let has_run = own.job.filter(|job| self.has_workloads && !job.commits.is_empty());
+            let kept = has_run.and_then(|job| job.first_created);
+            let of_objects =
+                own.pods.iter().map(|pod| pod.created).chain(pod_groups.map(|group| group.created));
+            of_objects.chain(kept).collect()
         };
         let (lowest, highest) = (priorities(one).into_iter().min(), priorities(other).into_iter().max());
         let has_podless_gang =

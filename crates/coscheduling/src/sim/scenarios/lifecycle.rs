@@ -54,6 +54,31 @@ fn a_failed_members_room_is_kept_for_its_replacement_even_from_a_higher_priority
 }
 
 #[test]
+fn a_seat_keeps_its_own_node_when_another_seat_of_its_gang_waits_for_that_node_too() {
+    let (mut sim, job) = (Sim::new().nodes(2, 4), job("train", 3).labelled());
+    sim.set_workload(&job);
+    sim.create([pod("blocker", 2).on("n0")]);
+    sim.create(job.pods(3, 2));
+    sim.create(pods("sweep", 4));
+    sim.settle();
+    let on = |sim: &Sim, node| {
+        sim.pods("train").into_iter().find(|pod| pod.node.as_deref() == Some(node)).unwrap().name.clone()
+    };
+    let (at_home, cut_off) = (on(&sim, "n0"), on(&sim, "n1"));
+    fail(&mut sim, &at_home);
+    sim.edit_node("n1", |node| node.unreachable = true);
+    sim.settle();
+    assert_eq!((held_nodes(&sim, "train"), sim.bound("sweep")), (vec!["n0".into()], 0));
+
+    sim.delete(&cut_off);
+    sim.delete("blocker");
+    sim.settle();
+    sim.create([job.pod(3, 2), job.pod(4, 2)]);
+    sim.settle();
+    assert_eq!((sim.node_of("train-3"), sim.node_of("train-4"), sim.bound("sweep")), ("n0", "n0", 0));
+}
+
+#[test]
 fn of_two_gangs_with_seats_on_one_node_each_gets_what_its_own_member_frees() {
     let (mut sim, jobs) = (Sim::new().nodes(1, 4), ["slow", "quick"].map(|name| job(name, 2).labelled()));
     for job in &jobs {
