@@ -55,6 +55,12 @@ impl Cluster {
         })
     }
 
+    /// The same, with the pod's name and its node's.
+    pub(crate) fn loss_of(&self, pod: &Pod) -> Option<Loss> {
+        let node = pod.place.node().map(|node| self.nodes.name(node).clone());
+        Some(Loss { pod: pod.object.name.clone(), node, fate: self.fate_of(pod)? })
+    }
+
     /// The nodes whose kubelets have lately rejected a pod of ours.
     pub(crate) fn suspected_nodes(&self) -> impl Iterator<Item = NodeId> {
         self.suspected.keys().filter(|node| self.nodes.contains(*node))

@@ -83,8 +83,16 @@ impl Life {
         let count = running.len() as u32;
         let later = || seats.iter().filter(|seat| seat.kind == SeatKind::Later);
         let overdue = later().filter(|seat| seat.is_lapsed).count() as u32;
-        self.peak =
-            self.peak.max(count + overdue).min(gang.wants.as_ref().map_or(u32::MAX, |wants| wants.pods()));
+        let cut_off = || {
+            let arrived = members.arrived.iter().map(|id| cluster.pod(*id));
+            arrived.filter(|pod| pod.runs() && cluster.is_cut_off(pod))
+        };
+        // A member whose node was lost during the start has never run, and is missed all the same.
+        let never_ran = if self.peak == 0 { cut_off().count() as u32 } else { 0 };
+        self.peak = self
+            .peak
+            .max(count + overdue + never_ran)
+            .min(gang.wants.as_ref().map_or(u32::MAX, |wants| wants.pods()));
 
         let confirmed = members.arrived.iter().copied().filter(|id| !cluster.pod(*id).is_binding());
         let taking: Vec<_> = confirmed.chain(later().map(|seat| seat.stand_in)).collect();
@@ -112,10 +120,12 @@ impl Life {
             self.setback = None;
         } else if is_wanted && is_ours {
             let idle_gpus = total_gpus(running.iter().map(|id| &cluster.shape_of(*id).needs.requests));
-            let setback = self
-                .setback
-                .get_or_insert(if overdue > 0 { Setback::Overdue } else { Setback::Unknown })
-                .clone();
+            let unseen = || match cut_off().find_map(|pod| cluster.loss_of(pod)) {
+                Some(loss) => Setback::Lost(loss),
+                None if overdue > 0 => Setback::Overdue,
+                None => Setback::Unknown,
+            };
+            let setback = self.setback.get_or_insert_with(unseen).clone();
             self.degraded =
                 Some((Degradation { running: count, needed: count + shortfall, idle_gpus, setback }, since));
         }

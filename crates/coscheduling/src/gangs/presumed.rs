@@ -7,7 +7,7 @@ use super::{gang::Gang, life::Life, members::Members};
 use crate::{
     base::{PodId, after},
     cluster::{Cluster, Place, Pod, Start},
-    reason::{Fate, JobName, Loss, Setback},
+    reason::{Fate, JobName, Setback},
     seats::{SeatKind, Seats},
     workloads::Workloads,
 };
@@ -32,7 +32,7 @@ pub(super) fn life(
     };
     let started: Vec<_> = gang.members.iter().copied().filter(|id| is_of_a_start(cluster.pod(*id))).collect();
     let pods = || started.iter().map(|id| cluster.pod(*id));
-    if !is_group_running && pods().all(|pod| pod.place.node().is_none()) {
+    if !(is_group_running && gang.satisfied) && pods().all(|pod| pod.place.node().is_none()) {
         return None;
     }
 
@@ -53,13 +53,9 @@ pub(super) fn life(
         (cluster.pod(*id).place.node().is_none(), std::cmp::Reverse(cluster.pod(*id).created))
     });
     let mut life = Life::default();
-    life.peak = running.max(had.min(minimum));
-    life.setback = departed.first().map(|(id, fate)| {
-        let pod = cluster.pod(*id);
-        let node = pod.place.node().map(|node| cluster.nodes().name(node).clone());
-        Setback::Lost(Loss { pod: pod.object.name.clone(), node, fate: *fate })
-    });
-
+    life.peak = running.max(had);
+    let met = running.max(had.min(minimum));
+    life.setback = departed.first().and_then(|(id, _)| cluster.loss_of(cluster.pod(*id))).map(Setback::Lost);
     let is_leaving_for_good =
         departed.iter().any(|(id, fate)| *fate == Fate::Preempted && !cluster.pod(*id).place.has_ended());
     let Some(wants) =
@@ -68,8 +64,8 @@ pub(super) fn life(
         return Some(life);
     };
     let job = JobName::of_gang(gang.id.as_ref()?);
-    let mut lost = (life.peak - running).min(MAX_SEATS);
-    let mut to_come = minimum.saturating_sub(life.peak).min(MAX_SEATS);
+    let mut lost = (met - running).min(MAX_SEATS);
+    let mut to_come = minimum.saturating_sub(met).min(MAX_SEATS);
     let later_until =
         gang.first_bound.zip(gang.settings()).map(|(since, own)| after(since, own.hold_time(cluster)));
     for (&set, wanted) in &wants.sets {

@@ -86,3 +86,8 @@ pub(super) fn assert_planner_cache_is_current(core: &mut Scheduler) {
 pub(super) fn assert_no_stand_in_is_left_over(core: &Scheduler) {
     assert_eq!(core.cluster.pods().stand_ins(), core.seats.len());
 }
+
+/// The names of the nodes, in the order of their ids.
+pub(super) fn nodes_in_order(core: &Scheduler) -> Vec<String> {
+    core.cluster.nodes().iter().map(|(_, spec)| spec.name.to_string()).collect()
+}

@@ -1,6 +1,6 @@
 //! Working out why a group waits, and what each of its pods should be told of that.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use lockstep_apis::{explain::Cause, rest::HoldPurpose};
@@ -91,16 +91,18 @@ impl Examiner<'_> {
     /// A repair leaves members out of its demand, and those wait for the same.
     fn tell_the_rest(&self, group: GroupId, mut messages: Messages) -> Messages {
         let may_be_a_repair = self.queue.ready(group).is_some_and(|ready| !ready.workloads.is_empty());
-        if may_be_a_repair
-            && let Some((_, message)) = messages.first().cloned()
-            && message.reason.nominated_node().is_none()
-        {
-            let told: std::collections::BTreeSet<_> = messages.iter().map(|(pod, _)| *pod).collect();
-            for (_, gang) in self.gangs.in_group(group) {
-                let is_left_out = |id: &&PodId| {
-                    let pod = self.cluster.pod(**id);
-                    pod.is_waiting() && !told.contains(id) && gang.own_reason(pod).is_none()
-                };
+        if !may_be_a_repair {
+            return messages;
+        }
+        let told: BTreeMap<_, _> = messages.iter().cloned().collect();
+        for (_, gang) in self.gangs.in_group(group) {
+            let of_its_gang = gang.members.iter().find_map(|id| told.get(id));
+            let Some(message) = of_its_gang.or(told.values().next()) else { continue };
+            let is_left_out = |id: &&PodId| {
+                let pod = self.cluster.pod(**id);
+                pod.is_waiting() && !told.contains_key(id) && gang.own_reason(pod).is_none()
+            };
+            if message.reason.nominated_node().is_none() {
                 messages.extend(gang.members.iter().filter(is_left_out).map(|id| (*id, message.clone())));
             }
         }

@@ -26,7 +26,7 @@ pub(super) struct Job {
     pub has_started: bool,
     /// The pods of each commit. One that was bound whole is a start too, even if a member left meanwhile.
     pub commits: Vec<Vec<String>>,
-    /// Whether a pod went away unbound. If it was in a commit, a successor cannot tell that from a later loss.
+    /// Whether a pod went away that a commit may have left unbound. A successor cannot tell that from a later loss.
     pub lost_unbound_pod: bool,
     pub lost_pod_group: bool,
     pub saw_restart: bool,
@@ -65,6 +65,11 @@ impl Minimum<'_> {
 }
 
 impl Job {
+    fn note_loss(&mut self, pod: &PodDef) {
+        let is_of_a_later_commit = self.commits.iter().skip(1).any(|commit| commit.contains(&pod.uid));
+        self.lost_unbound_pod |= pod.node.is_none() || (!self.has_started && is_of_a_later_commit);
+    }
+
     pub(super) fn minimums(&self) -> impl Iterator<Item = Minimum<'_>> {
         self.gangs.iter().flat_map(|gang| {
             let roles = gang.role_minimums.iter().map(|(role, count)| (Some(*role), *count));
@@ -311,7 +316,7 @@ impl History {
             _ => server.apply(Change::Pod(pod.uid.clone(), None)),
         }
         for job in self.jobs.iter_mut().filter(|job| job.gangs.iter().any(|gang| gang.owns(&pod))) {
-            job.lost_unbound_pod |= pod.node.is_none();
+            job.note_loss(&pod);
         }
     }
 
@@ -319,7 +324,7 @@ impl History {
     pub(super) fn lose_members(&mut self) {
         let Self { sim, rng, jobs, .. } = self;
         sim.run_for(Duration::ZERO);
-        let Some(job) = rng.choice(&*jobs) else { return };
+        let Some(job) = rng.choice(&mut *jobs) else { return };
         let mut bound: Vec<_> =
             job.members(sim.world()).filter(|pod| pod.node.is_some() && !pod.has_ended()).cloned().collect();
         rng.shuffle(&mut bound);
@@ -328,7 +333,12 @@ impl History {
             (0, _) => sim.edit(&first.name, |pod| pod.phase = "Failed"),
             (1, Some(node)) => sim.edit_node(node, |node| node.unreachable = true),
             (2, _) => sim.terminate(&first.name),
-            _ => bound.iter().for_each(|pod| sim.delete(&pod.name)),
+            _ => {
+                for pod in &bound {
+                    job.note_loss(pod);
+                    sim.delete(&pod.name);
+                }
+            }
         }
     }
 

@@ -7,7 +7,7 @@ use lockstep_apis::rest::{self, Phase};
 use super::{History, jobs::Job};
 use crate::{
     Effect, Event, Scheduler, Stats,
-    sim::{World, inside, sources},
+    sim::{World, inside, server::Change, sources},
 };
 
 impl Job {
@@ -38,6 +38,10 @@ impl History {
         let (mut rebuilt, then) = (Scheduler::new(&sim.config), now - hold_time);
         for fixture in &sim.fixtures {
             rebuilt.handle(fixture.clone(), then);
+        }
+        // Ties go to the node that was seen first, which shows in the message of a mixed gang.
+        for name in inside::nodes_in_order(&sim.core) {
+            rebuilt.handle(Change::Node(name.clone(), world.nodes.get(&name).cloned()).event(), then);
         }
         for source in sources(&sim.config) {
             for change in world.list(source) {

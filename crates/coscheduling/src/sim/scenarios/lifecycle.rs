@@ -54,6 +54,20 @@ fn a_failed_members_room_is_kept_for_its_replacement_even_from_a_higher_priority
 }
 
 #[test]
+fn a_gang_whose_node_dies_while_it_is_bound_is_degraded() {
+    let (mut sim, job) = (Sim::new().nodes(2, 2), job("train", 2).labelled());
+    sim.set_workload(&job);
+    sim.create(job.pods(2, 2));
+    sim.decide();
+    while sim.write(0, Fate::Arrives) {}
+    sim.edit_node("n1", |node| node.unreachable = true);
+    sim.settle();
+    let degraded = sim.view("train").lockstep.degraded.unwrap();
+    assert_eq!((degraded.running, degraded.needed), (1, 2));
+    assert!(degraded.cause.ends_with("is on node n1, which is unreachable"), "{}", degraded.cause);
+}
+
+#[test]
 fn a_seat_keeps_its_own_node_when_another_seat_of_its_gang_waits_for_that_node_too() {
     let (mut sim, job) = (Sim::new().nodes(2, 4), job("train", 3).labelled());
     sim.set_workload(&job);
