@@ -23,7 +23,7 @@ scheduler:
   # serve them.
   extraNames: []
   # The Coscheduling arguments; see docs/configuration.md.
-  # The scheduler may delete pods only with enablePreemption, evictStalledGangs or the plugin DefaultPreemption.
+  # The scheduler may delete pods only with enablePreemption, reclaim, evictStalledGangs or the plugin DefaultPreemption.
   coscheduling:
     defaultTimeout: 600s
     maxHoldTime: 15m
@@ -35,6 +35,9 @@ scheduler:
     defaultMatchPolicy: ""
     controllerWorkers: 1
     enablePreemption: false
+    # Evicts jobs of queues that have borrowed, to give another its share; see docs/queues.md.
+    enableReclaim: false
+    reclaimMinRuntime: 10m
     awareNetworkTopology: false
     evictStalledGangs: false
   loadAware:

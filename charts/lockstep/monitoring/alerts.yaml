@@ -55,6 +55,12 @@ groups:
         labels: {severity: info}
         annotations:
           summary: A gang has waited for over six hours, with reason {{ $labels.reason }}.
+      - alert: LockstepQueueBelowMinimum
+        expr: max by (queue, dialect) (lockstep_scheduler_queue_below_minimum) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Queue {{ $labels.queue }} has stayed below its minimum while its jobs wait.
       - alert: LockstepSchedulerWritesFail
         expr: sum by (kind) (rate(lockstep_scheduler_writes_total{result=~"refused|error"}[5m])) > 0
         for: 15m

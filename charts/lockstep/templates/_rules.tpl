@@ -14,7 +14,7 @@
   resources: [pods/status]
   verbs: [patch]
 {{- $args := .Values.scheduler.coscheduling }}
-{{- if or $args.evictStalledGangs $args.enablePreemption (include "lockstep.defaultPreemption" .) }}
+{{- if or $args.evictStalledGangs $args.enablePreemption (include "lockstep.defaultPreemption" .) (include "lockstep.reclaims" .) }}
 - apiGroups: [""]
   resources: [pods]
   verbs: [delete]
@@ -46,6 +46,20 @@
   resources: [nodemetrics]
   verbs: [list, watch]
 {{- end }}
+- apiGroups: [scheduling.sigs.k8s.io]
+  resources: [elasticquotas]
+  verbs: [list, watch, patch]
+{{- range $api, $resource := dict "scheduling.x-k8s.io" "elasticquotas" "scheduling.volcano.sh" "queues" }}
+- apiGroups: [{{ $api }}]
+  resources: [{{ $resource }}]
+  verbs: [list, watch]
+- apiGroups: [{{ $api }}]
+  resources: [{{ $resource }}/status]
+  verbs: [patch]
+{{- end }}
+- apiGroups: [kueue.x-k8s.io]
+  resources: [localqueues]
+  verbs: [list, watch]
 - apiGroups: [storage.k8s.io]
   resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
   verbs: [list, watch]
@@ -87,6 +101,19 @@
 {{- if $on }}on{{ end }}
 {{- end }}
 
+{{/* Not empty if any switch turns reclaim on, and enableRuntimeQuota does not turn it off. */}}
+{{- define "lockstep.reclaims" -}}
+{{- $values := .Values.scheduler }}
+{{- $on := $values.coscheduling.enableReclaim }}
+{{- range $values.plugins }}{{ range .enabled }}{{ if eq .name "CapacityScheduling" }}{{ $on = true }}{{ end }}{{ end }}{{ end }}
+{{- range $values.pluginConfig }}
+{{- if eq .name "ElasticQuota" }}
+{{- $on = and (or $on (.args).monitorAllQuotas) (dig "enableRuntimeQuota" true (.args | default dict)) }}
+{{- end }}
+{{- end }}
+{{- if $on }}on{{ end }}
+{{- end }}
+
 {{- define "lockstep.rules.controller" -}}
 - apiGroups: [""]
   resources: [pods]
@@ -100,6 +127,11 @@
   resources: [podgroups/status]
   verbs: [patch]
 {{- end }}
+{{- end }}
+{{- if .Values.controller.dialects.volcano }}
+- apiGroups: [scheduling.volcano.sh]
+  resources: [queues]
+  verbs: [list, watch, create]
 {{- end }}
 {{- end }}
 

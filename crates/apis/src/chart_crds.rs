@@ -9,7 +9,7 @@ fn the_chart_has_the_current_definitions() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../charts/lockstep/definitions");
     for crd in crate::podgroup::crd::definitions()
         .into_iter()
-        .chain([crate::topology::ClusterNetworkTopology::crd()])
+        .chain([crate::topology::ClusterNetworkTopology::crd(), crate::queue::crd::definition()])
         .chain(crate::colocation::crd::definitions())
     {
         let path = folder.join(format!("{}_{}.yaml", crd.spec.group, crd.spec.names.plural));

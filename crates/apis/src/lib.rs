@@ -30,6 +30,7 @@ pub mod pod;
 pub mod podgroup;
 pub mod priority_class;
 pub mod quantity;
+pub mod queue;
 pub mod resources;
 pub mod rest;
 pub mod selector;

@@ -137,6 +137,12 @@ pub fn display(name: &str, amount: i64) -> impl fmt::Display {
     fmt::from_fn(move |f| write!(f, "{}{suffix}", amount / size))
 }
 
+/// The same for a sum of bytes over many nodes, which is seldom round, and whose last digits say nothing.
+pub fn rounded(name: &str, amount: i64) -> String {
+    let unit = [1 << 30, 1 << 20].into_iter().find(|unit| is_in_bytes(name) && amount >= 100 * unit);
+    display(name, amount - amount % unit.unwrap_or(1)).to_string()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

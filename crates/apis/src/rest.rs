@@ -153,6 +153,8 @@ pub enum HoldPurpose {
     NonStrict,
     /// A group that has waited too long.
     Starvation,
+    /// A group whose queue is below its minimum.
+    QueueMinimum,
     /// A group that keeps room only from lower priorities, while one of those waits too.
     Priority,
     /// A purpose of a later Lockstep.

@@ -50,6 +50,8 @@ mod gangs;
 
 mod holds;
 
+mod quota;
+
 mod queue;
 
 mod evictor;
@@ -77,7 +79,7 @@ mod sim;
 #[cfg(test)]
 mod testing;
 
-pub use explain::{QueryError, Snapshot};
+pub use explain::{QueryError, QueuePod, Snapshot};
 pub use plugins::unknown_plugins;
 pub use protocol::{
     Attempt, Bind, BindOutcome, Condition, Decision, Effect, Event, Evict, EvictOutcome, Outcome, Scheduled,

@@ -13,15 +13,16 @@ use crate::{
     evictor::Evictor,
     gangs::{Admission, Gangs, GangsContext, Members, ReadyGroup},
     holds::{Holds, Owner, Seating, SeatingContext},
-    plan::{Plan, Planner},
+    plan::{Deficit, Plan, Planner},
     policy::Policy,
     preemption::{self, Preemption},
     protocol::{Attempt, Decision, Effect, Effects, Event, Source},
     queue::{Entry, Queue},
+    quota::Quota,
     seats::Seats,
     sources::Sources,
     stalls::{DegradedGroups, Stalls},
-    status::{Examiner, Status},
+    status::{Examiner, QueueReports, Status},
     views::Overview,
     workloads::Workloads,
 };
@@ -41,6 +42,7 @@ pub struct Scheduler {
     pub(crate) gangs: Gangs,
     pub(crate) holds: Holds,
     pub(crate) seating: Seating,
+    pub(crate) quota: Quota,
     pub(crate) queue: Queue,
     pub(crate) evictor: Evictor,
     pub(crate) preemption: Preemption,
@@ -48,6 +50,7 @@ pub struct Scheduler {
     pub(crate) stalls: Stalls,
     pub(crate) degraded: DegradedGroups,
     pub(crate) status: Status,
+    pub(crate) queue_reports: QueueReports,
     pub(crate) sources: Sources,
     pub(crate) effects: Effects,
     pub(crate) is_leading: bool,
@@ -62,6 +65,7 @@ macro_rules! preemption_context {
             policy: &$this.policy,
             gangs: &$this.gangs,
             holds: &mut $this.holds,
+            quota: &$this.quota,
             queue: &mut $this.queue,
             evictor: &mut $this.evictor,
             effects: &mut $this.effects,
@@ -88,6 +92,8 @@ impl Scheduler {
             policy,
             gangs,
             holds,
+            quota: Quota::new(config.elastic_quota()),
+            queue_reports: QueueReports::default(),
             queue: Queue::new(),
             evictor,
             preemption,
@@ -104,7 +110,7 @@ impl Scheduler {
     pub fn overview(&self) -> Overview<'_> {
         let Self { cluster, planner, policy, gangs, holds, queue, binder, stalls, status, sources, .. } =
             self;
-        let Self { workloads, seats, degraded, .. } = self;
+        let Self { workloads, seats, degraded, quota, .. } = self;
         Overview {
             cluster,
             planner,
@@ -113,6 +119,7 @@ impl Scheduler {
             seats,
             gangs,
             holds,
+            quota,
             queue,
             binder,
             stalls,
@@ -154,9 +161,14 @@ impl Scheduler {
             Event::NodeDeleted(name) => self.cluster.remove_node(&name),
             Event::PodGroup(pod_group) => {
                 self.sources.saw(Source::PodGroups(pod_group.dialect), &pod_group.object.uid);
+                let id = pod_group.gang();
                 self.gangs.apply_pod_group(*pod_group);
+                self.quota.observe_pod_group(&id, &self.gangs, &mut self.cluster);
             }
-            Event::PodGroupDeleted(dialect, id) => self.gangs.remove_pod_group(dialect, &id),
+            Event::PodGroupDeleted(dialect, id) => {
+                self.gangs.remove_pod_group(dialect, &id);
+                self.quota.observe_pod_group(&id, &self.gangs, &mut self.cluster);
+            }
             Event::PriorityClass(class) => {
                 self.sources.saw(Source::PriorityClasses, &class.name);
                 self.set_priority_class(&class.name.clone(), Some(class));
@@ -195,6 +207,7 @@ impl Scheduler {
             }
             Event::VolumeWriteFailed(claim, error) => self.cluster.preparation_failed(&claim, &error),
             Event::NetworkStatusFailed => self.status.network_status_failed(now),
+            Event::QueueStatusFailed(uid) => self.queue_reports.failed(&uid, cx),
         }
         self.observe(now);
     }
@@ -204,13 +217,14 @@ impl Scheduler {
         if !self.sources.are_current() {
             return self.binder.next_deadline();
         }
-        if self.has_changes() || self.next_trial().is_some() {
+        if self.has_changes() || self.has_trials() {
             return Some(Timestamp::MIN);
         }
         let of_any = earliest([
             self.cluster.next_deadline(),
             self.seats.next_deadline(),
             self.holds.next_deadline(),
+            self.quota.next_deadline(),
             self.binder.next_deadline(),
         ]);
         if !self.is_leading {
@@ -227,6 +241,7 @@ impl Scheduler {
             self.stalls.next_deadline(),
             self.degraded.next_deadline(),
             self.status.next_deadline(),
+            self.queue_reports.next_deadline(),
         ])
     }
 
@@ -235,11 +250,12 @@ impl Scheduler {
         if !self.catch_up(now) {
             return None;
         }
-        if let Some(group) = self.status.pop_due(self.next_trial().is_some(), now) {
+        if let Some(group) = self.status.pop_due(self.has_trials(), now) {
             let (mut examiner, status, effects) = self.examiner(now);
             status.sync(group, &mut examiner, effects);
         }
-        let group = self.next_trial()?.clone();
+        let group =
+            if self.has_trials() { self.queue.head(self.cluster.ledger())?.clone() } else { return None };
         Some(self.try_group(&group, now))
     }
 
@@ -281,6 +297,7 @@ impl Scheduler {
             return false;
         }
         self.status.tick(&self.queue, &mut self.planner, cx);
+        self.queue_reports.tick(&self.quota, cx);
         self.preemption.tick(&self.cluster, &mut self.queue, now);
         self.cluster.drop_spare_queries(|topic| self.queue.is_watched(topic));
         true
@@ -308,7 +325,7 @@ impl Scheduler {
                 if self.queue.line_up(group, &error, &self.holds) || self.stalls.is_stalled(id) {
                     self.preemption.stop(id, preemption_context!(self, now));
                 } else {
-                    attempt.victims = self.make_room(group, now);
+                    attempt.victims = self.make_room(group, error.deficit, now);
                 }
                 if is_retry {
                     self.preemption.charge_retry(&error, now);
@@ -353,9 +370,9 @@ impl Scheduler {
     }
 
     /// Returns how many pods the group evicts, if it looks for victims.
-    fn make_room(&mut self, group: &ReadyGroup, now: Timestamp) -> Option<usize> {
+    fn make_room(&mut self, group: &ReadyGroup, deficit: Deficit, now: Timestamp) -> Option<usize> {
         let is_preparing = |pod| self.binder.is_preparing(pod);
-        let made = self.preemption.make_room(group, &is_preparing, preemption_context!(self, now));
+        let made = self.preemption.make_room((group, deficit), &is_preparing, preemption_context!(self, now));
         let cx = &mut Context { cluster: &mut self.cluster, effects: &mut self.effects, now };
         for (pod, disruption) in made.unbound_victims {
             self.binder.abort_for_preemptor(pod, disruption, cx);
@@ -370,14 +387,16 @@ impl Scheduler {
             self.planner.observe(&changes);
             self.workloads.observe(&changes, cx.cluster);
             let losses = self.gangs.observe(&changes, cx.cluster);
+            self.quota.observe(&changes, &self.gangs, cx.cluster, now);
             self.seats.observe(&changes, losses, &mut self.workloads, cx.cluster, now);
             self.holds.observe(&changes, cx.cluster, now);
             self.seating.observe(&changes, cx.cluster);
             self.queue.observe(&changes);
             self.status.observe(&changes, &self.gangs, &self.policy, cx);
+            self.queue_reports.observe(&changes, cx);
             self.binder.observe(&changes, cx);
             self.evictor.observe(&changes, cx);
-            self.preemption.observe(&changes, now);
+            self.preemption.observe(&changes, cx.cluster, now);
         }
         self.status.observe_binds(self.binder.take_news(), &self.gangs, &self.policy, cx);
     }
@@ -389,6 +408,7 @@ impl Scheduler {
 
     /// Derives gangs, holds and the queue from the cluster. Nothing is planned on a state that is half refreshed.
     fn refresh(&mut self, now: Timestamp) {
+        self.quota.refresh_tree(&self.gangs, &mut self.holds, &mut self.cluster);
         self.holds.tick(self.queue.sleeping(), &mut self.cluster, now);
         while let Some(hold) = self.holds.pop_lapsed(now) {
             // Messages name such a hold, and what it frees may be too little to wake the groups that show them.
@@ -424,8 +444,10 @@ impl Scheduler {
         self.observe(now);
         let Self { holds, seats, workloads, cluster, planner, effects, .. } = self;
         self.seating.refresh(&mut SeatingContext { holds, seats, workloads, cluster, planner, effects, now });
+        self.quota.refresh_demands(&mut self.cluster, &mut self.planner, now);
         self.observe(now);
-
+        self.quota.refresh_shares(&mut self.cluster);
+        self.observe(now);
         for group in self.holds.take_displaced() {
             self.queue.wake(group);
         }
@@ -441,6 +463,7 @@ impl Scheduler {
         self.degraded.observe_group(group, &self.gangs, &self.cluster, now);
         self.evictor.observe_group(group, &self.gangs, &self.cluster);
         self.queue.admit(group, admission, now);
+        self.quota.observe_group(group, self.queue.ready(group), &self.holds, &mut self.cluster);
         self.status.observe_group(group, &self.queue, now);
         if self.queue.ready(group).is_none() {
             self.preemption.stop(group, preemption_context!(self, now));
@@ -454,15 +477,15 @@ impl Scheduler {
             || self.seats.has_changes()
             || self.seating.has_changes()
             || holds.has_changes()
+            || self.quota.has_changes()
             || queue.has_changes()
             || binder.has_changes()
     }
 
-    fn next_trial(&self) -> Option<&Arc<ReadyGroup>> {
+    fn has_trials(&self) -> bool {
         // Where binds are slow, a group is planned all the same if one of another namespace waits behind it.
-        let has_capacity =
-            self.queue.active_namespaces().any(|namespace| self.binder.has_capacity_in(namespace));
-        if self.is_leading && has_capacity { self.queue.head() } else { None }
+        self.is_leading
+            && self.queue.active_namespaces().any(|namespace| self.binder.has_capacity_in(namespace))
     }
 
     fn set_priority_class(&mut self, name: &Arc<str>, class: Option<PriorityClass>) {

@@ -12,6 +12,7 @@ mod explain;
 mod handover;
 mod metrics;
 mod page;
+mod quotas;
 mod rbac;
 mod rest;
 mod rival;

@@ -28,7 +28,7 @@ const FILES: &[(&str, &str, &str)] = files! {
     "text/css; charset=utf-8": "css/base.css", "css/job.css", "css/map.css", "css/tables.css";
     "text/javascript; charset=utf-8":
         "js/api.js", "js/dom.js", "js/feeds.js", "js/footprint.js", "js/fragment.js", "js/header.js", "js/job.js",
-        "js/main.js", "js/map.js", "js/members.js", "js/queue.js", "js/rows.js", "js/tooltip.js", "js/why.js",
+        "js/main.js", "js/map.js", "js/members.js", "js/queue.js", "js/rows.js", "js/shares.js", "js/tooltip.js", "js/why.js",
         "js/words.js";
 };
 

@@ -6,10 +6,11 @@ use lockstep_daemon::{election::ElectionConfig, rbac::Rule};
 
 pub(crate) fn rules(config: &SchedulerConfig, election: &ElectionConfig) -> Vec<Rule> {
     let pods = Rule::reading("pods").and_on("create", "binding").and_on("patch", "status");
-    let evicts = config
-        .profiles
-        .iter()
-        .any(|profile| profile.coscheduling.evict_stalled_gangs || profile.preempts_for_plain_pods());
+    let evicts = config.profiles.iter().any(|profile| {
+        profile.coscheduling.evict_stalled_gangs
+            || profile.preempts_for_plain_pods()
+            || profile.reclaim_delay().is_some()
+    });
     let follows_network = config.profiles.iter().any(|profile| profile.coscheduling.aware_network_topology);
     let mut rules = vec![
         if evicts { pods.and("delete") } else { pods },
@@ -23,6 +24,10 @@ pub(crate) fn rules(config: &SchedulerConfig, election: &ElectionConfig) -> Vec<
             rule = rule.and("patch");
         } else if kind == Kind::ClusterNetworkTopology && follows_network {
             rule = rule.and_on("patch", "status");
+        } else if kind == Kind::KoordinatorQuota {
+            rule = rule.optional().and("patch");
+        } else if matches!(kind, Kind::SchedulerPluginsQuota | Kind::VolcanoQueue) {
+            rule = rule.optional().and_on("patch", "status");
         } else if kind.is_custom_resource() {
             rule = rule.optional();
         }

@@ -23,12 +23,14 @@ use crate::{engine::Engine, explain, metrics::Metrics};
 
 const PREFIX: &str = "/apis/v1/";
 /// In upstream's notation, sorted.
-const SERVICES: [&str; 5] = [
+const SERVICES: [&str; 7] = [
     "/apis/v1/__services__",
     "/apis/v1/nodes/:nodeName",
     "/apis/v1/plugins/Coscheduling/gang/:namespace/:name",
     "/apis/v1/plugins/Coscheduling/gangs",
     "/apis/v1/plugins/Coscheduling/holds",
+    "/apis/v1/plugins/ElasticQuota/quotas",
+    "/apis/v1/plugins/ElasticQuota/quotas/:name",
 ];
 /// The list of all gangs is read this many at a time, so that the core keeps scheduling in between.
 const GANGS_PER_QUERY: usize = 64;
@@ -85,11 +87,13 @@ async fn prepare(State(api): State<Arc<Api>>, request: Request, next: Next) -> R
         }
     } else if path == "/metrics" {
         let metrics = api.metrics.clone();
-        _ = timeout(
-            STATS_TIMEOUT,
-            api.engine.ask(move |core| metrics.show(&core.overview().stats(), core.overview().holds())),
-        )
-        .await;
+        let queues = api.engine.ask(move |core| {
+            metrics.show(&core.overview().stats(), core.overview().holds());
+            core.overview().queues()
+        });
+        if let Ok(Ok(queues)) = timeout(STATS_TIMEOUT, queues).await {
+            api.metrics.show_queues(queues);
+        }
     }
     next.run(request).await
 }

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use lockstep_apis::explain::{Description, Explanation, Forecast, Job, Listing};
+use lockstep_apis::explain::{Description, Explanation, Forecast, Job, Listing, QueueTree};
 use lockstep_manifests::Manifests;
 
 use crate::{
@@ -21,6 +21,7 @@ pub(crate) trait Scheduler {
     fn list(&mut self, namespace: Option<&str>) -> Result<Listing>;
     fn describe(&mut self, namespace: &str, name: &str) -> Result<Description>;
     fn why(&mut self, namespace: &str, name: &str) -> Result<Explanation>;
+    fn queues(&mut self) -> Result<QueueTree>;
     /// The `spec.schedulerName` of a pod that waits, if that can be found out. The core forgets other schedulers' pods.
     fn scheduler_name_of(&self, namespace: &str, pod: &str) -> Option<String>;
     /// Applies what the API server's admission would, where there is one.
@@ -62,6 +63,13 @@ pub(crate) fn ask(scheduler: &mut dyn Scheduler, question: &Question, options: &
             let first = scheduler.why(&namespace, &name.name).map_err(|error| hint(scheduler, error))?;
             let job = first.entry.job.clone();
             show(first, style, options, || scheduler.why(&job.namespace, &job.name))?;
+        }
+        Question::Queues => {
+            let tree = scheduler.queues()?;
+            if tree.queues.is_empty() && !style.is_for_programs() {
+                terminal::remark("No queues: there is no ElasticQuota and no Volcano Queue.");
+            }
+            show(tree, style, options, || scheduler.queues())?;
         }
         Question::Fit { files, skip_admission } => {
             if options.watch {

@@ -102,6 +102,9 @@ pub(crate) enum Question {
         #[arg(value_parser = job_name)]
         name: JobName,
     },
+    /// Show the tree of queues: each one's limits, its share, and what it uses and waits for
+    #[command(alias = "queue", alias = "quotas")]
+    Queues,
     /// Say whether manifests would start now, where, and whom they would evict
     #[command(
         after_help = "The exit code is 0 if every job would start, 1 if one would wait, and 2 after an error."

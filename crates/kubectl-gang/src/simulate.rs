@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use lockstep_apis::{
     config::SchedulerConfig,
-    explain::{Description, Explanation, Forecast, Listing, Outcome},
+    explain::{Description, Explanation, Forecast, Listing, Outcome, QueueTree},
     gang::Declaration,
     object::Object,
     pod::Pod,
@@ -74,6 +74,9 @@ fn load(simulation: &Simulation, timeout: Duration) -> Result<Simulator> {
     let scheduler_names = unbound.map(|pod| (pod.object.to_string(), pod.scheduler_name.clone())).collect();
 
     let mut snapshot = Snapshot::load(&config, objects, now);
+    for warning in snapshot.queue_warnings() {
+        terminal::warn(&warning);
+    }
     // Adding comes first, so that a node can be replaced by a copy of itself.
     for (like, count) in &simulation.add_nodes {
         snapshot.add_nodes(like, *count).map_err(translate).context("--add-nodes")?;
@@ -139,6 +142,10 @@ impl Scheduler for Simulator {
     fn why(&mut self, namespace: &str, name: &str) -> Result<Explanation> {
         let has_time = self.start_deadline();
         self.snapshot.why(namespace, name, &has_time).map_err(translate)
+    }
+
+    fn queues(&mut self) -> Result<QueueTree> {
+        Ok(self.snapshot.queues())
     }
 
     fn scheduler_name_of(&self, namespace: &str, pod: &str) -> Option<String> {

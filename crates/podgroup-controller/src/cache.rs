@@ -14,11 +14,12 @@ use lockstep_daemon::{
     http::Readiness,
     watch::{Event, Index, Object, Update},
 };
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 
 use crate::{
     group::Group,
     metrics::Metrics,
+    queues::Queues,
     status::{Member, Stage},
 };
 
@@ -50,6 +51,7 @@ pub(crate) enum Step {
 
 pub(crate) struct Cache {
     state: Mutex<State>,
+    queues: watch::Sender<Queues>,
     readiness: Readiness,
     metrics: Arc<Metrics>,
 }
@@ -80,7 +82,7 @@ pub(crate) struct Record {
 
 impl Cache {
     pub(crate) fn new(readiness: Readiness, metrics: Arc<Metrics>) -> Self {
-        Self { state: Mutex::default(), readiness, metrics }
+        Self { state: Mutex::default(), queues: watch::Sender::default(), readiness, metrics }
     }
 
     /// Call it for every dialect before any pod is applied.
@@ -104,6 +106,17 @@ impl Cache {
         }
         self.metrics.cached_groups(dialect, groups.store.len());
         self.update_readiness(&state);
+    }
+
+    pub(crate) fn queues(&self) -> watch::Receiver<Queues> {
+        self.queues.subscribe()
+    }
+
+    pub(crate) fn set_queues(&self, queues: Queues) {
+        self.queues.send_replace(queues);
+        if let Some(groups) = self.lock().groups.get_mut(&Dialect::Volcano) {
+            groups.request_all();
+        }
     }
 
     pub(crate) fn apply_pod(&self, mut event: Event<Object<Option<(Key, Member)>>>) {
@@ -156,6 +169,9 @@ impl Cache {
         let state = &mut *self.lock();
         // Half a list of pods would give counts that were never true.
         if !state.members.has_listed() || state.members.is_listing() {
+            return Step::Skip;
+        }
+        if key.0 == Dialect::Volcano && matches!(*self.queues.borrow(), Queues::Unlisted) {
             return Step::Skip;
         }
         // The applier's copy may predate a change that `changed_at` has absorbed, so the group is read again.

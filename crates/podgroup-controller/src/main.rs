@@ -7,6 +7,7 @@
 mod cache;
 mod group;
 mod metrics;
+mod queues;
 mod rbac;
 mod reconcile;
 mod run;

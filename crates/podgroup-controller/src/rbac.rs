@@ -1,6 +1,6 @@
 //! The RBAC permissions that the daemon needs. The chart grants exactly this.
 
-use lockstep_apis::podgroup::Dialect;
+use lockstep_apis::{context::Kind, podgroup::Dialect};
 use lockstep_daemon::{election::ElectionConfig, rbac::Rule};
 
 pub(crate) fn rules(dialects: &[Dialect], election: &ElectionConfig) -> Vec<Rule> {
@@ -10,6 +10,9 @@ pub(crate) fn rules(dialects: &[Dialect], election: &ElectionConfig) -> Vec<Rule
     };
     let mut rules = vec![Rule::reading("pods"), Rule::events()];
     rules.extend(dialects.iter().map(pod_groups));
+    if dialects.contains(&Dialect::Volcano) {
+        rules.push(Rule::reading_api(&Kind::VolcanoQueue.api_resource()).optional().and("create"));
+    }
     rules.extend(Rule::lease(election));
     rules
 }

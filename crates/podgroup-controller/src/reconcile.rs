@@ -25,7 +25,7 @@ const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
 
 pub(crate) struct Reconciler {
     cache: Arc<Cache>,
-    writer: Writer,
+    writer: Arc<Writer>,
     workers: u16,
     /// Shares the workers between the dialects.
     permits: Semaphore,
@@ -33,7 +33,7 @@ pub(crate) struct Reconciler {
 }
 
 impl Reconciler {
-    pub(crate) fn new(cache: Arc<Cache>, writer: Writer, workers: usize, metrics: Arc<Metrics>) -> Self {
+    pub(crate) fn new(cache: Arc<Cache>, writer: Arc<Writer>, workers: usize, metrics: Arc<Metrics>) -> Self {
         let workers = u16::try_from(workers).unwrap_or(u16::MAX);
         Self { cache, writer, workers, permits: Semaphore::new(workers.into()), metrics }
     }
@@ -64,7 +64,10 @@ impl Reconciler {
         }
         self.metrics.reconciled(pod_group.dialect);
 
-        let derived = status::derive(pod_group, &group.status, history.stage, &members, Timestamp::now());
+        let obstacle =
+            if key.0 == Dialect::Volcano { self.cache.queues().borrow().obstacle(pod_group) } else { None };
+        let derived =
+            status::derive((pod_group, obstacle), &group.status, history.stage, &members, Timestamp::now());
         if let Some(patch) = &derived.patch {
             if !self.writer.patch_status(pod_group, patch).await? {
                 return Ok(Action::await_change());

@@ -10,7 +10,7 @@ use lockstep_daemon::{
     flags::Flags,
 };
 
-use crate::{cache::Cache, metrics::Metrics, rbac, reconcile::Reconciler, watches, writer::Writer};
+use crate::{cache::Cache, metrics::Metrics, queues, rbac, reconcile::Reconciler, watches, writer::Writer};
 
 const DEFAULT_PORT: u16 = 10252;
 pub(crate) const NAME: &str = "podgroup-controller";
@@ -27,11 +27,13 @@ pub(crate) async fn run(flags: &Flags, dialects: &[Dialect]) -> Result<()> {
         let workers =
             config.profiles.iter().map(|profile| profile.coscheduling.controller_workers).max().unwrap_or(1);
         let writer = Writer::new(client, leadership.clone(), &config.client_connection, metrics.clone());
-        let reconciler = Arc::new(Reconciler::new(cache, writer, workers, metrics));
+        let (writer, known_queues) = (Arc::new(writer), cache.queues());
+        let reconciler = Arc::new(Reconciler::new(cache, writer.clone(), workers, metrics));
         // A write that is cut off does no harm: it is conditional on the version that it was derived from.
         Ok(async move {
             leadership.acquired().await;
-            join_all(dialects.iter().map(|dialect| reconciler.clone().run(*dialect))).await;
+            let reconciling = join_all(dialects.iter().map(|dialect| reconciler.clone().run(*dialect)));
+            tokio::join!(reconciling, queues::create_missing(known_queues, &writer));
             std::future::pending::<()>().await;
         })
     });

@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 use crate::{
     cache::{Cache, Key},
     group::Group,
+    queues,
     status::Member,
 };
 
@@ -35,6 +36,10 @@ pub(crate) fn spawn(
         });
     }
 
+    if dialects.contains(&Dialect::Volcano) {
+        let cache = cache.clone();
+        tasks.spawn(queues::follow(client.clone(), move |queues| cache.set_queues(queues)));
+    }
     let lossy_profiles = profiles.clone();
     let pods = Watch::new(client, &ApiResource::erase::<core::Pod>(&()), move |json| {
         Pod::from_json(json).map(|pod| member(&pod, &profiles))

@@ -1,4 +1,4 @@
-//! The controller's requests: status patches and events.
+//! The controller's requests: status patches, events, and the Queues that it creates.
 
 use std::{
     collections::BTreeSet,
@@ -9,11 +9,12 @@ use std::{
 use backon::{BackoffBuilder, ExponentialBackoff};
 use kube::{
     Client, Resource,
-    api::{Patch, PatchParams},
+    api::{DynamicObject, Patch, PatchParams, PostParams},
     core::Request,
 };
 use lockstep_apis::{
     config::ClientConnection,
+    context::Kind,
     podgroup::{Dialect, PodGroup},
 };
 use lockstep_daemon::{
@@ -80,6 +81,20 @@ impl Writer {
             outcome.as_ref().map_or("error", |written| if *written { "success" } else { "outdated" });
         self.metrics.wrote(group.dialect, "status", result);
         outcome
+    }
+
+    /// Creates an object that has no namespace, unless it exists.
+    pub(crate) async fn create(&self, kind: Kind, name: &str, spec: Value) -> Result<(), WriteError> {
+        let body = json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": {"name": name}, "spec": spec});
+        let collection = Request::new(DynamicObject::url_path(&kind.api_resource(), None));
+        let request = collection.create(&PostParams::default(), body.to_string().into());
+        let request = request.map_err(|error| WriteError::Failed(error_chain(&error)))?;
+        match self.send(self.client.request_text(request)).await {
+            Ok(_) => tracing::info!("created the {} {name}", kind.name()),
+            Err(WriteError::Refused(409, _)) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
     }
 
     /// An event that fails is not repeated: the status already says the same.

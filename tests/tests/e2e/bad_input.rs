@@ -14,7 +14,7 @@ fn a_hard_constraint_without_a_plugin_is_named_not_ignored() {
     let annotated = |name| pod(name).annotation(&format!("scheduling.koordinator.sh/{name}"), "{}");
     let cases = [
         (pod("device").spec(device_claim()), "resourceClaims"),
-        (pod("quota").label("quota.scheduling.koordinator.sh/name", "team"), "quotas"),
+        (pod("quota").label("quota.scheduling.koordinator.sh/name", "team"), "which does not exist"),
         (annotated("reservation-affinity"), "reservations"),
         (annotated("numa-topology-spec"), "NUMA binding"),
         (pod("share").request("koordinator.sh/gpu-core", 50), "device shares"),

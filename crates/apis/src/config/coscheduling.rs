@@ -32,6 +32,10 @@ pub struct CoschedulingArgs {
     pub controller_workers: usize,
     /// Whether gangs and plain pods may evict pods of lower priority.
     pub enable_preemption: bool,
+    /// Whether a queue may evict pods to take back its share.
+    pub enable_reclaim: bool,
+    /// How long a job runs before it can be reclaimed for a queue that is above its minimum.
+    pub reclaim_min_runtime: Duration,
     /// Whether placement follows the cluster's network topology.
     pub aware_network_topology: bool,
     /// The match policy of a gang that sets none. With `None`, that is the one that its dialect means.
@@ -52,6 +56,8 @@ impl Default for CoschedulingArgs {
             evict_stalled_gangs: false,
             controller_workers: 1,
             enable_preemption: false,
+            enable_reclaim: false,
+            reclaim_min_runtime: Duration::from_secs(600),
             aware_network_topology: false,
             default_match_policy: None,
             skip_check_schedule_cycle: false,
@@ -79,6 +85,8 @@ struct Wire {
     starvation_timeout: Option<GoDuration>,
     replacement_hold_time: Option<GoDuration>,
     wait_for_min_resources: Option<bool>,
+    enable_reclaim: bool,
+    reclaim_min_runtime: Option<GoDuration>,
     evict_stalled_gangs: bool,
     // The rest are scheduler-plugins'.
     permit_waiting_time_seconds: Natural,
@@ -130,6 +138,8 @@ impl CoschedulingArgs {
             evict_stalled_gangs: wire.evict_stalled_gangs,
             controller_workers: one_value(&workers, args, path)?.unwrap_or(default.controller_workers),
             enable_preemption: wire.enable_preemption,
+            enable_reclaim: wire.enable_reclaim,
+            reclaim_min_runtime: wire.reclaim_min_runtime.map_or(default.reclaim_min_runtime, |time| time.0),
             aware_network_topology: wire.aware_network_topology,
             default_match_policy: wire.default_match_policy,
             skip_check_schedule_cycle: one_value(&skips, args, path)?.unwrap_or(false),
@@ -147,6 +157,8 @@ impl CoschedulingArgs {
             "evictStalledGangs": self.evict_stalled_gangs,
             "controllerWorkers": self.controller_workers,
             "enablePreemption": self.enable_preemption,
+            "enableReclaim": self.enable_reclaim,
+            "reclaimMinRuntime": duration::format(self.reclaim_min_runtime),
             "awareNetworkTopology": self.aware_network_topology,
             "defaultMatchPolicy": self.default_match_policy.map(|policy| policy.to_string()).unwrap_or_default(),
             "skipCheckScheduleCycle": self.skip_check_schedule_cycle,

@@ -8,6 +8,7 @@
 
 mod connection;
 mod coscheduling;
+mod elastic_quota;
 mod fit;
 mod load_aware;
 mod placement;
@@ -21,6 +22,7 @@ use serde_json::{Value, json};
 
 pub use self::connection::{ClientConnection, LeaderElection};
 pub use self::coscheduling::CoschedulingArgs;
+pub use self::elastic_quota::ElasticQuotaArgs;
 pub use self::fit::{NodeResourcesFitArgs, ResourceWeight, ScoringStrategy, ScoringStrategyType, ShapePoint};
 pub use self::load_aware::LoadAwareArgs;
 pub use self::placement::{
@@ -104,6 +106,11 @@ impl Default for SchedulerConfig {
 impl SchedulerConfig {
     /// The size of the largest file that [`parse`](Self::parse) reads, so that callers can stop reading.
     pub const MAX_BYTES: usize = 1 << 20;
+
+    /// There is one tree of queues for all profiles. It goes by the first that has arguments for `ElasticQuota`.
+    pub fn elastic_quota(&self) -> ElasticQuotaArgs {
+        self.profiles.iter().find_map(|profile| profile.elastic_quota.clone()).unwrap_or_default()
+    }
 
     /// Reads the contents of a file: YAML or JSON, in UTF-8 or UTF-16.
     ///

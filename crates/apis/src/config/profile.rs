@@ -1,13 +1,16 @@
 //! A profile: the scheduler name that pods ask for, and the plugins that then apply.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    API_VERSIONS, BalancedAllocationArgs, CoschedulingArgs, InterPodAffinityArgs, LoadAwareArgs,
-    NodeResourcesFitArgs, PodTopologySpreadArgs, VolumeBindingArgs, placement,
+    API_VERSIONS, BalancedAllocationArgs, CoschedulingArgs, ElasticQuotaArgs, InterPodAffinityArgs,
+    LoadAwareArgs, NodeResourcesFitArgs, PodTopologySpreadArgs, VolumeBindingArgs, placement,
     plugins::{Plugins, WirePluginSet},
 };
 use crate::{
@@ -38,6 +41,7 @@ pub struct Profile {
     pub pod_topology_spread: PodTopologySpreadArgs,
     /// The arguments of `VolumeBinding`.
     pub volume_binding: VolumeBindingArgs,
+    pub(super) elastic_quota: Option<ElasticQuotaArgs>,
     load_aware: LoadAwareArgs,
     plugins: Plugins,
     /// The names under `pluginConfig`.
@@ -55,6 +59,7 @@ impl Default for Profile {
             inter_pod_affinity: InterPodAffinityArgs::default(),
             pod_topology_spread: PodTopologySpreadArgs::default(),
             volume_binding: VolumeBindingArgs::default(),
+            elastic_quota: None,
             load_aware: LoadAwareArgs::default(),
             plugins: Plugins::default(),
             configured: BTreeSet::new(),
@@ -98,6 +103,18 @@ impl Profile {
     /// Whether a pod that is in no gang may evict pods of lower priority.
     pub fn preempts_for_plain_pods(&self) -> bool {
         self.coscheduling.enable_preemption || self.plugins.has_default_preemption()
+    }
+
+    /// How long a group waits before it may reclaim. `None` if nothing switches reclaim on.
+    pub fn reclaim_delay(&self) -> Option<Duration> {
+        let koordinator = self.elastic_quota.clone().unwrap_or_default();
+        let is_on = self.coscheduling.enable_reclaim
+            || self.plugins.enabled().any(|name| name == "CapacityScheduling");
+        match (koordinator.enable_runtime_quota, koordinator.monitor_all_quotas) {
+            (false, _) => None,
+            (true, true) => Some(koordinator.delay_evict_time),
+            (true, false) => is_on.then_some(Duration::ZERO),
+        }
     }
 
     /// Each plugin that the file enables or gives arguments to, once, in alphabetical order.
@@ -149,6 +166,7 @@ impl Profile {
                 self.pod_topology_spread = PodTopologySpreadArgs::read(&args?, path, warnings)?
             }
             "VolumeBinding" => self.volume_binding = VolumeBindingArgs::read(&args?, path, warnings)?,
+            "ElasticQuota" => self.elastic_quota = Some(ElasticQuotaArgs::read(&args?, path, warnings)?),
             LOAD_AWARE => self.load_aware = LoadAwareArgs::read(&args?, path, warnings)?,
             _ => {}
         }
@@ -167,6 +185,7 @@ impl Profile {
             ("VolumeBinding", self.volume_binding.to_json()),
         ];
         let configs = configs.into_iter().chain(self.load_aware().map(|args| (LOAD_AWARE, args.to_json())));
+        let configs = configs.chain(self.elastic_quota.as_ref().map(|args| ("ElasticQuota", args.to_json())));
         let configs = configs.map(|(name, mut args)| {
             args["apiVersion"] = API_VERSIONS[0].into();
             args["kind"] = format!("{name}Args").into();

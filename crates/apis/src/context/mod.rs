@@ -4,19 +4,22 @@
 //! the readers of dumps and manifests all loop over [`Kind::ALL`]. To add a kind, put its type and reader in a new file
 //! in this folder, declare that module here, and add an entry to the table.
 
+mod namespace;
 mod quota;
 mod selectors;
 
 use std::sync::Arc;
 
 use kube::core::{ApiResource, GroupVersionKind};
+pub use namespace::Namespace;
 pub use quota::{Limit, ResourceQuota, Scope as QuotaScope};
 
 use crate::{
     budget::Budget,
     colocation::NodeMetric,
     labels::LabelSelector,
-    meta::{Key, Owner, StringMap, Unreadable},
+    meta::{Key, Owner, Unreadable},
+    queue,
     storage::{Attachment, Capacity, Claim, CsiDriver, CsiNode, StorageClass, Volume},
     topology::Network,
     workload::{self, Workload},
@@ -77,9 +80,9 @@ macro_rules! watched_kinds {
 // Each entry is a variant of `Content`, with the kinds that become it. A kind gives its origin, scope, apiVersion, kind
 // and plural, and a reader: `fn(json: &str) -> Result<(Key, T), Unreadable>`.
 watched_kinds! {
-    /// A Namespace's labels.
-    Namespace(StringMap) {
-        Namespace: BuiltIn Cluster "v1" "Namespace" "namespaces" => selectors::namespace_labels,
+    /// A Namespace.
+    Namespace(Namespace) {
+        Namespace: BuiltIn Cluster "v1" "Namespace" "namespaces" => Namespace::read,
     }
     /// The selector of a Service or a ReplicationController. It is empty if there is none.
     Selector(LabelSelector) {
@@ -140,6 +143,18 @@ watched_kinds! {
     /// A ResourceQuota.
     Quota(Arc<ResourceQuota>) {
         ResourceQuota: BuiltIn Namespaced "v1" "ResourceQuota" "resourcequotas" => ResourceQuota::read,
+    }
+    /// An ElasticQuota or a Queue.
+    Queue(Arc<queue::Object>) {
+        KoordinatorQuota: Custom Namespaced "scheduling.sigs.k8s.io/v1alpha1" "ElasticQuota" "elasticquotas"
+            => queue::Object::koordinator,
+        SchedulerPluginsQuota: Custom Namespaced "scheduling.x-k8s.io/v1alpha1" "ElasticQuota" "elasticquotas"
+            => queue::Object::scheduler_plugins,
+        VolcanoQueue: Custom Cluster "scheduling.volcano.sh/v1beta1" "Queue" "queues" => queue::Object::volcano,
+    }
+    /// An object of which it matters only that it exists.
+    Presence(()) {
+        LocalQueue: Custom Namespaced "kueue.x-k8s.io/v1beta2" "LocalQueue" "localqueues" => selectors::nothing,
     }
     /// A ClusterNetworkTopology.
     Network(Arc<Network>) {

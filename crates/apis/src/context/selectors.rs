@@ -1,4 +1,4 @@
-//! Readers for the kinds of which scheduling needs only labels or a selector.
+//! Readers for the kinds of which scheduling needs only a name or a selector.
 
 use serde::Deserialize;
 
@@ -12,9 +12,9 @@ struct Spec<T> {
     selector: Option<T>,
 }
 
-pub(super) fn namespace_labels(json: &str) -> Result<(Key, StringMap), Unreadable> {
+pub(super) fn nothing(json: &str) -> Result<(Key, ()), Unreadable> {
     let Parts::<Skipped> { metadata, .. } = serde_json::from_str(json)?;
-    Ok((metadata.key(), metadata.labels))
+    Ok((metadata.key(), ()))
 }
 
 /// Reads a `spec.selector` that is a plain map of labels.

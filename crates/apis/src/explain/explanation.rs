@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Job};
+use super::{Entry, Job, QueueVerdict};
 use crate::{rest::HoldPurpose, taint::Taint};
 
 /// Why a job waits. A gang's covers its whole group.
@@ -29,6 +29,9 @@ pub struct Explanation {
     /// What there is too little of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shortage: Option<Shortage>,
+    /// How its queue stands, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quota: Option<QueueVerdict>,
     /// The first few of the jobs that are ahead of it in the queue.
     pub ahead: Vec<Entry>,
     /// How many jobs are ahead in all.
@@ -66,6 +69,8 @@ pub enum Cause {
     BlockedPod,
     /// It waits for its victims to exit.
     Preempting,
+    /// It would take a queue above its maximum, or take what another does not lend.
+    Quota,
     /// It does not fit.
     NoRoom,
     /// It has started, and a further member does not fit. Only metrics tell this from `NoRoom`.
@@ -220,8 +225,27 @@ pub enum Change {
         /// That layer, or `None` for anywhere.
         layer: Option<String>,
     },
+    /// Queues get higher limits.
+    RaiseQuota {
+        /// The new limits.
+        limits: Vec<QuotaLimit>,
+    },
     /// A change of a later Lockstep.
     #[default]
     #[serde(other)]
     Unknown,
+}
+
+/// A new amount in a queue's object.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct QuotaLimit {
+    /// The queue's name.
+    pub queue: String,
+    /// Such as `spec.max`.
+    pub field: String,
+    /// The key in that.
+    pub resource: String,
+    /// The new value, as a quantity.
+    pub amount: String,
 }

@@ -7,14 +7,17 @@ mod explanation;
 mod forecast;
 mod map;
 mod queue;
+mod shares;
 mod visibility;
 
 pub use explanation::{
-    BlockingHold, Cause, Change, Explanation, FilterFailure, Remedy, Shape, Shortage, ShortageKind,
+    BlockingHold, Cause, Change, Explanation, FilterFailure, QuotaLimit, Remedy, Shape, Shortage,
+    ShortageKind,
 };
 pub use forecast::{Forecast, JobForecast, Outcome, PodPlacement};
 pub use map::{MapNode, NodeMap};
 pub use queue::{Description, Entry, Job, Kind, Listing, Member, MemberState};
+pub use shares::{Borrower, QueueAmounts, QueueState, QueueTree, QueueVerdict};
 pub use visibility::{API_GROUP, HIDDEN_JOB, Hide, api_group_of};
 
 /// Where the routes are on the scheduler's own ports.

@@ -71,6 +71,9 @@ pub struct Entry {
     /// Its place in the queue, from 1, if it has all that it needs to be tried. Gangs of one group share it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub position: Option<usize>,
+    /// The queue that its pods are in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<String>,
     /// The priority at which it queues, or else its pods' lowest.
     pub priority: i32,
     /// How many pods must start together.

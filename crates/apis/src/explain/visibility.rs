@@ -37,6 +37,7 @@ impl Hide for Explanation {
             unresolvable: _,
             shapes: _,
             shortage: _,
+            quota: _,
             ahead_count: _,
             fits_without_holds: _,
             never_fits: _,
@@ -72,6 +73,7 @@ impl Hide for Remedy {
             | Change::Tolerate { .. }
             | Change::DropSelector { .. }
             | Change::WidenTopology { .. }
+            | Change::RaiseQuota { .. }
             | Change::Unknown => {}
         }
     }

@@ -55,6 +55,8 @@ pub struct GangSpec {
     pub groups: Vec<GangId>,
     /// The priority that its PodGroup asks for. No admission has checked that the namespace may use it.
     pub priority: Option<GangPriority>,
+    /// The queue that a Volcano PodGroup names.
+    pub queue: Option<Arc<str>>,
     /// Its network topology constraints. With no rule, the network is disregarded.
     pub gather: Vec<GatherRule>,
     /// Whether it never preempts, whatever its pods say.

@@ -26,6 +26,7 @@ use crate::{
     gang::{CommitMark, Membership, Warning, nameless_minimum},
     lossy::ReadablePart,
     meta::{Metadata, ObjectRef, Owner, Unreadable},
+    queue::NAME_ANNOTATION,
     resources::{PODS, Resources},
     selector::NodeAffinity,
     taint::Toleration,
@@ -37,6 +38,7 @@ const SCHEDULER_NAME_LABEL: &str = "scheduling.koordinator.sh/scheduler-name";
 const TOPOLOGY_INDEX: &str = "gang.scheduling.koordinator.sh/network-topology-index";
 const PEER_SELECTOR: &str = "scheduling.koordinator.sh/network-topology-selector";
 const MAX_PEER_NAME_BYTES: usize = 1024;
+const MAX_QUEUE_NAME_BYTES: usize = 256;
 /// Without any of these fields, a pod's requests are unknown.
 const REQUEST_FIELDS: [&str; 4] =
     ["spec.containers", "spec.initContainers", "spec.resources", "spec.overhead"];
@@ -78,6 +80,8 @@ pub struct Pod {
     pub topology_index: Option<u32>,
     /// A name that it shares with the pods that it would like to be near in the network.
     pub peers: Option<Arc<str>>,
+    /// The Volcano queue that its annotation names.
+    pub queue_name: Option<Arc<str>>,
     /// Whether it has scheduling gates.
     pub gated: bool,
     /// Its `PodScheduled` condition.
@@ -181,6 +185,8 @@ pub struct Needs {
     pub node_selector: BTreeMap<String, String>,
     /// `spec.affinity.nodeAffinity`.
     pub node_affinity: NodeAffinity,
+    /// The affinity of its queue, which the scheduler fills in.
+    pub queue_affinity: Option<Arc<NodeAffinity>>,
     /// `spec.tolerations`.
     pub tolerations: Vec<Toleration>,
     /// `spec.topologySpreadConstraints`.
@@ -290,6 +296,9 @@ impl Pod {
                 .clone()
                 .filter(|name| !name.is_empty() && node_name.is_none()),
             peers: metadata.annotation(PEER_SELECTOR).map(|name| clip(name, MAX_PEER_NAME_BYTES).into()),
+            queue_name: metadata
+                .annotation(NAME_ANNOTATION)
+                .map(|name| clip(name, MAX_QUEUE_NAME_BYTES).into()),
             condition_times: status.condition_times(metadata.creation_timestamp),
             usage_estimate,
             batch_annotation,

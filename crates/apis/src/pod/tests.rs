@@ -122,7 +122,6 @@ fn a_constraint_that_we_cannot_evaluate_is_named() {
     for (pod, named) in [
         (json!({"spec": {"resourceClaims": [{}]}}), "resourceClaims"),
         (json!({"spec": {"workloadRef": {"name": "w"}}}), "workloadRef"),
-        (json!({"metadata": {"labels": {"quota.scheduling.koordinator.sh/name": "q"}}}), "quotas"),
         (json!({"metadata": {"labels": {"koordinator.sh/qosClass": "LSR"}}}), "qosClass=LSR"),
         (
             json!({"metadata": {"annotations": {"scheduling.koordinator.sh/reservation-affinity": "{}"}}}),

@@ -3,13 +3,10 @@
 use super::{Needs, wire::Spec};
 use crate::{classes::QOS_CLASS, meta::Metadata};
 
-const QUOTAS: &str = "Koordinator's elastic quotas";
 const RESERVATIONS: &str = "Koordinator's reservations";
 const CPU_BINDING: &str = "Koordinator's CPU and NUMA binding";
 const DEVICE_SHARES: &str = "Koordinator's device shares";
 const VOLCANO_DEVICES: &str = "Volcano's device sharing";
-
-const QUOTA_LABEL: &str = "quota.scheduling.koordinator.sh/name";
 
 const ANNOTATIONS: [(&str, &str); 6] = [
     ("scheduling.koordinator.sh/reservation-affinity", RESERVATIONS),
@@ -51,9 +48,6 @@ fn field(spec: &Spec) -> Option<String> {
 }
 
 fn koordinator_feature(metadata: &Metadata) -> Option<String> {
-    if metadata.label(QUOTA_LABEL).is_some() {
-        return Some(format!("{QUOTAS} (label {QUOTA_LABEL})"));
-    }
     if let Some(class @ ("LSE" | "LSR")) = metadata.label(QOS_CLASS) {
         return Some(format!("{CPU_BINDING} (label {QOS_CLASS}={class})"));
     }

@@ -123,7 +123,7 @@ struct CommonStatus {
     schedule_start_time: Option<Time>,
 }
 
-fn quantities(_: &mut SchemaGenerator) -> Schema {
+pub(crate) fn quantities(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
         "type": "object",
         "additionalProperties": {

@@ -70,11 +70,7 @@ fn volcano(gang: &mut GangSpec, spec: &Value, warnings: &mut Vec<Warning>) -> Re
     if is_set(&spec["networkTopology"]) {
         gang.gather.push(volcano_topology(&spec["networkTopology"])?);
     }
-    if let Some(queue) = text(&spec["queue"]).filter(|queue| *queue != "default") {
-        let message =
-            format!("spec.queue is {}, but Lockstep enforces no queue's quota or order", quoted(queue));
-        warnings.push(Warning::unenforced(message));
-    }
+    gang.queue = text(&spec["queue"]).map(|name| clip(name, 256).into());
     if is_set(&spec["subGroupPolicy"]) {
         if !spec["subGroupPolicy"].as_array().is_some_and(|policies| policies.iter().all(only_prefers)) {
             return Err(unsupported("spec.subGroupPolicy"));

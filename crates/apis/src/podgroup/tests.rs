@@ -67,7 +67,6 @@ fn volcano_roles_priority_and_quota_style_resources() {
 #[test]
 fn volcano_settings_that_we_do_not_enforce_are_reported() {
     for (field, value) in [
-        ("queue", json!("research")),
         ("subGroupPolicy", json!([{"name": "a", "subGroupSize": 1, "networkTopology": {"mode": "soft"}}])),
         ("minTaskMember", json!({"worker": 3})),
     ] {

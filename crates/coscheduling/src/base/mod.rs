@@ -12,7 +12,8 @@ mod time;
 pub(crate) use arena::{Arena, SideTable};
 pub(crate) use digest::digest;
 pub(crate) use ids::{
-    ColumnId, GangRef, GroupId, Id, ImageId, NodeId, PodId, ProfileId, QueryId, ShapeId, TermId, WorkloadId,
+    ColumnId, GangRef, GroupId, Id, ImageId, NodeId, PodId, ProfileId, QueryId, QueueId, ShapeId, TermId,
+    WorkloadId,
 };
 pub(crate) use maps::{change_entry, replace, row, set_member, tally};
 pub(crate) use natural_order::NaturalOrder;

@@ -7,10 +7,10 @@ use std::{
 
 use jiff::Timestamp;
 
-use lockstep_apis::{context::Kind, meta::Key, workload::Workload};
+use lockstep_apis::{context::Kind, meta::Key, queue::Queue, workload::Workload};
 
 use super::{departures::Departure, pod::Pod, quotas::QuotaChange};
-use crate::base::{ColumnId, GroupId, NodeId, PodId, QueryId, ShapeId, Shared, TermId};
+use crate::base::{ColumnId, GroupId, NodeId, PodId, QueryId, QueueId, ShapeId, Shared, TermId};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Changes {
@@ -32,6 +32,16 @@ pub(crate) struct Changes {
     pub removed_shapes: Vec<ShapeId>,
     /// The namespaces whose ResourceQuotas have changed.
     pub quotas: Vec<(Arc<str>, QuotaChange)>,
+    /// Whether an object has changed from which the tree of queues, or a pod's place in it, follows.
+    pub queue_settings: bool,
+    /// The queues whose objects show another status.
+    pub queue_statuses: Vec<Arc<Queue>>,
+    /// Whether the ledger has a new tree.
+    pub queue_tree: bool,
+    /// The queues that have or want something else. Those above them are not listed.
+    pub queues: BTreeSet<QueueId>,
+    /// The queues that have another share.
+    pub shares: BTreeSet<QueueId>,
     /// Whether it has changed which pods could be victims, or what each is worth.
     pub victims: bool,
     /// Whether a pod has begun to terminate that we did not evict.
@@ -51,6 +61,10 @@ impl Changes {
             && self.quotas.is_empty()
             && self.workloads.is_empty()
             && self.workload_kinds.is_empty()
+            && self.queues.is_empty()
+            && self.shares.is_empty()
+            && self.queue_statuses.is_empty()
+            && !self.queue_settings
             && !self.victims
     }
 
@@ -68,6 +82,7 @@ impl Changes {
 #[derive(Debug, Clone)]
 pub(crate) struct Exit {
     pub node: NodeId,
+    pub queue: Option<QueueId>,
     pub started: Timestamp,
     /// The resources that it had.
     pub columns: Vec<ColumnId>,
@@ -108,6 +123,8 @@ pub(crate) enum Topic {
     Allocations,
     /// Nodes' labels and taints, namespaces, the selectors of Services and controllers, and nominations.
     Layout,
+    /// What a queue has left below its maximum, or the root beside what is kept idle.
+    Quota(QueueId),
 }
 
 bitflags::bitflags! {

@@ -134,6 +134,11 @@ impl Columns {
         self[id].at(node).free()
     }
 
+    /// What is allocatable on all nodes together.
+    pub(crate) fn total(&self, id: ColumnId) -> i128 {
+        self[id].total
+    }
+
     /// The part of the whole cluster's resource that an amount is.
     pub(crate) fn share(&self, id: ColumnId, amount: i128) -> f64 {
         amount as f64 / self[id].total.max(amount).max(1) as f64

@@ -26,6 +26,7 @@ mod placements;
 mod pod;
 mod pods;
 mod profiles;
+mod queues;
 mod quotas;
 mod scenario;
 mod selectors;
@@ -57,6 +58,7 @@ pub(crate) use placements::Placements;
 pub(crate) use pod::{Backoff, Place, Pod, STUCK_AFTER, SYSTEM_GRACE, Start};
 pub(crate) use pods::Pods;
 pub(crate) use profiles::{Profile, Profiles};
+pub(crate) use queues::{Account, Balance, Charge, Excess, Ledger, QueueObjects, Use};
 pub(crate) use quotas::{QuotaChange, QuotaSubject, Requested};
 pub(crate) use scenario::Scenario;
 pub(crate) use shape::Shape;
@@ -73,6 +75,7 @@ pub(crate) struct Cluster {
     placements: Placements,
     peers: Peers,
     objects: Objects,
+    ledger: Ledger,
     nominations: Nominations,
     ownership: Shared<Ownership>,
     allocators: Vec<Box<dyn Allocator>>,
@@ -96,6 +99,7 @@ impl Cluster {
             placements: Placements::default(),
             peers: Peers::default(),
             objects: Objects::default(),
+            ledger: Ledger::default(),
             nominations: Nominations::default(),
             ownership: Shared::default(),
             allocators,
@@ -300,6 +304,7 @@ impl Cluster {
         if let Some(node) = old_node {
             self.count_pod(id, node, false, &mut topics);
         }
+        let old_queue = self.pods[id].queue;
         let outcome = change(&mut self.pods[id]);
         if let Some(node) = self.pods[id].place.node() {
             self.nodes.retain(node);
@@ -309,6 +314,12 @@ impl Cluster {
             self.release_node(node);
         }
         self.changes.topics = topics;
+        if old_node.is_some() {
+            self.note_use(old_queue, true);
+        }
+        if self.pods[id].place.node().is_some() {
+            self.note_use(self.pods[id].queue, false);
+        }
         outcome
     }
 
@@ -318,6 +329,7 @@ impl Cluster {
         self.nodes.count(node, &shape.footprint, added);
         self.placements.count(id, pod, node, added);
         self.peers.count(pod, &shape.terms, node, added, topics);
+        self.count_in_ledger(id, node, added);
         if self.count_in_allocators(id, node, Presence::Placed, added) {
             topics.insert(Topic::Allocations);
         }

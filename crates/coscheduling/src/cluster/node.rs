@@ -10,6 +10,7 @@ use lockstep_apis::{
 use super::{changes::NodeChange, labels::Labels};
 
 const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
+const NOT_READY: &str = "node.kubernetes.io/not-ready";
 pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
 
 #[derive(Debug, Clone, PartialEq)]
@@ -42,6 +43,13 @@ impl NodeSpec {
     /// False once the node lifecycle controller has stopped hearing from its kubelet.
     pub(crate) fn is_reachable(&self) -> bool {
         self.taints.iter().all(|taint| taint.key != UNREACHABLE)
+    }
+
+    /// Whether it is ready, and not cordoned.
+    pub(super) fn takes_pods(&self) -> bool {
+        !self.unschedulable
+            && self.unresolvable.is_none()
+            && self.taints.iter().all(|taint| taint.key != UNREACHABLE && taint.key != NOT_READY)
     }
 
     pub(super) fn change_from(&self, old: &Self) -> NodeChange {

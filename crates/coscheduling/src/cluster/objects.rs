@@ -13,7 +13,10 @@ use lockstep_apis::{
     workload::Workload,
 };
 
-use super::{Cluster, Topic, budgets::Budgets, labels::Labels, quotas::Quotas, selectors::DefaultSelectors};
+use super::{
+    Cluster, QueueObjects, Topic, budgets::Budgets, labels::Labels, quotas::Quotas,
+    selectors::DefaultSelectors,
+};
 use crate::base::{Shared, set_member};
 
 /// What an `Option<&Content>` holds, if it is of this variant.
@@ -33,6 +36,7 @@ pub(crate) struct Objects {
     selectors: DefaultSelectors,
     budgets: Budgets,
     quotas: Quotas,
+    pub(super) queues: QueueObjects,
     network: Option<Arc<Network>>,
     workloads: Shared<HashMap<(Kind, Key), Arc<Workload>>>,
     /// The kinds that have been listed, and can be read.
@@ -56,6 +60,10 @@ impl Objects {
 
     pub(crate) fn quotas(&self) -> &Quotas {
         &self.quotas
+    }
+
+    pub(crate) fn queues(&self) -> &QueueObjects {
+        &self.queues
     }
 
     pub(crate) fn workload(&self, kind: Kind, key: &Key) -> Option<&Arc<Workload>> {
@@ -88,7 +96,10 @@ impl Cluster {
         let changes_layout = match kind {
             Kind::Namespace => {
                 let pool = self.pods.label_pool();
-                let labels = content!(new, Namespace).map(|labels| Labels::new(labels.clone(), None, pool));
+                let namespace = content!(new, Namespace);
+                let labels = namespace.map(|own| Labels::new(own.labels.clone(), None, pool));
+                let queue = namespace.and_then(|own| own.queue_name.as_ref());
+                self.objects.queues.set_namespace(&key.name, queue, &mut self.changes);
                 self.peers.set_namespace(&key.name, labels.as_ref())
             }
             Kind::Service | Kind::ReplicationController => {
@@ -112,6 +123,16 @@ impl Cluster {
             Kind::ResourceQuota => {
                 let change = self.objects.quotas.set(key, content!(new, Quota));
                 return self.changes.quotas.extend(change.map(|change| (key.namespace.clone(), change)));
+            }
+            Kind::KoordinatorQuota | Kind::SchedulerPluginsQuota | Kind::VolcanoQueue => {
+                return self.objects.queues.set_queue(
+                    (kind, key.clone()),
+                    content!(new, Queue),
+                    &mut self.changes,
+                );
+            }
+            Kind::LocalQueue => {
+                return self.objects.queues.set_local_queue(key, new.is_some(), &mut self.changes);
             }
             Kind::ClusterNetworkTopology => {
                 &*key.name == topology::NAME && self.set_network(content!(new, Network))

@@ -16,7 +16,7 @@ use super::{
     labels::Labels,
 };
 use crate::{
-    base::{GangRef, NodeId, ProfileId, ShapeId, WorkloadId, after},
+    base::{GangRef, NodeId, ProfileId, QueueId, ShapeId, WorkloadId, after},
     reason::BindFailure,
 };
 
@@ -50,6 +50,9 @@ pub(crate) struct Pod {
     pub is_stand_in: bool,
     /// Its gang, which for a plain pod is its own until it is bound.
     pub gang: Option<GangRef>,
+    /// The queue that its annotation names, and the one that it is counted in. `quota` decides that.
+    pub queue_name: Option<Arc<str>>,
+    pub queue: Option<QueueId>,
     /// Present until the pod is bound.
     pub wait: Option<Box<Wait>>,
     pub(super) eviction: Option<Box<AssumedEviction>>,
@@ -111,6 +114,8 @@ pub(crate) struct Wait {
     pub annotation_room: usize,
     /// What it lacks of the objects that it refers to, such as its claims.
     pub unresolved: Option<String>,
+    /// What keeps it out of its queue.
+    pub queue_obstacle: Option<Arc<str>>,
     pub backoff: Option<Box<Backoff>>,
     /// Whether it had a node in one of our commits, and its bind was given up.
     pub was_planned: bool,

@@ -32,7 +32,7 @@ pub(crate) struct Pods {
 struct Pools {
     /// Those of nodes and namespaces too.
     labels: Pool<Label>,
-    /// Those of namespaces and priority classes.
+    /// Those of namespaces, priority classes and queues.
     names: Pool<str>,
     memberships: Pool<Membership>,
     controllers: Pool<Owner>,
@@ -117,6 +117,8 @@ impl Pods {
             owned,
             is_stand_in: false,
             gang: old.and_then(|old| old.gang),
+            queue_name: update.queue_name.map(|name| self.pools.names.share(name)),
+            queue: old.and_then(|old| old.queue),
             wait,
             eviction: None,
             uses_allocators: false,
@@ -154,6 +156,7 @@ fn wait(update: &mut api::Pod, old: Option<&Pod>, now: Timestamp) -> Wait {
             wait.since = kept.since;
         }
         wait.unresolved = kept.unresolved.clone();
+        wait.queue_obstacle = kept.queue_obstacle.clone();
         wait.backoff = kept.backoff.clone();
         wait.was_planned = kept.was_planned;
     }

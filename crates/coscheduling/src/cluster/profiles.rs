@@ -11,6 +11,8 @@ pub(crate) struct Profile {
     pub name: Arc<str>,
     pub coscheduling: CoschedulingArgs,
     pub preempts_for_plain_pods: bool,
+    /// How long a group waits before it may reclaim, if it may.
+    pub reclaim_delay: Option<Duration>,
     goes_by_load: bool,
 }
 
@@ -31,6 +33,7 @@ impl Profiles {
             name: profile.scheduler_name.as_str().into(),
             coscheduling: profile.coscheduling.clone(),
             preempts_for_plain_pods: profile.preempts_for_plain_pods(),
+            reclaim_delay: profile.reclaim_delay(),
             goes_by_load: profile.load_aware().is_some(),
         });
         Self(profiles.collect())
@@ -51,6 +54,10 @@ impl Profiles {
 
     pub(crate) fn any_breaks_gangs(&self) -> bool {
         self.0.iter().any(|profile| profile.coscheduling.enable_preemption)
+    }
+
+    pub(crate) fn any_reclaims(&self) -> bool {
+        self.0.iter().any(|profile| profile.reclaim_delay.is_some())
     }
 
     pub(super) fn any_goes_by_load(&self) -> bool {

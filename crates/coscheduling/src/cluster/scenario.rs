@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, ops::Deref};
 
 use fixedbitset::FixedBitSet;
 
-use super::{Cluster, Footprint, Presence, Query, Topic};
+use super::{Charge, Cluster, Footprint, Presence, Query, Topic, Use};
 use crate::base::{Id, NodeId, PodId, QueryId, ShapeId, row};
 
 /// Reads like a [`Cluster`]. It records no changes, and undoes everything on drop. Scenarios nest.
@@ -17,6 +17,7 @@ pub(crate) struct Scenario<'a> {
 
 enum Supposed<'a> {
     Held { node: NodeId, footprint: &'a Footprint, added: bool },
+    Uncharged(&'a Charge, Use),
     Nominated(PodId, NodeId),
     Tried(PodId, NodeId),
     RequestsFreed(PodId, NodeId),
@@ -53,6 +54,7 @@ impl Removable {
     /// Counts the pod's requests and what allocators count for it, or no longer.
     fn count_requests(self, cluster: &mut Cluster, added: bool) {
         cluster.nodes.count(self.node, &cluster.shapes[self.shape].footprint, added);
+        cluster.count_in_ledger(self.pod, self.node, added);
         if self.uses_allocators {
             cluster.count_in_allocators(self.pod, self.node, Presence::Placed, added);
         }
@@ -76,6 +78,11 @@ impl<'a> Scenario<'a> {
     /// Frees what a hold has on a node.
     pub(crate) fn remove_hold(&mut self, node: NodeId, footprint: &'a Footprint) {
         self.apply(Supposed::Held { node, footprint, added: false });
+    }
+
+    /// Frees what a hold counts against its queues.
+    pub(crate) fn remove_charge(&mut self, charge: &'a Charge, kind: Use) {
+        self.apply(Supposed::Uncharged(charge, kind));
     }
 
     /// Keeps a waiting pod's resources on a node. Filters count them, and scores do not.
@@ -179,6 +186,7 @@ impl<'a> Scenario<'a> {
         let cluster = &mut *self.cluster;
         match *supposed {
             Supposed::Held { node, footprint, added } => cluster.nodes.count(node, footprint, added == is_so),
+            Supposed::Uncharged(charge, kind) => cluster.ledger.charge(charge, kind, !is_so),
             Supposed::Nominated(pod, node) => {
                 cluster.nodes.count_nominated(
                     node,

@@ -11,7 +11,8 @@ use crate::base::PodId;
 
 impl Cluster {
     /// Adds one that is `like` a member, but for its needs and its set.
-    pub(crate) fn add_stand_in(&mut self, like: &Pod, needs: Needs, set: SetRef) -> PodId {
+    pub(crate) fn add_stand_in(&mut self, like: &Pod, mut needs: Needs, set: SetRef) -> PodId {
+        needs.queue_affinity = self.ledger.affinity(like.queue).cloned();
         let adoption = Some(Adoption { set: Some(set), ..Adoption::default() });
         let owned = Owned { adoption, priority_class: like.priority_class().cloned(), ..Owned::default() };
         let pod = Pod {

@@ -30,6 +30,7 @@ impl Cluster {
         }
         if !change.is_empty() {
             self.changes.node(id, change);
+            self.note_room(id);
         }
         if change.intersects(NodeChange::ADDED | NodeChange::LABELS | NodeChange::TAINTS) {
             self.changes.topics.insert(Topic::Layout);
@@ -41,6 +42,7 @@ impl Cluster {
         if let Some(node) = self.nodes.find_existing(name) {
             let was_reachable = self.nodes.is_reachable(node);
             self.nodes.remove(node);
+            self.note_room(node);
             if was_reachable {
                 self.note_reachability(node);
             }
@@ -78,6 +80,7 @@ impl Cluster {
             let mut topics = std::mem::take(&mut self.changes.topics);
             self.count_pod(id, node, false, &mut topics);
             self.changes.topics = topics;
+            self.note_use(self.pods[id].queue, true);
             self.release_node(node);
             self.changes.node(node, NodeChange::FREED);
         }
@@ -202,6 +205,7 @@ impl Cluster {
         if update.node_name.is_some() && !may_be_member {
             needs.forget_constraints();
         }
+        needs.queue_affinity = self.ledger.affinity(known.and_then(|id| self.pods[id].queue)).cloned();
         // Estimates of use would otherwise split shapes for nothing.
         if self.profiles.any_goes_by_load() {
             needs.usage_estimate = Some(Box::new(std::mem::take(&mut update.usage_estimate)));
@@ -259,7 +263,7 @@ impl Cluster {
         if let Place::Bound(node) = pod.place {
             let columns =
                 self.shapes[pod.shape].footprint.amounts.iter().map(|(column, _)| *column).collect();
-            self.changes.exits.push(Exit { node, started: pod.lifecycle.started, columns });
+            self.changes.exits.push(Exit { node, queue: pod.queue, started: pod.lifecycle.started, columns });
         }
     }
 

@@ -36,7 +36,8 @@ impl Snapshot {
     /// [`list`](Self::list) for the namespaces that `is_wanted` accepts.
     pub fn list_where(&self, is_wanted: impl Fn(&str) -> bool) -> Listing {
         let view = self.actual();
-        let places: BTreeMap<_, _> = view.queue.in_order().into_iter().zip(0..).collect();
+        let places: BTreeMap<_, _> =
+            view.queue.in_order(view.cluster.ledger()).into_iter().zip(0..).collect();
         let mut jobs = Vec::new();
         for (namespace, name, job) in listed_jobs(view).filter(|(namespace, ..)| is_wanted(namespace)) {
             let group = view.group_of(job).filter(|group| view.queue.get(*group).is_some());
@@ -52,7 +53,11 @@ impl Snapshot {
     pub fn describe(&self, namespace: &str, name: &str) -> Result<Description, QueryError> {
         let view = if self.has_moved(namespace, name)? { self.actual() } else { self.sandbox.overview() };
         let job = find_job(view, namespace, name)?;
-        let place = view.queue.in_order().into_iter().position(|group| Some(group) == view.group_of(job));
+        let place = view
+            .queue
+            .in_order(view.cluster.ledger())
+            .into_iter()
+            .position(|group| Some(group) == view.group_of(job));
         let (entry, mut pods) = (entry(view, job, place), job.pods(view.gangs));
         pods.sort_by_key(|pod| NaturalOrder(&view.cluster.pod(*pod).object.name));
         Ok(Description {
@@ -104,6 +109,9 @@ pub(super) fn entry(view: Overview, job: JobRef, place: Option<usize>) -> Entry 
             None => Phase::Started,
         },
         position: place.map(|place| place + 1),
+        queue: all()
+            .find_map(|pod| view.cluster.ledger().get(pod.queue?).filter(|own| !own.branch.is_outside))
+            .map(|own| own.name().to_string()),
         priority: priority.unwrap_or(0),
         minimum: if name.kind == Kind::Pod { 1 } else { spec.map_or(0, |spec| spec.min_members) },
         pods: pods().count(),

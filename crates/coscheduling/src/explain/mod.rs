@@ -6,6 +6,7 @@ mod ending;
 mod forecast;
 mod listing;
 mod map;
+mod queues;
 mod remedies;
 mod why;
 
@@ -22,6 +23,8 @@ use crate::{
     scheduler::Scheduler,
     views::{JobRef, Overview},
 };
+
+pub use queues::QueuePod;
 
 /// The most nodes that a question adds.
 const MAX_NEW_NODES: usize = 50_000;

@@ -7,6 +7,7 @@ use lockstep_apis::explain::{BlockingHold, Cause, Explanation, MemberState, Shor
 use super::{
     QueryError, Snapshot, find_job,
     listing::{entry, held_by_gates},
+    queues,
     remedies::{Found, Remedies},
 };
 use crate::{
@@ -36,7 +37,8 @@ impl Snapshot {
 
 pub(super) fn explain(sandbox: &mut Sandbox, job: JobRef, has_time: HasTime) -> Explanation {
     let (cause, text) = cause(sandbox, job);
-    let (view, order) = (sandbox.overview(), sandbox.overview().queue.in_order());
+    let view = sandbox.overview();
+    let order = view.queue.in_order(view.cluster.ledger());
     let group = if cause == Cause::NotWaiting { None } else { view.group_of(job) };
     let place = order.iter().position(|own| Some(*own) == group);
     let mut answer = Explanation {
@@ -55,9 +57,10 @@ pub(super) fn explain(sandbox: &mut Sandbox, job: JobRef, has_time: HasTime) -> 
     answer.ahead_count = ahead.len();
     answer.ahead =
         ahead.iter().take(MAX_LISTED).map(|(job, place)| entry(view, *job, Some(*place))).collect();
-    if cause == Cause::NoRoom
+    if matches!(cause, Cause::NoRoom | Cause::Quota)
         && let Some(group) = view.queue.ready(group).cloned()
     {
+        answer.quota = queues::verdict(sandbox, &group);
         explain_lack_of_room(sandbox, &group, &mut answer, has_time);
     }
     answer
@@ -144,9 +147,12 @@ fn explain_lack_of_room(
     has_time: HasTime,
 ) {
     let mut diagnosis = sandbox.diagnose(group);
-    answer.shapes = std::mem::take(&mut diagnosis.shapes);
-    answer.shortage = diagnosis.shortage.take();
-    answer.holds = blocking_holds(sandbox, group);
+    // Short of quota, nodes are worth a word only if they lack room too.
+    if answer.cause == Cause::NoRoom || diagnosis.shortage.is_some() {
+        answer.shapes = std::mem::take(&mut diagnosis.shapes);
+        answer.shortage = diagnosis.shortage.take();
+        answer.holds = blocking_holds(sandbox, group);
+    }
     answer.fits_without_holds = !answer.holds.is_empty() && sandbox.fits_without_holds(group);
     if answer.fits_without_holds {
         let text = "there is room, but it is held for others".to_owned();
@@ -168,9 +174,13 @@ fn explain_lack_of_room(
         Err(OutOfTime) => answer.is_cut_short = true,
     };
     note(remedies.jobs_ending(in_the_way));
-    for seek in
-        [Remedies::toleration, Remedies::wider_selector, Remedies::wider_topology, Remedies::more_nodes]
-    {
+    for seek in [
+        Remedies::more_quota,
+        Remedies::toleration,
+        Remedies::wider_selector,
+        Remedies::wider_topology,
+        Remedies::more_nodes,
+    ] {
         note(if has_time() { seek(remedies) } else { Err(OutOfTime) });
     }
 }
@@ -179,9 +189,8 @@ fn explain_lack_of_room(
 fn blocking_holds(sandbox: &mut Sandbox, group: &ReadyGroup) -> Vec<BlockingHold> {
     let (usable, view) = (sandbox.admitted(group.demand.shapes()), sandbox.overview());
     let mut blocking = Vec::new();
-    for hold in
-        view.holds.iter().filter(|hold| !hold.belongs_to(group) && !hold.is_open_to(group, sandbox.now()))
-    {
+    let claimant = view.holds.claimant(group, view.cluster, sandbox.now());
+    for hold in view.holds.iter().filter(|hold| !claimant.may_use(hold)) {
         let nodes = hold.held().filter(|(node, _)| usable.contains(node.index())).count();
         if nodes > 0 {
             let (owner, purpose, deadline) =

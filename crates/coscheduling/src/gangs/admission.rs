@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     base::{GangRef, GroupId, NaturalOrder, PodId, WorkloadId},
-    cluster::{Cluster, Pod, Profile},
+    cluster::{Charge, Cluster, Pod, Profile},
     plan::{Class, Demand, MinResources, Minimum},
     policy::Rank,
     reason::{Reason, SiblingState},
@@ -59,6 +59,8 @@ pub(crate) struct ReadyGroup {
     pub namespace: Arc<str>,
     pub rank: Rank,
     pub demand: Arc<Demand>,
+    /// What its required members count against their queues.
+    pub charge: Charge,
     /// Those of the pods to place, whose seats it may use.
     pub workloads: BTreeSet<WorkloadId>,
     pub preemption: PreemptionPolicy,
@@ -98,12 +100,19 @@ pub(super) fn admit(id: GroupId, group: &[Members], gangs: &Gangs, cx: &GangsCon
     let ready = || group.iter().flat_map(|members| &members.ready).map(|id| cluster.pod(*id));
     // One trial places all waiting members, so none may owe its place in the queue to a sibling.
     let lowest = demand.classes.iter().map(|class| class.queue_priority).min().unwrap_or(0);
+    let queue = demand
+        .classes
+        .iter()
+        .map(|class| class.queue)
+        .find(|own| cluster.ledger().is_in_tree(*own))
+        .flatten();
     let rank = Rank::new(lowest, created, uid)
+        .in_queue(queue)
         .interrupted(is_interrupted && ready().all(|pod| gangs.takeover.has_had_its_turn(pod)))
         .nominated(ready().any(|pod| pod.nominated_node_name().is_some()));
     let is_repair = repair::is_repair(group, &demand, gangs, cx.seats, cluster);
     let workloads: BTreeSet<_> = ready().filter_map(Pod::workload).collect();
-    let mut preemption = PreemptionPolicy::of(group, profile, demand.priority, gangs, cluster, policy);
+    let mut preemption = PreemptionPolicy::of(group, profile, (&demand, queue), gangs, cluster, policy);
     if workloads.iter().flat_map(|id| cx.seats.of(*id)).any(|seat| !seat.is_lapsed) {
         // Its seats drain nodes for it.
         preemption.drain = None;
@@ -118,6 +127,7 @@ pub(super) fn admit(id: GroupId, group: &[Members], gangs: &Gangs, cx: &GangsCon
         preemption,
         run_time: ready()
             .try_fold(Duration::ZERO, |longest, pod| Some(longest.max(pod.lifecycle.active_deadline?))),
+        charge: demand.required_charge(cluster),
         demand: Arc::new(demand),
     }))
 }
@@ -203,10 +213,11 @@ impl DemandBuilder {
                 self.lowest_required =
                     Some(self.lowest_required.map_or(priority, |lowest| lowest.min(priority)));
             }
-            let class = *classes.entry((pod.shape, of_role, pod.priority)).or_insert_with(|| {
+            let class = *classes.entry((pod.shape, of_role, pod.priority, pod.queue)).or_insert_with(|| {
                 self.demand.classes.push(Class {
                     gang: id,
                     shape: pod.shape,
+                    queue: pod.queue,
                     priority: pod.priority,
                     queue_priority: priority,
                     minimum: first,
@@ -223,6 +234,7 @@ impl DemandBuilder {
             self.demand.classes.push(Class {
                 gang: id,
                 shape: pod.shape,
+                queue: pod.queue,
                 priority: pod.priority,
                 queue_priority: policy.priority(Some(spec), pod),
                 minimum: first,

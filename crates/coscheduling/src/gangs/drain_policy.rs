@@ -24,13 +24,16 @@ impl DrainPolicy {
     pub(crate) fn new(
         since: Timestamp,
         non_strict: Option<Duration>,
+        has_queue: bool,
         args: &CoschedulingArgs,
     ) -> Option<Self> {
         let usable = |length: Duration| if length.is_zero() { None } else { Some(length.max(SHORTEST)) };
         let max_hold = usable(args.max_hold_time)?;
         let non_strict = non_strict.and_then(usable).map(|length| length.min(max_hold));
         let starvation_timeout = usable(args.starvation_timeout);
-        non_strict.or(starvation_timeout)?;
+        if !has_queue {
+            non_strict.or(starvation_timeout)?;
+        }
         Some(Self { since, non_strict, starvation_timeout, max_hold, max_idle: args.max_idle_time })
     }
 

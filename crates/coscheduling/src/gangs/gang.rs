@@ -184,6 +184,9 @@ impl Gang {
         {
             return Some(Reason::Unresolvable(error.to_string()));
         }
+        if let Some(text) = &wait.queue_obstacle {
+            return Some(Reason::Unresolvable(text.to_string()));
+        }
         if let Some(text) = &wait.unresolved {
             return Some(Reason::Unresolvable(text.clone()));
         }

@@ -102,7 +102,7 @@ impl Gangs {
         for (index, old) in std::mem::take(&mut self.gangs[id].later).into_iter().enumerate() {
             let looks = |own: &LaterPods| {
                 let pod = cx.cluster.pod(own.stand_in);
-                (own.set, pod.shape, pod.labels.clone(), pod.priority)
+                (own.set, pod.shape, pod.labels.clone(), pod.priority, pod.queue)
             };
             let spare = match new.get_mut(index).filter(|own| looks(own) == looks(&old)) {
                 Some(own) => std::mem::replace(&mut own.stand_in, old.stand_in),

@@ -7,8 +7,8 @@ use lockstep_apis::rest::HoldPurpose;
 
 use super::{idle::Meter, planned::Planned, spread::Spread};
 use crate::{
-    base::{ColumnId, GangRef, GroupId, NodeId, WorkloadId, after},
-    cluster::{Columns, Footprint},
+    base::{ColumnId, GangRef, GroupId, NodeId, WorkloadId},
+    cluster::{Charge, Columns, Footprint, Use},
     gangs::ReadyGroup,
     plan::MinResources,
     policy::Rank,
@@ -22,6 +22,12 @@ pub(crate) enum Owner {
     Workload(WorkloadId),
     /// A waiting group, for its required members and what its `minResources` ask beyond them.
     Group(GroupId),
+}
+
+impl Owner {
+    pub(crate) fn group(self) -> Option<GroupId> {
+        if let Self::Group(group) = self { Some(group) } else { None }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -44,6 +50,8 @@ pub(super) struct HoldTarget {
     pub nodes: BTreeMap<NodeId, Footprint>,
     /// And these amounts, wherever they can be had.
     pub anywhere: Option<MinResources>,
+    /// It counts against queues in full, however little of it is free yet.
+    pub charge: Charge,
 }
 
 #[derive(Debug, Clone)]
@@ -53,6 +61,9 @@ pub(crate) struct Hold {
     pub(super) planned: Planned,
     pub(super) spread: Option<Spread>,
     pub(super) meter: Meter,
+    pub(super) charge: Charge,
+    /// How `charge` is counted.
+    pub(super) kind: Use,
 }
 
 /// How far a hold has come.
@@ -83,7 +94,15 @@ pub(super) fn share_of<'a>(footprints: impl Iterator<Item = &'a Footprint>, colu
 
 impl Hold {
     pub(super) fn new(owner: Owner, spec: HoldSpec) -> Self {
-        Self { owner, spec, planned: Planned::default(), spread: None, meter: Meter::default() }
+        Self {
+            owner,
+            spec,
+            planned: Planned::default(),
+            spread: None,
+            meter: Meter::default(),
+            charge: Charge::default(),
+            kind: Use::default(),
+        }
     }
 
     /// The nodes on which it has something, or plans to.
@@ -108,7 +127,22 @@ impl Hold {
     }
 
     pub(crate) fn is_draining(&self) -> bool {
-        matches!(self.spec.purpose, HoldPurpose::NonStrict | HoldPurpose::Starvation | HoldPurpose::Priority)
+        matches!(
+            self.spec.purpose,
+            HoldPurpose::NonStrict
+                | HoldPurpose::Starvation
+                | HoldPurpose::QueueMinimum
+                | HoldPurpose::Priority
+        )
+    }
+
+    pub(super) fn kind_of_use(&self) -> Use {
+        match self.owner {
+            Owner::Gang(_) | Owner::Workload(_) => Use::Expected,
+            Owner::Group(_) if self.is_draining() && self.planned.target().is_empty() => Use::Gathered,
+            Owner::Group(_) if self.is_draining() => Use::Drained,
+            Owner::Group(_) => Use::Claimed,
+        }
     }
 
     pub(crate) fn progress(&self, columns: &Columns) -> Progress {
@@ -146,12 +180,6 @@ impl Hold {
         }
     }
 
-    /// Whether another group may use what it keeps: one to which it yields, or one that ends before it is needed.
-    pub(crate) fn is_open_to(&self, group: &ReadyGroup, now: Timestamp) -> bool {
-        let ends_in_time = |length| Some(after(now, length)) <= self.spec.lends_until;
-        self.yields_to(&group.rank) || group.run_time.is_some_and(ends_in_time)
-    }
-
     /// A hold yields to any group ahead in the queue. But resources that were promised, or that pods were evicted from,
     /// yield only to a higher priority, and the latter also to a start that is partly bound. Seats yield only to
     /// those who could break their gang.
@@ -163,7 +191,7 @@ impl Hold {
         } else if self.spec.has_victims {
             rank.is_more_urgent_than(&self.spec.rank)
         } else {
-            *rank < self.spec.rank
+            rank.is_ahead_of(&self.spec.rank)
         }
     }
 }

@@ -46,13 +46,15 @@ pub(super) fn rest_of_min_resources(
         .map(|id| cluster.pod(*id))
         .filter(|pod| pod.profile.is_some() && pod.is_live());
     // The highest, so that the hold does not weaken when a driver's first executor is bound.
-    let highest = ours.map(|pod| (policy.priority(Some(&settings.spec), pod), &pod.object.namespace)).max();
-    let Some((priority, namespace)) = highest else { return Rest::NotExpected };
+    let highest =
+        ours.map(|pod| (policy.priority(Some(&settings.spec), pod), &pod.object.namespace, pod.queue)).max();
+    let Some((priority, namespace, queue)) = highest else { return Rest::NotExpected };
     let args = &cluster.profiles()[settings.profile].coscheduling;
     let spec = HoldSpec {
         purpose: HoldPurpose::MinResources,
         namespace: namespace.clone(),
-        rank: Rank::new(priority, since, Default::default()),
+        rank: Rank::new(priority, since, Default::default())
+            .in_queue(queue.filter(|_| cluster.ledger().is_in_tree(queue))),
         has_victims: false,
         deadline: after(since, settings.hold_time(cluster)),
         lends_until: None,

@@ -4,6 +4,7 @@
 //! A hold takes resources on nodes as a pod does. It takes them as they free until it is complete, never overfills a
 //! node, yields only to a group ahead of its owner, and lapses at its deadline. Holds are never stored.
 
+mod claimant;
 mod hold;
 mod idle;
 mod min_resources;
@@ -21,6 +22,7 @@ use std::{
     time::Duration,
 };
 
+pub(crate) use claimant::Claimant;
 use foldhash::HashMap;
 pub(crate) use hold::{Hold, HoldSpec, Owner};
 use hold::{HoldTarget, share_of};
@@ -32,8 +34,8 @@ pub(crate) use seating::{Seating, SeatingContext};
 use spread::Spread;
 
 use crate::{
-    base::{GroupId, NodeId, Timers, WorkloadId, change_entry, earliest, set_member},
-    cluster::{Changes, Cluster, NodeChange, PodChange},
+    base::{GroupId, NodeId, QueueId, Timers, WorkloadId, change_entry, earliest, set_member},
+    cluster::{Changes, Charge, Cluster, NodeChange, PodChange},
     gangs::{Gangs, Members, ReadyGroup},
     plan::{Demand, MinResources, Plan, Planner},
     policy::Policy,
@@ -44,6 +46,8 @@ pub(crate) struct Holds {
     holds: BTreeMap<Owner, Hold>,
     /// The holds that have something on a node, or plan to.
     by_node: HashMap<NodeId, BTreeSet<Owner>>,
+    /// The groups that have one, by their queue in the tree.
+    by_queue: HashMap<Option<QueueId>, BTreeSet<Owner>>,
     deadlines: Timers<Owner>,
     /// The groups whose plan has lost a node or a victim, and that must plan again.
     displaced: BTreeSet<GroupId>,
@@ -73,6 +77,14 @@ impl Holds {
         gangs.chain(workloads).chain([Owner::Group(group.id)]).any(|owner| self.holds.contains_key(&owner))
     }
 
+    /// Whether a group's waiting members are those for which its gangs have seats, or hold their `minResources`.
+    pub(crate) fn expects(&self, group: &ReadyGroup) -> bool {
+        let mut gangs = group.demand.minimums.iter().map(|minimum| Owner::Gang(minimum.gang));
+        let mut workloads = group.workloads.iter().map(|id| Owner::Workload(*id));
+        let holds = |owner| self.holds.contains_key(&owner);
+        gangs.any(holds) || (group.rank.is_repairing() && workloads.any(holds))
+    }
+
     pub(crate) fn is_preempting(&self, group: GroupId) -> bool {
         self.of_group(group).is_some_and(|hold| hold.spec.purpose == HoldPurpose::Preemption)
     }
@@ -83,6 +95,11 @@ impl Holds {
 
     pub(crate) fn on(&self, node: NodeId) -> impl Iterator<Item = &Hold> {
         self.by_node.get(&node).into_iter().flatten().map(|owner| &self.holds[owner])
+    }
+
+    /// The holds of the waiting groups in one queue of the tree, or outside it.
+    pub(crate) fn of_groups_in(&self, queue: Option<QueueId>) -> impl Iterator<Item = &Hold> {
+        self.by_queue.get(&queue).into_iter().flatten().map(|owner| &self.holds[owner])
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -144,9 +161,32 @@ impl Holds {
         self.set(
             Owner::Group(group),
             spec,
-            HoldTarget { nodes: planned::footprints(plan, cluster), anywhere },
+            HoldTarget {
+                nodes: planned::footprints(plan, cluster),
+                anywhere,
+                charge: demand.charge_of_plan(plan, cluster),
+            },
             cluster,
         );
+    }
+
+    /// Holds quota and no nodes for a waiting group, in place of what it held.
+    pub(crate) fn hold_quota(
+        &mut self,
+        group: GroupId,
+        spec: HoldSpec,
+        charge: Charge,
+        cluster: &mut Cluster,
+    ) {
+        self.set(Owner::Group(group), spec, HoldTarget { charge, ..HoldTarget::default() }, cluster);
+    }
+
+    /// Call when the ledger has a new tree, and so has forgotten the holds. Their ranks may be out of date too.
+    pub(crate) fn charge_again(&mut self, cluster: &mut Cluster) {
+        for hold in self.holds.values() {
+            cluster.charge(&hold.charge, hold.kind, true);
+        }
+        self.displace(|_| true);
     }
 
     /// Returns whether there was a hold.
@@ -154,6 +194,7 @@ impl Holds {
         let Some(hold) = self.get(owner) else { return false };
         let (spec, had_spread) = (hold.spec.clone(), hold.spread.is_some());
         self.set(owner, spec.clone(), HoldTarget::default(), cluster);
+        self.list_by_queue(owner, false);
         if let Some(hold) = self.holds.remove(&owner) {
             self.idle.charge(&spec.namespace, &hold.meter);
         }
@@ -221,7 +262,11 @@ impl Holds {
                     if self.set(
                         owner,
                         spec,
-                        HoldTarget { anywhere: Some(*rest), ..HoldTarget::default() },
+                        HoldTarget {
+                            charge: rest.charge(cluster),
+                            anywhere: Some(*rest),
+                            ..HoldTarget::default()
+                        },
                         cluster,
                     ) {
                         cluster.touch_victims();
@@ -236,7 +281,11 @@ impl Holds {
         }
         // The group's next trial renews its hold, but the spread part refers to shapes that may be gone by then.
         if let Some(hold) = self.of_group(id).filter(|hold| hold.spread.is_some()) {
-            let target = HoldTarget { nodes: hold.planned.target().clone(), anywhere: None };
+            let target = HoldTarget {
+                nodes: hold.planned.target().clone(),
+                anywhere: None,
+                charge: hold.charge.clone(),
+            };
             self.set(hold.owner, hold.spec.clone(), target, cluster);
         }
     }
@@ -311,7 +360,7 @@ impl Holds {
         let has_same_nodes = has_same_spec && old.is_some_and(|old| *old.planned.target() == target.nodes);
         let old_rest = old.and_then(|old| old.spread.as_ref()).map(Spread::target);
         let has_same_rest = has_same_spec && old_rest == target.anywhere.as_ref();
-        if has_same_nodes && has_same_rest {
+        if has_same_nodes && has_same_rest && old.is_some_and(|old| old.charge == target.charge) {
             return false;
         }
         self.stale.insert(owner);
@@ -319,11 +368,20 @@ impl Holds {
 
         let mut new_nodes = Vec::new();
         self.holds.entry(owner).or_insert_with(|| Hold::new(owner, spec.clone()));
+        self.list_by_queue(owner, false);
         self.change(owner, |hold| {
             let keeps_nodes = hold.spec.rank == spec.rank && hold.spec.lends_until == spec.lends_until;
             new_nodes = hold.planned.retarget(target.nodes, keeps_nodes, cluster);
-            hold.spec = spec.clone();
+
+            let old_rank = std::mem::replace(&mut hold.spec, spec.clone()).rank;
+            // With another rank, the same charge may yield to other groups.
+            if (&hold.charge, hold.kind, &old_rank) != (&target.charge, hold.kind_of_use(), &spec.rank) {
+                cluster.charge(&hold.charge, hold.kind, false);
+                (hold.charge, hold.kind) = (target.charge, hold.kind_of_use());
+                cluster.charge(&hold.charge, hold.kind, true);
+            }
         });
+        self.list_by_queue(owner, true);
         if !has_same_rest {
             let new = target.anywhere.map(|rest| {
                 let mut amounts = self.within_quota(owner, &spec.namespace, &rest, cluster);
@@ -341,6 +399,15 @@ impl Holds {
             self.release_on(node, |other| other.yields_to(&spec.rank), cluster);
         }
         true
+    }
+
+    fn list_by_queue(&mut self, owner: Owner, present: bool) {
+        if let (Owner::Group(_), Some(hold)) = (owner, self.holds.get(&owner)) {
+            let queue = hold.spec.rank.queue();
+            change_entry(&mut self.by_queue, queue, BTreeSet::is_empty, |owners| {
+                set_member(owners, owner, present)
+            });
+        }
     }
 
     fn replace_spread(&mut self, owner: Owner, new: Option<Spread>, cluster: &mut Cluster) {

@@ -20,9 +20,24 @@ impl Holds {
         is_chosen: impl Fn(&Hold) -> bool,
         cluster: &'a mut Cluster,
     ) -> Scenario<'a> {
-        let mut scenario = cluster.suppose();
+        let mut scenario = self.without_charges(&is_chosen, cluster);
         for (node, held) in self.iter().filter(|hold| is_chosen(hold)).flat_map(Hold::held) {
             scenario.remove_hold(node, held);
+        }
+        scenario
+    }
+
+    /// The same for what they count against queues alone.
+    pub(crate) fn without_charges<'a>(
+        &'a self,
+        is_chosen: impl Fn(&Hold) -> bool,
+        cluster: &'a mut Cluster,
+    ) -> Scenario<'a> {
+        let mut scenario = cluster.suppose();
+        if !scenario.ledger().is_empty() {
+            for hold in self.iter().filter(|hold| is_chosen(hold)) {
+                scenario.remove_charge(&hold.charge, hold.kind);
+            }
         }
         scenario
     }
@@ -107,10 +122,13 @@ impl Holds {
         } else {
             plan::plan(demand, &mut cluster.suppose(), planner)
         };
-        if planned.is_ok() || !self.iter().any(|hold| hold.is_open_to(group, now)) {
+        if planned.is_ok() || self.len() == 0 {
             return planned;
         }
-        let is_usable = |hold: &Hold| hold.belongs_to(group) || hold.is_open_to(group, now);
-        plan::plan(demand, &mut self.without(is_usable, cluster), planner)
+        let claimant = self.claimant(group, cluster, now);
+        if !self.iter().any(|hold| claimant.finds_open(hold)) {
+            return planned;
+        }
+        plan::plan(demand, &mut self.without(|hold| claimant.may_use(hold), cluster), planner)
     }
 }

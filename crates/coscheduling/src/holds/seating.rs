@@ -9,7 +9,7 @@ use lockstep_apis::rest::HoldPurpose;
 use super::{Hold, HoldSpec, HoldTarget, Holds, Owner, planned::footprints, seeking::Seeker};
 use crate::{
     base::{NodeId, PodId, WorkloadId},
-    cluster::{Changes, Cluster, NodeChange, PodChange},
+    cluster::{Changes, Charge, Cluster, NodeChange, PodChange},
     gangs::repair_rank,
     plan::{Placement, Plan, Planner},
     policy::Rank,
@@ -138,11 +138,12 @@ fn spec_of(row: &Row, cluster: &Cluster) -> Option<HoldSpec> {
     let held = || row.seats.iter().filter(|seat| !seat.is_lapsed);
     let first = held().min_by_key(|seat| seat.since)?;
     let pod = cluster.pod(first.stand_in);
+    let queue = pod.queue.filter(|_| cluster.ledger().is_in_tree(pod.queue));
     let is_for_later = held().all(|seat| seat.kind == SeatKind::Later);
     Some(HoldSpec {
         purpose: if is_for_later { HoldPurpose::LaterPods } else { HoldPurpose::Replacement },
         namespace: row.job.namespace.clone(),
-        rank: repair_rank(Rank::new(pod.priority, first.since, Default::default()), cluster),
+        rank: repair_rank(Rank::new(pod.priority, first.since, Default::default()).in_queue(queue), cluster),
         has_victims: false,
         deadline: held().map(|seat| seat.deadline).max()?,
         lends_until: None,
@@ -252,7 +253,12 @@ fn hold(id: WorkloadId, spec: HoldSpec, cx: &mut SeatingContext) -> Vec<NodeId> 
     if let (None, Some(row)) = (old, cx.seats.row(id)) {
         cx.effects.decide(&row.job, Outcome::Holds(spec.purpose, spec.deadline));
     }
-    cx.holds.set(owner, spec, HoldTarget { nodes, anywhere: None }, cx.cluster);
+    let mut charge = Charge::default();
+    for pod in cx.seats.of(id).iter().filter(|seat| !seat.is_lapsed).map(|seat| cx.cluster.pod(seat.stand_in))
+    {
+        charge.add_pod(pod.queue, &cx.cluster.shape(pod.shape).footprint);
+    }
+    cx.holds.set(owner, spec, HoldTarget { nodes, anywhere: None, charge }, cx.cluster);
     left
 }
 

@@ -113,6 +113,8 @@ impl Search<'_> {
             let new = || Class {
                 gang,
                 shape,
+                // Seats are charged whether or not they have nodes.
+                queue: None,
                 priority,
                 queue_priority: priority,
                 minimum: 0,

@@ -9,8 +9,8 @@ use lockstep_apis::topology::{CLUSTER_LAYER, Layer, NODE_LAYER};
 
 use super::min_resources::MinResources;
 use crate::{
-    base::{GangRef, NodeId, PodId, ShapeId},
-    cluster::{Cluster, Pod, Scenario, Strays, Topic},
+    base::{GangRef, NodeId, PodId, QueueId, ShapeId},
+    cluster::{Cluster, Excess, Pod, Scenario, Strays, Topic},
 };
 
 /// A group's waiting members. Any of them may make up the minimum.
@@ -30,6 +30,8 @@ pub(crate) struct Demand {
 pub(crate) struct Class {
     pub gang: GangRef,
     pub shape: ShapeId,
+    /// The queue that they are charged to.
+    pub queue: Option<QueueId>,
     pub priority: i32,
     /// The same, unless its PodGroup changes it.
     pub queue_priority: i32,
@@ -126,6 +128,8 @@ pub(crate) enum Deficit {
     Slots(u64),
     /// The budget ran out, or `minResources` is not covered.
     Unsure,
+    /// It would go past a limit of its queue, or of one above that.
+    Quota(Excess),
 }
 
 impl From<Deficit> for FitError {
@@ -241,7 +245,7 @@ impl Demand {
         self.minimums.iter().map(|minimum| u64::from(minimum.missing)).sum()
     }
 
-    pub(super) fn has_surplus(&self) -> bool {
+    pub(crate) fn has_surplus(&self) -> bool {
         self.pod_count() as u64 > self.missing()
     }
 }

@@ -7,8 +7,8 @@ use lockstep_apis::resources::Resources;
 
 use super::planner::Planner;
 use crate::{
-    base::{GangRef, Id, PodId, ShapeId},
-    cluster::{Cluster, Place, QuotaSubject},
+    base::{GangRef, Id, PodId, QueueId, ShapeId},
+    cluster::{Charge, Cluster, Place, QuotaSubject},
     reason::Outgrown,
 };
 
@@ -17,6 +17,7 @@ const CONTROL_PLANE_TAINT: &str = "node-role.kubernetes.io/control-plane";
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct MinResources {
     gang: GangRef,
+    queue: Option<QueueId>,
     declared: Resources,
     /// What is left of it after the members that have or had a node.
     rest: Vec<(Box<str>, i64)>,
@@ -66,7 +67,7 @@ impl MinResources {
         }
         let members = arrived.iter().chain(ready).map(|id| cluster.pod(*id));
         let shapes = members.filter(|pod| pod.profile.is_some()).map(|pod| pod.shape).collect();
-        Some(Self { gang, declared: declared.clone(), rest, shapes, subject, waiting })
+        Some(Self { gang, queue: first.queue, declared: declared.clone(), rest, shapes, subject, waiting })
     }
 
     /// How much of a resource the namespace's quotas leave for members without a node. `None` if they set no limit.
@@ -82,6 +83,25 @@ impl MinResources {
 
     pub(crate) fn rest(&self) -> &[(Box<str>, i64)] {
         &self.rest
+    }
+
+    pub(super) fn gang(&self) -> GangRef {
+        self.gang
+    }
+
+    pub(super) fn queue(&self) -> Option<QueueId> {
+        self.queue
+    }
+
+    /// What the rest counts against its queue.
+    pub(crate) fn charge(&self, cluster: &Cluster) -> Charge {
+        let mut charge = Charge::default();
+        for (name, amount) in &self.rest {
+            if let Some((queue, column)) = self.queue.zip(cluster.columns().find(name)) {
+                charge.add(queue, column, *amount);
+            }
+        }
+        charge
     }
 
     pub(crate) fn declared(&self) -> &Resources {

@@ -14,6 +14,7 @@ mod min_resources;
 mod minimum;
 mod place;
 mod planner;
+mod quota;
 mod ranking;
 mod search;
 mod shortage;
@@ -34,5 +35,5 @@ pub(crate) use place::{is_particular, plan, plan_beside};
 pub(crate) use planner::Planner;
 pub(crate) use victims::{
     Candidates, DrainRules, FuturePlan, Loss, Preemption, Role, Unit, Verdict, VictimGang, VictimRules,
-    Victims, drain, find_victims, must_end, never_fits, still_stands,
+    Victims, drain, exceeds_the_cluster, find_victims, must_end, never_fits, still_stands,
 };

@@ -13,7 +13,7 @@ use super::{
     topology,
     trial::{AffinityDomain, Trial, WORK_BUDGET},
 };
-use crate::cluster::{Cluster, Scenario, Topic};
+use crate::cluster::{Cluster, Excess, Scenario, Topic};
 
 /// Looking up a class's view and counting its slots costs about as much as looking at this many nodes.
 const WORK_PER_CLASS: usize = 4;
@@ -70,10 +70,47 @@ pub(super) struct Attempt {
 
 pub(super) fn attempt(demand: &Arc<Demand>, cluster: &mut Scenario, planner: &mut Planner) -> Attempt {
     let redone_before = planner.rows_redone();
-    let mut attempt = attempt_with_cached_views(demand, cluster, planner);
+    let mut attempt = match demand.excess_of_all(cluster) {
+        None => attempt_with_cached_views(demand, cluster, planner),
+        Some(whole) => attempt_within_quota(demand, whole, cluster, planner),
+    };
     attempt.work += planner.rows_redone().wrapping_sub(redone_before) + WORK_PER_CLASS * demand.classes.len();
     if let Err(error) = &mut attempt.plan {
         error.work = attempt.work;
+    }
+    attempt
+}
+
+/// For a demand of which not all members are within quota.
+fn attempt_within_quota(
+    demand: &Arc<Demand>,
+    whole: Excess,
+    cluster: &mut Scenario,
+    planner: &mut Planner,
+) -> Attempt {
+    let mut slots = vec![u32::MAX; demand.classes.len()];
+    if whole.is_kept || demand.classes.len() > 1 && demand.has_surplus() {
+        let mut slots_of = |class: &Class| planner.view(class.shape, cluster).total_slots;
+        if demand.check_slots(&mut slots_of).is_ok() {
+            // A class that fits nowhere must not use up the quota.
+            slots =
+                demand.classes.iter().map(|class| slots_of(class).try_into().unwrap_or(u32::MAX)).collect();
+        } else if whole.is_kept {
+            // In a full cluster, what others keep idle is not the cause.
+            return attempt_with_cached_views(demand, cluster, planner);
+        }
+    }
+    let (mut attempt, excess) = match demand.cut_to_quota(whole, &slots, cluster) {
+        Ok(part) => (attempt_with_cached_views(&part, cluster, planner), whole),
+        Err(excess) => {
+            (Attempt { plan: Err(Deficit::Quota(excess).into()), topics: BTreeSet::new(), work: 0 }, excess)
+        }
+    };
+    if let Err(error) = &mut attempt.plan
+        && (matches!(error.deficit, Deficit::Quota(_)) || demand.classes.len() > 1)
+    {
+        error.topics.insert(Topic::Quota(excess.queue));
+        error.lacking.clear();
     }
     attempt
 }

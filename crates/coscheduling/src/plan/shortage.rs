@@ -66,7 +66,7 @@ fn too_small(columns: &Columns, (column, amount): (ColumnId, i64), nodes: &Fixed
     let largest = nodes.ones().map(|node| columns.allocatable(column, node)).max()?;
     (largest < amount).then(|| {
         let name = columns.name(column);
-        let (each, largest) = (resources::display(name, amount), rounded(name, largest));
+        let (each, largest) = (resources::display(name, amount), resources::rounded(name, largest));
         let text =
             format!("a pod needs {each} {name}, and the largest node that it may use has {largest} in all");
         finding(ShortageKind::Short, Some(name), text)
@@ -77,7 +77,7 @@ fn too_little(columns: &Columns, column: ColumnId, needed: i64, nodes: &FixedBit
     let (free, name) = (free(columns, column, nodes), columns.name(column));
     (free < needed).then(|| {
         let (count, [needed, free]) =
-            (nodes.count_ones(..), [needed, free].map(|amount| rounded(name, amount)));
+            (nodes.count_ones(..), [needed, free].map(|amount| resources::rounded(name, amount)));
         let place = if count == 1 { "the only node".to_owned() } else { format!("the {count} nodes") };
         let name_of_amount = if column == columns.pods() && needed == "1" { "pod" } else { name };
         let text =
@@ -90,7 +90,7 @@ fn in_pieces(columns: &Columns, amount: (ColumnId, i64), pods: u32, nodes: &Fixe
     let (name, slots) = (columns.name(amount.0), slots(columns, &[amount], nodes));
     (slots < pods.into()).then(|| {
         let (free, each) =
-            (rounded(name, free(columns, amount.0, nodes)), resources::display(name, amount.1));
+            (resources::rounded(name, free(columns, amount.0, nodes)), resources::display(name, amount.1));
         let text = match slots {
             0 => format!("{free} {name} are free, but no node has {each}"),
             _ => format!(
@@ -140,13 +140,6 @@ fn free(columns: &Columns, column: ColumnId, nodes: &FixedBitSet) -> i64 {
 fn slots(columns: &Columns, amounts: &[(ColumnId, i64)], nodes: &FixedBitSet) -> i64 {
     let on = |node| amounts.iter().map(|(column, amount)| columns.free(*column, node) / amount).min();
     nodes.ones().map(|node| on(node).unwrap_or(i64::MAX)).fold(0, i64::saturating_add)
-}
-
-/// A sum of bytes over many nodes is seldom round, and its last digits say nothing.
-fn rounded(name: &str, amount: i64) -> String {
-    let unit =
-        [1 << 30, 1 << 20].into_iter().find(|unit| resources::is_in_bytes(name) && amount >= 100 * unit);
-    resources::display(name, amount - amount % unit.unwrap_or(1)).to_string()
 }
 
 fn finding(scarcity: ShortageKind, resource: Option<&str>, text: String) -> Shortage {

@@ -39,7 +39,7 @@ fn the_ranking_and_the_heap_choose_what_one_pass_per_pod_would() {
             ..template.clone()
         }));
         sim.decide();
-        let demand = sim.core.queue.head().unwrap().demand.clone();
+        let demand = sim.core.queue.head(sim.core.cluster.ledger()).unwrap().demand.clone();
 
         let (cluster, planner) = (&mut sim.core.cluster.suppose(), &mut sim.core.planner);
         let Ok(state) = CycleState::of(&demand, cluster, planner) else { panic!() };

@@ -61,8 +61,15 @@ const REGISTRY: &[(&str, Build)] = &[
 pub(crate) const RESOURCES_FIT: &str = node_resources_fit::NAME;
 
 /// Plugins whose work the core always does.
-const BUILT_IN: [&str; 5] =
-    ["DefaultBinder", "DefaultPreemption", "NodeName", "PrioritySort", "SchedulingGates"];
+const BUILT_IN: [&str; 7] = [
+    "CapacityScheduling",
+    "DefaultBinder",
+    "DefaultPreemption",
+    "ElasticQuota",
+    "NodeName",
+    "PrioritySort",
+    "SchedulingGates",
+];
 
 /// Local plugins get up to this many nodes in one call, so that they look up what the pod asks for only once.
 pub(crate) const BATCH: usize = 16;

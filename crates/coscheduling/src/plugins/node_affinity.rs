@@ -1,4 +1,4 @@
-//! A pod's `nodeSelector` and node affinity, and the affinity that its profile adds.
+//! A pod's `nodeSelector` and node affinity, and the affinity that its profile and its queue add.
 
 use std::sync::Arc;
 
@@ -64,6 +64,8 @@ impl StaticFilter for NodeAffinity {
             "the pod's nodeSelector"
         } else if !needs.node_affinity.admits(node) {
             "the pod's node affinity"
+        } else if needs.queue_affinity.as_ref().is_some_and(|own| !own.admits(node)) {
+            "the node groups of the pod's queue"
         } else {
             return Ok(());
         };
@@ -73,7 +75,8 @@ impl StaticFilter for NodeAffinity {
 
 impl StaticScore for NodeAffinity {
     fn raw(&self, needs: &Needs, node: &NodeSpec) -> u32 {
-        self.added.preference(node) + needs.node_affinity.preference(node)
+        let of_queue = needs.queue_affinity.as_ref().map_or(0, |own| own.preference(node));
+        self.added.preference(node) + needs.node_affinity.preference(node) + of_queue
     }
 
     fn normalize(&self, raw: u32, highest: u32) -> u32 {

@@ -1,20 +1,22 @@
-//! Who is next, who may evict whom, and which victim goes first. Today all of that follows from priority.
+//! Who is next, who may evict whom, and which victim goes first. `quota` adds what follows from queues.
 //!
 //! The API server admits a pod's priority class against the namespace's ResourceQuotas, its own `limitedResources` and
 //! any policy. It checks none of that for a PodGroup, and a scheduler cannot see all of it. So a PodGroup can lower its
 //! pods' priority, but raise it only to a class that an administrator has opened to every namespace.
 
+mod entitlement;
 mod preemptor;
 mod rank;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+pub(crate) use entitlement::Entitlement;
 use lockstep_apis::{
     gang::{GangPriority, GangSpec, Warning},
     priority_class::{OPEN_TO_POD_GROUPS, PriorityClass, is_system},
 };
-pub(crate) use preemptor::{Preemptor, VictimOrder};
-pub(crate) use rank::Rank;
+pub(crate) use preemptor::{Preemptor, VictimOrder, is_protected};
+pub(crate) use rank::{Level, Rank};
 
 use crate::{cluster::Pod, reason::fit_for_a_condition};
 

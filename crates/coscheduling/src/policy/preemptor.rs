@@ -18,23 +18,32 @@ pub(crate) struct Preemptor<'a> {
 pub(crate) struct VictimOrder {
     /// Only a system class may take it, which it does if no others will do.
     is_last_resort: bool,
+    /// How deep in the tree of queues a share covers it.
+    cover: u8,
     priority: i32,
 }
 
 impl VictimOrder {
-    pub(crate) const FIRST: Self = Self { is_last_resort: false, priority: i32::MIN };
+    pub(crate) const FIRST: Self = Self { is_last_resort: false, cover: 0, priority: i32::MIN };
 
     /// For two pods that go together.
     pub(crate) fn and(self, other: Self) -> Self {
         Self {
             is_last_resort: self.is_last_resort || other.is_last_resort,
+            cover: self.cover.max(other.cover),
             priority: self.priority.max(other.priority),
         }
     }
 
     /// A number that is in the same order.
     pub(crate) fn key(self) -> u64 {
-        u64::from(self.is_last_resort) << 32 | u64::from(self.priority.abs_diff(i32::MIN))
+        u64::from(self.is_last_resort) << 40
+            | u64::from(self.cover) << 32
+            | u64::from(self.priority.abs_diff(i32::MIN))
+    }
+
+    pub(crate) fn covered_at(self, cover: u8) -> Self {
+        Self { cover, ..self }
     }
 
     pub(crate) fn as_last_resort(self) -> Self {
@@ -67,7 +76,7 @@ impl<'a> Preemptor<'a> {
 
     pub(crate) fn order_of(self, spec: Option<&GangSpec>, pod: &Pod) -> VictimOrder {
         let is_last_resort = self.is_system() && is_protected(spec, pod);
-        VictimOrder { is_last_resort, priority: self.priority_of_victim(spec, pod) }
+        VictimOrder { is_last_resort, cover: 0, priority: self.priority_of_victim(spec, pod) }
     }
 
     /// Whether a pod is being deleted with a grace period that this group would shorten, and not wait for.
@@ -80,12 +89,13 @@ impl<'a> Preemptor<'a> {
     }
 
     /// The higher of its own and the one that it is scheduled at, so that two groups can never preempt each other.
-    fn priority_of_victim(self, spec: Option<&GangSpec>, pod: &Pod) -> i32 {
+    pub(crate) fn priority_of_victim(self, spec: Option<&GangSpec>, pod: &Pod) -> i32 {
         self.policy.priority(spec, pod).max(pod.priority)
     }
 }
 
-fn is_protected(spec: Option<&GangSpec>, pod: &Pod) -> bool {
+/// Whether a pod, or its PodGroup, is marked as not preemptible.
+pub(crate) fn is_protected(spec: Option<&GangSpec>, pod: &Pod) -> bool {
     match pod.lifecycle.preemptible {
         Some(is_preemptible) => !is_preemptible,
         None => spec.is_some_and(|spec| spec.is_protected),

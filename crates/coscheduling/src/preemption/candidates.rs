@@ -15,6 +15,7 @@ use crate::{
     gangs::{Gangs, ReadyGroup},
     plan::{Candidates, Demand, Loss, Role, Unit, Verdict, VictimGang},
     policy::{Preemptor, VictimOrder},
+    quota::Evictable,
 };
 
 /// What starting again is taken to cost a pod, however young it is.
@@ -26,6 +27,8 @@ pub(super) struct Lister<'a> {
     /// The part of the group's demand for which room is sought.
     pub demand: &'a Demand,
     pub preemptor: Preemptor<'a>,
+    /// For a group in a queue, this says who may go in place of priority alone.
+    pub evictable: Option<&'a Evictable>,
     pub cluster: &'a Cluster,
     pub gangs: &'a Gangs,
     pub evictor: &'a Evictor,
@@ -140,7 +143,11 @@ impl Lister<'_> {
             if is_binding && !is_system {
                 return None;
             }
-            keeps_minimum = is_binding || !self.group.preemption.may_break_gangs;
+            let mut pods =
+                self.gangs.in_group(group).flat_map(|(_, gang)| gang.pods(cluster)).filter(|pod| pod.runs());
+            let is_reclaimed =
+                self.evictable.is_some() && pods.all(|pod| pod.queue != self.group.rank.queue());
+            keeps_minimum = is_binding || !(self.group.preemption.may_break_gangs || is_reclaimed);
         }
         let ((pods, mut needs), mut singles) = (self.running(job), Vec::new());
         for member in pods {
@@ -226,7 +233,13 @@ impl Lister<'_> {
 
     fn is_eligible(&self, id: PodId) -> bool {
         let pod = self.cluster.pod(id);
-        self.runs(id) && self.preemptor.may_evict(self.spec_of(pod), pod) && self.can_delete(id)
+        let may_evict = || match self.evictable {
+            Some(evictable) => evictable.cover_of(id).is_some(),
+            // Priority in both directions between a queue and the outside could loop with reclaim.
+            None if !self.preemptor.is_system() && self.cluster.ledger().is_in_tree(pod.queue) => false,
+            None => self.preemptor.may_evict(self.spec_of(pod), pod),
+        };
+        self.runs(id) && may_evict() && self.can_delete(id)
     }
 
     fn wanted(&self) -> Wanted {
@@ -244,7 +257,7 @@ impl Lister<'_> {
     /// cost is its work for each share of a node that it gives the preemptor.
     fn rank(&self, pods: Vec<PodId>, wanted: &Wanted) -> Ranked {
         let (mut order, mut work, mut size, mut needed) = (VictimOrder::FIRST, 0.0, 0.0, f64::MIN_POSITIVE);
-        for pod in pods.iter().map(|id| self.cluster.pod(*id)) {
+        for (id, pod) in pods.iter().map(|id| (*id, self.cluster.pod(*id))) {
             let share = |column: ColumnId, amount: f64| {
                 let capacity =
                     pod.place.node().map_or(0, |node| self.cluster.columns().allocatable(column, node));
@@ -257,7 +270,8 @@ impl Lister<'_> {
             needed = wanted.iter().map(|(column, amount)| share(*column, *amount)).fold(needed, f64::max);
             // A predecessor has chosen a marked pod already.
             if pod.lifecycle.gang_preemption.is_none() {
-                order = order.and(self.preemptor.order_of(self.spec_of(pod), pod));
+                let cover = self.evictable.and_then(|own| own.cover_of(id)).unwrap_or(0);
+                order = order.and(self.preemptor.order_of(self.spec_of(pod), pod).covered_at(cover));
                 work += own
                     * (RESTART_SECONDS + (self.now.as_second() - pod.lifecycle.started.as_second()).max(0))
                         as f64;

@@ -12,6 +12,7 @@ use crate::{
     policy::Policy,
     protocol::Effects,
     queue::Queue,
+    quota::Quota,
 };
 
 pub(crate) struct Context<'a> {
@@ -20,6 +21,7 @@ pub(crate) struct Context<'a> {
     pub policy: &'a Policy,
     pub gangs: &'a Gangs,
     pub holds: &'a mut Holds,
+    pub quota: &'a Quota,
     pub queue: &'a mut Queue,
     pub evictor: &'a mut Evictor,
     pub effects: &'a mut Effects,

@@ -9,7 +9,7 @@ use lockstep_apis::rest::HoldPurpose;
 use super::{
     context::Context,
     drainers::Drainers,
-    rounds::{Phase, Review, Rounds},
+    rounds::{Phase, Review, Rounds, Urge},
     states::State,
     turn::Turn,
 };
@@ -18,7 +18,7 @@ use crate::{
     gangs::{DrainPolicy, ReadyGroup},
     holds::{HoldSpec, Owner},
     plan::{self, Demand, DrainRules, FuturePlan},
-    policy::Rank,
+    policy::{Entitlement, Rank},
     protocol::Outcome,
 };
 
@@ -51,7 +51,8 @@ pub(super) fn drain(
 
     let (demand, mut purpose) = (group.demand.targets().swap_remove(0), round);
     let usable = cx.planner.usable(demand.shapes(), cx.cluster);
-    let barred = drainers.claimed_ahead(group.id, &rank_of(group, purpose));
+    let own = cx.holds.rank_of(group, cx.cluster);
+    let barred = drainers.claimed_ahead(group.id, &rank_of(&own, purpose));
     let competes = !usable.is_disjoint(&barred);
     let mut found = if competes && usable.is_subset(&barred) {
         Search::Failed(0)
@@ -62,11 +63,11 @@ pub(super) fn drain(
         turn.budget.charge_failure(work, cx.now);
         turn.has_failed |= work > 0;
         found = Search::Failed(0);
-        drainers.wait_behind((rank_of(group, round), group.id));
+        drainers.wait_behind((rank_of(&own, round), group.id));
         // An earlier group's claim keeps it from no node that it would hold only against lower priorities.
         if held_for != Some(HoldPurpose::Priority) && !outranks_a_waiter(group, cx) {
             turn.awaits_lower_waiter = true;
-        } else if drainers.admit_beside(group.id, &rank_of(group, HoldPurpose::Priority), &usable) {
+        } else if drainers.admit_beside(group.id, &rank_of(&own, HoldPurpose::Priority), &usable) {
             purpose = HoldPurpose::Priority;
             found = search(turn, &demand, purpose, FixedBitSet::new(), cx);
         }
@@ -88,7 +89,7 @@ pub(super) fn drain(
         }
     };
     turn.history.has_failed_to_drain = false;
-    let rank = rank_of(group, purpose);
+    let rank = rank_of(&own, purpose).holding();
     let lends_until = awaited.iter().filter_map(|id| cx.cluster.pod(*id).ends_by()).max();
     let namespace = group.namespace.clone();
     let spec = HoldSpec { purpose, namespace, rank: rank.clone(), has_victims: false, deadline, lends_until };
@@ -104,8 +105,8 @@ pub(super) fn drain(
     true
 }
 
-fn rank_of(group: &ReadyGroup, purpose: HoldPurpose) -> Rank {
-    if purpose == HoldPurpose::Priority { group.rank.clone().behind_equals() } else { group.rank.clone() }
+pub(super) fn rank_of(own: &Rank, purpose: HoldPurpose) -> Rank {
+    if purpose == HoldPurpose::Priority { own.clone().behind_equals() } else { own.clone() }
 }
 
 fn outranks_a_waiter(group: &ReadyGroup, cx: &Context) -> bool {
@@ -131,18 +132,28 @@ fn search(
     }
     let lent = hold.and_then(|hold| Some((hold.spec.lends_until?, hold.planned_nodes().collect())));
     let rules = DrainRules { barred, awaits_services: false, lent };
-    let cluster = &mut cx.holds.ahead(group, &rank_of(group, purpose), cx.cluster);
+    let rank = rank_of(&cx.holds.rank_of(group, cx.cluster), purpose);
+    let cluster = &mut cx.holds.ahead(group, &rank, cx.cluster);
     plan::drain(demand, cluster, cx.planner, &rules).map_or_else(Search::Failed, Search::Found)
 }
 
 /// The purpose and deadline of the round that the group is in, or may begin.
-fn current_round(turn: &mut Turn, policy: &DrainPolicy, cx: &Context) -> Option<(HoldPurpose, Timestamp)> {
+pub(super) fn current_round(
+    turn: &mut Turn,
+    policy: &DrainPolicy,
+    cx: &Context,
+) -> Option<(HoldPurpose, Timestamp)> {
     if let Some(time) = turn.history.rounds.starves_at(policy).filter(|time| cx.now < *time) {
         turn.look_again_by(time);
     }
-    match turn.history.rounds.phase(policy, outranks_a_waiter(turn.group, cx), cx.now) {
+    let urge = match cx.holds.level_of(turn.group, cx.cluster).entitlement {
+        Entitlement::Minimum => Urge::IsBelowMinimum,
+        _ if outranks_a_waiter(turn.group, cx) => Urge::OutranksAWaiter,
+        _ => Urge::Nothing,
+    };
+    match turn.history.rounds.phase(policy, urge, cx.now) {
         Phase::Draining(purpose, deadline) => return Some((purpose, deadline)),
-        Phase::Early => turn.awaits_lower_waiter = true,
+        Phase::Early => turn.awaits_lower_waiter = policy.starvation_timeout.is_some(),
         Phase::Resting(end) => {
             turn.look_again_by(end);
             turn.has_failed = true;

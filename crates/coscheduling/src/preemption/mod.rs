@@ -1,4 +1,4 @@
-//! What a group does when it does not fit: preempt, or hold nodes while they drain.
+//! What a group does when it does not fit: preempt, or hold nodes or quota while pods end.
 //!
 //! Both begin with a *search*, which supposes that many pods have gone and costs far more than a trial. So a group
 //! whose search fails tries again only after a change, and all searches share one [`SearchBudget`].
@@ -9,6 +9,7 @@ mod candidates;
 mod context;
 mod drain;
 mod drainers;
+mod gather;
 mod preempt;
 mod rounds;
 mod runners_up;
@@ -22,6 +23,7 @@ use awaiting_lower::AwaitingLower;
 use budget::SearchBudget;
 pub(crate) use context::Context;
 use drainers::Drainers;
+use gather::Gatherers;
 use jiff::Timestamp;
 use runners_up::RunnersUp;
 use states::{State, States};
@@ -33,7 +35,7 @@ use crate::{
     cluster::{Changes, Cluster, NodeChange, Topic},
     gangs::ReadyGroup,
     holds::Owner,
-    plan::{self, FitError, Plan},
+    plan::{self, Deficit, FitError, Plan},
     queue::Queue,
 };
 
@@ -46,6 +48,7 @@ pub(crate) struct Preemption {
     budget: SearchBudget,
     runners_up: RunnersUp,
     drainers: Drainers,
+    gatherers: Gatherers,
     cool_down_until: Timestamp,
     /// Resources that are spread thin wake nobody, and can go to a pod that one of these groups could then preempt.
     awaiting_candidates: AwaitingLower,
@@ -83,7 +86,8 @@ impl Preemption {
         self.budget.end_pause();
     }
 
-    pub(crate) fn observe(&mut self, changes: &Changes, now: Timestamp) {
+    pub(crate) fn observe(&mut self, changes: &Changes, cluster: &Cluster, now: Timestamp) {
+        self.gatherers.observe(changes, cluster.ledger(), now);
         self.drainers.observe(changes, now);
         if changes.deletions {
             self.runners_up = RunnersUp::default();
@@ -137,7 +141,7 @@ impl Preemption {
     /// the allocators.
     pub(crate) fn make_room(
         &mut self,
-        group: &ReadyGroup,
+        (group, deficit): (&ReadyGroup, Deficit),
         is_preparing: &dyn Fn(PodId) -> bool,
         cx: &mut Context,
     ) -> RoomMade {
@@ -154,8 +158,17 @@ impl Preemption {
             turn.history.rounds.abandon();
             self.drainers.end_claim(group.id);
         }
-        let is_holding =
-            is_preempting || drain::drain(&mut turn, &mut self.drainers, self.cool_down_until, cx);
+        let mut is_in_line_for_quota = false;
+        let is_holding = match deficit {
+            _ if is_preempting => true,
+            Deficit::Quota(excess) if !excess.is_kept => {
+                self.drainers.end_claim(group.id);
+                let gathers = gather::gather(&mut turn, excess, &mut self.gatherers, cx);
+                is_in_line_for_quota = gathers.is_some();
+                gathers == Some(true)
+            }
+            _ => drain::drain(&mut turn, &mut self.drainers, self.cool_down_until, cx),
+        };
         if turn.awaits_candidates {
             self.awaiting_candidates.insert(group.id, group.demand.priority);
         }
@@ -173,6 +186,9 @@ impl Preemption {
         if !is_holding {
             self.release(group.id, cx);
         }
+        if !is_in_line_for_quota {
+            self.stop_gathering(group.id, cx);
+        }
         self.states.set(group.id, state, deadline);
         made
     }
@@ -188,6 +204,7 @@ impl Preemption {
 
     /// Call when a group's trial has succeeded.
     pub(crate) fn start(&mut self, group: GroupId, plan: &Plan, cx: &mut Context) {
+        self.stop_gathering(group, cx);
         if cx.holds.of_group(group).is_some() {
             cx.holds.note_start(group, plan, cx.cluster);
             self.states.history_mut(group).rounds.abandon();
@@ -201,6 +218,11 @@ impl Preemption {
         {
             return;
         }
+        if self.gatherers.contains(group)
+            && gather::review(group, &mut self.states.history_mut(group).rounds, &self.gatherers, cx)
+        {
+            return;
+        }
         self.release(group, cx);
         self.cool_down_until = after(cx.now, COOL_DOWN);
         cx.queue.wake(group);
@@ -210,9 +232,16 @@ impl Preemption {
     pub(crate) fn stop(&mut self, group: GroupId, cx: &mut Context) {
         self.release(group, cx);
         self.stop_waiting(group);
+        self.stop_gathering(group, cx);
         self.states.set(group, State::Idle, None);
         if cx.queue.get(group).is_none() {
             self.states.remove(group);
+        }
+    }
+
+    fn stop_gathering(&mut self, group: GroupId, cx: &mut Context) {
+        if let Some(next) = self.gatherers.leave(group) {
+            cx.queue.wake(next);
         }
     }
 

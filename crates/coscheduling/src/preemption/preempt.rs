@@ -1,4 +1,4 @@
-//! Making room by evicting pods of lower priority.
+//! Making room by evicting pods: those of lower priority, or of queues that are above their shares.
 
 use std::collections::BTreeSet;
 
@@ -18,6 +18,7 @@ use crate::{
     evictor::{Order, Purpose},
     holds::HoldSpec,
     plan::{self, Demand, Victims},
+    policy::Level,
     protocol::{Effect, Subject, WarningEvent},
     reason::{Disruption, fit_for_a_condition},
 };
@@ -31,7 +32,7 @@ pub(super) fn preempt(
 ) -> bool {
     let was_preempting = cx.holds.is_preempting(turn.group.id);
     if let Some(awaited) = begin(turn, was_preempting, cx) {
-        match find_victims(turn.group, &awaited, is_preparing, runners_up, cx) {
+        match find_victims(turn, &awaited, is_preparing, runners_up, cx) {
             Ok((demand, found)) => {
                 carry_out(turn, &demand, found, awaited, cx);
                 return true;
@@ -53,11 +54,9 @@ pub(super) fn preempt(
 fn begin(turn: &mut Turn, was_preempting: bool, cx: &Context) -> Option<Awaited> {
     let (policy, preemptor, now) =
         (&turn.group.preemption, cx.policy.preemptor(turn.group.demand.priority), cx.now);
-    if !policy.may_preempt {
-        return None;
-    }
-    if !preemptor.has_candidates(cx.cluster) && !was_preempting {
-        turn.awaits_candidates = true;
+    let may_preempt = policy.may_preempt && (was_preempting || preemptor.has_candidates(cx.cluster));
+    turn.awaits_candidates = policy.may_preempt && !may_preempt;
+    if !may_preempt && policy.reclaim.is_none() {
         return None;
     }
     if let Some(time) = policy.not_before.filter(|time| now < *time) {
@@ -85,7 +84,8 @@ fn begin(turn: &mut Turn, was_preempting: bool, cx: &Context) -> Option<Awaited>
         turn.wait_in(State::AwaitingChange);
         return None;
     }
-    if !turn.may_search && !was_preempting {
+    let is_unsettled = policy.reclaim.is_some() && !cx.quota.is_settled();
+    if (!turn.may_search || is_unsettled) && !was_preempting {
         turn.wait_in(State::Queued);
         return None;
     }
@@ -110,10 +110,12 @@ fn carry_out(turn: &mut Turn, demand: &Demand, found: plan::Preemption, earlier:
         deadline = deadline.min(time);
         look_when_stuck(turn, time, cx.now);
     }
+    let rank = preempting_rank(group, cx);
+    let rank = if has_victims { rank.at_level(Level::default()) } else { rank.holding() };
     let spec = HoldSpec {
         purpose: HoldPurpose::Preemption,
         namespace: group.namespace.clone(),
-        rank: preempting_rank(group),
+        rank,
         has_victims,
         deadline,
         lends_until: None,
@@ -155,7 +157,12 @@ fn cancel_needless_evictions(group: GroupId, awaited: &[PodId], victims: &Victim
 fn remove_victims(turn: &mut Turn, demand: &Demand, victims: Victims, cx: &mut Context) {
     let Victims { mut units, broken_budgets, .. } = victims;
     let job = cx.gangs.job_name(turn.group.id, cx.cluster);
-    let disruption = Disruption::Preempted { by: job.clone(), priority: demand.priority };
+    let queue = turn.group.rank.queue().filter(|_| !cx.policy.preemptor(demand.priority).is_system());
+    let disruption =
+        match queue.filter(|_| units.iter().flatten().any(|id| cx.cluster.pod(*id).queue != queue)) {
+            Some(queue) => Disruption::Reclaimed { by: cx.cluster.ledger()[queue].name().clone() },
+            None => Disruption::Preempted { by: job.clone(), priority: demand.priority },
+        };
     for id in units.iter_mut().flat_map(|pods| pods.extract_if(.., |id| cx.cluster.pod(*id).is_binding())) {
         turn.made.unbound_victims.push((id, disruption.as_shown_on(&cx.cluster.pod(id).object)));
     }

@@ -44,6 +44,15 @@ pub(super) enum Phase {
     Draining(HoldPurpose, Timestamp),
 }
 
+/// What lets a group hold before it has waited long.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Urge {
+    Nothing,
+    OutranksAWaiter,
+    /// Its queue is.
+    IsBelowMinimum,
+}
+
 /// What a review finds.
 pub(super) struct Review {
     pub filled: f64,
@@ -63,7 +72,7 @@ impl Rounds {
         policy.starvation_timeout.map(|timeout| after(since, timeout))
     }
 
-    pub(super) fn phase(&mut self, policy: &DrainPolicy, outranks_a_waiter: bool, now: Timestamp) -> Phase {
+    pub(super) fn phase(&mut self, policy: &DrainPolicy, urge: Urge, now: Timestamp) -> Phase {
         // A round is not reviewed if its group could not be tried at the deadline.
         if let Some(round) = self.current.take_if(|round| round.deadline <= now) {
             self.rests_until = after(round.deadline, usual_rest(round.purpose, policy));
@@ -72,13 +81,21 @@ impl Rounds {
             return Phase::Resting(self.rests_until);
         }
         let purpose = match policy.non_strict {
+            _ if urge == Urge::IsBelowMinimum => HoldPurpose::QueueMinimum,
             _ if self.starves_at(policy).is_some_and(|time| time <= now) => HoldPurpose::Starvation,
             Some(length) => return non_strict_phase(self.since.unwrap_or(policy.since), length, now),
-            None if outranks_a_waiter || self.current.is_some() => HoldPurpose::Priority,
+            None if policy.starvation_timeout.is_none() => return Phase::Early,
+            None if urge == Urge::OutranksAWaiter || self.current.is_some() => HoldPurpose::Priority,
             None => return Phase::Early,
         };
         match self.current {
-            Some(round) if round.purpose == purpose => Phase::Draining(purpose, round.deadline),
+            // A queue can cross its minimum again and again, which must not put the review off.
+            Some(round)
+                if round.purpose == purpose
+                    || [round.purpose, purpose].contains(&HoldPurpose::QueueMinimum) =>
+            {
+                Phase::Draining(purpose, round.deadline)
+            }
             _ => Phase::Draining(purpose, after(now, policy.max_hold)),
         }
     }
@@ -142,7 +159,7 @@ fn non_strict_phase(since: Timestamp, length: Duration, now: Timestamp) -> Phase
 
 fn usual_rest(purpose: HoldPurpose, policy: &DrainPolicy) -> Duration {
     let rest = if purpose == HoldPurpose::NonStrict { policy.non_strict } else { policy.starvation_timeout };
-    rest.unwrap_or_default()
+    rest.unwrap_or(policy.max_hold)
 }
 
 #[cfg(test)]
@@ -153,11 +170,12 @@ mod tests {
 
     /// The minutes at which a starving group's first rounds begin and end, under the default arguments.
     fn schedule(review_at: impl Fn(i64) -> Review) -> [(i64, i64); 3] {
-        let policy = DrainPolicy::new(Timestamp::UNIX_EPOCH, None, &CoschedulingArgs::default()).unwrap();
+        let policy =
+            DrainPolicy::new(Timestamp::UNIX_EPOCH, None, false, &CoschedulingArgs::default()).unwrap();
         let mut rounds = Rounds::default();
         let mut now = rounds.starves_at(&policy).unwrap();
         [(); 3].map(|()| {
-            let Phase::Draining(purpose, mut deadline) = rounds.phase(&policy, false, now) else {
+            let Phase::Draining(purpose, mut deadline) = rounds.phase(&policy, Urge::Nothing, now) else {
                 panic!("{now}")
             };
             let began = now.as_second() / 60;

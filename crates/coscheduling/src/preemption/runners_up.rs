@@ -26,7 +26,12 @@ type Kind = (ShapeId, i32);
 fn kind_of(group: &ReadyGroup) -> Option<Kind> {
     let demand = &group.demand;
     let is_alone = demand.pod_count() == 1 && demand.min_resources.is_empty() && demand.topology.is_none();
-    if is_alone { Some((demand.classes[0].shape, demand.priority)) } else { None }
+    // In a queue, each pod that preempts changes what the next may take.
+    if is_alone && group.rank.queue().is_none() {
+        Some((demand.classes[0].shape, demand.priority))
+    } else {
+        None
+    }
 }
 
 impl RunnersUp {

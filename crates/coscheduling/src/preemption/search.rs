@@ -2,30 +2,32 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{candidates::Lister, context::Context, runners_up::RunnersUp, states::Awaited};
+use super::{candidates::Lister, context::Context, runners_up::RunnersUp, states::Awaited, turn::Turn};
 use crate::{
     base::{NodeId, PodId, after},
     cluster::{Cluster, Scenario},
     gangs::ReadyGroup,
     plan::{self, Demand, FuturePlan, Planner, VictimRules, Victims},
     policy::Rank,
+    quota::Evictable,
 };
 
 /// A preemption is only for the members of the demand's priority or higher.
-pub(super) fn preempting_rank(group: &ReadyGroup) -> Rank {
-    group.rank.clone().at_priority(group.demand.priority)
+pub(super) fn preempting_rank(group: &ReadyGroup, cx: &Context) -> Rank {
+    cx.holds.rank_of(group, cx.cluster).at_priority(group.demand.priority)
 }
 
 /// The part of the group's demand for which room can be made, and how. Fails with the work that it has cost.
 pub(super) fn find_victims(
-    group: &ReadyGroup,
+    turn: &mut Turn,
     awaited: &Awaited,
     is_preparing: &dyn Fn(PodId) -> bool,
     runners_up: &mut RunnersUp,
     cx: &mut Context,
 ) -> Result<(Arc<Demand>, plan::Preemption), usize> {
+    let group = turn.group;
     let (gangs, evictor, holds, now) = (cx.gangs, &*cx.evictor, &*cx.holds, cx.now);
-    let (preemptor, rank) = (cx.policy.preemptor(group.demand.priority), preempting_rank(group));
+    let (preemptor, rank) = (cx.policy.preemptor(group.demand.priority), preempting_rank(group, cx));
     // A successor knows its predecessor's plan by the nodes to which members were nominated.
     let shown_nodes: BTreeSet<_> =
         group.demand.pods().filter_map(|id| cx.cluster.shown_nomination(id)).collect();
@@ -37,13 +39,24 @@ pub(super) fn find_victims(
                 || awaited.pods.binary_search(&id).is_ok()
                 || pod.place.node().is_some_and(|node| shown_nodes.contains(&node)))
     };
-    let search = |demand: &Arc<Demand>,
+    let search = |(demand, evictable): (&Arc<Demand>, Option<&Evictable>),
                   nodes: Option<&BTreeSet<NodeId>>,
                   cluster: &mut Scenario,
                   planner: &mut Planner| {
         let list = |cluster: &Cluster, pods: &[PodId], anchors: &BTreeSet<PodId>| {
-            Lister { group, demand, preemptor, cluster, gangs, evictor, is_preparing, anchors, now }
-                .among(pods)
+            Lister {
+                group,
+                demand,
+                preemptor,
+                evictable,
+                cluster,
+                gangs,
+                evictor,
+                is_preparing,
+                anchors,
+                now,
+            }
+            .among(pods)
         };
         plan::find_victims(
             demand,
@@ -59,7 +72,7 @@ pub(super) fn find_victims(
         && let Some(node) = runners_up.next_for(group, now)
     {
         let cluster = &mut holds.ahead_on(node, group, &rank, cx.cluster);
-        if let Ok(found) = search(&group.demand, Some(&BTreeSet::from([node])), cluster, cx.planner)
+        if let Ok(found) = search((&group.demand, None), Some(&BTreeSet::from([node])), cluster, cx.planner)
             && found.victims.broken_budgets.is_empty()
             && is_confined_to(node, &found, cluster)
         {
@@ -71,7 +84,12 @@ pub(super) fn find_victims(
     let cluster = &mut holds.ahead(group, &rank, cx.cluster);
     let future = FuturePlan { plan: awaited.plan.clone(), awaited: awaited.pods.clone() };
     let mut wasted = 0;
-    for demand in group.demand.targets() {
+    let is_in_a_queue = group.rank.queue().is_some() && !preemptor.is_system();
+    for mut demand in group.demand.targets() {
+        if group.preemption.reclaim.is_some() {
+            // A claim is judged by some members, so room must not be made for others.
+            demand = demand.required_part();
+        }
         let can_await = |cluster: &Cluster, id| preemptor.can_await(cluster.pod(id), now);
         if !future.plan.is_empty() && plan::still_stands(&future, &demand, cluster, cx.planner, can_await) {
             return Ok((
@@ -79,13 +97,25 @@ pub(super) fn find_victims(
                 plan::Preemption { future, victims: Victims::default(), runners_up: Vec::new() },
             ));
         }
+        let evictable =
+            is_in_a_queue.then(|| Evictable::for_group((group, &demand), preemptor, gangs, cluster, now));
+        if let Some(evictable) = &evictable {
+            wasted += evictable.work;
+            if let Some(time) = evictable.grows_at {
+                turn.look_again_by(time);
+            }
+            if evictable.is_empty() && is_first_search && shown_nodes.is_empty() {
+                continue;
+            }
+        }
+        let target = (&demand, evictable.as_ref());
         if is_first_search
             && !shown_nodes.is_empty()
-            && let Ok(found) = search(&demand, Some(&shown_nodes), cluster, cx.planner)
+            && let Ok(found) = search(target, Some(&shown_nodes), cluster, cx.planner)
         {
             return Ok((demand, found));
         }
-        match search(&demand, None, cluster, cx.planner) {
+        match search(target, None, cluster, cx.planner) {
             Ok(mut found) => {
                 // Victims on other nodes free slots that the bids do not know of.
                 if !is_confined_to(found.future.plan[0].node, &found, cluster) {

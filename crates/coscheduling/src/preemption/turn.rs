@@ -89,12 +89,17 @@ impl<'a> Turn<'a> {
 
     /// Holds the nodes of a plan for this part of the group's demand.
     pub(super) fn hold(&self, spec: HoldSpec, demand: &Demand, plan: &Plan, cx: &mut Context) {
+        self.announce(&spec, cx);
+        cx.holds.hold_plan(self.group.id, spec, demand, plan, cx.cluster);
+    }
+
+    /// Call before the group gets a hold.
+    pub(super) fn announce(&self, spec: &HoldSpec, cx: &mut Context) {
         let group = self.group.id;
         if cx.holds.of_group(group).is_none_or(|old| old.spec.purpose != spec.purpose) {
             cx.effects
                 .decide(cx.gangs.job_name(group, cx.cluster), Outcome::Holds(spec.purpose, spec.deadline));
         }
-        cx.holds.hold_plan(group, spec, demand, plan, cx.cluster);
     }
 
     /// Charges the failed searches, and returns the group's next state and deadline.

@@ -8,6 +8,7 @@ use lockstep_apis::{
     meta::{ObjectRef, Uid},
     pod::{GangPreemption, WaitReason},
     podgroup::Dialect,
+    queue::StatusPatch,
     topology,
 };
 
@@ -22,7 +23,7 @@ pub enum Effect {
     CancelCondition(Uid),
     /// Announce that a pod is bound.
     Scheduled(Scheduled),
-    /// Warn about a gang.
+    /// Warn about a gang or a queue.
     Warning(WarningEvent),
     /// Drop the [`Bind`] of the pod with this UID if it is not sent yet, and give it the outcome
     /// [`Cancelled`](crate::BindOutcome::Cancelled).
@@ -39,6 +40,8 @@ pub enum Effect {
     CancelEviction(Uid),
     /// Replace the status of the ClusterNetworkTopology named `default`.
     NetworkStatus(topology::Status),
+    /// Write a queue's figures on its object.
+    QueueStatus(Box<StatusPatch>),
 }
 
 /// A Binding.
@@ -144,7 +147,7 @@ pub struct Scheduled {
     pub attempts: u32,
 }
 
-/// A Warning event about a gang.
+/// A Warning event.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct WarningEvent {
     /// The object that the event is about.
@@ -164,6 +167,6 @@ pub enum Subject {
     Pod,
     /// A PodGroup.
     PodGroup(Dialect),
-    /// A workload.
-    Workload(Kind),
+    /// A workload or a queue.
+    Object(Kind),
 }

@@ -60,6 +60,8 @@ pub enum Event {
     EvictFinished(Uid, EvictOutcome),
     /// The [`NetworkStatus`](crate::Effect::NetworkStatus) was not written.
     NetworkStatusFailed,
+    /// The [`QueueStatus`](crate::Effect::QueueStatus) for the object with this UID was not written.
+    QueueStatusFailed(Uid),
 }
 
 impl From<object::Object> for Event {

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use lockstep_apis::{resources::Resources, topology::Layer};
 
 use crate::{
-    base::{GroupId, ShapeId},
+    base::{GroupId, QueueId, ShapeId},
     gangs::{Position, ReadyGroup},
 };
 
@@ -25,6 +25,7 @@ pub(super) struct Request {
     priority: i32,
     run_time: Option<Duration>,
     may_preempt: bool,
+    may_reclaim: bool,
     /// Whether it is NonStrict, if it drains nodes at all.
     is_non_strict: Option<bool>,
 }
@@ -32,6 +33,7 @@ pub(super) struct Request {
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct ClassRequest {
     shape: ShapeId,
+    queue: Option<QueueId>,
     pods: usize,
     priority: i32,
     minimums: (usize, Option<usize>),
@@ -52,6 +54,7 @@ impl Request {
         }
         let classes = demand.classes.iter().map(|class| ClassRequest {
             shape: class.shape,
+            queue: class.queue,
             pods: class.pods.len(),
             priority: class.queue_priority,
             minimums: (class.minimum, class.role_minimum),
@@ -65,6 +68,7 @@ impl Request {
             priority: demand.priority,
             run_time: group.run_time,
             may_preempt: group.preemption.may_preempt,
+            may_reclaim: group.preemption.reclaim.is_some(),
             is_non_strict: group.preemption.drain.map(|policy| policy.non_strict.is_some()),
         })
     }

@@ -5,6 +5,7 @@ mod lines;
 mod sleepers;
 #[cfg(test)]
 mod tests;
+mod turns;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,17 +16,21 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 use lines::{Lines, Request};
 use sleepers::{Sleepers, Wakeups};
+use turns::Turns;
 
 use crate::{
-    base::{GroupId, Timers, after, pause_for, tally},
-    cluster::{Changes, Cluster, Topic},
+    base::{GroupId, QueueId, Timers, after, pause_for, tally},
+    cluster::{Changes, Cluster, Ledger, Topic},
     gangs::{Admission, Position, ReadyGroup},
-    holds::{Hold, Holds},
+    holds::Holds,
     plan::{Deficit, Demand, FitError, Plan, Planner},
+    policy::Level,
 };
 
 /// This many sleeping groups are *near the front*.
 const FRONT: usize = 32;
+/// When what a queue has changes, this many of its first sleepers see whether they are entitled to more.
+const REVIEWED: usize = 8;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Entry {
@@ -35,6 +40,8 @@ pub(crate) struct Entry {
     pub attempts: u32,
     /// Since when it has had all that it needs to be tried.
     pub complete_since: Option<Timestamp>,
+    /// Its level against holds when it was last tried.
+    pub level: Level,
     /// No change in the cluster wakes it before this.
     paused_until: Timestamp,
     /// Whether it has left its line for good, since what keeps it from making room need not keep the rest.
@@ -45,6 +52,9 @@ pub(crate) struct Entry {
 pub(crate) struct Queue {
     entries: BTreeMap<GroupId, Entry>,
     active: BTreeSet<Position>,
+    turns: Turns,
+    /// The queues whose sleepers may have another level.
+    to_review: BTreeSet<QueueId>,
     /// How many active groups each namespace has.
     active_namespaces: HashMap<Arc<str>, u32>,
     /// The others that can be tried. Those that are first in their lines, or in none, are among the `sleepers`.
@@ -80,7 +90,10 @@ impl Queue {
     }
 
     /// The groups that can be tried, in the order in which they are.
-    pub(crate) fn in_order(&self) -> Vec<GroupId> {
+    pub(crate) fn in_order(&self, ledger: &Ledger) -> Vec<GroupId> {
+        if !ledger.is_empty() {
+            return turns::order(&self.all_ready().map(|group| (group.id, group)).collect(), ledger);
+        }
         self.active.union(&self.asleep).map(|(_, group)| *group).collect()
     }
 
@@ -89,8 +102,9 @@ impl Queue {
     }
 
     /// The next group to try. It stays in the queue.
-    pub(crate) fn head(&self) -> Option<&Arc<ReadyGroup>> {
-        self.ready(self.active.first()?.1)
+    pub(crate) fn head(&mut self, ledger: &Ledger) -> Option<&Arc<ReadyGroup>> {
+        self.turns.refresh(ledger);
+        self.get(self.turns.first()?).filter(|entry| entry.is_active())?.ready()
     }
 
     pub(crate) fn active_namespaces(&self) -> impl Iterator<Item = &Arc<str>> {
@@ -123,7 +137,10 @@ impl Queue {
     }
 
     pub(crate) fn has_changes(&self) -> bool {
-        self.sleepers.has_changes() || self.is_a_roused_group_next()
+        self.sleepers.has_changes()
+            || !self.to_review.is_empty()
+            || self.turns.is_stale()
+            || self.next_if_roused().is_some()
     }
 
     /// Whether every change has reached the groups that it concerns, and they have had their turns.
@@ -137,6 +154,9 @@ impl Queue {
 
     pub(crate) fn observe(&mut self, changes: &Changes) {
         self.sleepers.observe(changes);
+        self.turns.observe(changes);
+        let changed = changes.queues.iter().chain(&changes.shares);
+        self.to_review.extend(changed.filter(|queue| self.sleepers.in_queue(**queue).next().is_some()));
     }
 
     /// For a sandbox, whose time stands still.
@@ -177,6 +197,7 @@ impl Queue {
     ) -> Result<Plan, FitError> {
         if let Some(entry) = self.entries.get_mut(&group.id) {
             entry.attempts = entry.attempts.saturating_add(1);
+            entry.level = holds.level_of(group, cluster);
         }
         if let Some(plan) = self.plan_interrupted(group, demand, (holds, planner), cluster) {
             return Ok(plan);
@@ -204,7 +225,7 @@ impl Queue {
         let was_first = self.lines.join(group.position(), request);
         let is_behind = self.lines.first_of(group.id) != Some(group.id);
         if !is_behind && let Some(overtaken) = was_first {
-            self.sleepers.remove(overtaken);
+            self.remove_sleeper(overtaken);
         }
         is_behind
     }
@@ -269,8 +290,11 @@ impl Queue {
         while let Some(group) = self.paused.pop_due(now) {
             self.wake(group);
         }
+        self.review_levels(cluster, holds);
         let mut wakeups = Wakeups::default();
-        self.sleepers.rouse(cluster, holds, planner, &mut wakeups);
+        for group in self.sleepers.rouse(cluster, holds, planner, &mut wakeups) {
+            self.turns.insert(&group);
+        }
         loop {
             for group in wakeups.woken.drain(..) {
                 let paused_until = self.entries[&group].paused_until;
@@ -280,19 +304,46 @@ impl Queue {
                     self.wake(group);
                 }
             }
-            if !self.is_a_roused_group_next() {
-                return wakeups.nearer;
-            }
-            let is_usable =
-                |hold: &Hold, group: &ReadyGroup| hold.belongs_to(group) || hold.is_open_to(group, now);
-            self.sleepers.recount_first(is_usable, (holds, planner), cluster, &mut wakeups);
+            self.turns.refresh(cluster.ledger());
+            let Some(group) = self.next_if_roused().cloned() else { return wakeups.nearer };
+            self.turns.remove(&group);
+            self.sleepers.recount(
+                &holds.claimant(&group, cluster, now),
+                (holds, planner),
+                cluster,
+                &mut wakeups,
+            );
         }
     }
 
-    fn is_a_roused_group_next(&self) -> bool {
-        self.sleepers
-            .first_roused()
-            .is_some_and(|roused| self.active.first().is_none_or(|head| roused < head))
+    /// Wakes the groups that may now use more holds, and those whose own holds have the wrong rank.
+    fn review_levels(&mut self, cluster: &Cluster, holds: &Holds) {
+        for queue in std::mem::take(&mut self.to_review) {
+            let holders = holds.of_groups_in(Some(queue)).filter_map(|hold| hold.owner.group());
+            for id in self.sleepers.in_queue(queue).take(REVIEWED).chain(holders).collect::<Vec<_>>() {
+                let Some(entry) = self.entries.get_mut(&id) else { continue };
+                let Some(new) = entry.ready().map(|group| holds.level_of(group, cluster).entitlement) else {
+                    continue;
+                };
+                let old = std::mem::replace(&mut entry.level.entitlement, new);
+                if new < old || (new > old && holds.of_group(id).is_some()) {
+                    self.wake(id);
+                }
+            }
+        }
+    }
+
+    fn next_if_roused(&self) -> Option<&Arc<ReadyGroup>> {
+        self.get(self.turns.first()?).filter(|entry| !entry.is_active())?.ready()
+    }
+
+    fn remove_sleeper(&mut self, group: GroupId) {
+        if self.sleepers.is_roused(group)
+            && let Some(ready) = self.entries.get(&group).and_then(Entry::ready)
+        {
+            self.turns.remove(ready);
+        }
+        self.sleepers.remove(group);
     }
 
     fn sleeps(&self, group: GroupId) -> bool {
@@ -302,6 +353,7 @@ impl Queue {
     fn activate(&mut self, group: GroupId) {
         if let Some(ready) = self.entries.get(&group).and_then(Entry::ready) {
             self.active.insert(ready.position());
+            self.turns.insert(ready);
             tally(&mut self.active_namespaces, ready.namespace.clone(), true);
         }
     }
@@ -311,6 +363,7 @@ impl Queue {
         let Some(entry) = self.entries.get_mut(&group) else { return };
         let was_asleep = entry.deficit.take().is_some();
         let Some(ready) = entry.ready() else { return };
+        self.turns.remove(ready);
         if was_asleep {
             self.asleep.remove(&ready.position());
             self.sleepers.remove(group);
@@ -337,6 +390,7 @@ impl Entry {
             deficit: None,
             attempts: 0,
             complete_since: None,
+            level: Level::default(),
             paused_until: Timestamp::MIN,
             stands_alone: false,
         }

@@ -9,10 +9,10 @@ use std::{
 };
 
 use crate::{
-    base::{GroupId, NodeId, ShapeId},
+    base::{GroupId, NodeId, QueueId, ShapeId},
     cluster::{Changes, Cluster, NodeChange, Topic},
     gangs::{Position, ReadyGroup},
-    holds::{Hold, Holds},
+    holds::{Claimant, Hold, Holds},
     plan::{Deficit, FitError, Planner},
 };
 
@@ -20,7 +20,7 @@ use crate::{
 pub(super) struct Sleepers {
     sleepers: BTreeMap<GroupId, Sleeper>,
     order: BTreeSet<Position>,
-    roused: BTreeSet<Position>,
+    by_queue: BTreeMap<QueueId, BTreeSet<Position>>,
     /// By the shapes that they need slots for, or under `None` if any gain may help.
     by_shape: BTreeMap<Option<ShapeId>, BTreeSet<GroupId>>,
     by_topic: BTreeMap<Topic, BTreeSet<GroupId>>,
@@ -38,6 +38,9 @@ struct Sleeper {
     topics: BTreeSet<Topic>,
     /// The new slots that have roused it, and that it has yet to count.
     gains: Vec<Gain>,
+    /// The queue whose limit keeps it out, and whether that has gained anything since.
+    limited_by: Option<QueueId>,
+    has_gained_quota: bool,
 }
 
 /// The nodes that have gained slots for a shape.
@@ -58,7 +61,7 @@ impl Sleepers {
     }
 
     pub(super) fn is_roused(&self, group: GroupId) -> bool {
-        self.sleepers.get(&group).is_some_and(|sleeper| !sleeper.gains.is_empty())
+        self.sleepers.get(&group).is_some_and(|sleeper| !sleeper.gains.is_empty() || sleeper.has_gained_quota)
     }
 
     pub(super) fn in_order(&self) -> impl Iterator<Item = GroupId> {
@@ -73,19 +76,24 @@ impl Sleepers {
         !self.gains.is_empty() || !self.topics.is_empty()
     }
 
-    pub(super) fn first_roused(&self) -> Option<&Position> {
-        self.roused.first()
+    pub(super) fn in_queue(&self, queue: QueueId) -> impl Iterator<Item = GroupId> {
+        self.by_queue.get(&queue).into_iter().flatten().map(|(_, group)| *group)
     }
 
     pub(super) fn insert(&mut self, group: Arc<ReadyGroup>, error: FitError) {
         let (missing, needs_any_room) = match error.deficit {
             Deficit::Slots(missing) => (missing, false),
             Deficit::Unsure => (1, !group.demand.min_resources.is_empty()),
+            Deficit::Quota(_) => (1, false),
         };
+        let limited_by = if let Deficit::Quota(excess) = error.deficit { Some(excess.queue) } else { None };
+        // Short of quota, a new slot helps only where it lets a cheaper member stand in for another.
+        let wants_slots =
+            limited_by.is_none() || (group.demand.classes.len() > 1 && group.demand.has_surplus());
         let mut shapes: Vec<_> = error.lacking.into_iter().map(Some).collect();
         if needs_any_room {
             shapes = vec![None];
-        } else if shapes.is_empty() {
+        } else if shapes.is_empty() && wants_slots {
             shapes.extend(group.demand.shapes().map(Some));
         }
         for shape in &shapes {
@@ -95,8 +103,21 @@ impl Sleepers {
             self.by_topic.entry(*topic).or_default().insert(group.id);
         }
         self.order.insert(group.position());
-        self.sleepers
-            .insert(group.id, Sleeper { group, missing, shapes, topics: error.topics, gains: Vec::new() });
+        if let Some(queue) = group.rank.queue() {
+            self.by_queue.entry(queue).or_default().insert(group.position());
+        }
+        self.sleepers.insert(
+            group.id,
+            Sleeper {
+                group,
+                missing,
+                shapes,
+                topics: error.topics,
+                gains: Vec::new(),
+                limited_by,
+                has_gained_quota: false,
+            },
+        );
     }
 
     pub(super) fn remove(&mut self, group: GroupId) {
@@ -109,7 +130,9 @@ impl Sleepers {
         }
         let position = sleeper.group.position();
         self.order.remove(&position);
-        self.roused.remove(&position);
+        if let Some(queue) = sleeper.group.rank.queue() {
+            remove_from(&mut self.by_queue, queue, position);
+        }
     }
 
     pub(super) fn observe(&mut self, changes: &Changes) {
@@ -122,23 +145,33 @@ impl Sleepers {
                 *self.gains.entry(*node).or_default() |= gain;
             }
         }
-        self.topics.extend(&changes.topics);
+        let matters = |topic: &&Topic| !matches!(topic, Topic::Quota(_)) || self.by_topic.contains_key(topic);
+        self.topics.extend(changes.topics.iter().filter(matters));
     }
 
-    /// Shows the changes so far to the sleepers that they concern.
+    /// Shows the changes so far to the sleepers that they concern, and returns those that they rouse.
     pub(super) fn rouse(
         &mut self,
         cluster: &mut Cluster,
         holds: &Holds,
         planner: &Planner,
         wakeups: &mut Wakeups,
-    ) {
+    ) -> Vec<Arc<ReadyGroup>> {
+        let mut roused = Vec::new();
         for topic in std::mem::take(&mut self.topics) {
-            wakeups.woken.extend(self.by_topic.get(&topic).into_iter().flatten());
+            for group in self.by_topic.get(&topic).into_iter().flatten() {
+                match self.sleepers.get_mut(group) {
+                    Some(sleeper) if sleeper.limited_by.is_some() => {
+                        sleeper.has_gained_quota = true;
+                        roused.push(sleeper.group.clone());
+                    }
+                    _ => wakeups.woken.push(*group),
+                }
+            }
         }
         let gains = std::mem::take(&mut self.gains);
         if gains.is_empty() || self.by_shape.is_empty() {
-            return;
+            return roused;
         }
         // A hold hides resources that its owner, or a group that it yields to, could use.
         let cluster = holds.without_on(gains.keys().copied(), |_| true, cluster);
@@ -159,25 +192,29 @@ impl Sleepers {
                     wakeups.nearer.push(*group);
                 } else {
                     sleeper.gains.push((shape, nodes.clone()));
-                    self.roused.insert(sleeper.group.position());
+                    roused.push(sleeper.group.clone());
                 }
             }
         }
+        roused
     }
 
-    /// Lets the first roused group count its new slots as they are now, beside the holds that it must respect.
-    pub(super) fn recount_first(
+    /// Lets a roused group count its quota and its new slots as they are now, beside the holds that it must respect.
+    pub(super) fn recount(
         &mut self,
-        is_usable: impl Fn(&Hold, &ReadyGroup) -> bool,
+        claimant: &Claimant,
         (holds, planner): (&Holds, &Planner),
         cluster: &mut Cluster,
         wakeups: &mut Wakeups,
     ) {
-        let Some(sleeper) = self.roused.pop_first().and_then(|(_, group)| self.sleepers.get_mut(&group))
-        else {
-            return;
-        };
+        let Some(sleeper) = self.sleepers.get_mut(&claimant.group.id) else { return };
         let (group, gains) = (&sleeper.group, std::mem::take(&mut sleeper.gains));
+        if std::mem::take(&mut sleeper.has_gained_quota) {
+            let excess = group.demand.excess(&holds.without_charges(|hold| claimant.may_use(hold), cluster));
+            if excess.map(|excess| excess.queue) != sleeper.limited_by {
+                return wakeups.woken.push(group.id);
+            }
+        }
         let mut count = |is_removed: &dyn Fn(&Hold) -> bool| {
             let mut slots = 0;
             for (shape, nodes) in &gains {
@@ -189,10 +226,10 @@ impl Sleepers {
             }
             slots
         };
-        let slots = count(&|hold| is_usable(hold, group));
+        let slots = count(&|hold| claimant.may_use(hold));
         // A slot that a draining group's hold has not taken is nearer to free than one that it waits for.
         let may_move = holds.of_group(group.id).is_some_and(Hold::is_draining)
-            && count(&|hold| is_usable(hold, group) && !hold.belongs_to(group)) > 0;
+            && count(&|hold| claimant.may_use(hold) && !hold.belongs_to(group)) > 0;
         if slots >= sleeper.missing || may_move {
             wakeups.woken.push(group.id);
         } else if slots > 0 {
@@ -223,7 +260,7 @@ fn slots_gained(
     (nodes, total)
 }
 
-fn remove_from<K: Ord>(index: &mut BTreeMap<K, BTreeSet<GroupId>>, key: K, group: GroupId) {
+fn remove_from<K: Ord, G: Ord>(index: &mut BTreeMap<K, BTreeSet<G>>, key: K, group: G) {
     if index.get_mut(&key).is_some_and(|groups| groups.remove(&group) && groups.is_empty()) {
         index.remove(&key);
     }

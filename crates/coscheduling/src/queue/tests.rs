@@ -22,7 +22,7 @@ fn a_sleeper_wakes_only_when_all_the_slots_that_it_lacks_have_appeared() {
     fail(&group, &mut queue, &mut bench);
     let after_each_exit = running.map(|pod| {
         bench.cluster.remove_pod(pod);
-        (wake_sleepers(&mut queue, &mut bench), queue.head().is_some())
+        (wake_sleepers(&mut queue, &mut bench), queue.head(bench.cluster.ledger()).is_some())
     });
     assert_eq!(after_each_exit, [(vec![group.id], false), (vec![], true)]);
 }

@@ -2,6 +2,7 @@
 
 mod job_name;
 mod life;
+mod quota;
 mod rejection;
 mod text;
 mod victims;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 pub(crate) use job_name::JobName;
 pub(crate) use life::{Degradation, Fate, Hindrance, Loss, Setback};
 use lockstep_apis::{explain::Cause, gang::GangId, meta::ObjectRef, pod::WaitReason, podgroup::Dialect};
+pub(crate) use quota::{Limit, OverQuota, list as list_borrowers};
 pub(crate) use rejection::{COSCHEDULING, Rejection, Rejections};
 pub(crate) use text::{counted, fit_for_a_condition};
 pub(crate) use victims::{BrokenBudget, VictimList};
@@ -53,6 +55,7 @@ pub(crate) enum Reason {
     TooFewPods(Need, Box<Supply>),
 
     // Why a trial fails.
+    OverQuota(Box<OverQuota>),
     NoRoom {
         need: Need,
         bound: u32,
@@ -196,6 +199,10 @@ pub(crate) enum Disruption {
         priority: i32,
     },
     PreemptedFromAnotherNamespace,
+    /// For the share of this queue.
+    Reclaimed {
+        by: Arc<str>,
+    },
     /// A preemption of their whole gang was cut short.
     PreemptedInPart,
     Stalled {
@@ -234,6 +241,7 @@ impl Reason {
                 Cause::NoRoom
             }
             Self::Preempting { .. } => Cause::Preempting,
+            Self::OverQuota(_) => Cause::Quota,
             Self::Sibling { reason, .. } => reason.cause(),
             Self::Unresolvable(_)
             | Self::ControllerReplaced { .. }
@@ -290,6 +298,7 @@ impl Reason {
         let mut reason = self.clone();
         match &mut reason {
             Self::OverLimit { count, .. } => *count = 0,
+            Self::OverQuota(over) => over.drop_counts(),
             Self::TooFewPods(_, supply) => {
                 supply.usable = 0;
                 supply.gated = supply.gated.min(1);

@@ -31,6 +31,7 @@ impl<'a> Rejection<'a> {
             HoldPurpose::MinResources | HoldPurpose::LaterPods => "room for another gang's later pods",
             HoldPurpose::Replacement => "room for a gang that has lost a member",
             HoldPurpose::Preemption => "room for a preemptor",
+            HoldPurpose::QueueMinimum => "room for a queue that is below its minimum",
             _ => "room for a gang that is ahead in the queue",
         };
         Self { filter: COSCHEDULING, one: "keeps", many: "keep", object }
@@ -77,7 +78,8 @@ impl Rejections {
     }
 
     pub(super) fn blame_draining(&self) -> bool {
-        self.0.iter().any(|counted| counted.rejection() == Rejection::held(HoldPurpose::Starvation))
+        let draining = [HoldPurpose::Starvation, HoldPurpose::QueueMinimum].map(Rejection::held);
+        self.0.iter().any(|counted| draining.contains(&counted.rejection()))
     }
 
     pub(super) fn without_counts(&self) -> Self {
@@ -86,6 +88,7 @@ impl Rejections {
             HoldPurpose::Replacement,
             HoldPurpose::Preemption,
             HoldPurpose::Starvation,
+            HoldPurpose::QueueMinimum,
         ]
         .map(Rejection::held);
         let is_hold = |counted: &Counted| holds.contains(&counted.rejection());

@@ -68,6 +68,7 @@ impl Display for Reason {
                     SiblingState::DoesNotListIt => write!(f, "does not list {gang} in its groups"),
                 }
             }
+            Self::OverQuota(over) => over.fmt(f),
             Self::TooFewPods(need, supply) => write!(f, "{need}, {supply}"),
             Self::NoRoom { need, bound, fit, rejections, gave_up } => {
                 match bound {
@@ -244,6 +245,7 @@ impl Display for Disruption {
         match self {
             Self::Preempted { by, priority } => write!(f, "Preempted by {by}, which has priority {priority}"),
             Self::PreemptedFromAnotherNamespace => write!(f, "Preempted by {HIDDEN_JOB}"),
+            Self::Reclaimed { by } => write!(f, "Preempted to give queue {by} its share of the cluster"),
             Self::PreemptedInPart => {
                 f.write_str("Preempted with the rest of its gang, which has lost its minimum")
             }

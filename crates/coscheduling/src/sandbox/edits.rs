@@ -4,11 +4,12 @@ use lockstep_apis::{
     gang::{GangSpec, GatherLayer},
     node::Node,
     pod::Needs,
+    queue::Queue,
 };
 
 use super::Sandbox;
 use crate::{
-    base::{GroupId, NodeId, PodId},
+    base::{GroupId, NodeId, PodId, QueueId},
     cluster::HOSTNAME,
     plan::Demand,
     protocol::Event,
@@ -75,6 +76,13 @@ impl Sandbox {
             }
         }
         self.scheduler.observe(self.now);
+    }
+
+    pub(crate) fn edit_queue(&mut self, queue: QueueId, edit: impl FnOnce(&mut Queue)) {
+        let old = self.scheduler.cluster.ledger()[queue].branch.queue.clone();
+        self.scheduler.cluster.edit_queue(&old, edit);
+        self.scheduler.observe(self.now);
+        self.catch_up();
     }
 
     /// Requires one domain of this layer, or none, in place of what the group required.

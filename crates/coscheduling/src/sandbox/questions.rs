@@ -7,7 +7,7 @@ use fixedbitset::FixedBitSet;
 use super::Sandbox;
 use crate::{
     base::{GroupId, ShapeId},
-    cluster::Scenario,
+    cluster::{Excess, Scenario},
     gangs::{Gangs, ReadyGroup},
     plan::{self, Diagnosis, DrainRules, Planner},
     scheduler::Scheduler,
@@ -36,6 +36,13 @@ impl Sandbox {
         holds.plan(group, &group.demand, cluster, planner, self.now).is_ok()
     }
 
+    /// The limit of a queue that keeps a group out.
+    pub(crate) fn excess(&mut self, group: GroupId) -> Option<Excess> {
+        let Scheduler { holds, cluster, queue, .. } = &mut self.scheduler;
+        let claimant = holds.claimant(queue.ready(group)?, cluster, self.now);
+        claimant.group.demand.excess(&holds.without_charges(|hold| claimant.may_use(hold), cluster))
+    }
+
     pub(crate) fn fits_without_holds(&mut self, group: &ReadyGroup) -> bool {
         let Scheduler { holds, cluster, planner, .. } = &mut self.scheduler;
         plan::plan(&group.demand, &mut holds.without(|_| true, cluster), planner).is_ok()
@@ -52,7 +59,8 @@ impl Sandbox {
     pub(crate) fn jobs_in_the_way(&mut self, group: GroupId) -> BTreeSet<JobRef> {
         let Scheduler { holds, cluster, planner, gangs, queue, .. } = &mut self.scheduler;
         let Some(group) = queue.ready(group) else { return BTreeSet::new() };
-        let mut jobs = must_end(group, &mut holds.ahead(group, &group.rank, cluster), planner, gangs);
+        let rank = holds.rank_of(group, cluster);
+        let mut jobs = must_end(group, &mut holds.ahead(group, &rank, cluster), planner, gangs);
         if jobs.is_none() && holds.iter().next().is_some() {
             jobs = must_end(group, &mut holds.without(|_| true, cluster), planner, gangs);
         }

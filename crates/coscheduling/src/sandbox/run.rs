@@ -76,12 +76,12 @@ impl Sandbox {
         group: GroupId,
         has_time: HasTime,
     ) -> Result<(bool, Vec<PodId>), OutOfTime> {
-        let mut placed = Vec::new();
+        let (mut placed, has_queues) = (Vec::new(), !self.scheduler.cluster.ledger().is_empty());
         while let Some(next) = self.next_turn(has_time)? {
             if next.id == group {
                 return Ok((self.fits(&next), placed));
             }
-            if self.scheduler.queue.ready(group).is_none_or(|own| next.rank > own.rank) {
+            if self.scheduler.queue.ready(group).is_none_or(|own| next.rank > own.rank && !has_queues) {
                 break;
             }
             self.scheduler.try_group(&next, self.now);
@@ -122,8 +122,8 @@ impl Sandbox {
             while scheduler.status.pop_due(false, now).is_some() {}
             scheduler.take_effects();
             scheduler.take_decisions();
-            match scheduler.queue.head() {
-                Some(head) if may_try => return Ok(Some(head.clone())),
+            match scheduler.queue.head(scheduler.cluster.ledger()).cloned() {
+                Some(head) if may_try => return Ok(Some(head)),
                 None if scheduler.binder.sent().is_empty()
                     && scheduler.next_deadline().is_none_or(|time| time > now) =>
                 {

@@ -158,7 +158,7 @@ impl Sim {
         }
     }
 
-    /// Victims have lower priority and make room for a whole plan that is held. No more follow while that plan stands.
+    /// Victims have lower priority or are in another queue, and make room for a whole plan that is held. No more follow while that plan stands.
     fn check_preemption(
         &mut self,
         victims: Vec<String>,
@@ -195,23 +195,37 @@ impl Sim {
             "{preemptor} does not fit"
         );
         assert!(nominees.iter().all(|pod| !pod.never_preempts));
-        for victim in victims.iter().map(|uid| &told.pods[uid]) {
+        let home = |pod| told.queue_of(pod).map(|queue| &queue.name);
+        let (profile, mut is_reclaim) = (self.profile(nominees[0].scheduler), false);
+        let is_elsewhere = |victim| lowest < SYSTEM && !nominees.iter().any(|pod| home(pod) == home(victim));
+        for victim in victims.iter().map(|uid| &*told.pods[uid]) {
+            if is_elsewhere(victim) && nominees.iter().all(|pod| home(pod).is_some()) {
+                let is_open = told.queue_of(victim).is_some_and(|queue| !queue.is_unreclaimable);
+                assert!(
+                    profile.reclaim_delay().is_some() && is_open && victim.priority < SYSTEM,
+                    "{} is reclaimed",
+                    victim.name
+                );
+                is_reclaim = true;
+                continue;
+            }
             assert!(
                 lowest > victim.priority.max(self.priority_of(victim, told)),
                 "{} is not outranked by {preemptor}, at {lowest}",
                 victim.name
             );
+            assert!(!is_elsewhere(victim) || gangs.len() > 1, "{} is in another queue", victim.name);
             assert!(
-                lowest >= SYSTEM || !victim.is_protected(told.pod_group_of(victim)),
+                lowest >= SYSTEM || home(victim).is_some() || !victim.is_protected(told.pod_group_of(victim)),
                 "{} is protected",
                 victim.name
             );
+            assert!(
+                gangs.is_empty() || profile.coscheduling.enable_preemption || lowest >= SYSTEM,
+                "the profile of {preemptor} does not preempt"
+            );
         }
-        let is_enabled = self.profile(nominees[0].scheduler).coscheduling.enable_preemption;
-        assert!(
-            gangs.is_empty() || is_enabled || lowest >= SYSTEM,
-            "the profile of {preemptor} does not preempt"
-        );
+        let is_enabled = profile.coscheduling.enable_preemption || is_reclaim;
         self.preemptions.push((victims.clone(), told.clone(), lowest, is_enabled));
         self.preemptor_of.extend(victims.iter().map(|uid| (uid.clone(), preemptor.clone())));
         self.preempting.retain(|earlier| earlier.preemptor != preemptor);
@@ -238,7 +252,11 @@ impl Sim {
                 .pods
                 .values()
                 .any(|pod| pod.nominated.is_some() && !preemption.plan.contains_key(&pod.uid));
-        if !is_whole_plan || has_rivals || !waiting.iter().all(is_simple) {
+        if !is_whole_plan
+            || has_rivals
+            || !told.has_quota_for(&[(waiting.clone(), 0)])
+            || !waiting.iter().all(is_simple)
+        {
             return false;
         }
         let mut seating = told.seating();

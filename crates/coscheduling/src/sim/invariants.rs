@@ -81,6 +81,7 @@ impl Sim {
             self.commit_of.insert(uid.clone(), *commit);
             self.told.assumed.insert(uid.clone(), node.clone());
             self.told.assumed_at.insert(uid.clone(), self.now);
+            self.check_quota(&self.told.pods[uid]);
         }
     }
 

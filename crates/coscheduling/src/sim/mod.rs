@@ -11,6 +11,7 @@ mod load;
 mod objects;
 mod oracle;
 mod predictions;
+mod queues;
 mod scenarios;
 mod server;
 mod storage;
@@ -42,6 +43,7 @@ use lockstep_apis::{
 };
 pub(crate) use objects::{HOST, NodeDef, POOL, PodDef, PodGroupDef, RACK, SYSTEM, gang, node, pod};
 pub(crate) use oracle::World;
+pub(crate) use queues::{QueueDef, queue};
 use server::{Change, Server};
 use storage::{ClaimDef, DYNAMIC, LOCAL, VolumeDef, claim};
 use wire::{Fate, sources};
@@ -290,6 +292,10 @@ impl Sim {
         for fixture in &self.fixtures {
             self.core.handle(fixture.clone(), self.now);
         }
+        self.told.queues = self.world().queues.clone();
+        for queue in self.told.queues.values() {
+            self.core.handle(queue.event(), self.now);
+        }
         let further: BTreeSet<_> =
             self.world().workloads.keys().map(|(kind, _)| Source::Objects(*kind)).collect();
         for source in sources(&self.config).into_iter().chain(further) {
@@ -359,9 +365,10 @@ impl Sim {
     fn may_drain(&self) -> bool {
         let gangs: Vec<_> = self.core.overview().gangs(None).map(|(_, gang)| gang).collect();
         let has_rounds = gangs.iter().any(|gang| gang.mode == Mode::NonStrict)
+            || !self.told.queues.is_empty()
             || self.config.profiles.iter().any(|profile| !profile.coscheduling.starvation_timeout.is_zero());
         let is_plain = |pod: &PodDef| !gangs.iter().any(|gang| gang.children.contains_key(&pod.id()));
-        let lacks_room = |reason: &Cause| matches!(reason, Cause::NoRoom | Cause::Surplus);
+        let lacks_room = |reason: &Cause| matches!(reason, Cause::NoRoom | Cause::Surplus | Cause::Quota);
         has_rounds
             && (self.told.pods.values().any(|pod| pod.waits() && is_plain(pod))
                 || self.core.overview().stats().waiting.keys().any(lacks_room))

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use lockstep_apis::{context::Kind, podgroup::Dialect, rest};
 
 use super::{
-    ClaimDef, MetricDef, NodeDef, PodDef, PodGroupDef, VolumeDef, WorkloadDef,
+    ClaimDef, MetricDef, NodeDef, PodDef, PodGroupDef, QueueDef, VolumeDef, WorkloadDef,
     load::BY_LOAD,
     objects::{GPU, Relation},
     server::{CLAIMS, Change, METRICS, VOLUMES},
@@ -26,6 +26,7 @@ pub(crate) struct World {
     pub volumes: BTreeMap<String, Rc<VolumeDef>>,
     pub metrics: BTreeMap<String, Rc<MetricDef>>,
     pub workloads: BTreeMap<(Kind, String), Rc<WorkloadDef>>,
+    pub queues: BTreeMap<String, Rc<QueueDef>>,
     /// The time at which reports are judged.
     pub now: Timestamp,
     /// The nodes of pods whose bind is decided, though the pod does not show it.

@@ -15,6 +15,7 @@ use lockstep_apis::{
     node::Node,
     pod::{Pod, Scheduled},
     podgroup::{Dialect, PodGroup},
+    queue,
 };
 
 use super::{
@@ -128,6 +129,8 @@ pub(super) struct Server {
     /// What each watch has yet to show.
     pub watches: BTreeMap<Source, VecDeque<Sight>>,
     pub ever_bound: BTreeSet<String>,
+    /// If there are any, admission puts most pods in one of these queues, and those of one job mostly in the same.
+    pub queues: Vec<(queue::Dialect, String)>,
     /// The most GPUs that each node has ever had.
     most_gpus: BTreeMap<String, i64>,
     version: u64,
@@ -156,8 +159,27 @@ impl Server {
 
     pub(super) fn create_pod(&mut self, pod: PodDef, now: Timestamp) {
         let uid = self.new_uid();
-        let pod = PodDef { uid: uid.clone(), version: self.version, created: whole_seconds(now), ..pod };
+        let pod = PodDef {
+            uid: uid.clone(),
+            version: self.version,
+            created: whole_seconds(now),
+            ..self.admit(pod)
+        };
         self.apply(Change::Pod(uid, Some(Rc::new(pod))));
+    }
+
+    fn admit(&self, pod: PodDef) -> PodDef {
+        let job = if pod.name.starts_with("plain") {
+            &*pod.name
+        } else {
+            pod.name.split(['g', '-']).next().unwrap()
+        };
+        let part = if job == "j2" { pod.name.split('-').next().unwrap() } else { job };
+        let hash = part.bytes().map(usize::from).sum::<usize>();
+        match self.queues.get(hash % (self.queues.len() + 1)) {
+            Some((dialect, name)) => pod.queued_as(*dialect, name),
+            None => pod,
+        }
     }
 
     pub(super) fn create_pod_group(&mut self, group: PodGroupDef, now: Timestamp) {

@@ -30,7 +30,8 @@ impl Sim {
             Effect::Bind(_) | Effect::Condition(_) | Effect::Volume(_) | Effect::MarkVictim(_) | Effect::Evict(_) => {
                 self.writes.push_back(effect)
             }
-            Effect::CancelCondition(uid) => self.writes.retain(
+            Effect::QueueStatus(patch) => self.patch_queue(&patch),
+Effect::CancelCondition(uid) => self.writes.retain(
                 |write| !matches!(write, Effect::Condition(condition) if condition.pod.uid == uid && !condition.is_fence),
             ),
             Effect::CancelBind(uid) => {

@@ -120,7 +120,7 @@ fn warn(gang: &Gang, group: GroupId, gangs: &Gangs, workloads: &Workloads, cx: &
     let message = fit_for_a_condition(&format!("gang {} is degraded: it {degradation}", gang.name()));
     cx.effects.decide(gangs.job_name(group, cx.cluster), Outcome::Degraded(degradation.to_string().into()));
     let owners = gang.workloads.iter().filter_map(|id| workloads.object(*id));
-    let mut subjects: Vec<_> = owners.map(|(kind, object)| (object, Subject::Workload(kind))).collect();
+    let mut subjects: Vec<_> = owners.map(|(kind, object)| (object, Subject::Object(kind))).collect();
     if subjects.is_empty() {
         let pod_group = gang.pod_group().map(|own| (&own.object, Subject::PodGroup(own.dialect)));
         let pod = gang.pods(cx.cluster).find(|pod| Pod::is_live(pod)).map(|pod| (&pod.object, Subject::Pod));

@@ -6,6 +6,7 @@
 mod conditions;
 mod network;
 mod pacer;
+mod queues;
 mod sweep;
 mod verdict;
 mod warnings;
@@ -17,6 +18,7 @@ use conditions::{Conditions, Rewrites};
 use jiff::Timestamp;
 use network::NetworkStatus;
 use pacer::Pacer;
+pub(crate) use queues::QueueReports;
 use sweep::Sweep;
 pub(crate) use verdict::{Examiner, Verdict, own_reasons};
 

@@ -10,10 +10,11 @@ use crate::{
     base::{GroupId, Id, NodeId, PodId},
     cluster::{Cluster, Pod},
     gangs::{Admission, Gangs, GroupReason, ReadyGroup},
-    holds::{Hold, Holds},
+    holds::{Claimant, Hold, Holds},
     plan::{self, Class, Deficit, Diagnosis, Explanation, MAX_COUNTERS, Planner},
     policy::Policy,
     queue::Queue,
+    quota::over_quota,
     reason::{Need, Reason, Rejections},
 };
 
@@ -53,7 +54,7 @@ pub(crate) fn own_reasons(group: GroupId, gangs: &Gangs, cluster: &Cluster) -> V
 impl Examiner<'_> {
     pub(crate) fn verdict(&mut self, group: GroupId) -> Verdict {
         let Some(entry) = self.queue.get(group) else { return Verdict::default() };
-        let slept_on = entry.deficit;
+        let (slept_on, level) = (entry.deficit, entry.level);
         let (cause, messages) = match entry.admission.clone() {
             Admission::Idle | Admission::Parked => return Verdict::default(),
             Admission::Blocked(blocked) => (blocked.reason.cause(), self.tell_all(group, &blocked)),
@@ -64,15 +65,17 @@ impl Examiner<'_> {
                 let Err(error) = self.holds.plan(&ready, &ready.demand, self.cluster, self.planner, self.now)
                 else {
                     // A change reaches a sleeper only once the groups ahead of it have had their turns.
-                    let has_missed_wakeup =
-                        matches!(slept_on, Some(Deficit::Slots(_))) && self.queue.is_at_rest();
+                    // Only the first few of a queue hear at once that their level has changed.
+                    let has_missed_wakeup = matches!(slept_on, Some(Deficit::Slots(_) | Deficit::Quota(_)))
+                        && self.queue.is_at_rest()
+                        && level == self.holds.level_of(&ready, self.cluster);
                     self.queue.wake(group);
                     return Verdict { has_missed_wakeup, ..Verdict::default() };
                 };
                 let (cause, messages) = if self.holds.is_preempting(group) {
                     (Cause::Preempting, self.tell_of_preemption(&ready))
                 } else {
-                    (Cause::NoRoom, self.tell_of_no_room(&ready, error.deficit))
+                    self.tell_of_failure(&ready, error.deficit)
                 };
                 // It may now fail for another reason, and must then wait for other things.
                 if slept_on.is_some() {
@@ -111,7 +114,8 @@ impl Examiner<'_> {
 
     /// The figures behind the message of a group that does not fit.
     pub(crate) fn diagnose(&mut self, group: &ReadyGroup) -> Diagnosis {
-        let is_overlooked = overlooked(group, self.without_draining(group).is_some(), self.now);
+        let claimant = self.holds.claimant(group, self.cluster, self.now);
+        let is_overlooked = overlooked(&claimant, self.without_draining(&claimant).is_some());
         let held_for = |node| held_for(node, self.holds, &is_overlooked);
         plan::diagnose(
             &group.demand,
@@ -123,17 +127,34 @@ impl Examiner<'_> {
 
     /// Holds for draining come and go in rounds. So that a message does not change with every round, they count only
     /// if they alone keep the group waiting. If it fails without them too, this is how.
-    fn without_draining(&mut self, group: &ReadyGroup) -> Option<Deficit> {
-        if !self.holds.iter().any(|hold| hold.is_draining() && !hold.is_open_to(group, self.now)) {
+    fn without_draining(&mut self, claimant: &Claimant) -> Option<Deficit> {
+        if !self.holds.iter().any(|hold| hold.is_draining() && !claimant.finds_open(hold)) {
             return None;
         }
-        let scenario = &mut self.holds.without(overlooked(group, true, self.now), self.cluster);
-        Some(plan::plan(&group.demand, scenario, self.planner).err()?.deficit)
+        let scenario = &mut self.holds.without(overlooked(claimant, true), self.cluster);
+        Some(plan::plan(&claimant.group.demand, scenario, self.planner).err()?.deficit)
     }
 
-    fn tell_of_no_room(&mut self, group: &ReadyGroup, deficit: Deficit) -> Messages {
-        let without_draining = self.without_draining(group);
-        let is_overlooked = overlooked(group, without_draining.is_some(), self.now);
+    fn tell_of_failure(&mut self, group: &ReadyGroup, deficit: Deficit) -> (Cause, Messages) {
+        let claimant = self.holds.claimant(group, self.cluster, self.now);
+        let without_draining = self.without_draining(&claimant);
+        let is_overlooked = overlooked(&claimant, without_draining.is_some());
+        let deficit = without_draining.unwrap_or(deficit);
+        let Deficit::Quota(excess) = deficit else {
+            return (Cause::NoRoom, self.tell_of_no_room(group, deficit, is_overlooked));
+        };
+        let job = self.gangs.job_name(group.id, self.cluster);
+        let over = over_quota(job, excess, &self.holds.without_charges(is_overlooked, self.cluster));
+        let reason = GroupReason::new(group.demand.classes[0].gang, Reason::OverQuota(Box::new(over)));
+        (Cause::Quota, self.tell_all(group.id, &reason))
+    }
+
+    fn tell_of_no_room(
+        &mut self,
+        group: &ReadyGroup,
+        deficit: Deficit,
+        is_overlooked: impl Fn(&Hold) -> bool,
+    ) -> Messages {
         let held_for = |node| held_for(node, self.holds, &is_overlooked);
         let explanation = plan::explain(
             &group.demand,
@@ -149,7 +170,7 @@ impl Examiner<'_> {
             Explanation::Minimum { minimum, fit, rejections } => {
                 let need =
                     Need { gang: self.gangs[minimum.gang].name(), role: minimum.role, pods: minimum.pods };
-                let gave_up = without_draining.unwrap_or(deficit) == Deficit::Unsure;
+                let gave_up = deficit == Deficit::Unsure;
                 (minimum.gang, Reason::NoRoom { need, bound: minimum.bound, fit, rejections, gave_up })
             }
             Explanation::MinResources(short) => {
@@ -231,20 +252,24 @@ impl Examiner<'_> {
             return false;
         }
         let admitted = self.planner.admitted(group.demand.shapes().take(1), cluster);
+        let is_alongside =
+            |pod: &Pod| pod.queue.filter(|_| cluster.ledger().is_in_tree(pod.queue)) == group.rank.queue();
         let is_in_the_way = |pod: &Pod| pod.place.node().is_some_and(|node| admitted.contains(node.index()));
         self.gangs.named_after(None).map(|(_, gang)| &self.gangs[gang]).any(|gang| {
             let running = || gang.pods(cluster).filter(|pod| pod.runs());
             // One member stands for its gang's priority, so that a sync does not read every pod of the cluster.
             gang.spec().is_none_or(|spec| spec.min_members > 0)
-                && running().next().is_some_and(|pod| preemptor.outranks(gang.spec(), pod))
+                && running()
+                    .next()
+                    .is_some_and(|pod| preemptor.outranks(gang.spec(), pod) && is_alongside(pod))
                 && running().any(is_in_the_way)
         })
     }
 }
 
 /// Picks the holds that an explanation leaves out: those that the group may use, and maybe those for draining.
-fn overlooked(group: &ReadyGroup, with_draining: bool, now: Timestamp) -> impl Fn(&Hold) -> bool {
-    move |hold| hold.belongs_to(group) || hold.is_open_to(group, now) || (with_draining && hold.is_draining())
+fn overlooked(claimant: &Claimant, with_draining: bool) -> impl Fn(&Hold) -> bool {
+    move |hold| claimant.may_use(hold) || (with_draining && hold.is_draining())
 }
 
 fn held_for(node: NodeId, holds: &Holds, is_overlooked: impl Fn(&Hold) -> bool) -> Option<HoldPurpose> {

@@ -74,7 +74,7 @@ impl Warnings {
                     != Some(&warnings)
             {
                 for warning in &warnings {
-                    warn(&object, Subject::Workload(kind), warning);
+                    warn(&object, Subject::Object(kind), warning);
                 }
             }
             for warning in warnings {

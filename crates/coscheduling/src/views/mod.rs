@@ -16,12 +16,14 @@ use crate::{
     plan::Planner,
     policy::Policy,
     queue::Queue,
+    quota::Quota,
     seats::Seats,
     sources::Sources,
     stalls::{DegradedGroups, Stalls},
     status::Status,
     workloads::Workloads,
 };
+use lockstep_apis::explain::QueueState;
 
 /// A scheduler's state, to read.
 #[derive(Clone, Copy)]
@@ -33,6 +35,7 @@ pub struct Overview<'a> {
     pub(crate) seats: &'a Seats,
     pub(crate) gangs: &'a Gangs,
     pub(crate) holds: &'a Holds,
+    pub(crate) quota: &'a Quota,
     pub(crate) queue: &'a Queue,
     pub(crate) binder: &'a Binder,
     pub(crate) stalls: &'a Stalls,
@@ -45,6 +48,11 @@ impl Overview<'_> {
     /// Whether every [`Source`](crate::Source) has been listed once.
     pub fn is_synced(self) -> bool {
         self.sources.is_synced()
+    }
+
+    /// Every queue of the tree, depth first.
+    pub fn queues(self) -> Vec<QueueState> {
+        self.quota.states(self.cluster)
     }
 
     /// How many binds are decided and not yet confirmed.

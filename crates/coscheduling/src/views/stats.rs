@@ -10,7 +10,7 @@ use lockstep_apis::{
 };
 
 use super::Overview;
-use crate::{base::GroupId, gangs::Admission};
+use crate::{base::GroupId, gangs::Admission, plan::Deficit};
 
 /// Counts of what the core holds.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -120,7 +120,8 @@ impl Overview<'_> {
                 own.any_is_unsent |= pod.is_binding();
                 own.any_is_blocked |= pod.is_backing_off()
                     || (wait.unresolvable.is_some() && !wait.lacks_only_a_gang_name)
-                    || wait.unresolved.is_some();
+                    || wait.unresolved.is_some()
+                    || wait.queue_obstacle.is_some();
             }
         }
         for (group, unbound) in groups {
@@ -140,6 +141,7 @@ impl Overview<'_> {
         match &entry.admission {
             _ if unbound.any_is_unsent => Cause::Volumes,
             Admission::Ready(_) if entry.is_active() => Cause::Starting,
+            Admission::Ready(_) if matches!(entry.deficit, Some(Deficit::Quota(_))) => Cause::Quota,
             Admission::Ready(ready) if ready.demand.missing() == 0 && !self.degraded.contains(group) => {
                 Cause::Surplus
             }

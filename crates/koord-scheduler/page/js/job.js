@@ -64,6 +64,7 @@ function figures(job) {
     ["Waiting", job.waitingSince && duration(job.waitingSince, job.time)],
     ["Age", !job.waitingSince && duration(job.created, job.time)],
     ["In queue", job.position !== undefined && `#${job.position}`],
+    ["Queue", job.queue],
     ["Placed", `${number(job.bound)} of ${number(job.pods)}`],
     ["Minimum", job.kind === "Gang" && job.minimum > 0 && number(job.minimum)],
     ["GPUs", job.gpus > 0 && number(job.gpus)],

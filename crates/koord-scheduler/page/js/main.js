@@ -9,9 +9,10 @@ import { showJob } from "./job.js";
 import { markOnMap, showMap } from "./map.js";
 import { showMembers } from "./members.js";
 import { markInQueue, showQueue } from "./queue.js";
+import { showShares } from "./shares.js";
 import { showWhy } from "./why.js";
 
-/** @import { Description, Explanation, Listing, NodeMap } from "./types.js" */
+/** @import { Description, Explanation, Listing, NodeMap, QueueTree } from "./types.js" */
 
 const PAUSE_MS = 5000;
 // An explanation costs the scheduler trials.
@@ -29,6 +30,8 @@ const nodes = new Feed(PAUSE_MS, () => {
   showMap(nodes.body);
   showHeader();
 });
+/** @type {Feed<QueueTree>} */
+const queues = new Feed(PAUSE_MS, () => showShares(queues.body));
 /** @type {Feed<Explanation>} */
 const why = new Feed(WHY_PAUSE_MS, () => showWhy(why));
 
@@ -76,4 +79,5 @@ document.addEventListener("keydown", (event) => {
 
 listing.follow("jobs");
 nodes.follow("nodes");
+queues.follow("queues");
 onChoice();

@@ -6,6 +6,7 @@ export type Job = JobName & { kind: "Gang" | "Pod" };
 export type Entry = Job & {
   phase: string;
   position?: number;
+  queue?: string;
   priority: number;
   minimum: number;
   pods: number;
@@ -39,6 +40,7 @@ export type Explanation = Entry & {
   obstacles: string[];
   shapes: Shape[];
   shortage?: { scarcity: string; text: string };
+  quota?: { text: string };
   ahead: Entry[];
   aheadCount: number;
   holds: Blocker[];
@@ -59,3 +61,15 @@ export type MapNode = {
   cordoned: boolean;
 };
 export type NodeMap = { time: string; layers: string[]; nodes: MapNode[] };
+
+export type QueueAmounts = { min?: number; max?: number; share: number; used: number; borrowed: number; waiting: number };
+export type QueueState = {
+  name: string;
+  dialect?: string;
+  depth: number;
+  isOutside: boolean;
+  obstacle?: string;
+  waitingJobs: number;
+  resources: Record<string, QueueAmounts>;
+};
+export type QueueTree = { time: string; reclaims: boolean; queues: QueueState[] };

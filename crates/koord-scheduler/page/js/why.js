@@ -15,6 +15,7 @@ const CAUSES = new Map([
   ["Sibling", "A gang of its group is missing"],
   ["TooFewPods", "Pods are missing"],
   ["BlockedPod", "Its pods are blocked"],
+  ["Quota", "Its queue has no room for it"],
   ["Preempting", "Its victims are exiting"],
 ]);
 const SCARCITIES = new Map([
@@ -40,6 +41,7 @@ export function showWhy({ route, body: why, failure }) {
     failure && failure.status > 0 && h("p", { class: "callout" }, `This explanation is old: ${trouble}.`),
     why.obstacles.length > 0 && section("Obstacles", h("ul", {}, why.obstacles.map((text) => h("li", {}, capitalized(text))))),
     (why.remedies.length > 0 || why.isCutShort) && remedies(why),
+    why.quota && section("Its queue", h("p", {}, capitalized(why.quota.text))),
     why.shapes.length > 0 && section("How far it gets", why.shapes.map(shape)),
     why.holds.length > 0 && holds(why),
     why.aheadCount > 0 && ahead(why),
@@ -60,7 +62,7 @@ function verdict(why) {
 
 /** @param {Explanation} why */
 function headline(why) {
-  if (why.neverFits) return "It could not fit even in an empty cluster";
+  if (why.neverFits && why.cause === "NoRoom") return "It could not fit even in an empty cluster";
   if (why.cause !== "NoRoom") return CAUSES.get(why.cause) ?? "It waits";
   return SCARCITIES.get(why.shortage?.scarcity ?? "") ?? "There is no room";
 }

@@ -53,6 +53,7 @@ const PURPOSES = new Map([
   ["MinResources", "for pods yet to be created"],
   ["NonStrict", "as it frees up"],
   ["Starvation", "after waiting too long"],
+  ["QueueMinimum", "since its queue is below its minimum"],
   ["Priority", "against jobs of lower priority"],
 ]);
 

@@ -9,7 +9,7 @@ use axum::{
 };
 use serde_json::json;
 
-use super::{Api, describe, fit, list, why};
+use super::{Api, describe, fit, list, queues, why};
 use crate::{access::Gate, rest::Failure};
 
 pub(crate) fn routes(api: Api, group: &str, gate: &Gate) -> Router {
@@ -19,6 +19,7 @@ pub(crate) fn routes(api: Api, group: &str, gate: &Gate) -> Router {
         resource("gangs", "Gang", &[]),
         resource("gangs/why", "Explanation", &["get"]),
         resource("fits", "Forecast", &["create"]),
+        json!({"name": "shares", "singularName": "", "namespaced": false, "kind": "QueueTree", "verbs": []}),
     ];
     let discovery = json!({
         "apiVersion": "v1",
@@ -32,6 +33,7 @@ pub(crate) fn routes(api: Api, group: &str, gate: &Gate) -> Router {
     let routes = Router::new()
         .route(&path(""), get(Json(discovery)))
         .route(&path("/gangs"), get(list))
+        .route(&path("/shares"), get(queues))
         .route(&path("/namespaces/{namespace}/gangs"), get(list))
         .route(&path("/namespaces/{namespace}/gangs/{name}"), get(describe))
         .route(&path("/namespaces/{namespace}/gangs/{name}/why"), get(why))

@@ -1,4 +1,4 @@
-//! Lockstep's own routes: the queue, why a job waits, the map of nodes, and whether manifests would fit.
+//! The routes that a copy of the core answers: the jobs, why one waits, nodes, queues, and whether manifests would fit.
 
 pub(crate) mod aggregated;
 mod tenants;
@@ -61,8 +61,13 @@ pub(crate) fn routes(api: Api) -> Router {
         .route("/jobs/{namespace}/{name}", get(describe))
         .route("/jobs/{namespace}/{name}/why", get(why))
         .route("/nodes", get(nodes))
+        .route("/queues", get(queues))
         .route("/fit", post(fit));
-    Router::new().nest(PREFIX, routes).with_state(api)
+    Router::new()
+        .nest(PREFIX, routes)
+        .route("/apis/v1/plugins/ElasticQuota/quotas", get(quotas))
+        .route("/apis/v1/plugins/ElasticQuota/quotas/{name}", get(quotas))
+        .with_state(api)
 }
 
 /// A request that this replica may answer, about a namespace that its sender may see.
@@ -71,6 +76,8 @@ struct Query {
     name: String,
     visibility: Visibility,
     is_leader: bool,
+    /// The other parameters.
+    options: HashMap<String, String>,
     _permit: Option<Permit>,
 }
 
@@ -106,7 +113,7 @@ impl FromRequestParts<Api> for Query {
         if let Some(namespace) = &namespace {
             visibility.require(namespace).await?;
         }
-        Ok(Self { namespace, name, visibility, is_leader, _permit: permit })
+        Ok(Self { namespace, name, visibility, is_leader, options: values, _permit: permit })
     }
 }
 
@@ -162,6 +169,30 @@ async fn why(State(api): State<Api>, query: Query) -> Reply {
 async fn nodes(State(api): State<Api>, query: Query) -> Reply {
     let map = api.worker.ask(|snapshot, _| Ok(snapshot.nodes())).await?;
     query.reply(map).await
+}
+
+/// Queues are the cluster's and name no job, so every user may see them all.
+async fn queues(State(api): State<Api>, query: Query) -> Reply {
+    let tree = api.worker.ask(|snapshot, _| Ok(snapshot.queues())).await?;
+    query.reply(tree).await
+}
+
+/// Koordinator's routes, which read every pod and so are answered from the copy too.
+async fn quotas(State(api): State<Api>, query: Query) -> Reply {
+    let only = Some(query.name.clone()).filter(|name| !name.is_empty());
+    let includes_pods = query.options.get("includePods").is_some_and(|value| value == "true");
+    let mut all = api
+        .worker
+        .ask(move |snapshot, _| Ok(crate::quotas::summaries(snapshot, only.as_deref(), includes_pods)))
+        .await?;
+    if query.name.is_empty() {
+        // There is one tree, and it has no id.
+        all.retain(|_, _| !query.options.contains_key("tree"));
+        return query.reply(all).await;
+    }
+    let missing = || Failure::new(StatusCode::NOT_FOUND, format!("cannot find quota {}", query.name));
+    let one = all.remove(&query.name).ok_or_else(missing)?;
+    query.reply(one).await
 }
 
 async fn fit(State(api): State<Api>, query: Query, body: Bytes) -> Reply {

@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use lockstep_apis::{meta::Uid, topology};
+use lockstep_apis::{meta::Uid, queue::StatusPatch, topology};
 use lockstep_coscheduling::{Bind, Condition, Evict, VolumeWrite};
 use lockstep_daemon::events::Event;
 
@@ -38,19 +38,21 @@ pub(super) enum Urgent {
     MarkVictim(Evict),
     Evict(Evict),
     NetworkStatus(topology::Status),
+    QueueStatus(Box<StatusPatch>),
 }
 
 impl Urgent {
-    pub(super) const LABELS: [&str; 5] = ["bind", "volume", "fence", "eviction", "topology"];
+    pub(super) const LABELS: [&str; 6] = ["bind", "volume", "fence", "eviction", "topology", "queue"];
 
     pub(super) fn label(&self) -> &'static str {
-        let [bind, volume, fence, eviction, topology] = Self::LABELS;
+        let [bind, volume, fence, eviction, topology, queue] = Self::LABELS;
         match self {
             Self::Bind(_) => bind,
             Self::Volume(_) => volume,
             Self::Fence(_) => fence,
             Self::MarkVictim(_) | Self::Evict(_) => eviction,
             Self::NetworkStatus(_) => topology,
+            Self::QueueStatus(_) => queue,
         }
     }
 }

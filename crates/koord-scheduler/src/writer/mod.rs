@@ -11,7 +11,7 @@ use std::{sync::Arc, time::Duration};
 
 use kube::Client;
 use lanes::{Lane, Urgent, Write};
-use lockstep_apis::config::ClientConnection;
+use lockstep_apis::{config::ClientConnection, queue::StatusPatch};
 use lockstep_coscheduling::{Bind, BindOutcome, Condition, Event, Evict, EvictOutcome, VolumeWrite};
 use lockstep_daemon::{
     election::Leadership,
@@ -78,6 +78,7 @@ impl Writer {
                         }
                     }
                 }
+                Write::Urgent(Urgent::QueueStatus(patch)) => self.set_queue_status(*patch).await,
                 Write::Urgent(Urgent::Fence(condition)) | Write::Condition(condition) => {
                     self.set_condition(condition).await
                 }
@@ -138,6 +139,14 @@ impl Writer {
                 (Some(Event::VolumeWriteFailed(write.claim().clone(), failure.to_string())), Some(failure))
             }
         }
+    }
+
+    async fn set_queue_status(&self, patch: StatusPatch) -> (Option<Event>, Option<Failure>) {
+        let Err(failure) = self.send(requests::set_queue_status(&self.client, &patch)).await else {
+            return (None, None);
+        };
+        self.outbox.log_failure("write a queue's status", &failure);
+        (Some(Event::QueueStatusFailed(patch.object.uid)), Some(failure))
     }
 
     async fn mark_victim(&self, evict: Evict) -> (Option<Event>, Option<Failure>) {

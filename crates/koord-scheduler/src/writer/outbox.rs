@@ -146,6 +146,7 @@ impl Outbox {
             }
             Effect::CancelEviction(pod) => self.end_eviction(&pod),
             Effect::NetworkStatus(status) => lanes.push_bind("".into(), Urgent::NetworkStatus(status)),
+            Effect::QueueStatus(patch) => lanes.push_bind("".into(), Urgent::QueueStatus(patch)),
             Effect::Condition(condition) if condition.is_fence => {
                 lanes.drop_condition(&condition.pod.uid);
                 lanes.push_bind(condition.pod.namespace.clone(), Urgent::Fence(condition));
@@ -169,7 +170,7 @@ impl Outbox {
                 let (reason, note) = (warning.reason, warning.message.into());
                 let regarding = match subject {
                     Subject::Pod => Regarding::core("Pod", object),
-                    Subject::Workload(kind) => {
+                    Subject::Object(kind) => {
                         Regarding { api_version: kind.api_version().into(), kind: kind.name(), object }
                     }
                     Subject::PodGroup(dialect) => {

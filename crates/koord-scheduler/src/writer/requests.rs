@@ -13,6 +13,7 @@ use lockstep_apis::{
     context::Kind,
     meta::ObjectRef,
     pod::GangPreemption,
+    queue::StatusPatch,
     storage::{BOUND_BY_CONTROLLER, SELECTED_NODE},
     topology,
 };
@@ -159,6 +160,18 @@ pub(super) async fn set_network_status(
     let request = Request::new(DynamicObject::url_path(&Kind::ClusterNetworkTopology.api_resource(), None));
     let patch = Patch::Merge(json!({"status": status}));
     send(client, request.patch_subresource("status", topology::NAME, &PatchParams::default(), &patch)).await
+}
+
+pub(super) async fn set_queue_status(client: &Client, status: &StatusPatch) -> Result<(), kube::Error> {
+    let (kind, object) = (status.dialect.kind(), &status.object);
+    let namespace = kind.is_namespaced().then_some(&*object.namespace);
+    let collection = Request::new(DynamicObject::url_path(&kind.api_resource(), namespace));
+    let (params, patch) = (PatchParams::default(), Patch::Merge(&status.body));
+    let request = match status.is_for_subresource() {
+        true => collection.patch_subresource("status", &object.name, &params, &patch),
+        false => collection.patch(&object.name, &params, &patch),
+    };
+    send(client, request).await
 }
 
 async fn patch_status(client: &Client, pod: &ObjectRef, patch: Value) -> Result<(), kube::Error> {

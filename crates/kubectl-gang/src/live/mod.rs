@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use http::Method;
-use lockstep_apis::explain::{Description, Explanation, Forecast, Listing, PREFIX, api_group_of};
+use lockstep_apis::explain::{Description, Explanation, Forecast, Listing, PREFIX, QueueTree, api_group_of};
 use lockstep_manifests::Manifests;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
@@ -49,6 +49,7 @@ enum Topic {
     Jobs { namespace: Option<String> },
     Job { namespace: String, name: String, suffix: &'static str },
     Fit { namespace: String },
+    Queues,
 }
 
 impl Route {
@@ -63,6 +64,7 @@ impl Route {
                         format!("namespaces/{namespace}/gangs/{name}{suffix}")
                     }
                     Topic::Fit { namespace } => format!("namespaces/{namespace}/fits"),
+                    Topic::Queues => "shares".to_owned(),
                 };
                 let group = api_group_of(&service.namespace, &service.name);
                 (cluster, format!("/apis/{group}/v1/{path}?standby={}", tries >= TRIES_FOR_THE_LEADER))
@@ -73,6 +75,7 @@ impl Route {
                     Topic::Jobs { namespace: Some(namespace) } => format!("jobs?namespace={namespace}"),
                     Topic::Job { namespace, name, suffix } => format!("jobs/{namespace}/{name}{suffix}"),
                     Topic::Fit { namespace } => format!("fit?namespace={namespace}"),
+                    Topic::Queues => "queues".to_owned(),
                 };
                 (scheduler, format!("{PREFIX}/{path}"))
             }
@@ -162,6 +165,10 @@ impl Scheduler for Live {
 
     fn why(&mut self, namespace: &str, name: &str) -> Result<Explanation> {
         self.job(namespace, name, "/why")
+    }
+
+    fn queues(&mut self) -> Result<QueueTree> {
+        self.request(Method::GET, &Topic::Queues, &[])?.ok_or_else(|| refusal::not_lockstep(&self.route))
     }
 
     fn scheduler_name_of(&self, namespace: &str, pod: &str) -> Option<String> {

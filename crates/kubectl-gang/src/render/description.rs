@@ -1,6 +1,9 @@
 //! `describe`.
 
-use lockstep_apis::explain::{Description, Member, MemberState};
+use lockstep_apis::{
+    explain::{Description, Member, MemberState},
+    rest::HoldPurpose,
+};
 
 use super::{
     Answer, Style,
@@ -21,6 +24,7 @@ impl Answer for Description {
             fact("Phase", words::phase(entry)),
             fact("Pods", format!("{} of {} bound", entry.bound, entry.pods).into()),
         ];
+        facts.extend(entry.queue.iter().map(|queue| fact("Queue", queue.into())));
         if entry.gpus > 0 {
             facts.push(fact("GPUs", entry.gpus.into()));
         }
@@ -36,6 +40,12 @@ impl Answer for Description {
             let title = format!("Room is held {}, for {left} more at most:", words::purpose(hold.purpose));
             let node = |(node, amounts)| vec![Cell::from(node), words::amounts(amounts).into()];
             page.section(&title, hold.nodes.iter().map(node).collect());
+            if hold.nodes.is_empty() && hold.purpose != HoldPurpose::Replacement {
+                page.paragraph(
+                    BOLD,
+                    &format!("Its queue's quota is kept for it as it frees, for {left} more at most."),
+                );
+            }
         }
         if !self.members.is_empty() {
             page.section("Members:", members(&self.members));

@@ -30,6 +30,10 @@ pub(super) fn details(page: &mut Page, why: &Explanation, style: Style) {
         "Pods that cannot be tried:",
         why.unresolvable.iter().map(|text| vec![text.into()]).collect(),
     );
+    page.section(
+        "Its queue:",
+        why.quota.iter().flat_map(|own| own.text.split(". ")).map(|text| vec![text.into()]).collect(),
+    );
     if !why.shapes.is_empty() {
         page.paragraph(BOLD, "What fits:");
         for one in &why.shapes {
@@ -37,7 +41,7 @@ pub(super) fn details(page: &mut Page, why: &Explanation, style: Style) {
         }
     }
     let mut shortages: Vec<Row> = why.shortage.iter().map(|shortage| vec![(&shortage.text).into()]).collect();
-    if why.never_fits {
+    if why.never_fits && why.cause == Cause::NoRoom {
         shortages.push(vec![Cell(BAD, "it would not fit even if the cluster were empty".into())]);
     }
     page.section("What is lacking:", shortages);
@@ -55,7 +59,7 @@ pub(super) fn details(page: &mut Page, why: &Explanation, style: Style) {
     page.section(title, why.remedies.iter().flat_map(|one| remedy(one, style)).collect());
     if why.is_cut_short {
         page.paragraph(DIM, "The search for changes that would start it ran out of time.");
-    } else if why.remedies.is_empty() && why.cause == Cause::NoRoom {
+    } else if why.remedies.is_empty() && matches!(why.cause, Cause::NoRoom | Cause::Quota) {
         page.paragraph(PLAIN, "No single change was found that would start it.");
     }
 }

@@ -49,7 +49,7 @@ fn table(listing: &Listing, style: Style) -> Vec<Row> {
     let mut titles = if style.shows_namespace { vec!["NAMESPACE"] } else { Vec::new() };
     titles.extend(["NAME", "PHASE", "QUEUE", "BOUND", "MIN", "GPUS", "WAITED"]);
     if style.is_wide() {
-        titles.extend(["PRIORITY", "AGE"]);
+        titles.extend(["PRIORITY", "AGE", "QUOTA"]);
     }
     titles.push("REASON");
     [header(titles)]
@@ -75,7 +75,11 @@ fn row(entry: &Entry, now: Timestamp, style: Style) -> Row {
         or_dash(entry.waiting_since.map(|since| words::span(since, now))),
     ]);
     if style.is_wide() {
-        row.extend([entry.priority.into(), words::span(entry.created, now).into()]);
+        row.extend([
+            entry.priority.into(),
+            words::span(entry.created, now).into(),
+            or_dash(entry.queue.clone()),
+        ]);
     }
     row.push(words::reason(&entry.job, entry.reason.as_deref(), style.is_wide()).into());
     row

@@ -5,6 +5,7 @@ mod explanation;
 mod forecast;
 mod layout;
 mod listing;
+mod queues;
 #[cfg(test)]
 mod tests;
 mod words;

@@ -62,6 +62,7 @@ pub(super) fn purpose(purpose: HoldPurpose) -> &'static str {
         HoldPurpose::MinResources | HoldPurpose::LaterPods => "for its pods that do not exist yet",
         HoldPurpose::NonStrict => "to gather what it needs",
         HoldPurpose::Starvation => "since it has waited too long",
+        HoldPurpose::QueueMinimum => "since its queue is below its minimum",
         HoldPurpose::Priority => "against jobs of lower priority",
         HoldPurpose::Unknown => "for a purpose that this plugin does not know",
     }

@@ -41,9 +41,10 @@ pub(crate) struct StatusEvent {
     pub message: Arc<str>,
 }
 
-/// `last` is the stage that the previous call found. Not every dialect's status can tell all stages apart.
+/// `last` is the stage that the previous call found. Not every dialect's status can tell all stages apart. An
+/// `obstacle` says why its queue keeps the group out.
 pub(crate) fn derive(
-    group: &PodGroup,
+    (group, obstacle): (&PodGroup, Option<Arc<str>>),
     stored: &Value,
     last: Option<Stage>,
     members: &[Member],
@@ -55,7 +56,10 @@ pub(crate) fn derive(
     }
     let history = if predates(stored, group) { &Value::Null } else { stored };
     let before = last.unwrap_or_else(|| render::stored_stage(group.dialect, history));
-    let progress = Progress::of(group, members, before, now);
+    let mut progress = Progress::of(group, members, before, now);
+    if obstacle.is_some() && !progress.stage.has_started() && progress.live_bound == 0 {
+        progress = Progress { is_kept_out: true, warning: obstacle, warns_in: None, ..progress };
+    }
     let mut fields = render::status(group, &progress, history, now);
     fields.retain(|name, value| !says_the_same(&stored[name], value));
 

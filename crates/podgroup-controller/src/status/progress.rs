@@ -49,6 +49,8 @@ pub(super) struct Progress {
     pub live_bound: usize,
     /// Whether fewer pods of some role exist than its minimum.
     pub lacks_a_role: bool,
+    /// Whether its queue keeps it out.
+    pub is_kept_out: bool,
     /// The owners of the oldest pod that has any.
     pub owners: Option<Arc<str>>,
     /// Since when enough pods have existed.
@@ -73,6 +75,7 @@ impl Progress {
         let mut progress = Self {
             stage: Stage::Incomplete,
             minimum,
+            is_kept_out: false,
             bound: count(|member| member.is_bound),
             running: count(|member| member.phase == Phase::Running),
             succeeded: count(|member| member.phase == Phase::Succeeded),

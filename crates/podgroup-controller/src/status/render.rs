@@ -74,7 +74,7 @@ fn coscheduling_phase(dialect: Dialect, stage: Stage) -> &'static str {
     }
 }
 
-/// Operators create no pods while the phase is `Pending`, so only an illegal spec stays there.
+/// Operators create no pods while the phase is `Pending`, so only a group that could not start stays there.
 fn volcano_phase(group: &PodGroup, progress: &Progress, stored: &Value) -> &'static str {
     let was_running = stored["phase"] == "Running" || stored["phase"] == "Unknown";
     match progress.stage {
@@ -85,7 +85,7 @@ fn volcano_phase(group: &PodGroup, progress: &Progress, stored: &Value) -> &'sta
         {
             "Unknown"
         }
-        _ if group.spec.is_err() => "Pending",
+        _ if group.spec.is_err() || progress.is_kept_out => "Pending",
         _ => "Inqueue",
     }
 }
@@ -99,6 +99,7 @@ fn volcano_conditions(group: &PodGroup, progress: &Progress, stored: &Value, now
             return stored["conditions"].clone();
         }
         (Some(message), _) if group.spec.is_err() => ("Unschedulable", "InvalidGangSetting", &**message),
+        (Some(message), _) if progress.is_kept_out => ("Unschedulable", "NotEnoughResources", &**message),
         (Some(message), Stage::Incomplete) => ("Unschedulable", "NotEnoughTasks", &**message),
         (Some(message), _) if progress.lacks_a_role => ("Unschedulable", "NotEnoughPodsOfTask", &**message),
         (Some(message), _) => ("Unschedulable", "NotEnoughResources", &**message),

@@ -29,7 +29,7 @@ impl Job {
 
     /// Stores the patch, checks that a second look would write nothing, and returns the phase.
     fn see(&mut self, members: &[Member]) -> &str {
-        let derived = derive(&self.group, &self.status, self.stage, members, LATER);
+        let derived = derive((&self.group, None), &self.status, self.stage, members, LATER);
         self.stage = derived.stage;
         self.milestones.extend(derived.milestone.map(|milestone| milestone.reason));
         if let Some(Value::Object(fields)) = derived.patch {
@@ -38,7 +38,8 @@ impl Job {
             status.retain(|_, value| !value.is_null());
             self.status = status.into();
         }
-        let again = derive(&self.group, &self.status, self.stage, members, LATER + Duration::from_secs(10));
+        let again =
+            derive((&self.group, None), &self.status, self.stage, members, LATER + Duration::from_secs(10));
         assert_eq!((again.patch, again.milestone), (None, None));
         self.status["phase"].as_str().unwrap_or_default()
     }
@@ -181,9 +182,9 @@ fn the_owner_and_start_time_outlast_the_pods() {
 #[test]
 fn a_group_that_is_short_of_pods_complains_only_after_a_while() {
     let job = Job::new(Koordinator, 3);
-    let early = derive(&job.group, &Value::Null, None, &pods("w"), CREATED);
+    let early = derive((&job.group, None), &Value::Null, None, &pods("w"), CREATED);
     assert_eq!((early.warning, early.requeue_after), (None, Some(Duration::from_secs(5))));
-    let late = derive(&job.group, &Value::Null, None, &pods("w"), LATER).warning.unwrap();
+    let late = derive((&job.group, None), &Value::Null, None, &pods("w"), LATER).warning.unwrap();
     assert_eq!(&*late.message, "the group has 1 of the 3 pods that it needs");
 }
 
@@ -217,7 +218,7 @@ fn an_illegal_spec_stays_pending_and_says_why() {
     for dialect in [Koordinator, Volcano] {
         let mut job = Job::new(dialect, -1);
         assert_eq!(job.phases(&["", "ww"]), ["Pending", "Pending"]);
-        let warning = derive(&job.group, &job.status, None, &[], CREATED).warning.unwrap();
+        let warning = derive((&job.group, None), &job.status, None, &[], CREATED).warning.unwrap();
         assert!(warning.reason == "InvalidGangSetting" && warning.message.contains("spec.minMember is -1"));
     }
 }
@@ -233,7 +234,7 @@ fn the_native_condition_is_kubernetes_own_type_and_never_reverts() {
         assert_eq!((&*condition.type_, &*condition.status), ("PodGroupInitiallyScheduled", status));
     }
     let anothers = [Member { is_ours: false, ..pods("u").remove(0) }];
-    assert_eq!(derive(&job.group, &Value::Null, None, &anothers, LATER), Derived::default());
+    assert_eq!(derive((&job.group, None), &Value::Null, None, &anothers, LATER), Derived::default());
 }
 
 #[test]
@@ -280,7 +281,8 @@ fn a_status_copied_from_an_earlier_group_is_not_this_ones_history() {
 #[test]
 fn pods_that_no_scheduler_tries_are_reported_with_the_name_that_they_ask_for() {
     let members = [Member { scheduler_name: "volcan".into(), ..pods("w").remove(0) }];
-    let warning = derive(&Job::new(Volcano, 1).group, &Value::Null, None, &members, Timestamp::MAX).warning;
+    let warning =
+        derive((&Job::new(Volcano, 1).group, None), &Value::Null, None, &members, Timestamp::MAX).warning;
     assert!(warning.unwrap().message.ends_with(r#"serves the name "volcan""#));
 }
 

@@ -6,8 +6,9 @@ use foldhash::HashMap;
 
 use crate::{
     base::{Id, NodeId, PodId},
-    cluster::{Cluster, Scenario, Topic},
+    cluster::{Charge, Cluster, Scenario, Topic},
     plan::{
+        Placement,
         cycle_state::CycleState,
         demand::{Demand, Plan},
         place::attempt,
@@ -42,6 +43,8 @@ pub(super) struct DryRun<'a> {
     /// slots decide, they need [`Self::renew_plan`] once pods have been reprieved.
     plan: Plan,
     planned_on: HashMap<NodeId, Vec<PodId>>,
+    /// What that plan counts against its queues.
+    charge: Charge,
     /// What else that plan depends on.
     topics: BTreeSet<Topic>,
 }
@@ -58,6 +61,7 @@ impl<'a> DryRun<'a> {
         if slots_decide {
             cluster.remove_only_requests();
         }
+        let charge = demand.required_charge(&cluster);
         let (plan, planned_on, topics) = Default::default();
         Self {
             demand,
@@ -67,6 +71,7 @@ impl<'a> DryRun<'a> {
             replanning: 0,
             slots_decide,
             needs_everyone: !demand.has_surplus(),
+            charge,
             plan,
             planned_on,
             topics,
@@ -102,6 +107,7 @@ impl<'a> DryRun<'a> {
     pub(super) fn has_slots(&mut self) -> bool {
         self.planner.view(self.demand.classes[0].shape, &self.cluster).total_slots
             >= self.demand.missing().max(1)
+            && self.is_within_quota()
     }
 
     pub(super) fn find_plan(&mut self) -> bool {
@@ -131,7 +137,7 @@ impl<'a> DryRun<'a> {
         let fits = if self.slots_decide {
             self.has_slots()
         } else {
-            self.plan_survives(&pods) || self.find_other_plan(&pods)
+            (self.is_within_quota() && self.plan_survives(&pods)) || self.find_other_plan(&pods)
         };
         if !fits {
             self.cluster.remove_pods(&pods);
@@ -157,8 +163,17 @@ impl<'a> DryRun<'a> {
         FuturePlan { plan: self.plan.clone(), awaited: self.cluster.removed_pods() }
     }
 
-    /// Replays a plan through every filter.
+    /// Replays a plan through the quota and every filter.
     pub(super) fn passes(&mut self, plan: &Plan) -> bool {
+        let is_gone = |placement: &Placement| self.cluster.pods().get(placement.pod).is_none();
+        if plan.iter().any(is_gone)
+            || self
+                .demand
+                .excess_of(&self.demand.charge_of_plan(plan, &self.cluster), &self.cluster)
+                .is_some()
+        {
+            return false;
+        }
         let Ok(state) = CycleState::of(self.demand, &mut self.cluster, self.planner) else { return false };
         let mut trial = Trial::new(state, &mut self.cluster, self.planner);
         self.work += self.demand.pod_count();
@@ -180,6 +195,10 @@ impl<'a> DryRun<'a> {
         trial.suffices() && trial.min_resources_shortage().is_none()
     }
 
+    fn is_within_quota(&self) -> bool {
+        self.demand.excess_of(&self.charge, &self.cluster).is_none()
+    }
+
     fn adopt(&mut self, mut plan: Plan, topics: BTreeSet<Topic>) {
         // Members beyond the minimum are dropped, unless the others depend on them.
         if !self.demand.topology.as_ref().is_some_and(|constraint| constraint.has_multiples()) {
@@ -189,6 +208,7 @@ impl<'a> DryRun<'a> {
         for placement in &plan {
             self.planned_on.entry(placement.node).or_default().push(placement.pod);
         }
+        self.charge = self.demand.charge_of_plan(&plan, &self.cluster);
         self.plan = plan;
         self.topics = topics;
     }

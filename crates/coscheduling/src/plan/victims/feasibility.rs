@@ -1,4 +1,4 @@
-//! What the end of other jobs would do for a group. This serves explanations, and decides nothing.
+//! What the end of other jobs would do for a group.
 
 use std::sync::Arc;
 
@@ -10,8 +10,9 @@ use super::{
 };
 use crate::{
     base::PodId,
-    cluster::Scenario,
+    cluster::{Cluster, Scenario},
     plan::{
+        Class,
         demand::{Deficit, Demand, FitError},
         place::attempt,
         planner::Planner,
@@ -52,9 +53,25 @@ pub(crate) fn never_fits(demand: &Arc<Demand>, cluster: &mut Scenario, planner: 
     match attempt(demand, &mut empty, planner).plan {
         Ok(_) => false,
         Err(FitError { deficit: Deficit::Slots(_), .. }) => true,
+        Err(FitError { deficit: Deficit::Quota(excess), .. }) => !excess.is_kept,
         Err(FitError { deficit: Deficit::Unsure, .. }) => {
             let members_alone = Arc::new(Demand { min_resources: Vec::new(), ..(**demand).clone() });
             !demand.min_resources.is_empty() && attempt(&members_alone, &mut empty, planner).plan.is_ok()
         }
     }
+}
+
+/// Whether the nodes that admit a group are too few or too small. It looks at no more of them than it must.
+pub(crate) fn exceeds_the_cluster(demand: &Demand, cluster: &Cluster, planner: &mut Planner) -> bool {
+    let slots_if_empty = |class: &Class| {
+        let (amounts, mut slots) = (planner.amounts(class.shape, cluster), 0);
+        for node in planner.view(class.shape, cluster).admitted() {
+            slots += cluster.columns().capacity(&amounts, node);
+            if slots >= demand.missing().max(1) {
+                break;
+            }
+        }
+        slots
+    };
+    demand.check_slots(slots_if_empty).is_err()
 }

@@ -14,6 +14,6 @@ mod selection;
 pub(crate) use candidates::{Candidates, Loss, Role, Unit, Verdict, VictimGang};
 pub(crate) use drain::{DrainRules, drain};
 pub(crate) use dry_run::FuturePlan;
-pub(crate) use feasibility::{must_end, never_fits};
+pub(crate) use feasibility::{exceeds_the_cluster, must_end, never_fits};
 pub(crate) use search::{Preemption, VictimRules, find_victims, still_stands};
 pub(crate) use selection::Victims;

@@ -168,7 +168,7 @@ impl Search<'_, '_> {
     }
 }
 
-/// The pods whose going could help: those on nodes that admit a member, or all if members depend on other nodes.
+/// The pods whose going could help: those on nodes that admit a member, or all if members depend on other nodes or lack quota.
 fn relevant_pods(
     demand: &Arc<Demand>,
     rules: &VictimRules,
@@ -179,6 +179,7 @@ fn relevant_pods(
         Some(nodes) => nodes.iter().copied().collect(),
         None => {
             let all_matter = !demand.min_resources.is_empty()
+                || demand.excess_of_all(cluster).is_some()
                 || CycleState::of(demand, cluster, planner).is_ok_and(|(state, _)| state.has_filters());
             let admitted = planner.admitted(demand.shapes(), cluster);
             let nodes = cluster.nodes().iter().map(|(node, _)| node);

@@ -8,7 +8,10 @@ use super::{
     History,
     jobs::{Job, Minimum},
 };
-use crate::sim::{PodDef, SYSTEM, World, oracle::Need};
+use crate::{
+    sim::queues::RESOURCES,
+    sim::{PodDef, SYSTEM, World, oracle::Need},
+};
 
 impl Job {
     /// Whether a scheduler can have reason to think so.
@@ -159,6 +162,19 @@ impl History {
             }
         }
         check_nothing_shields(world);
+        if !world.queues.is_empty() {
+            // What counts as waiting is beyond this history's jobs. The histories of sharing work that out too.
+            let asked = |name: &str, resource: usize| {
+                self.sim
+                    .queue_state(name)
+                    .resources
+                    .get(RESOURCES[resource])
+                    .map_or(0, |own| own.asked - own.used)
+            };
+            self.sim.check_shares(
+                |name, resource| if world.children(name).is_empty() { asked(name, resource) } else { 0 },
+            );
+        }
         for job in &self.jobs {
             self.check_it_cannot_start(job);
             self.check_stall(job);
@@ -183,7 +199,8 @@ impl History {
         }
         let mut holds = self.sim.core.overview().holds();
         holds.retain(|hold| !is_own(&hold.owner));
-        World { holds, ..world.clone() }.can_place(needs)
+        let world = World { holds, ..world.clone() };
+        world.has_quota_for(needs) && world.can_place(needs)
     }
 
     /// A job whose preemption has begun to delete its pods is not left below its minimum.
@@ -240,6 +257,12 @@ fn check_nothing_shields(world: &World) {
     for pod in world.pods.values().filter(|pod| pod.waits() && pod.priority >= SYSTEM && is_unbounded(pod)) {
         let mut seating = world.seating();
         seating.retain(|(other, _)| other.priority >= SYSTEM);
-        assert!(!world.can_place_beside(&[(vec![pod], 1)], seating), "others keep {} waiting", pod.name);
+        let has_no_limit =
+            !world.is_kept_out(pod) && world.path_of(pod).iter().all(|queue| queue.max == [None; 2]);
+        assert!(
+            !has_no_limit || !world.can_place_beside(&[(vec![pod], 1)], seating),
+            "others keep {} waiting",
+            pod.name
+        );
     }
 }

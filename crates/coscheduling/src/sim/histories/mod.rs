@@ -8,6 +8,8 @@ mod losses;
 mod order;
 mod random;
 mod rebuild;
+mod sharing;
+mod trees;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -28,6 +30,8 @@ use super::{
 };
 use crate::{Effect, Event, Source};
 
+use trees::Trees;
+
 const MAX_FAILURES: usize = 10;
 /// Priority classes, each with its value and whether an administrator has opened it to PodGroups.
 const CLASSES: [(&str, i32, bool); 4] =
@@ -46,6 +50,8 @@ struct History {
     has_roles: bool,
     /// Whether a Job owns the pods of each gang, so that the room of lost members is held.
     has_workloads: bool,
+    /// What makes its queues, if it has any.
+    trees: Option<Trees>,
     /// The name of a second profile, which most jobs ask for.
     second_profile: Option<&'static str>,
     ever_refused: BTreeSet<String>,
@@ -57,7 +63,15 @@ impl History {
     fn run(seed: u64) -> Vec<Effect> {
         let mut rng = Rng::with_seed(seed);
         let second_profile = [BY_LOAD, BY_LOAD, "second"].get(seed as usize % 7).copied();
-        let sim = Sim::with_config(random_config(second_profile, &mut rng));
+        let (mut config, mut trees) =
+            (random_config(second_profile, &mut rng), (seed % 11 < 4).then(|| Trees::new(seed)));
+        if let Some(trees) = &mut trees {
+            trees.configure(&mut config);
+        }
+        let mut sim = Sim::with_config(config);
+        if let Some(trees) = &mut trees {
+            sim.server.queues = trees.plant(&mut sim);
+        }
         let (has_relations, has_volumes) = (rng.bool(), rng.u8(..3) == 0);
         let has_non_strict_jobs = rng.u8(..4) == 0;
         let mut history = Self {
@@ -71,6 +85,7 @@ impl History {
             has_classes: seed % 4 == 3,
             has_roles: seed % 3 == 1,
             has_workloads: seed % 5 < 2,
+            trees,
             second_profile,
             ever_refused: BTreeSet::new(),
             leads: true,
@@ -102,6 +117,9 @@ impl History {
             if history.has_workloads && history.rng.u8(..8) == 0 {
                 history.lose_members();
                 history.check_commits();
+            }
+            if let Some(trees) = &mut history.trees {
+                trees.maybe_change(&mut history.sim);
             }
             history.act();
             history.check_commits();
@@ -258,6 +276,8 @@ fn random_histories_keep_every_invariant() {
         "cancelled evictions",
         "marked victims",
         "stalls",
+        "reclaimed",
+        "waits for quota",
     ] {
         let count = seen.get(kind).copied().unwrap_or(0);
         assert!(histories < 1500 || 300 * count >= histories, "only {count} {kind}, which proves little");
@@ -271,6 +291,10 @@ fn kind(effect: &Effect) -> Option<&'static str> {
         Effect::CancelBind(_) => Some("cancels"),
         Effect::Condition(condition) if condition.is_fence => Some("fences"),
         Effect::Volume(_) => Some("volume writes"),
+        Effect::Condition(condition) if condition.message.contains("the maximum of") => {
+            Some("waits for quota")
+        }
+        Effect::Evict(evict) if evict.message.contains("its share") => Some("reclaimed"),
         Effect::MarkVictim(_) => Some("marked victims"),
         Effect::CancelEviction(_) => Some("cancelled evictions"),
         Effect::Evict(evict) if evict.grace.is_some() => Some("system victims"),

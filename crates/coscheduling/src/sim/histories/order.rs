@@ -47,7 +47,8 @@ impl History {
             if self.is_ahead(earlier, placed, told)
                 && let Some(needs) = self.needs_beyond_doubt(earlier, told)
             {
-                let is_passed = before.can_place(&needs) && !after.can_place(&needs);
+                let is_passed =
+                    told.has_quota_for(&needs) && before.can_place(&needs) && !after.can_place(&needs);
                 assert!(!is_passed, "{:?} pass {}", told.planned, earlier.pods[0].name);
             }
         }
@@ -61,7 +62,7 @@ impl History {
         all.filter(|own| own.pods.iter().any(|pod| pod.waits() && told.node_of(pod).is_none())).collect()
     }
 
-    /// By priority and then by age, whichever of its objects either is taken from.
+    /// Within one queue: by priority and then by age, whichever of its objects either is taken from.
     fn is_ahead(&self, one: &Contender, other: &Contender, told: &World) -> bool {
         let priorities =
             |own: &Contender| own.pods.iter().map(|pod| self.sim.priority_of(pod, told)).collect::<Vec<_>>();
@@ -76,8 +77,13 @@ impl History {
         let (lowest, highest) = (priorities(one).into_iter().min(), priorities(other).into_iter().max());
         let has_podless_gang =
             other.job.is_some_and(|job| job.gangs.iter().any(|gang| gang.members(told).next().is_none()));
-        lowest > highest
-            || (lowest == highest && !has_podless_gang && times(one).iter().max() < times(other).iter().min())
+        let queue = |pod: &&PodDef| told.queue_of(pod).map(|own| own.name.clone());
+        let is_one_queue = one.pods.iter().chain(&other.pods).all(|pod| queue(pod) == queue(&one.pods[0]));
+        is_one_queue
+            && (lowest > highest
+                || (lowest == highest
+                    && !has_podless_gang
+                    && times(one).iter().max() < times(other).iter().min()))
     }
 
     /// What a group must place, unless more than free room decides whether it can start.

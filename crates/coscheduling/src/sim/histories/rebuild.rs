@@ -21,7 +21,11 @@ impl Job {
                 *missing.entry(mark["id"].to_string()).or_insert(mark["size"].as_i64().unwrap()) -= 1;
             }
         }
-        self.lost_pod_group || missing.values().any(|count| *count > 0)
+        // Marks show nothing of a commit of which no pod is left.
+        let is_gone = |uid: &String| !world.pods.contains_key(uid);
+        self.lost_pod_group
+            || self.commits.iter().flatten().any(is_gone)
+            || missing.values().any(|count| *count > 0)
     }
 }
 
@@ -38,6 +42,9 @@ impl History {
         let (mut rebuilt, then) = (Scheduler::new(&sim.config), now - hold_time);
         for fixture in &sim.fixtures {
             rebuilt.handle(fixture.clone(), then);
+        }
+        for queue in world.queues.values() {
+            rebuilt.handle(queue.event(), then);
         }
         // Ties go to the node that was seen first, which shows in the message of a mixed gang.
         for name in inside::nodes_in_order(&sim.core) {
@@ -66,10 +73,12 @@ impl History {
         } else {
             rebuilt.handle(Event::Leading(true), now);
             while rebuilt.step(now).is_some() {}
-            // The server stores neither the network's status nor the event that a gang is degraded.
+            // The server stores neither the network's status nor the events on queues and degraded gangs.
             let mut effects = rebuilt.take_effects();
             effects.retain(|effect| match effect {
-                Effect::Warning(event) => event.warning.reason != "GangDegraded",
+                Effect::Warning(event) => {
+                    event.warning.reason != "GangDegraded" && !event.warning.reason.contains("Queue")
+                }
                 other => !matches!(other, Effect::NetworkStatus(_)),
             });
             assert_eq!(effects, []);

@@ -118,7 +118,7 @@ fn the_workload_is_warned_once() {
     fail(&mut sim, "train-1");
     sim.run_for(minutes(20));
     let [event] = warnings(&sim, "GangDegraded")[..] else { panic!("{:?}", sim.log) };
-    assert_eq!((event.subject, &*event.object.name), (Subject::Workload(Kind::Job), "train"));
+    assert_eq!((event.subject, &*event.object.name), (Subject::Object(Kind::Job), "train"));
     assert_eq!(
         event.warning.message,
         "gang ml/train is degraded: it runs 2 of the 3 pods that it needs, so 4 GPUs are idle: pod train-1 failed on node n1"

@@ -21,6 +21,8 @@ mod policies;
 mod preemption;
 mod priorities;
 mod protection;
+mod queues;
+mod reclaim;
 mod relations;
 mod reporting;
 mod topology;
@@ -39,13 +41,23 @@ use serde_json::json;
 
 use super::{
     ClaimDef, DYNAMIC, Fate, HOST, LOCAL, NodeDef, POOL, PodDef, PodGroupDef, RACK, SYSTEM, Sim, VolumeDef,
-    WorkloadDef, claim, gang, inside, job, node, pod, template, workload,
+    WorkloadDef, claim, gang, inside, job, node, pod, queue, template, workload,
 };
 use crate::{Effect, Event, Source, Subject, WarningEvent};
 
 /// Pods `name-0`, `name-1`, … of one GPU each, without a gang.
 fn pods(name: &str, count: usize) -> impl Iterator<Item = PodDef> {
     (0..count).map(move |index| pod(&format!("{name}-{index}"), 1))
+}
+
+/// A gang that needs all its pods, in a queue.
+fn gang_in(queue: &str, name: &str, size: usize, gpus: i64) -> Vec<PodDef> {
+    gang(name, size, gpus).map(|pod| pod.queued(queue)).collect()
+}
+
+/// Pods of one GPU each, named after their queue.
+fn pods_in(queue: &str, count: usize) -> Vec<PodDef> {
+    pods(queue, count).map(|pod| pod.queued(queue)).collect()
 }
 
 /// A pod of the first replica of the LeaderWorkerSet `serve`. The leader has index 0.

@@ -87,9 +87,13 @@ fn an_illegal_minimum_stops_only_its_own_gang() {
 }
 
 #[test]
-fn a_queue_that_we_do_not_enforce_is_reported_once_on_the_group() {
+fn a_setting_that_we_do_not_enforce_is_reported_once_on_the_group() {
     let mut sim = Sim::new().nodes(2, 1);
-    sim.create_pod_group(PodGroupDef::new(Volcano, "g", json!({"minMember": 2, "queue": "research"})));
+    sim.create_pod_group(PodGroupDef::new(
+        Volcano,
+        "g",
+        json!({"minMember": 2, "minTaskMember": {"worker": 3}}),
+    ));
     sim.create(pods("g", 2).map(|pod| pod.in_pod_group(Volcano, "g")));
     sim.settle();
     assert_eq!(

@@ -86,7 +86,7 @@ fn a_bad_label_is_named_on_the_workload_and_its_pods_wait() {
         assert!(sim.reason("train").contains(fault), "{}", sim.reason("train"));
         let subjects: Vec<_> =
             warnings(&sim, "InvalidGangSetting").iter().map(|event| event.subject).collect();
-        assert_eq!(subjects, [Subject::Workload(workload.kind), Subject::Pod, Subject::Pod]);
+        assert_eq!(subjects, [Subject::Object(workload.kind), Subject::Pod, Subject::Pod]);
     }
 }
 
@@ -215,9 +215,7 @@ fn of_two_jobs_with_one_gang_name_one_starts_whole_before_the_other() {
     sim.create((0..8).map(|index| jobs[index % 2].pod(index, 1).in_gang("g", 4)));
     sim.settle();
     assert_eq!((sim.bound("a"), sim.bound("b")), (4, 0));
-    assert!(
-        warnings(&sim, "SharedGangName").iter().any(|event| event.subject == Subject::Workload(Kind::Job))
-    );
+    assert!(warnings(&sim, "SharedGangName").iter().any(|event| event.subject == Subject::Object(Kind::Job)));
     sim.edit("a-0", |pod| pod.phase = "Succeeded");
     sim.settle();
     assert_eq!(sim.bound("b"), 0);

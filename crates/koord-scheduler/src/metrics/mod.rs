@@ -1,13 +1,20 @@
 //! Prometheus metrics: `scheduler_*` where upstream's meaning holds, `lockstep_scheduler_*` for ours.
 //! Anyone may read them, so no label has the name of a job.
 
+mod queues;
+
+use queues::QueueGauges;
 use std::{
     hash::{BuildHasher, RandomState},
     time::Duration,
 };
 
 use jiff::Timestamp;
-use lockstep_apis::{config::SchedulerConfig, explain::Cause, rest};
+use lockstep_apis::{
+    config::SchedulerConfig,
+    explain::{Cause, QueueState},
+    rest,
+};
 use lockstep_coscheduling::{Attempt, Decision, Outcome, Scheduled, Stats};
 use lockstep_daemon::metrics::register;
 use prometheus::{
@@ -21,13 +28,14 @@ const MAX_HOLD_SERIES: usize = 50;
 const GANG_CYCLE_BUCKETS: [f64; 14] =
     [0.001, 0.01, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 15.0, 30.0, 60.0, 90.0, 120.0];
 /// The label `reason`. A job that waits for its victims counts as `no_room`.
-const WAIT_REASONS: [(Cause, &str); 8] = [
+const WAIT_REASONS: [(Cause, &str); 9] = [
     (Cause::Starting, "queued"),
     (Cause::Settings, "settings"),
     (Cause::Sibling, "sibling"),
     (Cause::TooFewPods, "too_few_pods"),
     (Cause::BlockedPod, "blocked_pod"),
     (Cause::NoRoom, "no_room"),
+    (Cause::Quota, "quota"),
     (Cause::Volumes, "volumes"),
     (Cause::Surplus, "surplus"),
 ];
@@ -59,6 +67,7 @@ pub(crate) struct Metrics {
     missed_wakeups: IntCounter,
     writes: IntCounterVec,
     queued_writes: IntGaugeVec,
+    queues: QueueGauges,
 }
 
 impl Metrics {
@@ -159,6 +168,7 @@ impl Metrics {
                 &["owner", "purpose"],
             )?,
             pseudonyms: RandomState::new(),
+            queues: register(registry, QueueGauges::new())?,
             preemption_attempts: register(
                 registry,
                 IntCounter::new("scheduler_preemption_attempts_total", "Searches for victims."),
@@ -251,6 +261,10 @@ impl Metrics {
 
     pub(crate) fn wrote(&self, kind: &str, result: &str) {
         self.writes.with_label_values(&[kind, result]).inc();
+    }
+
+    pub(crate) fn show_queues(&self, queues: Vec<QueueState>) {
+        self.queues.show(queues);
     }
 
     /// Call it on the core's thread, so that two scrapes cannot interleave.

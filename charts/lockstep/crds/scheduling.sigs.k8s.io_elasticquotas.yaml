@@ -1,0 +1,1 @@
+../definitions/scheduling.sigs.k8s.io_elasticquotas.yaml

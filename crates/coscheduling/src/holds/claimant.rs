@@ -1,0 +1,66 @@
+//! A waiting group as the holds see it. With queues, its rank against them follows what its queue has at the moment.
+
+use jiff::Timestamp;
+use lockstep_apis::rest::HoldPurpose;
+
+use super::{Hold, Holds};
+use crate::{
+    base::after,
+    cluster::Cluster,
+    gangs::ReadyGroup,
+    policy::{Entitlement, Level, Rank},
+};
+
+pub(crate) struct Claimant<'a> {
+    pub group: &'a ReadyGroup,
+    pub rank: Rank,
+    now: Timestamp,
+}
+
+impl Claimant<'_> {
+    /// Whether it may use another's hold: one that yields to it, or that is not needed before it ends.
+    pub(crate) fn finds_open(&self, hold: &Hold) -> bool {
+        let ends_in_time = |length| Some(after(self.now, length)) <= hold.spec.lends_until;
+        hold.yields_to(&self.rank) || self.group.run_time.is_some_and(ends_in_time)
+    }
+
+    pub(crate) fn may_use(&self, hold: &Hold) -> bool {
+        hold.belongs_to(self.group) || self.finds_open(hold)
+    }
+}
+
+impl Holds {
+    pub(crate) fn claimant<'a>(
+        &self,
+        group: &'a ReadyGroup,
+        cluster: &Cluster,
+        now: Timestamp,
+    ) -> Claimant<'a> {
+        Claimant { group, rank: self.rank_of(group, cluster), now }
+    }
+
+    pub(crate) fn rank_of(&self, group: &ReadyGroup, cluster: &Cluster) -> Rank {
+        group.rank.clone().at_level(self.level_of(group, cluster))
+    }
+
+    pub(crate) fn level_of(&self, group: &ReadyGroup, cluster: &Cluster) -> Level {
+        let has_victims = || self.of_group(group.id).is_some_and(|hold| hold.spec.has_victims);
+        if cluster.ledger().is_empty() || group.rank.is_exempt_from_shares() || has_victims() {
+            return Level::default();
+        }
+        let mut level = Level {
+            entitlement: Entitlement::of(group.rank.queue(), &group.charge, cluster.ledger()),
+            is_newcomer: true,
+        };
+        for hold in self.of_groups_in(group.rank.queue()) {
+            if hold.is_draining() && hold.spec.purpose != HoldPurpose::Priority {
+                level.is_newcomer = false;
+                // Small jobs must not use their queue's entitlement to pass a larger one that is ahead of them there.
+                if !hold.belongs_to(group) && hold.spec.rank.is_ahead_of(&group.rank) {
+                    level.entitlement = level.entitlement.max(hold.spec.rank.level().entitlement);
+                }
+            }
+        }
+        level
+    }
+}
