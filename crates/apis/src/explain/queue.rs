@@ -97,6 +97,13 @@ pub struct Entry {
     pub degraded: Option<Degraded>,
 }
 
+impl Entry {
+    /// How many pods it has, or needs if it has lost some.
+    pub fn size(&self) -> usize {
+        self.pods.max(self.degraded.as_ref().map_or(0, |own| own.needed as usize))
+    }
+}
+
 /// A job with its settings and members.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

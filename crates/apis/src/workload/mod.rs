@@ -8,6 +8,7 @@ mod template;
 #[cfg(test)]
 mod tests;
 
+use jiff::Timestamp;
 use std::sync::Arc;
 
 pub(crate) use built_in::{cron_job, daemon_set, deployment, job, replica_set, stateful_set};
@@ -36,6 +37,8 @@ pub const LEADER_WORKER_SET_REPLICA: &str = "leaderworkerset.sigs.k8s.io/group-i
 pub struct Workload {
     /// Its namespace, name and UID.
     pub object: ObjectRef,
+    /// When it was created.
+    pub created: Timestamp,
     /// The object that manages it.
     pub controller: Option<Owner>,
     /// Whether it wants pods at all.
@@ -108,6 +111,7 @@ impl Workload {
     pub fn unreadable(object: ObjectRef) -> Self {
         Self {
             object,
+            created: Timestamp::default(),
             controller: None,
             state: State::Active,
             sets: None,
@@ -123,6 +127,7 @@ impl Workload {
     /// `templates` is the metadata of its pod templates.
     fn new(metadata: &Metadata, state: State, templates: &[Metadata]) -> Self {
         Self {
+            created: metadata.creation_timestamp,
             controller: metadata.owner_references.iter().find(|owner| owner.controller).cloned(),
             state: if metadata.deletion_timestamp.is_some() { State::Deleted } else { state },
             declared: Declared::read(metadata, templates),

@@ -69,8 +69,12 @@ impl Cluster {
     }
 
     pub(crate) fn remove_pod(&mut self, id: PodId) {
+        self.remove_pod_as(id, Fate::Deleted);
+    }
+
+    pub(crate) fn remove_pod_as(&mut self, id: PodId, fate: Fate) {
         self.note_exit(id);
-        self.note_departure(id, Fate::Deleted);
+        self.note_departure(id, fate);
         self.give_back_reserved(id);
         self.dependents.remove(&id);
         self.note_end_of_nomination(id);

@@ -58,5 +58,5 @@ impl Remedies<'_> {
 
 fn end_jobs(sandbox: &mut Sandbox, jobs: &BTreeSet<JobRef>) {
     let pods: BTreeSet<_> = jobs.iter().flat_map(|job| job.pods(sandbox.overview().gangs)).collect();
-    sandbox.remove_pods(pods);
+    sandbox.finish_pods(pods);
 }

@@ -2,7 +2,10 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use lockstep_apis::explain::{BlockingHold, Cause, Explanation, MemberState, Shortage, ShortageKind};
+use lockstep_apis::{
+    explain::{BlockingHold, Cause, Explanation, MemberState, Shortage, ShortageKind},
+    rest::HoldPurpose,
+};
 
 use super::{
     QueryError, Snapshot, find_job,
@@ -111,6 +114,15 @@ pub(super) fn cause(sandbox: &mut Sandbox, job: JobRef) -> (Cause, String) {
         None if let Some(story) = story => {
             let lacks_pods = pods.is_empty()
                 || view.gang_of(job).is_some_and(|gang| view.gangs[gang].degraded().is_some());
+            let hold = view.gang_of(job).and_then(|gang| view.hold_of(gang));
+            let story = match hold
+                .filter(|hold| hold.purpose == HoldPurpose::Replacement && !hold.nodes.is_empty())
+            {
+                Some(_) => {
+                    format!("{story}; room is held for a replacement, which its workload has yet to create")
+                }
+                None => story,
+            };
             (if lacks_pods { Cause::TooFewPods } else { Cause::NotWaiting }, story)
         }
         None if elsewhere > 0 => {

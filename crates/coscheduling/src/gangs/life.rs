@@ -41,14 +41,17 @@ pub(crate) struct Life {
 impl Life {
     /// Returns whether the gang needed that member.
     pub(super) fn note_departure(&mut self, departure: &Departure) -> bool {
+        let has_succeeded = departure.loss.fate == Fate::Succeeded;
+        self.peak = self.peak.saturating_sub(has_succeeded.into());
+        if departure.is_repeated {
+            return false;
+        }
         let of_role = departure.pod.role().and_then(|role| self.spare_by_role.get_mut(role));
         let is_required = self.spare == 0 || of_role.as_deref() == Some(&0);
         for spare in of_role.into_iter().chain([&mut self.spare]) {
             *spare = spare.saturating_sub(1);
         }
-        if departure.loss.fate == Fate::Succeeded {
-            self.peak = self.peak.saturating_sub(1);
-        } else if is_required {
+        if is_required && !has_succeeded {
             self.setback.get_or_insert_with(|| Setback::Lost(departure.loss.clone()));
         }
         is_required

@@ -172,7 +172,7 @@ impl Gangs {
     }
 
     fn note_departure<'a>(&mut self, departure: &'a Departure) -> Option<RequiredLoss<'a>> {
-        let id = departure.pod.gang.filter(|id| !departure.is_repeated && self.gangs.get(*id).is_some())?;
+        let id = departure.pod.gang.filter(|id| self.gangs.get(*id).is_some())?;
         let gang = &mut *self.gangs[id];
         if !gang.life.as_mut()?.note_departure(departure) {
             return None;

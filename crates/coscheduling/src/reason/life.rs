@@ -104,7 +104,8 @@ impl Display for Hindrance {
     fn fmt(&self, f: &mut Formatter) -> Result {
         match self {
             Self::Quota { name, resource } => {
-                write!(f, "ResourceQuota {name} leaves too little {resource} for the rest")
+                let measure = if resource.ends_with("pods") { "few" } else { "little" };
+                write!(f, "ResourceQuota {name} leaves too {measure} {resource} for the rest")
             }
             Self::OrderedReady(name) => write!(
                 f,

@@ -13,6 +13,7 @@ use crate::{
     cluster::HOSTNAME,
     plan::Demand,
     protocol::Event,
+    reason::Fate,
 };
 
 impl Sandbox {
@@ -24,6 +25,14 @@ impl Sandbox {
     pub(crate) fn remove_pods(&mut self, pods: impl IntoIterator<Item = PodId>) {
         for pod in pods {
             self.scheduler.cluster.remove_pod(pod);
+            self.scheduler.observe(self.now);
+        }
+    }
+
+    /// Removes pods as having done their work, so that no room is held for replacements.
+    pub(crate) fn finish_pods(&mut self, pods: impl IntoIterator<Item = PodId>) {
+        for pod in pods {
+            self.scheduler.cluster.remove_pod_as(pod, Fate::Succeeded);
             self.scheduler.observe(self.now);
         }
     }

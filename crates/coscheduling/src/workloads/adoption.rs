@@ -9,11 +9,11 @@ use lockstep_apis::{
     workload::{Declared, GANG_LABEL, PodSet, Workload, check_gang_label, unsupported_kind},
 };
 
-use super::lineage::{Gap, Lineage, Root};
-use crate::cluster::{Adoption, Notice, Pod};
+use super::lineage::{Gap, LABELLED_KINDS, Lineage, Root};
+use crate::cluster::{Adoption, Cluster, Notice, Pod};
 
 /// All but its set, which takes an id.
-pub(super) fn of(pod: &Pod, lineage: &Lineage) -> Adoption {
+pub(super) fn of(pod: &Pod, lineage: &Lineage, cluster: &Cluster) -> Adoption {
     let on_owners = lineage.chain.iter().filter_map(|(_, own)| own.declared.as_ref()?.label.as_deref());
     let labels: Vec<_> = pod.labels.get(GANG_LABEL).into_iter().chain(on_owners).collect();
     let declared = pod.declared().filter(|declared| !is_volcanos_own(declared, pod));
@@ -44,7 +44,7 @@ pub(super) fn of(pod: &Pod, lineage: &Lineage) -> Adoption {
             Some(Ok(spec)) => Declaration::Inline(Box::new(spec)),
             Some(Err(error)) => Declaration::Illegal(error),
         };
-        let gang = declared.map_or_else(|| gang_of(root.object, root.replica), |own| own.gang.clone());
+        let gang = declared.map_or_else(|| own_gang_of(root, cluster), |own| own.gang.clone());
         let role = pod.declared().and_then(|own| own.role.clone());
         return Adoption {
             membership: Some(Arc::new(Membership { gang, declaration, role })),
@@ -70,14 +70,8 @@ fn check_label(values: &[&str], pod: &Pod, lineage: &Lineage) -> Result<(), Stri
     if lineage.chain.iter().any(|(kind, own)| *kind == Kind::CronJob && is_labelled(own)) {
         return Err(unsupported_kind(Some(Kind::CronJob.name())).to_string());
     }
-    let is_supported = |kind| {
-        matches!(
-            kind,
-            Kind::Job | Kind::StatefulSet | Kind::Deployment | Kind::JobSet | Kind::LeaderWorkerSet
-        )
-    };
     match (&lineage.root, &lineage.gap) {
-        (Some(Root { kind, object, .. }), _) if is_supported(*kind) => match object.sets {
+        (Some(Root { kind, object, .. }), _) if LABELLED_KINDS.contains(kind) => match object.sets {
             Some(_) => Ok(()),
             None => Err(format!(
                 "label {GANG_LABEL} needs the spec of {} {}, which cannot be read",
@@ -121,6 +115,23 @@ fn gang_of(workload: &Workload, replica: Option<u32>) -> GangId {
         (None, None) => own.name.clone(),
     };
     GangId { namespace: own.namespace.clone(), name }
+}
+
+/// A Job and a Deployment may have one name, and yet have nothing to do with each other. The younger adds its kind.
+fn own_gang_of(root: &Root, cluster: &Cluster) -> GangId {
+    let (mut gang, key) = (gang_of(root.object, root.replica), root.object.object.key());
+    let is_taken_by = |kind: Kind| {
+        cluster.objects().workload(kind, &key).is_some_and(|other| {
+            (other.created, kind) < (root.object.created, root.kind)
+                && other.controller.is_none()
+                && gangs_named_by(other).any(|own| own == gang)
+        })
+    };
+    let is_chosen = root.object.declared.as_ref().is_some_and(|own| own.name.is_some());
+    if !is_chosen && root.replica.is_none() && LABELLED_KINDS.into_iter().any(is_taken_by) {
+        gang.name = format!("{}-{}", gang.name, root.kind.name().to_lowercase()).into();
+    }
+    gang
 }
 
 /// The gang that a set's pods will be in, unless an operator gives them one.

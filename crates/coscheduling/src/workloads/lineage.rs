@@ -12,6 +12,10 @@ use crate::cluster::{Cluster, Pod};
 
 pub(super) type ObjectKey = (Kind, Key);
 
+/// The kinds that the gang label works on.
+pub(super) const LABELLED_KINDS: [Kind; 5] =
+    [Kind::Job, Kind::StatefulSet, Kind::Deployment, Kind::JobSet, Kind::LeaderWorkerSet];
+
 #[derive(Default)]
 pub(super) struct Lineage<'a> {
     /// The objects that were found, from the pod's controller up.

@@ -108,6 +108,14 @@ impl Workloads {
             let name = (*kind, key.clone());
             self.observe_object(&name, old.as_deref(), cluster);
             stale.extend(self.dependents.get(&name).into_iter().flatten());
+            let names_a_gang =
+                |own: &Arc<Workload>| own.controller.is_none() && gangs_named_by(own).next().is_some();
+            if old.as_ref().is_some_and(names_a_gang)
+                != cluster.objects().workload(*kind, key).is_some_and(names_a_gang)
+            {
+                let namesakes = lineage::LABELLED_KINDS.map(|kind| self.dependents.get(&(kind, key.clone())));
+                stale.extend(namesakes.into_iter().flatten().flatten());
+            }
         }
         if !changes.workload_kinds.is_empty() {
             let of_kinds =
@@ -159,7 +167,7 @@ impl Workloads {
     fn adopt(&mut self, id: PodId, cluster: &mut Cluster) {
         let Some(pod) = cluster.pods().get(id).filter(|pod| pod.owned.is_some()) else { return };
         let lineage = Lineage::of(pod, cluster);
-        let mut adoption = adoption::of(pod, &lineage);
+        let mut adoption = adoption::of(pod, &lineage, cluster);
         let is_member = adoption.membership.is_some() || pod.declared().is_some();
         if let Some(root) = lineage.root.as_ref().filter(|root| is_member && root.object.sets.is_some()) {
             let name = ((root.kind, root.object.object.key()), root.replica);

@@ -40,6 +40,7 @@ export function showJob(chosen, job, failure) {
 function absence(failure) {
   if (!failure) return "Loading…";
   if (failure.status === 404) return "The scheduler knows no such job. It may have ended, or not been created yet.";
+  if (failure.status === 409) return failure.message;
   return failure.status === 0 ? "The scheduler does not answer." : `The scheduler does not answer: ${failure.message}`;
 }
 
@@ -65,7 +66,7 @@ function figures(job) {
     ["Age", !job.waitingSince && duration(job.created, job.time)],
     ["In queue", job.position !== undefined && `#${job.position}`],
     ["Queue", job.queue],
-    ["Placed", `${number(job.bound)} of ${number(job.pods)}`],
+    ["Placed", `${number(job.bound)} of ${number(Math.max(job.pods, job.degraded?.needed ?? 0))}`],
     ["Minimum", job.kind === "Gang" && job.minimum > 0 && number(job.minimum)],
     ["GPUs", job.gpus > 0 && number(job.gpus)],
     ["Idle GPUs", job.degraded && job.degraded.idleGpus > 0 && number(job.degraded.idleGpus)],

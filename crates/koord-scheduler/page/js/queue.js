@@ -99,7 +99,7 @@ function sketchRow(job) {
     cell({ class: "number note" }, job.position?.toString()),
     cell({ title: fullName(job) }, link, job.kind === "Pod" && h("span", { class: "tag" }, "pod")),
     cell({}, badge(job.phase)),
-    cell({ class: "number minor" }, `${number(job.bound)}/${number(job.pods)}`),
+    cell({ class: "number minor" }, `${number(job.bound)}/${number(Math.max(job.pods, job.degraded?.needed ?? 0))}`),
     cell({ class: "number minor" }, job.gpus > 0 && number(job.gpus)),
     cell({ class: "number minor note" }, String(job.priority)),
     cell({ class: "number" }, listing && job.waitingSince && duration(job.waitingSince, listing.time)),

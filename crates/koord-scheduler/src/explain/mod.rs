@@ -218,7 +218,8 @@ impl From<QueryError> for Failure {
     fn from(error: QueryError) -> Self {
         let status = match error {
             QueryError::NotSynced => StatusCode::SERVICE_UNAVAILABLE,
-            QueryError::UnknownJob { .. } | QueryError::NoPods(_) => StatusCode::NOT_FOUND,
+            QueryError::UnknownJob { .. } => StatusCode::NOT_FOUND,
+            QueryError::NoPods(_) => StatusCode::CONFLICT,
             QueryError::OutOfTime => StatusCode::GATEWAY_TIMEOUT,
             QueryError::UnknownNode(_) | QueryError::TooManyNodes(_) | QueryError::Exists(_) => {
                 StatusCode::BAD_REQUEST

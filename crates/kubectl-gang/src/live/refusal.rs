@@ -31,7 +31,7 @@ impl Refusal {
         };
         let error = match (reply.status, route) {
             (404, _) if is_from_scheduler => return None,
-            (400 | 403, Route::Aggregated { .. }) | (400, _) if is_from_scheduler => anyhow!(message),
+            (400 | 403, Route::Aggregated { .. }) | (400 | 409, _) if is_from_scheduler => anyhow!(message),
             (401, Route::Aggregated { .. }) if !is_from_scheduler => {
                 anyhow!("the API server does not accept your credentials; log in again")
             }

@@ -22,7 +22,7 @@ impl Answer for Description {
             fact("Kind", format!("{:?}", entry.job.kind).into()),
             fact("Age", words::span(entry.created, self.time).into()),
             fact("Phase", words::phase(entry)),
-            fact("Pods", format!("{} of {} bound", entry.bound, entry.pods).into()),
+            fact("Pods", format!("{} of {} bound", entry.bound, entry.size()).into()),
         ];
         facts.extend(entry.queue.iter().map(|queue| fact("Queue", queue.into())));
         if entry.gpus > 0 {

@@ -69,7 +69,7 @@ fn row(entry: &Entry, now: Timestamp, style: Style) -> Row {
     row.extend([
         words::phase(entry),
         or_dash(entry.position.map(|position| position.to_string())),
-        format!("{}/{}", entry.bound, entry.pods).into(),
+        format!("{}/{}", entry.bound, entry.size()).into(),
         entry.minimum.into(),
         entry.gpus.into(),
         or_dash(entry.waiting_since.map(|since| words::span(since, now))),

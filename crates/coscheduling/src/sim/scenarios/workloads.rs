@@ -34,6 +34,33 @@ fn the_label_on_a_workload_or_its_template_makes_a_gang_of_what_it_runs_at_once(
 }
 
 #[test]
+fn workloads_of_one_name_and_two_kinds_make_two_gangs() {
+    let older = job("app", 2).labelled().with("/metadata/creationTimestamp", "2027-01-01T00:00:00Z");
+    let younger =
+        workload(Kind::StatefulSet, "app", json!({"replicas": 3, "podManagementPolicy": "Parallel"}));
+    let younger = younger.labelled().with("/metadata/creationTimestamp", "2027-01-02T00:00:00Z");
+    let mut sim = Sim::new().nodes(4, 1);
+    sim.set_workload(&younger);
+    sim.create((5..7).map(|index| younger.pod(index, 1)));
+    sim.set_workload(&older);
+    sim.create(older.pods(2, 1));
+    sim.settle();
+    assert_eq!((sim.bound("app"), sim.bound("app-0"), sim.bound("app-1")), (2, 1, 1));
+    assert!(sim.reason("app-5").starts_with("gang ml/app-statefulset needs 3 pods, 2 exist"));
+}
+
+#[test]
+fn the_end_of_a_running_workloads_gang_is_offered_as_a_remedy() {
+    let (mut sim, running) = (Sim::new().nodes(2, 1), job("running", 2).labelled());
+    sim.set_workload(&running);
+    sim.create(running.pods(2, 1));
+    sim.settle();
+    sim.create(pods("next", 2).map(|pod| pod.in_gang("next", 2)));
+    sim.settle();
+    assert_eq!(sim.why("next").remedies[0].text, "wait for gang ml/running to end");
+}
+
+#[test]
 fn annotations_override_the_labels_name_and_minimum() {
     let settings = pod("", 0).in_gang("other", 2).annotations;
     let (mut sim, job) =
