@@ -58,7 +58,7 @@ pub(crate) use placements::Placements;
 pub(crate) use pod::{Backoff, Place, Pod, STUCK_AFTER, SYSTEM_GRACE, Start};
 pub(crate) use pods::Pods;
 pub(crate) use profiles::{Profile, Profiles};
-pub(crate) use queues::{Account, Balance, Charge, Excess, Ledger, QueueObjects, Use};
+pub(crate) use queues::{Account, Balance, Charge, Excess, Extent, Ledger, QueueObjects, Use};
 pub(crate) use quotas::{QuotaChange, QuotaSubject, Requested};
 pub(crate) use scenario::Scenario;
 pub(crate) use shape::Shape;

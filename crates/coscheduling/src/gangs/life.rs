@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     base::PodId,
-    cluster::{Cluster, Departure},
+    cluster::{Cluster, Departure, Place},
     plan::requested_by,
     reason::{Degradation, Fate, Setback},
     seats::{Seat, SeatKind},
@@ -90,8 +90,13 @@ impl Life {
             let arrived = members.arrived.iter().map(|id| cluster.pod(*id));
             arrived.filter(|pod| pod.runs() && cluster.is_cut_off(pod))
         };
-        // A member whose node was lost during the start has never run, and is missed all the same.
-        let never_ran = if self.peak == 0 { cut_off().count() as u32 } else { 0 };
+        // A member that failed or lost its node during the start has never run, and is missed all the same.
+        let failed = || {
+            gang.pods(cluster).filter(|pod| {
+                pod.place == Place::Failed && pod.member.as_ref().is_some_and(|own| own.commit.is_some())
+            })
+        };
+        let never_ran = if self.peak == 0 { (cut_off().count() + failed().count()) as u32 } else { 0 };
         self.peak = self
             .peak
             .max(count + overdue + never_ran)

@@ -5,8 +5,8 @@ use lockstep_apis::rest::HoldPurpose;
 
 use super::{Hold, Holds};
 use crate::{
-    base::after,
-    cluster::Cluster,
+    base::{GroupId, after},
+    cluster::{Cluster, Use},
     gangs::ReadyGroup,
     policy::{Entitlement, Level, Rank},
 };
@@ -39,6 +39,11 @@ impl Holds {
         Claimant { group, rank: self.rank_of(group, cluster), now }
     }
 
+    /// Call when a group has started, or no longer waits.
+    pub(crate) fn forget_evictions(&mut self, group: GroupId) {
+        self.have_evicted.remove(&group);
+    }
+
     pub(crate) fn rank_of(&self, group: &ReadyGroup, cluster: &Cluster) -> Rank {
         group.rank.clone().at_level(self.level_of(group, cluster))
     }
@@ -52,9 +57,13 @@ impl Holds {
             entitlement: Entitlement::of(group.rank.queue(), &group.charge, cluster.ledger()),
             is_newcomer: true,
         };
+        // Otherwise its victims could come back ahead of it, and be evicted again.
+        if level.entitlement != Entitlement::Borrowed && self.have_evicted.contains(&group.id) {
+            return Level::default();
+        }
         for hold in self.of_groups_in(group.rank.queue()) {
             if hold.is_draining() && hold.spec.purpose != HoldPurpose::Priority {
-                level.is_newcomer = false;
+                level.is_newcomer &= hold.kind != Use::Drained;
                 // Small jobs must not use their queue's entitlement to pass a larger one that is ahead of them there.
                 if !hold.belongs_to(group) && hold.spec.rank.is_ahead_of(&group.rank) {
                     level.entitlement = level.entitlement.max(hold.spec.rank.level().entitlement);

@@ -48,6 +48,8 @@ pub(crate) struct Holds {
     by_node: HashMap<NodeId, BTreeSet<Owner>>,
     /// The groups that have one, by their queue in the tree.
     by_queue: HashMap<Option<QueueId>, BTreeSet<Owner>>,
+    /// The waiting groups for which pods have been evicted. That outlasts a hold which lapses as its victims are stuck.
+    have_evicted: BTreeSet<GroupId>,
     deadlines: Timers<Owner>,
     /// The groups whose plan has lost a node or a victim, and that must plan again.
     displaced: BTreeSet<GroupId>,
@@ -156,6 +158,7 @@ impl Holds {
         plan: &Plan,
         cluster: &mut Cluster,
     ) {
+        self.have_evicted.extend(spec.has_victims.then_some(group));
         let pods: Vec<_> = plan.iter().map(|placement| placement.pod).collect();
         let anywhere = MinResources::beyond(&demand.min_resources, &pods, cluster);
         self.set(

@@ -101,7 +101,7 @@ fn attempt_within_quota(
         }
     }
     let (mut attempt, excess) = match demand.cut_to_quota(whole, &slots, cluster) {
-        Ok(part) => (attempt_with_cached_views(&part, cluster, planner), whole),
+        Ok(part) => (attempt_parts(demand, part, (whole, slots), cluster, planner), whole),
         Err(excess) => {
             (Attempt { plan: Err(Deficit::Quota(excess).into()), topics: BTreeSet::new(), work: 0 }, excess)
         }
@@ -111,6 +111,36 @@ fn attempt_within_quota(
     {
         error.topics.insert(Topic::Quota(excess.queue));
         error.lacking.clear();
+    }
+    attempt
+}
+
+/// A class that has slots may yet be kept out by rules about other pods, so if a part fails, the quota goes to others.
+fn attempt_parts(
+    demand: &Demand,
+    part: Arc<Demand>,
+    (whole, mut slots): (Excess, Vec<u32>),
+    cluster: &mut Scenario,
+    planner: &mut Planner,
+) -> Attempt {
+    const MAX_LEFT_OUT: usize = 4;
+    let mut attempt = attempt_with_cached_views(&part, cluster, planner);
+    let is_in_part =
+        |index: &usize| part.classes.iter().any(|own| own.pods[0] == demand.classes[*index].pods[0]);
+    for index in (0..demand.classes.len()).filter(is_in_part).take(MAX_LEFT_OUT) {
+        let Err(error) = &mut attempt.plan else { break };
+        let had = std::mem::take(&mut slots[index]);
+        let Ok(other) = demand.cut_to_quota(whole, &slots, cluster) else {
+            slots[index] = had;
+            continue;
+        };
+        let next = attempt_with_cached_views(&other, cluster, planner);
+        attempt.work += next.work;
+        attempt.topics.extend(&next.topics);
+        error.topics.extend(next.topics);
+        if next.plan.is_ok() {
+            attempt.plan = next.plan;
+        }
     }
     attempt
 }

@@ -96,6 +96,17 @@ pub(super) fn gather(
     let policy = group.preemption.drain.as_ref().filter(|_| cx.quota.could_run(group.id))?;
     let (purpose, deadline) = current_round(turn, policy, cx)?;
     let rank = rank_of(&cx.holds.rank_of(group, cx.cluster), purpose).holding();
+    // Within one queue the line's order is not that of the holds. To pass a hold that keeps it out would go in circles.
+    let first = gatherers
+        .first(excess.queue)
+        .filter(|first| *first != group.id)
+        .and_then(|first| cx.holds.of_group(first));
+    if first
+        .is_some_and(|hold| rank < hold.spec.rank && !hold.yields_to(&cx.holds.rank_of(group, cx.cluster)))
+    {
+        turn.history.rounds.abandon();
+        return None;
+    }
     for other in gatherers.join(excess, (rank.clone(), group.id)) {
         cx.queue.wake(other);
     }

@@ -204,6 +204,7 @@ impl Preemption {
 
     /// Call when a group's trial has succeeded.
     pub(crate) fn start(&mut self, group: GroupId, plan: &Plan, cx: &mut Context) {
+        cx.holds.forget_evictions(group);
         self.stop_gathering(group, cx);
         if cx.holds.of_group(group).is_some() {
             cx.holds.note_start(group, plan, cx.cluster);
@@ -236,6 +237,7 @@ impl Preemption {
         self.states.set(group, State::Idle, None);
         if cx.queue.get(group).is_none() {
             self.states.remove(group);
+            cx.holds.forget_evictions(group);
         }
     }
 

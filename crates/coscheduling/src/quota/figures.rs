@@ -10,7 +10,7 @@ use lockstep_apis::{
 use super::{Quota, shares::narrow};
 use crate::{
     base::QueueId,
-    cluster::{Account, Balance, Cluster, Excess, Ledger},
+    cluster::{Account, Balance, Cluster, Excess, Extent, Ledger},
     reason::{JobName, Limit, OverQuota},
 };
 
@@ -100,7 +100,7 @@ pub(crate) fn over_quota(job: JobName, excess: Excess, cluster: &Cluster) -> Ove
             queue: (!is_sum_of_minimums).then(|| queue.name.clone()),
             max,
             used: narrow(balance.used()),
-            reserved: narrow(balance.committed() - balance.used()),
+            reserved: narrow(balance.committed(Extent::Quota) - balance.used()),
         },
         None => Limit::Kept,
     };

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 
 use crate::{
     base::{GangRef, GroupId, PodId, QueueId},
-    cluster::{Cluster, Ledger},
+    cluster::{Cluster, Extent, Ledger, Use},
     gangs::{Gangs, ReadyGroup},
     plan::Demand,
     policy::{Preemptor, is_protected},
@@ -186,14 +186,15 @@ impl<'a> Standings<'a> {
         for (index, part) in self.parts.iter().enumerate() {
             uncovered.entry((ledger[part.queue].depth(), part.queue)).or_default().push(index);
         }
+        // By parent: how much more its children take of its share than their pods do, or how much less.
+        let mut corrections: BTreeMap<QueueId, Vec<i128>> = BTreeMap::new();
         while let Some(((depth @ 1.., queue), mut indexes)) = uncovered.pop_last() {
             let account = &ledger[queue];
-            let mut taken: Vec<_> = account.balances.iter().map(|balance| balance.running()).collect();
-            if ledger.upward(self.parts[claimant].queue).any(|own| own.id == queue) {
-                add(&mut taken, &self.parts[claimant].request, 1);
-            }
-            for index in &indexes {
-                add(&mut taken, &self.parts[*index].request, -1);
+            let mut taken = corrections.remove(&queue).unwrap_or_else(|| vec![0; account.balances.len()]);
+            if !account.children.is_empty() {
+                for (taken, balance) in taken.iter_mut().zip(&account.balances) {
+                    *taken += balance.committed(Extent::Pods) - balance.sum(Use::Leaving);
+                }
             }
             indexes.sort_by_key(|index| {
                 let part = &self.parts[*index];
@@ -214,7 +215,13 @@ impl<'a> Standings<'a> {
                 }
                 !is_covered
             });
-            uncovered.entry((depth - 1, account.parent.unwrap_or(queue))).or_default().extend(indexes);
+            let parent = account.parent.unwrap_or(queue);
+            uncovered.entry((depth - 1, parent)).or_default().extend(indexes);
+            let correction = corrections.entry(parent).or_insert_with(|| vec![0; taken.len()]);
+            for (resource, balance) in account.balances.iter().enumerate() {
+                let counted = balance.taken(Extent::Pods) - balance.sum(Use::Leaving);
+                correction[resource] += taken[resource].max(balance.floor()) - counted;
+            }
         }
     }
 }

@@ -34,6 +34,28 @@ pub(crate) enum Use {
     Gathered,
 }
 
+/// Which uses a sum includes. Each has those of the one before.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Extent {
+    Pods,
+    /// And the holds that take room on nodes.
+    Room,
+    /// And those that take only quota.
+    Quota,
+}
+
+impl Extent {
+    pub(super) const ALL: [Self; 3] = [Self::Pods, Self::Room, Self::Quota];
+
+    pub(super) fn includes(self, kind: Use) -> bool {
+        self >= match kind {
+            Use::Running | Use::Leaving => Self::Pods,
+            Use::Expected | Use::Claimed | Use::Drained => Self::Room,
+            Use::Gathered => Self::Quota,
+        }
+    }
+}
+
 /// One resource in one queue. Its sums include the queues below, and are wide enough for any number of requests.
 #[derive(Debug, Clone)]
 pub(crate) struct Balance {
@@ -44,8 +66,8 @@ pub(crate) struct Balance {
     pub share: i64,
     /// By [`Use`].
     pub(super) sums: [i128; 6],
-    /// All sums together, and what the queues below keep idle.
-    pub(super) inner: i128,
+    /// By [`Extent`]: those sums together, and what the queues below keep idle beside them.
+    pub(super) inner: [i128; 3],
 }
 
 impl Balance {
@@ -57,7 +79,7 @@ impl Balance {
             weight: queue.weights.get(resource).copied().unwrap_or(queue.weight),
             share: 0,
             sums: [0; 6],
-            inner: 0,
+            inner: [0; 3],
         }
     }
 
@@ -83,18 +105,23 @@ impl Balance {
         self.promised() + self.sum(Use::Drained) + self.sum(Use::Gathered)
     }
 
-    /// What is used, held, or kept idle by the queues below.
-    pub(crate) fn committed(&self) -> i128 {
-        self.inner
+    /// What is used or held, and what the queues below keep idle.
+    pub(crate) fn committed(&self, extent: Extent) -> i128 {
+        self.inner[extent as usize]
+    }
+
+    /// What no other queue can have, even while it is idle.
+    pub(crate) fn floor(&self) -> i128 {
+        self.kept.min(self.share).into()
     }
 
     /// What no other queue can have.
-    pub(crate) fn taken(&self) -> i128 {
-        self.taken_with(0)
+    pub(crate) fn taken(&self, extent: Extent) -> i128 {
+        self.taken_with(extent, 0)
     }
 
-    pub(super) fn taken_with(&self, more: i128) -> i128 {
-        (self.inner + more).max(self.kept.min(self.share).into())
+    pub(super) fn taken_with(&self, extent: Extent, more: i128) -> i128 {
+        (self.committed(extent) + more).max(self.floor())
     }
 }
 
@@ -133,6 +160,10 @@ impl Account {
             taken(own, &self.balances[own]) + request[own] <= self.balances[own].min.unwrap_or(0).into()
         };
         self.has_minimum_for(request) && self.deciding(request).all(fits)
+    }
+
+    pub(super) fn keeps_any(&self) -> bool {
+        !self.branch.queue.kept.is_empty()
     }
 
     pub(crate) fn is_above_share(&self) -> bool {

@@ -12,7 +12,7 @@ use lockstep_apis::{
     selector::NodeAffinity,
 };
 
-use super::{Account, Balance, Charge, Excess, Use, room::Room};
+use super::{Account, Balance, Charge, Excess, Extent, Use, room::Room};
 use crate::{
     base::{Arena, ColumnId, NodeId, QueueId},
     cluster::{Columns, Footprint, NodeSpec, Pod},
@@ -125,29 +125,31 @@ impl Ledger {
         for (resource, &column) in self.columns.iter().enumerate().rev() {
             let own = charge.iter().filter(|(_, own, _)| *own == column);
             let own = own.filter_map(|(queue, _, amount)| {
-                Some(((self.get(queue)?.depth(), queue), [amount.into(); 2]))
+                Some(((self.get(queue)?.depth(), queue), (amount.into(), [amount.into(); 3])))
             });
-            // For each queue: the charge below it, and the part of that which no queue below it keeps idle.
-            let mut open: BTreeMap<_, [i128; 2]> = own.collect();
-            while let Some(((depth, queue), [charged, more])) = open.pop_last() {
+            // For each queue: the charge below it, and by extent the part of that which no queue below it keeps idle.
+            let mut open: BTreeMap<_, (i128, [i128; 3])> = own.collect();
+            while let Some(((depth, queue), (charged, more))) = open.pop_last() {
                 let balance = &self[queue].balances[resource];
-                let (taken, raise) = (balance.taken_with(more), balance.taken_with(more) - balance.taken());
+                let taken = |extent| balance.taken_with(extent, more[extent as usize]);
+                let raise = |extent| taken(extent) - balance.taken(extent);
                 let excess = |lacking: i128, is_kept| {
                     let [needed, lacking] = [charged, lacking].map(|own| own.try_into().unwrap_or(i64::MAX));
                     (lacking > 0).then_some(Excess { queue, column, needed, lacking, is_kept })
                 };
-                let reached = if raise > 0 { taken } else { balance.used() + charged };
+                let reached =
+                    if raise(Extent::Quota) > 0 { taken(Extent::Quota) } else { balance.used() + charged };
                 if let Some(excess) = balance.max.and_then(|max| excess(reached - i128::from(max), false)) {
                     return Some(excess);
                 }
                 if let Some(parent) = self[queue].parent {
                     let sums = open.entry((depth - 1, parent)).or_default();
-                    *sums = [sums[0] + charged, sums[1] + raise];
-                } else if Some(queue) == self.root() && !is_system && raise > 0 {
-                    // What is kept idle is on no node in particular, so a hold on nodes must count here too.
-                    let is_any_idle = taken > balance.used() + balance.held() + charged;
-                    kept = kept.or(excess(taken - balance.sum(Use::Gathered) - self.total(resource), true)
-                        .filter(|_| is_any_idle));
+                    *sums = (sums.0 + charged, Extent::ALL.map(|own| sums.1[own as usize] + raise(own)));
+                } else if Some(queue) == self.root() && !is_system && raise(Extent::Room) > 0 {
+                    // What is kept idle is on no node in particular, so while there is any, holds must count here too.
+                    let is_any_idle = taken(Extent::Pods) > balance.used() + charged;
+                    kept = kept
+                        .or(excess(taken(Extent::Room) - self.total(resource), true).filter(|_| is_any_idle));
                 }
             }
         }
@@ -207,14 +209,14 @@ impl Ledger {
             let Some(resource) = self.resource(column) else { continue };
             let amount = i128::from(if added { amount } else { -amount });
             self.room.add(node, resource, amount, is_inside);
-            self.add(queue, resource, Some(kind), amount);
+            self.add(queue, resource, kind, amount);
         }
     }
 
     pub(in crate::cluster) fn charge(&mut self, charge: &Charge, kind: Use, added: bool) {
         for (queue, column, amount) in charge.iter() {
             if let Some(resource) = self.resource(column) {
-                self.add(Some(queue), resource, Some(kind), (if added { amount } else { -amount }).into());
+                self.add(Some(queue), resource, kind, (if added { amount } else { -amount }).into());
             }
         }
     }
@@ -222,27 +224,38 @@ impl Ledger {
     /// Returns whether the queue now keeps less idle.
     pub(super) fn set_share(&mut self, queue: QueueId, resource: usize, share: i64) -> bool {
         let balance = &mut self.accounts[queue].balances[resource];
-        let before = balance.taken();
+        let before = Extent::ALL.map(|extent| balance.taken(extent));
         balance.share = share;
-        let raise = balance.taken() - before;
-        if raise != 0 {
-            self.add(self[queue].parent, resource, None, raise);
+        let raises = Extent::ALL.map(|extent| balance.taken(extent) - before[extent as usize]);
+        if raises != [0; 3] {
+            self.raise(self[queue].parent, resource, raises, |_| ());
         }
-        raise < 0
+        raises.iter().any(|raise| *raise < 0)
     }
 
-    /// Without a `kind`, the amount is what a queue below keeps idle.
-    fn add(&mut self, queue: Option<QueueId>, resource: usize, kind: Option<Use>, amount: i128) {
-        let (mut next, mut raise) = (queue.filter(|queue| self.get(*queue).is_some()), amount);
+    fn add(&mut self, queue: Option<QueueId>, resource: usize, kind: Use, amount: i128) {
+        let raises = Extent::ALL.map(|extent| if extent.includes(kind) { amount } else { 0 });
+        self.raise(queue, resource, raises, |balance| balance.sums[kind as usize] += amount);
+    }
+
+    /// Adds to what is committed in a queue, and passes on to each above what the one below did not keep idle.
+    fn raise(
+        &mut self,
+        queue: Option<QueueId>,
+        resource: usize,
+        mut raises: [i128; 3],
+        count: impl Fn(&mut Balance),
+    ) {
+        let mut next = queue.filter(|queue| self.get(*queue).is_some());
         while let Some(queue) = next {
             let account = &mut self.accounts[queue];
             let balance = &mut account.balances[resource];
-            if let Some(kind) = kind {
-                balance.sums[kind as usize] += amount;
+            count(balance);
+            for (extent, raise) in Extent::ALL.into_iter().zip(&mut raises) {
+                let before = balance.taken(extent);
+                balance.inner[extent as usize] += *raise;
+                *raise = balance.taken(extent) - before;
             }
-            let before = balance.taken();
-            balance.inner += raise;
-            raise = balance.taken() - before;
             next = account.parent;
         }
     }

@@ -9,7 +9,7 @@ mod room;
 
 use std::sync::Arc;
 
-pub(crate) use account::{Account, Balance, Use};
+pub(crate) use account::{Account, Balance, Extent, Use};
 pub(crate) use charge::{Charge, Excess};
 pub(crate) use ledger::Ledger;
 use lockstep_apis::{pod::Needs, queue::Tree};
@@ -87,6 +87,9 @@ impl Cluster {
             self.touch_queue(queue);
             if is_freed {
                 self.note_gain(queue);
+            } else if self.ledger.upward(queue).any(Account::keeps_any) {
+                // Once nothing is kept idle, holds count only on their nodes.
+                self.changes.topics.extend(self.ledger.root().map(Topic::Quota));
             }
         }
     }
