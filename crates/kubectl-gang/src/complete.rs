@@ -90,7 +90,7 @@ mod tests {
             candidates(&line.split_whitespace().map(str::to_owned).collect::<Vec<_>>(), prefix)
                 .map(|all| all.join(" "))
         };
-        assert!(offered("-n why", "").unwrap().starts_with("list describe why fit simulate"));
+        assert!(offered("-n why", "").unwrap().starts_with("list describe why queues fit simulate"));
         assert_eq!(offered("list -o", "").unwrap(), "json yaml wide");
         assert!(offered("simulate --cluster a fit", "--").unwrap().contains("--filename"));
         assert_eq!(offered("fit -f", "-"), None);

@@ -1,4 +1,4 @@
-//! Jobs compete for GPUs on a real control plane, and one asks why it waits. Run it through `hack/demo`.
+//! Jobs and teams compete for GPUs on a real control plane. Run it through `hack/demo`.
 
 use std::time::Duration;
 
@@ -27,7 +27,7 @@ fn main() {
     let cluster = ControlPlane::start(&Crds::Ours);
     let _controllers = cluster.controllers();
     cluster.create(&nodes("gpu", 4).gpus(8));
-    let scheduler = cluster.scheduler();
+    let scheduler = cluster.scheduler_with(&coscheduling_config(json!({"enableReclaim": true})));
     println!("koord-scheduler is ready, with 4 simulated nodes of 8 GPUs each.");
 
     println!("\n1. examples/pretrain.yaml needs 6 pods of 4 GPUs. They fit, so all start.");
@@ -48,19 +48,52 @@ fn main() {
     println!("\n4. examples/distill.yaml needs 3 pods of 8 GPUs. It waits, and the plugin says why.\n");
     let distill = submit(&cluster, "distill");
     cluster.wait_pending(&distill, "needs 3 pods");
-    let why = cluster.kubectl_gang(&scheduler).args(["why", "distill"]).run(b"");
-    println!("   $ kubectl gang why distill");
-    for line in why.success().lines() {
-        println!("{}", format!("   {line}").trim_end());
-    }
+    ask(&cluster, &scheduler, "why distill");
+
+    println!("\n5. Those jobs are deleted, and four teams get quotas: examples/shared-cluster.");
+    share(&cluster, &scheduler);
 
     scheduler.wait_status(PAGE, 200);
-    println!("\n5. The scheduler's page shows the same, with a map of the nodes: {}{PAGE}", scheduler.url());
+    println!("\n6. The scheduler's page shows the same, with a map of the nodes: {}{PAGE}", scheduler.url());
 
     if options.keep {
         keep(&cluster, &scheduler);
     } else {
         println!("\nDone. To open the page and try your own jobs, run hack/demo --keep");
+    }
+}
+
+/// One team borrows, and another takes its share back.
+fn share(cluster: &Cluster, scheduler: &Scheduler) {
+    let delete =
+        |path: &str| cluster.client().send("DELETE", path, &json!({"propagationPolicy": "Background"}));
+    delete("/apis/batch/v1/namespaces/default/jobs");
+    delete("/apis/scheduling.x-k8s.io/v1alpha1/namespaces/default/podgroups");
+    let wait_running = |namespace: &str, count| {
+        wait_for(&format!("{count} pods to run in {namespace}"), || {
+            cluster.kubelet().sync();
+            let mut pods = cluster.pods();
+            pods.retain(|pod| pod.namespace == namespace && (count == 0 || pod.phase == "Running"));
+            require(pods.len() == count, pods)
+        });
+    };
+    let apply = |name| cluster.apply(&repository().join(format!("examples/shared-cluster/{name}.yaml")));
+    wait_running("default", 0);
+    apply("quotas");
+    apply("borrow");
+    wait_running("nlp", 6);
+    println!("   nlp has a minimum of 8 GPUs, and borrows 16 that are idle.\n");
+    ask(cluster, scheduler, "queues");
+    apply("take-back");
+    wait_running("vision", 2);
+    println!("\n   vision submits a job, and takes its 8 back. One of nlp's jobs is evicted whole.\n");
+    ask(cluster, scheduler, "queues");
+}
+
+fn ask(cluster: &Cluster, scheduler: &Scheduler, question: &str) {
+    println!("   $ kubectl gang {question}");
+    for line in cluster.kubectl_gang(scheduler).args(question.split(' ')).run(b"").success().lines() {
+        println!("{}", format!("   {line}").trim_end());
     }
 }
 
@@ -104,8 +137,8 @@ fn keep(cluster: &Cluster, scheduler: &Scheduler) {
          export PATH='{kubectl}':'{plugin}':\"$PATH\"\n   \
          kubectl gang fit -f '{example}'\n   \
          kubectl apply -f '{example}'\n   \
-         kubectl gang list\n   \
-         kubectl delete job distill    # or in time it holds the idle GPUs for itself\n\n\
+         kubectl gang list --all-namespaces\n   \
+         kubectl gang queues\n\n\
          Open {url}{PAGE} in a browser. Press Ctrl-C to stop it.",
         cluster.kubeconfig().display(),
     );

@@ -4,6 +4,7 @@
 mod gangs;
 mod nodes;
 mod pods;
+mod queues;
 mod volumes;
 mod workloads;
 
@@ -14,6 +15,7 @@ use serde_json::Value;
 pub use gangs::{Dialect, GANG, gang};
 pub use nodes::{Nodes, network_topology, nodes, slo_object};
 pub use pods::{NAMESPACE, Pods, Priority, SCHEDULER_NAME, pod, pods};
+pub use queues::{QUOTA, child_quota, elastic_quota, namespace_quota, volcano_queue};
 pub use volumes::{
     DRIVER, claim, csi_driver, csi_node, local_class, only_on, storage_capacity, storage_class, volume,
 };

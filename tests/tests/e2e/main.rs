@@ -32,6 +32,7 @@ mod operators;
 mod page;
 mod parity;
 mod plugins;
+mod queues;
 mod relations;
 mod reporting;
 mod rest;

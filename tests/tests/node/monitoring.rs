@@ -8,6 +8,7 @@ use lockstep_tests::*;
 
 pub(crate) fn check(node: &Node, prometheus: &Prometheus, daemons: &[Value]) {
     node.cluster().create(&gang("too-large", 2).namespace(node.name()).gpus(1));
+    node.cluster().create(&elastic_quota("team", 1, 2));
     for (query, expected) in [
         ("sum(up)", 6.0),
         ("count(up)", 6.0),

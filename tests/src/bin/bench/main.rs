@@ -23,6 +23,7 @@ mod rig;
 mod scale;
 mod stalls;
 mod target;
+mod tree;
 mod why;
 
 use std::num::NonZero;
@@ -61,6 +62,7 @@ const CASES: &[(&str, Case, Option<&str>)] = &[
     ("stalls", stalls::run, None),
     ("contention", contention::run, None),
     ("failures", contention::run_with_failures, None),
+    ("shares", contention::run_with_teams, None),
     ("why", why::run, None),
     #[cfg(target_os = "linux")]
     ("node-agent", node_agent::run, Some("koordlet")),
@@ -87,6 +89,8 @@ struct Options {
     seed: u64,
     #[arg(long)]
     only: Option<race::Contender>,
+    #[arg(long, default_value = "0", value_parser = clap::value_parser!(u16).range(..=5000))]
+    queues: u16,
     /// How `scale` runs one size in a process of its own.
     #[arg(long, hide = true)]
     load_nodes: Option<usize>,

@@ -2,10 +2,10 @@
 
 use lockstep_tests::*;
 
-use crate::Options;
 use crate::churn::{Churn, WARM_UP};
 use crate::rig::{Rig, at, running};
 use crate::target::{LONGEST_STEP, Target, milliseconds, short};
+use crate::{Options, tree::Tree};
 
 const NODES: usize = 500;
 const GPUS: usize = 8;
@@ -42,7 +42,7 @@ pub(crate) fn run(options: &Options) -> Vec<String> {
     let mut misses = Vec::new();
     for (name, job, has_targets) in QUEUES {
         let [few, many] = [jobs / 10, jobs].map(|jobs| {
-            let churn = measure(nodes, jobs, job, options.seed);
+            let churn = measure(nodes, jobs, job, options);
             let rewrites = churn.cost.conditions as f64 / f64::from(SECONDS);
             let per_exit = short(churn.milliseconds_per_exit());
             println!("{jobs} {name}: {per_exit} ms for each exit, {} conditions a second", short(rewrites));
@@ -72,9 +72,10 @@ pub(crate) fn run(options: &Options) -> Vec<String> {
 }
 
 /// Each job that starts is replaced by a new one at the back.
-fn measure(node_count: usize, jobs: usize, job: Job, seed: u64) -> Churn {
+fn measure(node_count: usize, jobs: usize, job: Job, options: &Options) -> Churn {
     let mut rig =
-        Rig::new(&scheduler_config(json!({})), &nodes("node", node_count).gpus(GPUS as u64).manifests());
+        Rig::new(&scheduler_config(json!({})), &nodes("node", node_count).gpus(GPUS as u64).manifests())
+            .sharing(Tree::new(options.queues.into(), node_count * GPUS));
     let fillers = pods("filler", node_count * GPUS).gpus(1).manifests();
     let mut alive: Vec<_> = (0..fillers.len()).map(|index| format!("filler-{index}")).collect();
     for (index, pod) in fillers.into_iter().enumerate() {
@@ -92,7 +93,7 @@ fn measure(node_count: usize, jobs: usize, job: Job, seed: u64) -> Churn {
     }
     rig.run_until(at(0) + WARM_UP);
 
-    let mut random = fastrand::Rng::with_seed(seed);
+    let mut random = fastrand::Rng::with_seed(options.seed);
     Churn::measure(&mut rig, EXITS_PER_SECOND, SECONDS, |rig| {
         for bind in std::mem::take(&mut rig.binds) {
             if bind.pod.name.ends_with("-0") {

@@ -16,6 +16,8 @@ use lockstep_coscheduling::{Bind, BindOutcome, Effect, Event, EvictOutcome, Sche
 use lockstep_tests::{NAMESPACE, Value, With, coscheduling_config, json};
 use rustix::time::{ClockId, clock_gettime};
 
+use crate::tree::Tree;
+
 /// A time on the virtual clock.
 pub(crate) fn at(seconds: i64) -> Timestamp {
     Timestamp::constant(1_800_000_000, 0) + SignedDuration::from_secs(seconds)
@@ -55,6 +57,7 @@ pub(crate) struct Rig {
     pub cost: Cost,
     /// The JSON of each pod that waits. A pod's UID is its name.
     unbound: HashMap<Arc<str>, String>,
+    tree: Tree,
 }
 
 impl Rig {
@@ -74,6 +77,7 @@ impl Rig {
             evicted: Vec::new(),
             cost: Cost::default(),
             unbound: HashMap::new(),
+            tree: Tree::default(),
         }
     }
 
@@ -92,6 +96,23 @@ impl Rig {
         rig
     }
 
+    /// Creates the tree's queues, and deals all later pods into them.
+    pub(crate) fn sharing(mut self, tree: Tree) -> Self {
+        for quota in &tree.quotas {
+            self.create_quota(quota);
+        }
+        Self { tree, ..self }
+    }
+
+    pub(crate) fn create_quota(&mut self, quota: &Value) {
+        let name = quota["metadata"]["name"].as_str().expect("a name");
+        self.set_object(
+            Kind::KoordinatorQuota,
+            name,
+            Some(quota.clone().with(json!({"metadata": {"uid": name}}))),
+        );
+    }
+
     pub(crate) fn set_network(&mut self, network: &Value) {
         let network =
             Object::from_json(Kind::ClusterNetworkTopology, &network.to_string()).expect("a network");
@@ -100,6 +121,7 @@ impl Rig {
 
     /// Creates a pod now, unless it has a creation time.
     pub(crate) fn create(&mut self, mut pod: Value) {
+        self.tree.deal(&mut pod);
         let metadata = &mut pod["metadata"];
         metadata["uid"] = metadata["name"].clone();
         if metadata["creationTimestamp"].is_null() {

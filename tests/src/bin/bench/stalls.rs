@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use lockstep_tests::*;
 
-use crate::Options;
 use crate::churn::{Churn, WARM_UP};
 use crate::rig::{Rig, at, running};
 use crate::target::{LONGEST_STEP, Target, milliseconds, short};
+use crate::{Options, tree::Tree};
 
 const NODES: usize = 5_000;
 /// The last is the most kinds of pod that a group may have.
@@ -19,15 +19,16 @@ const SECONDS: u32 = 30;
 
 pub(crate) fn run(options: &Options) -> Vec<String> {
     let (nodes, mut misses) = (options.shrunk(NODES), Vec::new());
+    let tree = || Tree::new(options.queues.into(), 8 * nodes);
     for size in PINNED_GANGS.map(|size| options.shrunk(size)) {
         misses.extend(judge(
             &format!("{size} starving pods that each select a host, of {nodes}"),
-            pinned(nodes, size),
+            pinned(nodes, size, tree()),
         ));
     }
     for (pool, which) in [("other", "cannot"), ("own", "can")] {
         let name = format!("{RIVALS} gangs that lack one node, with exits in a pool that they {which} use");
-        misses.extend(judge(&name, one_node_short(nodes, pool)));
+        misses.extend(judge(&name, one_node_short(nodes, pool, tree())));
     }
     misses
 }
@@ -55,8 +56,9 @@ fn starve(rig: &mut Rig, pods: impl IntoIterator<Item = Value>) -> Duration {
 }
 
 /// Each node runs two pods, and one after another ends on the gang's hosts.
-fn pinned(node_count: usize, size: usize) -> (Duration, Churn) {
-    let mut rig = Rig::new(&scheduler_config(json!({})), &nodes("node", node_count).gpus(8).manifests());
+fn pinned(node_count: usize, size: usize, tree: Tree) -> (Duration, Churn) {
+    let mut rig =
+        Rig::new(&scheduler_config(json!({})), &nodes("node", node_count).gpus(8).manifests()).sharing(tree);
     for (index, pod) in pods("filler", 2 * node_count).gpus(4).manifests().into_iter().enumerate() {
         rig.create(running(pod, &format!("node-{}", index / 2), at(0)));
     }
@@ -76,11 +78,11 @@ fn pinned(node_count: usize, size: usize) -> (Duration, Churn) {
 }
 
 /// A head and its workers each need most of a node, and no sum of resources shows that there is one node too few.
-fn one_node_short(node_count: usize, busy_pool: &str) -> (Duration, Churn) {
+fn one_node_short(node_count: usize, busy_pool: &str, tree: Tree) -> (Duration, Churn) {
     // The taint keeps the small pods out, whose exits would be in the gangs' pool too.
     let own = nodes("own", WORKERS).gpus(8).label("pool", "own").taint("own", "NoSchedule");
     let cluster = [own, nodes("other", node_count).gpus(8)];
-    let mut rig = Rig::new(&scheduler_config(json!({})), &cluster.manifests());
+    let mut rig = Rig::new(&scheduler_config(json!({})), &cluster.manifests()).sharing(tree);
     let rival = |index: usize| {
         let members = gang(&format!("ray-{index}"), WORKERS + 1)
             .requiring("pool", &["own"])

@@ -12,7 +12,7 @@ fn a_waiting_gang_is_listed_described_and_explained() {
         ask("list -A").success(),
         &["NAMESPACE NAME PHASE", "ml train Waiting 1 0/2 2 16", "needs 2 pods"],
     );
-    assert_has(ask("list -n ml -o wide").success(), &["WAITED PRIORITY AGE REASON"]);
+    assert_has(ask("list -n ml -o wide").success(), &["WAITED PRIORITY AGE QUOTA REASON"]);
     let elsewhere = ask("list");
     assert_eq!(
         (elsewhere.success(), &*elsewhere.err),

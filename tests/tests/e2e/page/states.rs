@@ -80,3 +80,25 @@ fn a_standby_answers_under_a_proxys_prefix_and_says_what_it_is() {
     wait_texts(&browser, "#notices", &[""]);
     assert_clean(&browser, &root, &[]);
 }
+
+#[test]
+fn the_tree_of_queues_shows_once_there_is_one() {
+    let lab = Lab::new();
+    let Some(browser) = Browser::start_or_skip() else { return };
+    lab.create(&nodes("n", 1).gpus(8));
+    let scheduler = lab.scheduler();
+    browser.open(&format!("{}/ui/", scheduler.url()));
+    browser.wait_text("#queue-state", "No jobs.");
+    assert_eq!(browser.texts("#shares"), [""; 0]);
+
+    lab.create(&[elastic_quota("a", 2, 8), elastic_quota("b", 6, 8)]);
+    let (borrower, train) = (pod("borrower").gpus(7).in_quota("a"), gang("train", 2).gpus(2).in_quota("b"));
+    lab.create(&borrower);
+    lab.wait_bound(&borrower);
+    lab.create(&train);
+    refresh_until(&browser, "#tree", "a 2 8 4 7 5 0 b 6 8 4 0 0 4 1 job waiting, below its minimum");
+    browser.open(&format!("{}/ui/#ml/train", scheduler.url()));
+    browser.wait_text("#why", "borrowed: 5 by a");
+    browser.screenshot("queues");
+    assert_clean(&browser, &scheduler.url(), &[]);
+}

@@ -5,6 +5,7 @@ mod plot;
 mod replay;
 mod stream;
 mod summary;
+mod teams;
 
 use std::fmt::Write;
 
@@ -55,6 +56,10 @@ fn read_trace(options: &Options) -> Option<(Vec<Value>, Vec<u64>)> {
     let mut nodes = trace::nodes(&data.join("openb/openb_node_list_all_node.csv"), options.shrink.into());
     nodes.retain(|node| trace::gpus_of(node) > 0);
     Some((nodes, trace::run_times(&data.join("openb/openb_pod_list_default.csv"))))
+}
+
+pub(crate) fn run_with_teams(options: &Options) -> Vec<String> {
+    read_trace(options).map(|(nodes, run_times)| teams::run(&nodes, &run_times, options)).unwrap_or_default()
 }
 
 pub(crate) fn run_with_failures(options: &Options) -> Vec<String> {

@@ -9,9 +9,9 @@ use plotters::prelude::*;
 use super::summary::Summary;
 
 /// Okabe and Ito's, which the colour-blind can tell apart.
-const COLOURS: [RGBColor; 4] =
+pub(super) const COLOURS: [RGBColor; 4] =
     [RGBColor(0, 0, 0), RGBColor(213, 94, 0), RGBColor(0, 114, 178), RGBColor(204, 121, 167)];
-const FONT: (&str, u32) = ("sans-serif", 16);
+pub(super) const FONT: (&str, u32) = ("sans-serif", 16);
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 /// By the name of the policy.

@@ -9,6 +9,7 @@ use super::timeline::{Binds, count};
 use super::{Contender, bind_directly, collect_garbage, name, plot, take_turns, writes};
 use crate::pace::meanwhile;
 use crate::target::Target;
+use crate::tree::Tree;
 use crate::{CREATES_IN_FLIGHT, Options, realistic};
 
 /// From the first bind to the last.
@@ -32,6 +33,7 @@ pub(super) struct Workload {
     pub title: Option<&'static str>,
     pub nodes: Vec<Value>,
     pub pods: Vec<Value>,
+    pub quotas: Vec<Value>,
     /// Added to each request of a contender.
     pub distance: Option<Duration>,
     /// How often a node reports its status.
@@ -49,6 +51,7 @@ impl Workload {
             timed: pods.len(),
             nodes,
             pods,
+            quotas: Vec::new(),
             distance: None,
             report_interval: None,
             audit: |_| true,
@@ -68,9 +71,31 @@ impl Workload {
         judge(&results, targets)
     }
 
+    /// Lockstep against itself, without the tree and with it.
+    pub(super) fn race_in(mut self, tree: Tree, options: &Options) -> Vec<String> {
+        let plain = Self::new(self.nodes.clone(), self.pods.clone());
+        self.pods.iter_mut().for_each(|pod| tree.deal(pod));
+        self.quotas = tree.quotas;
+        let (mut without, mut with) = (Results::default(), Results::default());
+        for run in 1..=options.runs.get() {
+            for (workload, results) in [(&plain, &mut without), (&self, &mut with)] {
+                let figures = workload.measure(Contender::Lockstep);
+                println!("run {run}, {} queues: {figures}", workload.quotas.len());
+                results.add(Contender::Lockstep, figures);
+            }
+        }
+        let judge = |column| {
+            let ratio =
+                with.median(Contender::Lockstep, column)? / without.median(Contender::Lockstep, column)?;
+            Target::AtLeast(0.9).judge(&format!("{column}, with queues / without"), Some(ratio))
+        };
+        [RATE, RATE_FROM_START].into_iter().filter_map(judge).collect()
+    }
+
     fn measure(&self, contender: Contender) -> Figures {
         let cluster = ControlPlane::start(&Crds::Ours);
         cluster.create_concurrently(&self.nodes, CREATES_IN_FLIGHT);
+        cluster.create_concurrently(&self.quotas, CREATES_IN_FLIGHT);
         cluster.create_concurrently(&self.pods, CREATES_IN_FLIGHT);
         let client = cluster.client();
         let report = |turn| {

@@ -10,6 +10,7 @@ use super::figures::{CPU, MEMORY};
 use super::throughput::{RATE, RATE_FROM_START, Ratio, Workload};
 use crate::openb::trace;
 use crate::target::Target::{AtLeast, AtMost};
+use crate::tree::Tree;
 use crate::{Options, realistic};
 
 const NODES: usize = 5_000;
@@ -30,6 +31,10 @@ const THREEFOLD: [Ratio; 2] =
 const NEAR_BARE: Ratio = (RATE, BareClient, AtLeast(0.8));
 
 pub(crate) fn plain(options: &Options) -> Vec<String> {
+    if options.queues > 0 {
+        return equal_gangs(options)
+            .race_in(Tree::new(options.queues.into(), 8 * options.shrunk(NODES)), options);
+    }
     let thrift = [NEAR_BARE, (CPU, KubeScheduler, AtMost(0.1)), (MEMORY, KubeScheduler, AtMost(0.2))];
     Workload { title: Some("Gangs of 100"), ..equal_gangs(options) }
         .race(options, &[&THREEFOLD[..], &thrift].concat())
