@@ -65,7 +65,7 @@ spec:
   min: {nvidia.com/gpu: 8}
   max: {nvidia.com/gpu: 16}
 ---
-# serving does not lend, so its pods never wait for a victim to exit.
+# serving does not lend to the other teams, so it need not wait for their pods to exit.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -62,6 +62,15 @@ spec:
       reason: Forbidden
       messageExpression: >-
         'only those in the admissionPolicy of Lockstep may set, change or remove ' + variables.changed[0]
+    # A running pod that changed its queue would have passed no maximum there.
+    - expression: >-
+        oldObject == null || !has(oldObject.spec.nodeName) ||
+        (['quota.scheduling.koordinator.sh/name', 'kueue.x-k8s.io/podset'].all(key,
+          object.metadata.?labels[?key] == variables.old.?labels[?key]) &&
+         ['scheduling.volcano.sh/queue-name'].all(key,
+          object.metadata.?annotations[?key] == variables.old.?annotations[?key]))
+      reason: Forbidden
+      message: only those in the admissionPolicy of Lockstep may change the queue of a pod that has a node
     {{- with $schedulerNames }}
     # Kubernetes lets every namespace use the system classes, for which Lockstep evicts whole gangs. A label can hand a
     # pod to Lockstep at any time.

@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use lockstep_apis::{
     config::SchedulerConfig,
+    context::Kind,
     explain::{Description, Explanation, Forecast, Listing, Outcome, QueueTree},
     gang::Declaration,
     object::Object,
@@ -70,6 +71,7 @@ fn load(simulation: &Simulation, timeout: Duration) -> Result<Simulator> {
         bail!("the dump has no nodes; make it with: kubectl get nodes,pods,podgroups -A -o yaml");
     }
     warn_of_missing_dialects(&objects);
+    warn_of_missing_workloads(&objects);
     let unbound = pods(&objects).filter(|pod| pod.node_name.is_none() && !pod.phase.has_ended());
     let scheduler_names = unbound.map(|pod| (pod.object.to_string(), pod.scheduler_name.clone())).collect();
 
@@ -107,6 +109,24 @@ fn warn_of_missing_dialects(objects: &[Object]) {
         let group = dialect.api_resource().group;
         terminal::warn(&format!(
             "pods name PodGroups of {dialect}, and the dump has none; add podgroups.{group} to kubectl get"
+        ));
+    }
+}
+
+/// A gang label may be on the workload alone.
+fn warn_of_missing_workloads(objects: &[Object]) {
+    let waiting = pods(objects).filter(|pod| pod.node_name.is_none() && pod.membership.is_none());
+    let mut missing: BTreeSet<_> =
+        waiting.flat_map(|pod| &pod.owners).filter_map(Kind::of_workload).collect();
+    for object in objects {
+        if let Object::Context(object) = object {
+            missing.remove(&object.kind);
+        }
+    }
+    for kind in missing {
+        let plural = kind.api_resource().plural;
+        terminal::warn(&format!(
+            "the dump has no {plural}, which can make gangs of their pods; add them to kubectl get"
         ));
     }
 }

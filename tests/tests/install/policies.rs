@@ -122,7 +122,14 @@ fn only_allowed_users_set_the_annotations_that_grant() {
     metadata["annotations"] = json!({COMMIT: "{}"});
     assert_refused(bind(&metadata), COMMIT);
     metadata["annotations"] = Value::Null;
+    kubectl(&["label", "pod", "plain-0", &format!("{QUOTA}/name=own")]).finish().unwrap();
     bind(&metadata).unwrap();
+    for change in
+        [["label", &format!("{QUOTA}/name-")], ["annotate", "scheduling.volcano.sh/queue-name=root"]]
+    {
+        let outcome = kubectl(&[change[0], "pod", "plain-0", change[1]]).finish();
+        assert!(outcome.as_ref().is_err_and(|error| error.contains("change the queue")), "{outcome:?}");
+    }
 
     schedulers_and_controllers_keep_working(&lab);
 }

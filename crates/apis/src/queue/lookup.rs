@@ -1,6 +1,6 @@
 //! Which queue a pod is in.
 
-use std::sync::Arc;
+use std::{cell::Cell, sync::Arc};
 
 use super::{
     ALLOWED_NAMESPACES, DEFAULT, Dialect, MAX_QUEUES, NAME_ANNOTATION, NAME_LABEL, Tree, koordinator,
@@ -36,22 +36,34 @@ impl Tree {
     pub fn look_up(&self, pod: &Applicant) -> Found {
         let mut refusal = None;
         let queue = self.first_match(pod, &mut refusal);
-        let obstacle = || {
-            let branch = &self.branches()[queue?];
-            let is_parent =
-                branch.queue.is_parent || !branch.children.is_empty() || queue == Some(Self::ROOT);
-            let in_parent = || {
-                format!("queue {} is a parent, and takes no pods; name a queue below it", branch.queue.name)
-            };
-            branch.obstacle.clone().or_else(|| is_parent.then(|| in_parent().into()))
-        };
+        let obstacle =
+            || self.branches()[queue?].obstacle.clone().or_else(|| self.as_parent(queue?).map(Arc::from));
         Found { queue, obstacle: refusal.map(Arc::from).or_else(obstacle) }
     }
 
+    /// The sentence for a queue that takes no pods.
+    fn as_parent(&self, index: usize) -> Option<String> {
+        let branch = &self.branches()[index];
+        let is_parent = branch.queue.is_parent || !branch.children.is_empty() || index == Self::ROOT;
+        is_parent.then(|| {
+            format!("queue {} is a parent, and takes no pods; name a queue below it", branch.queue.name)
+        })
+    }
+
     fn first_match(&self, pod: &Applicant, refusal: &mut Option<String>) -> Option<usize> {
+        // A running pod that names a parent must not leave its namespace's queue. Without one it counts in that parent.
+        let parent = Cell::new(None);
         let mut named = |dialect, name: Option<&str>, source: &dyn Fn() -> String| {
-            let found = self.open_to(pod.namespace, dialect, name?);
-            found.map_err(|cause| _ = refusal.get_or_insert_with(|| format!("{} {cause}", source()))).ok()
+            let cause = match self.open_to(pod.namespace, dialect, name?) {
+                Ok(index) => {
+                    let Some(cause) = self.as_parent(index) else { return Some(index) };
+                    parent.set(parent.get().or(Some(index).filter(|index| *index != Self::ROOT)));
+                    self.branches()[index].obstacle.as_deref().map_or(cause, str::to_owned)
+                }
+                Err(cause) => format!("{} {cause}", source()),
+            };
+            refusal.get_or_insert(cause);
+            None
         };
         // A label that names one of Koordinator's own quotas must not take a pod out of its namespace's queue.
         let built_in = pod.label.filter(|name| [koordinator::DEFAULT, koordinator::SYSTEM].contains(name));
@@ -76,6 +88,7 @@ impl Tree {
             })
             .or_else(|| self.by_namespace.get(pod.namespace).copied())
             .or_else(|| self.find(Dialect::SchedulerPlugins, pod.namespace))
+            .or_else(|| parent.get())
             .or_else(|| {
                 let is_volcanos =
                     pod.of_pod_group.is_some() || [pod.of_pod, pod.of_namespace].contains(&Some(DEFAULT));
@@ -94,6 +107,13 @@ impl Tree {
         let Some(index) = self.find(dialect, name) else {
             return Err(match self.surplus.contains(&(dialect, name.into())) {
                 true => format!("queue {name}, which is past the limit of {MAX_QUEUES} queues"),
+                false
+                    if [Dialect::Koordinator, Dialect::SchedulerPlugins, Dialect::Volcano]
+                        .iter()
+                        .any(|other| self.find(*other, name).is_some()) =>
+                {
+                    format!("queue {name}, which is not one of {dialect}")
+                }
                 false => format!("queue {}, which does not exist", quoted(name)),
             });
         };

@@ -177,3 +177,18 @@ fn a_status_is_patched_only_where_it_differs_and_loses_what_is_not_in_use() {
     assert_eq!(patch("cpu", 2000), None);
     assert_eq!(patch(GPU, 1).unwrap().body["status"], json!({"allocated": {"cpu": null, GPU: "1"}}));
 }
+
+#[test]
+fn naming_a_parent_takes_no_pod_out_of_its_namespaces_queue() {
+    let tree = tree([
+        quota("ml/ml", &[], json!({})),
+        volcano(ROOT, json!({})),
+        volcano("org", json!({})),
+        volcano("a", json!({"parent": "org"})),
+    ]);
+    for (namespace, named, counted) in [("ml", "org", "ml"), ("ml", ROOT, "ml"), ("web", "org", "org")] {
+        let found = tree.look_up(&Applicant { namespace, of_pod: Some(named), ..Applicant::default() });
+        assert_eq!(&*tree.branches()[found.queue.unwrap()].queue.name, counted);
+        assert!(found.obstacle.unwrap().contains("is a parent"));
+    }
+}

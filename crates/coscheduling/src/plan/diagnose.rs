@@ -74,7 +74,11 @@ fn diagnose_trial(trial: &mut Trial, held_for: HeldFor) -> Diagnosis {
     }
 
     trial.rewind(0);
-    let shortage = required.map(|(class, pods)| shortage::judge(trial, class, pods, &shapes[0].removals));
+    // A group that needs no quorum may have room, and wait only for its quota.
+    let has_room = demand.missing() == 0 && shapes.iter().any(|shape| shape.fit > 0);
+    let shortage = required
+        .filter(|_| !has_room)
+        .map(|(class, pods)| shortage::judge(trial, class, pods, &shapes[0].removals));
     Diagnosis {
         shortage: shortage.or(beyond_members),
         lacking: stuck.iter().map(|(class, lacks)| (demand.classes[*class].shape, *lacks)).collect(),

@@ -2,7 +2,7 @@
 
 use crate::{
     base::QueueId,
-    cluster::{Account, Charge, Ledger},
+    cluster::{Account, Balance, Charge, Ledger},
 };
 
 /// From the strongest. It decides between the holds of different queues.
@@ -21,24 +21,24 @@ pub(crate) enum Entitlement {
 }
 
 impl Entitlement {
-    /// A group that takes its queue past the mark counts too, if it fits there alone. Otherwise a queue with large jobs
-    /// would stay below its share, by half a job on average.
+    /// A group that takes its queue past the mark counts too, if it alone fits in the share. Otherwise a queue with
+    /// large jobs would stay below its share, by half a job on average.
     pub(crate) fn of(queue: Option<QueueId>, charge: &Charge, ledger: &Ledger) -> Self {
         let Some(leaf) = queue.and_then(|queue| ledger.get(queue)) else { return Self::Share };
         let request = ledger.request_in(leaf.id, charge);
-        let is_below = |account: &Account, limit: fn(Option<i64>, i64) -> i64| {
-            account.deciding(&request).all(|resource| {
-                let balance = &account.balances[resource];
-                let limit = i128::from(limit(balance.min, balance.share));
-                balance.running() < limit && request[resource] <= limit
-            })
-        };
+        let is_below_share = leaf.deciding(&request).all(|resource| {
+            let balance = &leaf.balances[resource];
+            balance.running().max(request[resource] - 1) < balance.share.into()
+        });
         let is_below_minimum = |own: &Account| {
-            own.has_minimum_for(&request) && is_below(own, |min, share| share.min(min.unwrap_or(0)))
+            let is_below =
+                |balance: &Balance| balance.running() < balance.share.min(balance.min.unwrap_or(0)).into();
+            own.has_minimum_for(&request)
+                && own.deciding(&request).all(|resource| is_below(&own.balances[resource]))
         };
         // A queue that Lockstep makes up guarantees nothing.
         let mut declared = ledger.upward(leaf.id).filter(|own| own.branch.queue.object.is_some());
-        if !is_below(leaf, |_, share| share) {
+        if !is_below_share {
             Self::Borrowed
         } else if declared.any(is_below_minimum) {
             Self::Minimum

@@ -94,8 +94,8 @@ fn a_flood_in_one_queue_does_not_delay_another() {
 
 #[test]
 fn a_queue_below_its_minimum_keeps_room_as_it_frees_at_once() {
-    for args in ["", "starvationTimeout: 0s"] {
-        let mut sim = Sim::with_args(args).nodes(1, 4).queues([queue("a", 0), queue("b", 4)]);
+    for (args, min) in [("", 4), ("starvationTimeout: 0s", 4), ("", 1)] {
+        let mut sim = Sim::with_args(args).nodes(1, 4).queues([queue("a", 0), queue("b", min).weight(99)]);
         sim.create(pods_in("a", 20));
         sim.settle();
         sim.create(gang_in("b", "train", 2, 2));
