@@ -97,7 +97,7 @@ pub(super) fn find_victims(
                 plan::Preemption { future, victims: Victims::default(), runners_up: Vec::new() },
             ));
         }
-        let evictable =
+        let mut evictable =
             is_in_a_queue.then(|| Evictable::for_group((group, &demand), preemptor, gangs, cluster, now));
         if let Some(evictable) = &evictable {
             wasted += evictable.work;
@@ -108,14 +108,22 @@ pub(super) fn find_victims(
                 continue;
             }
         }
-        let target = (&demand, evictable.as_ref());
+        let mut search_among = |nodes: Option<&BTreeSet<NodeId>>| {
+            let found = search((&demand, evictable.as_ref()), nodes, cluster, cx.planner)?;
+            let is_refused = |own: &&mut Evictable| {
+                !own.swaps.allow(&found.victims.units, (group, &demand), preemptor, gangs, cluster)
+            };
+            let Some(evictable) = evictable.as_mut().filter(is_refused) else { return Ok(found) };
+            evictable.drop_swaps();
+            search((&demand, Some(evictable)), nodes, cluster, cx.planner).map_err(|work| 2 * work)
+        };
         if is_first_search
             && !shown_nodes.is_empty()
-            && let Ok(found) = search(target, Some(&shown_nodes), cluster, cx.planner)
+            && let Ok(found) = search_among(Some(&shown_nodes))
         {
             return Ok((demand, found));
         }
-        match search(target, None, cluster, cx.planner) {
+        match search_among(None) {
             Ok(mut found) => {
                 // Victims on other nodes free slots that the bids do not know of.
                 if !is_confined_to(found.future.plan[0].node, &found, cluster) {

@@ -10,6 +10,7 @@ mod membership;
 mod reclaim;
 mod shares;
 mod standings;
+mod swaps;
 
 use std::sync::Arc;
 

@@ -1,13 +1,16 @@
 //! Whose pods a group in a queue may evict: those of lower priority in its own queue, and those that have borrowed what
 //! is its share. That is fixed before a search, so putting a candidate back changes nothing for the others.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use jiff::Timestamp;
 use lockstep_apis::priority_class::is_system;
 
-use super::standings::{Part, Standings};
+use super::{
+    standings::{Part, Standings},
+    swaps::Swaps,
+};
 use crate::{
     base::{PodId, QueueId, after, earliest},
     cluster::{Account, Cluster, Ledger},
@@ -22,6 +25,8 @@ const SYSTEM_NAMESPACE: &str = "kube-system";
 pub(crate) struct Evictable {
     /// Each with the depth of its cover.
     covers: HashMap<PodId, u8>,
+    /// Those of them that may go only in place of others.
+    pub swaps: Swaps,
     /// When time alone will add another.
     pub grows_at: Option<Timestamp>,
     /// Roughly how many pods were looked at.
@@ -59,7 +64,7 @@ impl Evictable {
         if !may_preempt && queues.len() == 1 {
             return this;
         }
-        let mut standings = Standings::among(&queues, cluster, gangs, preemptor);
+        let mut standings = Standings::among((&queues, &BTreeSet::new()), cluster, gangs, preemptor);
         standings.judge_with(group, demand, home.id, request);
         this.work = cluster.pods().len() / 8 + standings.parts.len();
         let Some((claimant, parts)) = standings.parts.split_last() else { return this };
@@ -78,11 +83,19 @@ impl Evictable {
         // Only a group that can evict its own queue's pods may count on their part of the share.
         reach = if this.covers.is_empty() { reach.min(claimant.cover) } else { claimant.cover };
         let Some(reclaim) = reclaim else { return this };
-        for part in parts.iter().filter(|part| part.queue != home.id && is_reclaimable(part, cluster)) {
-            let Some(side) = side_of(home.id, part.queue, ledger) else { continue };
-            if reach < side.depth() || part.cover >= side.depth() {
-                continue;
-            }
+        let others = || {
+            let others = parts.iter().filter(|part| part.queue != home.id && is_reclaimable(part, cluster));
+            others.filter_map(|part| {
+                Some((part, side_of(home.id, part.queue, ledger).filter(|side| reach >= side.depth())?))
+            })
+        };
+        // By queue, the highest priority among the parts that it has borrowed for.
+        let mut borrowing = BTreeMap::new();
+        for (part, _) in others().filter(|(part, side)| part.cover < side.depth()) {
+            let highest = borrowing.entry(part.queue).or_insert(part.priority);
+            *highest = part.priority.max(*highest);
+        }
+        for (part, side) in others().filter(|(part, _)| borrowing.get(&part.queue) >= Some(&part.priority)) {
             // A gang that may go whole takes its younger members with it.
             let is_lent = |own: &&Part| own.cover < side.depth();
             let started = part
@@ -95,11 +108,22 @@ impl Evictable {
                 || side.minimum_covers(&claimant.request, |_, own| own.running() + own.promised())
             {
                 this.covers.extend(part.pods.iter().map(|id| (*id, part.cover as u8)));
+                if !is_lent(&part) {
+                    this.swaps.add(&part.pods, side.depth());
+                }
             } else {
                 this.grows_at = earliest([this.grows_at, Some(ripe_at)]);
             }
         }
+        this.swaps.note_before(queues, &standings);
         this
+    }
+
+    /// Leaves only the pods that can all go together.
+    pub(crate) fn drop_swaps(&mut self) {
+        for pod in std::mem::take(&mut self.swaps).pods() {
+            self.covers.remove(&pod);
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {

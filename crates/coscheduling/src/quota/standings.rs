@@ -35,9 +35,12 @@ pub(super) struct Part {
     pub cover: usize,
 }
 
+/// The depth of its cover, whether it is protected, its priority, and whether it is a minimum.
+pub(super) type Standing = (usize, bool, i32, bool);
+
 impl Part {
     /// The least is the worst.
-    pub(super) fn standing(&self) -> impl Ord + use<> {
+    pub(super) fn standing(&self) -> Standing {
         (self.cover, self.is_protected, self.priority, self.minimum.is_none())
     }
 }
@@ -54,7 +57,7 @@ pub(super) struct Standings<'a> {
 impl<'a> Standings<'a> {
     /// The parts of any other queue must all be within its share.
     pub(super) fn among(
-        queues: &BTreeSet<QueueId>,
+        (queues, without): (&BTreeSet<QueueId>, &BTreeSet<PodId>),
         cluster: &'a Cluster,
         gangs: &'a Gangs,
         preemptor: Preemptor<'a>,
@@ -64,7 +67,10 @@ impl<'a> Standings<'a> {
         for (id, pod) in
             cluster.pods().iter().filter(|(_, pod)| pod.place.node().is_some() && !pod.is_leaving())
         {
-            let Some(queue) = pod.queue.filter(|queue| queues.contains(queue)) else { continue };
+            let Some(queue) = pod.queue.filter(|queue| queues.contains(queue) && !without.contains(&id))
+            else {
+                continue;
+            };
             match (pod.gang, gangs.group_of(pod)) {
                 (Some(gang), Some(group)) => {
                     groups.entry((group, queue)).or_default().entry(gang).or_default().push(id)
@@ -111,6 +117,22 @@ impl<'a> Standings<'a> {
         });
         self.protect(self.cluster.ledger());
         self.cover(self.cluster.ledger());
+    }
+
+    /// How much of the cluster the parts take at each standing.
+    pub(super) fn sizes(&self) -> BTreeMap<Standing, i128> {
+        let mut sizes = BTreeMap::new();
+        for part in &self.parts {
+            *sizes.entry(part.standing()).or_default() += self.size_of(part);
+        }
+        sizes
+    }
+
+    /// Its largest part of any resource, in billionths, and at least 1.
+    pub(super) fn size_of(&self, part: &Part) -> i128 {
+        let amounts = self.cluster.ledger().columns().iter().zip(&part.request);
+        let shares = amounts.map(|(column, amount)| self.cluster.columns().share(*column, *amount));
+        1 + (shares.fold(0.0, f64::max) * 1e9) as i128
     }
 
     fn is_marked(&self, id: PodId) -> bool {

@@ -1,6 +1,9 @@
 //! Orderly histories of teams that share a cluster. A controller creates every evicted pod again, so a loop would show.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use fastrand::Rng;
 use lockstep_apis::queue::Dialect;
@@ -115,8 +118,12 @@ impl Sharing {
         self.sim.check_shares(|name, resource| self.waiting(&world, name, resource));
         let shares =
             [0, 1].map(|resource| world.shares(resource, &|name| self.waiting(&world, name, resource)));
-        for (victims, told, ..) in std::mem::take(&mut self.sim.preemptions) {
-            for victim in victims.iter().map(|uid| &told.pods[uid]) {
+        // A pod that was chosen twice was spared the first time, and its message is that of the second.
+        let mut checked = BTreeSet::new();
+        for (victims, told, ..) in std::mem::take(&mut self.sim.preemptions).into_iter().rev() {
+            for victim in
+                victims.iter().filter(|uid| checked.insert((*uid).clone())).map(|uid| &told.pods[uid])
+            {
                 self.check_victim(victim, &told, &shares);
             }
         }

@@ -64,6 +64,23 @@ fn a_gang_loses_the_members_above_its_minimum_or_else_goes_whole() {
 }
 
 #[test]
+fn older_jobs_go_in_place_of_younger_ones_to_free_a_node_but_no_more_than_is_borrowed() {
+    for (min, victims) in [(4, 4), (5, 0)] {
+        let mut sim =
+            Sim::with_args(RECLAIM).nodes(2, 4).queues([queue("a", min), queue("b", 8 - min).weight(99)]);
+        // Each node has as many of the old as of the young.
+        for index in 0..8 {
+            let node = Some(format!("n{}", index % 2));
+            sim.create([PodDef { node, ..pod(&format!("a-{index}"), 1).queued("a") }]);
+            sim.run_for(minutes(11));
+        }
+        sim.create([pod("b", 4).queued("b")]);
+        sim.settle();
+        assert_eq!(sim.terminating().split_whitespace().count(), victims, "{min}");
+    }
+}
+
+#[test]
 fn nobody_is_evicted_for_a_job_beyond_its_share_or_one_that_would_still_not_fit() {
     let mut sim = borrowed(Sim::with_args(RECLAIM), even(), pods_in("a", 8));
     sim.create(gang_in("b", "large", 5, 1));

@@ -51,19 +51,23 @@ impl Policy {
 }
 
 /// openb's GPU nodes, and the run times of its pods.
-fn read_trace(options: &Options) -> Option<(Vec<Value>, Vec<u64>)> {
+fn read_trace(shrink: usize) -> Option<(Vec<Value>, Vec<u64>)> {
     let data = data_or_skip()?;
-    let mut nodes = trace::nodes(&data.join("openb/openb_node_list_all_node.csv"), options.shrink.into());
+    let mut nodes = trace::nodes(&data.join("openb/openb_node_list_all_node.csv"), shrink);
     nodes.retain(|node| trace::gpus_of(node) > 0);
     Some((nodes, trace::run_times(&data.join("openb/openb_pod_list_default.csv"))))
 }
 
 pub(crate) fn run_with_teams(options: &Options) -> Vec<String> {
-    read_trace(options).map(|(nodes, run_times)| teams::run(&nodes, &run_times, options)).unwrap_or_default()
+    // The searches for victims make a replay's cost grow with the square of the cluster.
+    let shrink = 4 * usize::from(options.shrink);
+    read_trace(shrink)
+        .map(|(nodes, run_times)| teams::run(&nodes, &run_times, shrink as u64, options))
+        .unwrap_or_default()
 }
 
 pub(crate) fn run_with_failures(options: &Options) -> Vec<String> {
-    let Some((nodes, run_times)) = &read_trace(options) else { return Vec::new() };
+    let Some((nodes, run_times)) = &read_trace(options.shrink.into()) else { return Vec::new() };
     let (gpus, mut misses) = (nodes.iter().map(trace::gpus_of).sum(), Vec::new());
     for seed in (options.seed..).take(options.runs.get()) {
         for workload in [Workload::Short, Workload::Long] {
@@ -99,7 +103,7 @@ pub(crate) fn run_with_failures(options: &Options) -> Vec<String> {
 }
 
 pub(crate) fn run(options: &Options) -> Vec<String> {
-    let Some((nodes, run_times)) = &read_trace(options) else { return Vec::new() };
+    let Some((nodes, run_times)) = &read_trace(options.shrink.into()) else { return Vec::new() };
     let gpus = nodes.iter().map(trace::gpus_of).sum();
     println!("Synthetic jobs on {} nodes with {gpus} GPUs, at an offered load of {LOAD}", nodes.len());
 

@@ -44,7 +44,7 @@ impl Policy {
     }
 }
 
-pub(super) fn run(nodes: &[Value], run_times: &[u64], options: &Options) -> Vec<String> {
+pub(super) fn run(nodes: &[Value], run_times: &[u64], shrink: u64, options: &Options) -> Vec<String> {
     let (gpus, mut misses) = (nodes.iter().map(trace::gpus_of).sum::<u64>(), Vec::new());
     println!("Four teams on {} nodes with {gpus} GPUs", nodes.len());
     let compare = |workload: Workload, seed: u64| {
@@ -52,8 +52,7 @@ pub(super) fn run(nodes: &[Value], run_times: &[u64], options: &Options) -> Vec<
         for (index, team) in TEAMS.iter().enumerate() {
             // A quarter of the cluster each, so that the teams' services add up to those of one stream.
             let load = (team.load * 4.0, gpus / 4);
-            let own =
-                stream::generate(workload, run_times, load, options.shrink.into(), 4 * seed + index as u64);
+            let own = stream::generate(workload, run_times, load, shrink, 4 * seed + index as u64);
             jobs.extend(own.into_iter().map(|job| (index, job)));
         }
         fastrand::Rng::with_seed(seed).shuffle(&mut jobs);

@@ -22,9 +22,10 @@ pub(super) fn draw(file: &Path, workloads: &[(&str, [Outcome; 3])]) -> Result<()
                 .margin_right(22)
                 .x_label_area_size(40)
                 .y_label_area_size(56)
-                .build_cartesian_2d(0..none.used.len(), 0.0..80.0)?;
+                .build_cartesian_2d(0.0..none.used.len() as f64, 0.0..80.0)?;
             let mut mesh = chart.configure_mesh();
-            mesh.max_light_lines(0)
+            mesh.max_light_lines(1)
+                .x_label_formatter(&|x| format!("{x}"))
                 .y_labels(5)
                 .y_label_formatter(&|y| format!("{y}"))
                 .label_style(FONT)
@@ -37,7 +38,7 @@ pub(super) fn draw(file: &Path, workloads: &[(&str, [Outcome; 3])]) -> Result<()
             ];
             for (label, hours, colour, width) in lines {
                 let style = colour.stroke_width(width);
-                let points = hours.iter().map(|hour| hour[team]).enumerate();
+                let points = hours.iter().enumerate().map(|(hour, own)| (hour as f64, own[team]));
                 let line = chart.draw_series(LineSeries::new(points, style))?;
                 line.label(label).legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
             }
