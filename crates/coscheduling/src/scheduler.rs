@@ -452,7 +452,7 @@ impl Scheduler {
             self.queue.wake(group);
         }
         self.holds.top_up(&mut self.cluster, &mut self.planner);
-        for group in self.queue.wake_sleepers(&mut self.cluster, &self.holds, &self.planner, now) {
+        for group in self.queue.wake_sleepers(&mut self.cluster, &self.holds, &mut self.planner, now) {
             self.status.request_update(group, &self.queue, now);
         }
     }

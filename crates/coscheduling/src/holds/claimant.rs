@@ -44,6 +44,14 @@ impl Holds {
         self.have_evicted.remove(&group);
     }
 
+    /// Whether a group has no claim on held room but that of its queue.
+    pub(crate) fn goes_by_its_queue(&self, group: &ReadyGroup) -> bool {
+        !group.rank.is_exempt_from_shares()
+            && group.run_time.is_none()
+            && !self.has_any_of(group)
+            && !self.have_evicted.contains(&group.id)
+    }
+
     pub(crate) fn rank_of(&self, group: &ReadyGroup, cluster: &Cluster) -> Rank {
         group.rank.clone().at_level(self.level_of(group, cluster))
     }

@@ -11,7 +11,7 @@ use crate::{
     cluster::{Charge, Columns, Footprint, Use},
     gangs::ReadyGroup,
     plan::MinResources,
-    policy::Rank,
+    policy::{Entitlement, Level, Rank},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -178,6 +178,11 @@ impl Hold {
             Owner::Workload(id) => group.workloads.contains(&id),
             Owner::Group(id) => id == group.id,
         }
+    }
+
+    /// Whether it could yield to a group that [goes by its queue](super::Holds::goes_by_its_queue), if that has no hold.
+    pub(crate) fn may_yield_to_another_queue(&self) -> bool {
+        self.spec.rank.level() >= Level { entitlement: Entitlement::Minimum, is_newcomer: true }
     }
 
     /// A hold yields to any group ahead in the queue. But resources that were promised, or that pods were evicted from,

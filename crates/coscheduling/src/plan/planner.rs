@@ -97,6 +97,11 @@ impl Planner {
     }
 
     /// A shape's view, up to date.
+    /// How many pods of a shape fit at most.
+    pub(crate) fn total_slots(&mut self, shape: ShapeId, cluster: &Cluster) -> u64 {
+        self.view(shape, cluster).total_slots
+    }
+
     pub(super) fn view(&mut self, id: ShapeId, cluster: &Cluster) -> &mut View {
         let shape = cluster.shape(id);
         self.views.get(shape, &self.frameworks[shape.profile.index()], cluster, &mut self.layouts)

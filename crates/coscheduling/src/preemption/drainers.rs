@@ -145,8 +145,13 @@ impl Drainers {
             return Some(self.crowded_out.pop_first()?.1);
         }
         let next = self.next_successor().cloned();
-        let mut succession = self.succession.take().filter(|succession| !succession.unclaimed.is_clear())?;
+        let mut succession = self.succession.take()?;
         let (rank, group) = next?;
+        // A claim often ends because an earlier group has made its own.
+        succession.unclaimed.difference_with(&self.claimed_ahead(group, &rank));
+        if succession.unclaimed.is_clear() {
+            return None;
+        }
         succession.last_offered = Bound::Excluded((rank, group));
         self.succession = Some(succession);
         Some(group)

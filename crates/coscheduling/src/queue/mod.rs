@@ -1,5 +1,6 @@
 //! The groups that wait: which one is tried next, which ones sleep, and what wakes them.
 
+mod crowds;
 mod interrupted;
 mod lines;
 mod sleepers;
@@ -256,7 +257,7 @@ impl Queue {
             *end = after(now.max(*end), pause_for(error.work));
             entry.paused_until = *end;
         }
-        self.sleepers.insert(group.clone(), error);
+        self.sleepers.insert(group.clone(), error, holds);
     }
 
     /// Gives a sleeping group the outcome of a trial outside its turn, unless a change is about to give it a turn.
@@ -284,7 +285,7 @@ impl Queue {
         &mut self,
         cluster: &mut Cluster,
         holds: &Holds,
-        planner: &Planner,
+        planner: &mut Planner,
         now: Timestamp,
     ) -> Vec<GroupId> {
         while let Some(group) = self.paused.pop_due(now) {
@@ -295,6 +296,7 @@ impl Queue {
         for group in self.sleepers.rouse(cluster, holds, planner, &mut wakeups) {
             self.turns.insert(&group);
         }
+        self.sleepers.crowds.count(&mut self.turns, holds, cluster, planner);
         loop {
             for group in wakeups.woken.drain(..) {
                 let paused_until = self.entries[&group].paused_until;
@@ -304,15 +306,16 @@ impl Queue {
                     self.wake(group);
                 }
             }
+            self.sleepers.crowds.advance(&mut self.turns);
             self.turns.refresh(cluster.ledger());
             let Some(group) = self.next_if_roused().cloned() else { return wakeups.nearer };
             self.turns.remove(&group);
-            self.sleepers.recount(
-                &holds.claimant(&group, cluster, now),
-                (holds, planner),
-                cluster,
-                &mut wakeups,
-            );
+            let claimant = holds.claimant(&group, cluster, now);
+            if !self.sleepers.crowds.is_roused(&group) {
+                self.sleepers.recount(&claimant, (holds, planner), cluster, &mut wakeups);
+            } else if self.sleepers.crowds.recount(&claimant, holds, cluster, planner) {
+                wakeups.woken.push(group.id);
+            }
         }
     }
 

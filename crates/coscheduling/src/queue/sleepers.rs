@@ -8,6 +8,7 @@ use std::{
     sync::Arc,
 };
 
+use super::{FRONT, crowds::Crowds};
 use crate::{
     base::{GroupId, NodeId, QueueId, ShapeId},
     cluster::{Changes, Cluster, NodeChange, Topic},
@@ -15,6 +16,9 @@ use crate::{
     holds::{Claimant, Hold, Holds},
     plan::{Deficit, FitError, Planner},
 };
+
+/// So many sleepers of a shape are roused one by one, and further ones join its crowd if they can.
+const BEFORE_A_CROWD: usize = 2;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Sleepers {
@@ -24,6 +28,8 @@ pub(super) struct Sleepers {
     /// By the shapes that they need slots for, or under `None` if any gain may help.
     by_shape: BTreeMap<Option<ShapeId>, BTreeSet<GroupId>>,
     by_topic: BTreeMap<Topic, BTreeSet<GroupId>>,
+    /// Those that are here in place of `by_shape`.
+    pub crowds: Crowds,
     /// What has happened since sleepers were last roused.
     gains: BTreeMap<NodeId, NodeChange>,
     topics: BTreeSet<Topic>,
@@ -61,7 +67,9 @@ impl Sleepers {
     }
 
     pub(super) fn is_roused(&self, group: GroupId) -> bool {
-        self.sleepers.get(&group).is_some_and(|sleeper| !sleeper.gains.is_empty() || sleeper.has_gained_quota)
+        self.sleepers.get(&group).is_some_and(|sleeper| {
+            !sleeper.gains.is_empty() || sleeper.has_gained_quota || self.crowds.is_roused(&sleeper.group)
+        })
     }
 
     pub(super) fn in_order(&self) -> impl Iterator<Item = GroupId> {
@@ -73,14 +81,19 @@ impl Sleepers {
     }
 
     pub(super) fn has_changes(&self) -> bool {
-        !self.gains.is_empty() || !self.topics.is_empty()
+        !self.gains.is_empty() || !self.topics.is_empty() || self.crowds.has_changes()
     }
 
     pub(super) fn in_queue(&self, queue: QueueId) -> impl Iterator<Item = GroupId> {
         self.by_queue.get(&queue).into_iter().flatten().map(|(_, group)| *group)
     }
 
-    pub(super) fn insert(&mut self, group: Arc<ReadyGroup>, error: FitError) {
+    pub(super) fn insert(&mut self, group: Arc<ReadyGroup>, error: FitError, holds: &Holds) {
+        let is_crowded = |shape| {
+            self.by_shape.get(&Some(shape)).is_some_and(|own| own.len() >= BEFORE_A_CROWD)
+                || self.crowds.shapes().any(|own| own == shape)
+        };
+        let joins_a_crowd = self.crowds.shape_for(&group, &error, holds).is_some_and(is_crowded);
         let (missing, needs_any_room) = match error.deficit {
             Deficit::Slots(missing) => (missing, false),
             Deficit::Unsure => (1, !group.demand.min_resources.is_empty()),
@@ -91,7 +104,10 @@ impl Sleepers {
         let wants_slots =
             limited_by.is_none() || (group.demand.classes.len() > 1 && group.demand.has_surplus());
         let mut shapes: Vec<_> = error.lacking.into_iter().map(Some).collect();
-        if needs_any_room {
+        if joins_a_crowd {
+            self.crowds.insert(&group);
+            shapes.clear();
+        } else if needs_any_room {
             shapes = vec![None];
         } else if shapes.is_empty() && wants_slots {
             shapes.extend(group.demand.shapes().map(Some));
@@ -122,6 +138,7 @@ impl Sleepers {
 
     pub(super) fn remove(&mut self, group: GroupId) {
         let Some(sleeper) = self.sleepers.remove(&group) else { return };
+        self.crowds.remove(&sleeper.group);
         for shape in sleeper.shapes {
             remove_from(&mut self.by_shape, shape, group);
         }
@@ -170,11 +187,17 @@ impl Sleepers {
             }
         }
         let gains = std::mem::take(&mut self.gains);
-        if gains.is_empty() || self.by_shape.is_empty() {
+        if gains.is_empty() || (self.by_shape.is_empty() && self.crowds.shapes().next().is_none()) {
             return roused;
         }
         // A hold hides resources that its owner, or a group that it yields to, could use.
         let cluster = holds.without_on(gains.keys().copied(), |_| true, cluster);
+        for shape in self.crowds.shapes().collect::<Vec<_>>() {
+            if slots_gained(shape, &gains, &cluster, planner).1 > 0 {
+                self.crowds.note_gain(shape);
+                wakeups.nearer.extend(self.crowds.few_of(shape, FRONT));
+            }
+        }
         for (shape, groups) in &self.by_shape {
             let Some(shape) = *shape else {
                 wakeups.woken.extend(groups);

@@ -9,7 +9,7 @@ fn fail(group: &Arc<ReadyGroup>, queue: &mut Queue, bench: &mut Bench) {
 
 fn wake_sleepers(queue: &mut Queue, bench: &mut Bench) -> Vec<GroupId> {
     queue.observe(&bench.changes());
-    queue.wake_sleepers(&mut bench.cluster, &Holds::default(), &bench.planner, NOW)
+    queue.wake_sleepers(&mut bench.cluster, &Holds::default(), &mut bench.planner, NOW)
 }
 
 #[test]
