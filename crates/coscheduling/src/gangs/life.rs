@@ -90,18 +90,22 @@ impl Life {
             let arrived = members.arrived.iter().map(|id| cluster.pod(*id));
             arrived.filter(|pod| pod.runs() && cluster.is_cut_off(pod))
         };
-        // A member that failed or lost its node during the start has never run, and is missed all the same.
-        let failed = || {
-            gang.pods(cluster).filter(|pod| {
-                pod.place == Place::Failed && pod.member.as_ref().is_some_and(|own| own.commit.is_some())
-            })
+        // A member that was lost during the start has never run, and is missed all the same.
+        let started = if self.peak == 0 {
+            let marks = members.arrived.iter().filter_map(|id| cluster.pod(*id).member.as_ref());
+            let marks = marks.filter_map(|own| Some((own.bound_at, own.commit.as_ref()?)));
+            let (_, planned) =
+                marks.map(|(time, mark)| (time, mark.peak.unwrap_or(mark.size))).max().unwrap_or_default();
+            let done = gang.pods(cluster).filter(|pod| pod.place == Place::Succeeded).count();
+            planned.saturating_sub(done as u32).max(count + cut_off().count() as u32)
+        } else {
+            0
         };
-        let never_ran = if self.peak == 0 { (cut_off().count() + failed().count()) as u32 } else { 0 };
         self.peak = self
             .peak
-            .max(count + overdue + never_ran)
+            .max(started)
+            .max(count + overdue)
             .min(gang.wants.as_ref().map_or(u32::MAX, |wants| wants.pods()));
-
         let confirmed = members.arrived.iter().copied().filter(|id| !cluster.pod(*id).is_binding());
         let taking: Vec<_> = confirmed.chain(later().map(|seat| seat.stand_in)).collect();
         for (name, _) in spec.min_resources.iter() {

@@ -39,6 +39,11 @@ impl Holds {
         Claimant { group, rank: self.rank_of(group, cluster), now }
     }
 
+    /// Whether pods were evicted for a group in a queue, and it has yet to start.
+    pub(crate) fn is_owed_room(&self, group: &ReadyGroup) -> bool {
+        group.rank.queue().is_some() && self.have_evicted.contains(&group.id)
+    }
+
     /// Call when a group has started, or no longer waits.
     pub(crate) fn forget_evictions(&mut self, group: GroupId) {
         self.have_evicted.remove(&group);

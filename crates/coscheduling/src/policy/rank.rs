@@ -119,9 +119,9 @@ impl Rank {
         self.is_system() || self.is_interrupted() || self.is_repairing() || self.is_nominated()
     }
 
-    /// Within one queue, levels say nothing.
+    /// Within one queue, a level says only whether room was given before.
     pub(crate) fn is_ahead_of(&self, other: &Self) -> bool {
-        if self.queue == other.queue && self.level != other.level {
+        if self.queue == other.queue && self.level != other.level && self.level != Level::default() {
             self.clone().at_level(other.level) < *other
         } else {
             self < other

@@ -148,6 +148,7 @@ pub(super) fn current_round(
     }
     let urge = match cx.holds.level_of(turn.group, cx.cluster).entitlement {
         Entitlement::Minimum => Urge::IsBelowMinimum,
+        Entitlement::Unconditional if cx.holds.is_owed_room(turn.group) => Urge::IsBelowMinimum,
         _ if outranks_a_waiter(turn.group, cx) => Urge::OutranksAWaiter,
         _ => Urge::Nothing,
     };

@@ -43,6 +43,8 @@ pub(crate) struct Entry {
     pub complete_since: Option<Timestamp>,
     /// Its level against holds when it was last tried.
     pub level: Level,
+    /// Whether pods were evicted for it, so that its turn does not go by the shares.
+    is_owed_room: bool,
     /// No change in the cluster wakes it before this.
     paused_until: Timestamp,
     /// Whether it has left its line for good, since what keeps it from making room need not keep the rest.
@@ -184,6 +186,7 @@ impl Queue {
         }
         entry.admission = admission;
         entry.stands_alone = false;
+        entry.is_owed_room &= entry.ready().is_some();
         self.activate(group);
     }
 
@@ -247,6 +250,9 @@ impl Queue {
         let is_behind = self.line_up(group, &error, holds);
         let Some(entry) = self.entries.get_mut(&group.id) else { return };
         entry.deficit = Some(error.deficit);
+        entry.is_owed_room = entry.level == Level::default()
+            && !group.rank.is_exempt_from_shares()
+            && holds.is_owed_room(group);
         self.asleep.insert(group.position());
         if is_behind {
             return;
@@ -294,7 +300,7 @@ impl Queue {
         self.review_levels(cluster, holds);
         let mut wakeups = Wakeups::default();
         for group in self.sleepers.rouse(cluster, holds, planner, &mut wakeups) {
-            self.turns.insert(&group);
+            self.give_turn(group.id);
         }
         self.sleepers.crowds.count(&mut self.turns, holds, cluster, planner);
         loop {
@@ -356,8 +362,16 @@ impl Queue {
     fn activate(&mut self, group: GroupId) {
         if let Some(ready) = self.entries.get(&group).and_then(Entry::ready) {
             self.active.insert(ready.position());
-            self.turns.insert(ready);
             tally(&mut self.active_namespaces, ready.namespace.clone(), true);
+            self.give_turn(group);
+        }
+    }
+
+    fn give_turn(&mut self, group: GroupId) {
+        match self.entries.get(&group).and_then(|entry| Some((entry.ready()?, entry.is_owed_room))) {
+            Some((ready, true)) => self.turns.insert_owed(ready),
+            Some((ready, false)) => self.turns.insert(ready),
+            None => {}
         }
     }
 
@@ -394,6 +408,7 @@ impl Entry {
             attempts: 0,
             complete_since: None,
             level: Level::default(),
+            is_owed_room: false,
             paused_until: Timestamp::MIN,
             stands_alone: false,
         }

@@ -21,6 +21,8 @@ use crate::{
 pub(super) struct Turns {
     /// The groups that go by position alone.
     unshared: BTreeSet<Position>,
+    /// Those whose victims must not come back ahead of them.
+    owed: BTreeSet<Position>,
     /// The queues that have any of the others, or have such a queue below them.
     heats: Shared<HashMap<QueueId, Heat>>,
     best: Option<Position>,
@@ -55,10 +57,9 @@ fn queue_of(group: &ReadyGroup) -> Option<QueueId> {
 impl Turns {
     /// Only valid while it is not stale.
     pub(super) fn first(&self) -> Option<GroupId> {
-        let first = match (self.unshared.first(), &self.best) {
-            (Some(unshared), Some(best)) if !unshared.0.is_exempt_from_shares() => unshared.min(best),
-            (unshared, best) => unshared.or(best.as_ref())?,
-        };
+        let unshared = self.unshared.first();
+        let exempt = unshared.filter(|(rank, _)| rank.is_exempt_from_shares());
+        let first = exempt.or(self.owed.first()).or(unshared.into_iter().chain(&self.best).min())?;
         Some(first.1)
     }
 
@@ -75,7 +76,14 @@ impl Turns {
         self.stale.insert(queue);
     }
 
+    pub(super) fn insert_owed(&mut self, group: &ReadyGroup) {
+        self.owed.insert(group.position());
+    }
+
     pub(super) fn remove(&mut self, group: &ReadyGroup) {
+        if !self.owed.is_empty() {
+            self.owed.remove(&group.position());
+        }
         let Some(queue) = queue_of(group) else {
             self.unshared.remove(&group.position());
             return;

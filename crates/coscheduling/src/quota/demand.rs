@@ -18,8 +18,8 @@ use crate::{
 
 /// Judging a kind of pod can take a pass over all nodes.
 const CLASSES_PER_STEP: usize = 32;
-/// How long after a change of nodes the groups that could run are judged again.
-const RECHECK_DELAY: Duration = Duration::from_secs(10);
+/// How often changes of nodes have the groups that could run judged again.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Demands {
@@ -28,6 +28,7 @@ pub(super) struct Demands {
     hopeless: BTreeSet<GroupId>,
     unjudged: BTreeSet<GroupId>,
     recheck_at: Option<Timestamp>,
+    rechecked_at: Option<Timestamp>,
     waiting: Shared<HashMap<(QueueId, ColumnId), i128>>,
     jobs: HashMap<QueueId, u32>,
     /// If an eviction lowered its victim's demand, the shares would move, and move back with the replacement.
@@ -94,7 +95,8 @@ impl Demands {
     pub(super) fn observe_nodes(&mut self, now: Timestamp) {
         self.unjudged.extend(&self.hopeless);
         if !self.groups.is_empty() {
-            self.recheck_at.get_or_insert(after(now, RECHECK_DELAY));
+            self.recheck_at
+                .get_or_insert(self.rechecked_at.map_or(now, |time| after(time, RECHECK_INTERVAL)));
         }
     }
 
@@ -124,6 +126,7 @@ impl Demands {
             cluster.touch_queue(queue);
         }
         if self.recheck_at.take_if(|time| *time <= now).is_some() {
+            self.rechecked_at = Some(now);
             self.judge_all_again();
         }
         let mut classes = 0;

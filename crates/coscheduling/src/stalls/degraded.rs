@@ -7,7 +7,7 @@ use lockstep_apis::gang::Warning;
 
 use super::{GRACE, WHILE_BINDING};
 use crate::{
-    base::{GroupId, Timers, after, earliest},
+    base::{GroupId, PodId, Timers, after, earliest},
     cluster::{Cluster, Context, Pod},
     evictor::{Evictor, Order, Purpose},
     gangs::{Gang, Gangs},
@@ -91,7 +91,9 @@ impl DegradedGroups {
         let survivors: Vec<_> = members()
             .filter(|id| cx.cluster.pod(*id).runs() && cx.cluster.pod(*id).profile.is_some())
             .collect();
-        let Some(first) = survivors.first() else { return false };
+        // A group's gangs may have different profiles.
+        let may_go = |id: &PodId| cx.cluster.profile_of(*id).coscheduling.evict_stalled_gangs;
+        let Some(first) = survivors.first().filter(|_| survivors.iter().all(may_go)) else { return false };
         let job = gangs.job_name(group, cx.cluster);
         let order = Order {
             disruption: Disruption::Degraded(job.clone()),

@@ -196,6 +196,19 @@ fn reclaimed_room_goes_to_the_claimant_across_a_restart_and_not_to_a_higher_prio
 }
 
 #[test]
+fn quota_that_others_gather_does_not_stop_a_job_whose_victims_have_gone() {
+    let mut sim = borrowed(Sim::with_args(RECLAIM), [queue("a", 6), queue("b", 2).max(4)], pods_in("a", 8));
+    sim.create([pod("small", 2).queued("b")]);
+    sim.settle();
+    sim.create([PodDef { never_preempts: true, ..pod("large", 4).queued("b").priority(9) }]);
+    sim.settle();
+    sim.create(pods("again", 2).map(|pod| pod.queued("a")));
+    sim.reap();
+    sim.settle();
+    assert_eq!((sim.bound("small"), sim.bound("again")), (1, 0));
+}
+
+#[test]
 fn a_forecast_knows_the_quota_and_the_victims() {
     let queues = [queue("a", 4), queue("b", 4).max(4)];
     let sim = borrowed(Sim::with_args(RECLAIM), queues, pods_in("a", 8));
