@@ -299,6 +299,7 @@ impl Pod {
             || self.peers != other.peers
             || self.priority != other.priority
             || self.is_leaving() != other.is_leaving()
+            || self.is_terminating() != other.is_terminating()
             || self.deleted_at() != other.deleted_at()
             || self.lifecycle.preemptible != other.lifecycle.preemptible
     }

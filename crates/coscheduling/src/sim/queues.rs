@@ -213,8 +213,7 @@ impl World {
     pub(super) fn pods_in(&self, name: &str) -> impl Iterator<Item = &PodDef> {
         self.pods.values().map(|pod| &**pod).filter(move |pod| {
             let Some(node) = self.node_of(pod).filter(|_| !pod.has_ended()) else { return false };
-            let is_written_off =
-                self.is_leaving(pod) && self.nodes.get(node).is_none_or(|node| node.unreachable);
+            let is_written_off = pod.terminating && self.nodes.get(node).is_none_or(|node| node.unreachable);
             !is_written_off && self.path_of(pod).iter().any(|own| name == ROOT || own.name == name)
         })
     }

@@ -201,7 +201,8 @@ impl Ledger {
 
     pub(super) fn count(&mut self, pod: &Pod, footprint: &Footprint, node: NodeId, added: bool) {
         // A pod that is deleted on a dead node stays until somebody forces it, and must not keep its replacement out.
-        let is_written_off = pod.is_leaving() && !self.room.is_reachable(node);
+        // An eviction that is not stored yet can still be cancelled.
+        let is_written_off = pod.is_terminating() && !self.room.is_reachable(node);
         let queue = pod.queue.filter(|_| !is_written_off);
         let (kind, is_inside) =
             (if pod.is_leaving() { Use::Leaving } else { Use::Running }, self.is_in_tree(queue));

@@ -1,6 +1,6 @@
 //! The invariants that need to know what each job meant.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
 use lockstep_apis::{gang::MatchPolicy, rest::Phase};
 
@@ -67,8 +67,14 @@ impl History {
                 let needs_no_quorum = job.policy == MatchPolicy::OnceSatisfied
                     || !(gang.is_defined(&told) || gang.members(&told).any(is_planned));
                 let added = minimum.members(&told).filter(|pod| is_planned(pod)).count();
+                let is_gone = |pod: &&Rc<PodDef>| {
+                    !told.pods.contains_key(&pod.uid)
+                        && gang.owns(pod)
+                        && role.is_none_or(|role| pod.has_role(role))
+                };
+                let done = if has_survivor { job.succeeded.iter().filter(is_gone).count() } else { 0 };
                 assert!(
-                    minimum.placed(&told) + added >= count
+                    minimum.placed(&told) + done + added >= count
                         || (needs_no_quorum && job.may_look_started() && has_survivor),
                     "{planned:?} leaves gang {} short of {count} of role {role:?} under {}",
                     gang.name,

@@ -28,6 +28,8 @@ pub(super) struct Job {
     pub commits: Vec<Vec<String>>,
     /// Whether a pod went away that a commit may have left unbound. A successor cannot tell that from a later loss.
     pub lost_unbound_pod: bool,
+    /// The members that have succeeded. Their work stays done when they are deleted.
+    pub succeeded: Vec<Rc<PodDef>>,
     pub lost_pod_group: bool,
     pub saw_restart: bool,
     /// When its first pod was created. A workload that loses its pods keeps that place in the queue.
@@ -152,6 +154,7 @@ impl History {
             is_gathered,
             has_started: false,
             commits: Vec::new(),
+            succeeded: Vec::new(),
             lost_unbound_pod: false,
             lost_pod_group: false,
             saw_restart: false,
@@ -310,7 +313,12 @@ impl History {
                 return server
                     .edit_pod(&pod.uid, |pod| *pod = pod.clone().app(if pod.is("x") { "y" } else { "x" }));
             }
-            4 if runs => server.edit_pod(&pod.uid, |pod| pod.phase = "Succeeded"),
+            4 if runs => {
+                for job in self.jobs.iter_mut().filter(|job| job.gangs.iter().any(|gang| gang.owns(&pod))) {
+                    job.succeeded.push(pod.clone());
+                }
+                server.edit_pod(&pod.uid, |pod| pod.phase = "Succeeded")
+            }
             5 if runs => server.edit_pod(&pod.uid, |pod| pod.phase = "Failed"),
             6 => server.evict(&pod.uid, None, self.sim.now),
             _ => server.apply(Change::Pod(pod.uid.clone(), None)),
