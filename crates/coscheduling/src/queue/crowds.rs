@@ -53,7 +53,7 @@ struct Supply {
 }
 
 fn need(group: &ReadyGroup) -> (ShapeId, u64) {
-    (group.demand.classes[0].shape, group.demand.missing().max(1).into())
+    (group.demand.classes[0].shape, group.demand.missing().max(1))
 }
 
 impl Crowds {
