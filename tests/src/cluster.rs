@@ -136,7 +136,9 @@ impl Cluster {
 
     /// Deletes all that was created here, along with events and Leases.
     pub fn reset(&self) {
-        for path in self.litter.take() {
+        // The controller creates two of these.
+        let queues = "/apis/scheduling.volcano.sh/v1beta1/queues".to_owned();
+        for path in self.litter.take().into_iter().chain([queues]) {
             // By default some kinds wait for the garbage collector to orphan their pods.
             let options = json!({"gracePeriodSeconds": 0, "propagationPolicy": "Background"});
             let response = self.client.try_send("DELETE", &path, &options);

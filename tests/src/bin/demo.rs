@@ -135,10 +135,11 @@ fn keep(cluster: &Cluster, scheduler: &Scheduler) {
          export KUBECONFIG='{}'\n   \
          export LOCKSTEP_SCHEDULER_URL={url}\n   \
          export PATH='{kubectl}':'{plugin}':\"$PATH\"\n   \
+         kubectl gang queues\n   \
+         kubectl delete jobs --all --namespace nlp    # makes room\n   \
          kubectl gang fit -f '{example}'\n   \
          kubectl apply -f '{example}'\n   \
-         kubectl gang list --all-namespaces\n   \
-         kubectl gang queues\n\n\
+         kubectl gang list --all-namespaces\n\n\
          Open {url}{PAGE} in a browser. Press Ctrl-C to stop it.",
         cluster.kubeconfig().display(),
     );

@@ -78,6 +78,7 @@ fn the_kept_demo_runs_a_users_job_until_interrupted() {
         assert!(kubectl.wait_exit().success());
         kubectl.log()
     };
+    kubectl(&["delete", "jobs", "--all", "--namespace=nlp"]);
     kubectl(&["apply", "-f", repository().join("examples/gang-group.yaml").to_str().unwrap()]);
     wait_for("the workers to run", || {
         let pods = kubectl(&["get", "pods", "--selector=job-name=workers"]);

@@ -99,6 +99,18 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "Gangs that have started and are below their minimum: 2."}
 
+  - name: a queue that stays below its minimum fires, but not one that gets it in time
+    input_series:
+      - {series: 'lockstep_scheduler_queue_below_minimum{queue="a",dialect="Volcano",pod="x"}', values: 1x40}
+      - {series: 'lockstep_scheduler_queue_below_minimum{queue="b",dialect="Volcano",pod="x"}', values: 1x20 0 1x19}
+    alert_rule_test:
+      - {eval_time: 29m, alertname: LockstepQueueBelowMinimum}
+      - eval_time: 35m
+        alertname: LockstepQueueBelowMinimum
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: a, dialect: Volcano}
+            exp_annotations: {summary: Queue a has stayed below its minimum while its jobs wait.}
+
   - name: writes that keep failing fire, but not a burst or a lost race
     input_series:
       - {series: 'lockstep_scheduler_writes_total{kind="bind",result="refused"}', values: 0+4x20}

@@ -32,13 +32,17 @@ fn ray_job_on_volcano() {
     group["spec"]["queue"] = "research".into();
     let member = |role| VOLCANO.members("ray-job-pg", role, 1).label("volcano.sh/queue-name", "research");
     let (cluster, submitter) = ([member("head"), with_init_container(member("worker"))], member("submitter"));
+    site.create(&volcano_queue("research", json!({})));
     site.create(&group);
     site.create(&cluster);
     site.wait_pending(&cluster, "needs 3 nvidia.com/gpu for its minResources, 2 free");
-    site.wait_group_event(&group, "UnenforcedGangSetting", r#"spec.queue is "research""#);
 
     site.add_gpu();
     site.start(&group, &cluster, 2);
+    wait_for("its queue to count it", || {
+        let status = site.read(&volcano_queue("research", json!({})))[0]["status"].take();
+        require(status["allocated"][GPU] == "2", status)
+    });
     site.create(&submitter);
     site.start(&group, &submitter, 3);
     site.delete(&cluster);
