@@ -83,11 +83,10 @@ pub(super) fn replay(jobs: &[(usize, Job)], horizon: i64, nodes: &[Value], polic
     }
     let submit = |rig: &mut Rig, index: usize, left: i64| {
         let (team, job) = &jobs[index];
-        let pods = job.sized(gang(&name(index), job.pod_count())).named(&format!(
-            "{}-{}",
-            name(index),
-            rig.now.as_second()
-        ));
+        let pods = job
+            .sized(gang(&name(index), job.pod_count()))
+            .namespace(TEAMS[*team].name)
+            .named(&format!("{}-{}", name(index), rig.now.as_second()));
         let pods =
             if policy == Policy::NoQueues { pods } else { pods.in_quota(TEAMS[*team].name) }.manifests();
         pods.iter().for_each(|pod| rig.create(pod.clone()));
