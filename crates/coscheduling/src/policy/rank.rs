@@ -121,7 +121,12 @@ impl Rank {
 
     /// Within one queue, a level says only whether room was given before.
     pub(crate) fn is_ahead_of(&self, other: &Self) -> bool {
-        if self.queue == other.queue && self.level != other.level && self.level != Level::default() {
+        let was_given_room = |own: &Self| own.level == Level::default() && !own.is_repairing();
+        if self.queue == other.queue
+            && self.level != other.level
+            && !was_given_room(self)
+            && !was_given_room(other)
+        {
             self.clone().at_level(other.level) < *other
         } else {
             self < other
